@@ -1,0 +1,60 @@
+//! The function's address spaces, and the map of BAR0.
+
+use zerocopy::{FromZeros, IntoBytes};
+
+use crate::pci::CONFIG_SIZE;
+use crate::protocol::bootstrap::Registers;
+use crate::protocol::{DoorbellPage, PAGE_SIZE};
+
+pub const SHM_OFFSET: u64 = 0x1000;
+pub const DOORBELL_OFFSET: u64 = 0x1_0000;
+const BAR0_SIZE: u64 = 8 << 20;
+pub const DOORBELL_PAGES: u32 = ((BAR0_SIZE - DOORBELL_OFFSET) / PAGE_SIZE) as u32;
+
+/// An address space of the PCI function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Region {
+    /// Configuration space.
+    Config,
+    /// Registers, shared memory and doorbell pages.
+    Bar0,
+    /// The MSI-X table and pending bits, which the host emulates.
+    Bar2,
+}
+
+impl Region {
+    /// Its size in bytes.
+    pub fn size(self) -> u64 {
+        match self {
+            Self::Config => CONFIG_SIZE as u64,
+            Self::Bar0 => BAR0_SIZE,
+            Self::Bar2 => 0x4000,
+        }
+    }
+}
+
+/// Splits a BAR0 offset into a doorbell page and the offset within it.
+pub fn doorbell_address(offset: u64) -> Option<(DoorbellPage, u16)> {
+    let offset = offset.checked_sub(DOORBELL_OFFSET)?;
+    let page = DoorbellPage((offset / PAGE_SIZE).try_into().ok()?);
+    Some((page, (offset % PAGE_SIZE) as u16))
+}
+
+pub fn read_registers(offset: u64, data: &mut [u8]) {
+    let registers = Registers {
+        db_page_offset: DOORBELL_OFFSET,
+        db_page_size: PAGE_SIZE as u16,
+        shm_offset: SHM_OFFSET,
+        ..FromZeros::new_zeroed()
+    };
+    read_window(registers.as_bytes(), offset, data);
+}
+
+/// Copies what `window` holds from `offset` on, and leaves the rest of `data`.
+pub fn read_window(window: &[u8], offset: u64, data: &mut [u8]) {
+    let rest = usize::try_from(offset).ok().and_then(|at| window.get(at..));
+    for (byte, value) in data.iter_mut().zip(rest.unwrap_or_default()) {
+        *byte = *value;
+    }
+}

@@ -1,0 +1,152 @@
+//! Sending: from a WQE to frames on the wire.
+
+use etherparse::checksum::Sum16BitWords;
+use etherparse::{EtherType, Ethernet2Header};
+use zerocopy::transmute;
+
+use super::headers::{ETHER_TYPE_OFFSET, Headers, Protocol, VLAN_TAG_SIZE, vlan_tci};
+use super::offload::{Segmenter, fill_ipv4_checksum, fill_transport_checksum};
+use super::{ADAPTER_MTU, Ethernet};
+use crate::gdma::Gdma;
+use crate::gdma::memory::total_size;
+use crate::gdma::queues::{Queues, WqId};
+use crate::gdma::work_ring::Wqe;
+use crate::host::Io;
+use crate::protocol::SqId;
+use crate::protocol::eth::{CqeHeader, CqeType, LONG_PKT_FMT, TxCompOob, TxOob, TxShortOob};
+use crate::protocol::queue::SendPosition;
+use crate::refusal::Refusal;
+
+/// Linux's `GSO_MAX_SIZE`, with room for headers.
+const MAX_TSO_SIZE: u64 = 513 * 1024;
+
+impl Ethernet {
+    /// Serves the next WQE of `sq`.
+    pub fn send(
+        &mut self,
+        io: &mut Io,
+        gdma: &mut Gdma,
+        port: usize,
+        sq: SqId,
+    ) -> Result<(), Refusal> {
+        let Some(wqe) = gdma.queues.pop(io.host, WqId::Sq(sq))? else {
+            return Ok(());
+        };
+        let oob: TxOob = transmute!(wqe.oob);
+        match self.transmit(io, gdma, port, &wqe, &oob) {
+            Ok(()) if oob.short.suppress_txcqe_gen() => Ok(()),
+            Ok(()) => complete(io, &mut gdma.queues, port, sq, &wqe, CqeType::TX_OKAY),
+            Err(error) => complete(io, &mut gdma.queues, port, sq, &wqe, error),
+        }
+    }
+
+    fn transmit(
+        &mut self,
+        io: &mut Io,
+        gdma: &Gdma,
+        port: usize,
+        wqe: &Wqe,
+        oob: &TxOob,
+    ) -> Result<(), CqeType> {
+        let pd = self.vports[port].pd.ok_or(CqeType::TX_VPORT_DISABLED)?;
+        // Offsets fit the short form, and DPDK leaves garbage in the long one.
+        if usize::from(oob.short.short_vp_offset()) != port {
+            return Err(CqeType::TX_VPORT_IDX_OUT_OF_RANGE);
+        }
+        if total_size(wqe.sges()) > MAX_TSO_SIZE {
+            return Err(CqeType::TX_MTU_DROP);
+        }
+        let packet = &mut self.packet;
+        packet.clear();
+        let gathered = gdma.memory.gather(io.host, pd, wqe.sges(), packet);
+        io.check("a send buffer", gathered)
+            .ok_or(CqeType::TX_HDR_PROCESSING_ERROR)?;
+        if packet.len() < Ethernet2Header::LEN {
+            return Err(CqeType::TX_INVALID_OOB);
+        }
+        insert_vlan_tag(packet, oob);
+
+        let longest = usize::from(ADAPTER_MTU) + vlan_tci(packet).map_or(0, |_| VLAN_TAG_SIZE);
+        // The driver marks a TSO send this way, although the OOB stays inline.
+        if !wqe.flags.client_oob_in_sgl() {
+            if packet.len() > longest {
+                return Err(CqeType::TX_MTU_DROP);
+            }
+            fill_checksums(packet, oob.short).ok_or(CqeType::TX_INVALID_OOB)?;
+            io.transmit(port, packet);
+            return Ok(());
+        }
+        let segments =
+            Segmenter::new(packet, wqe.flags.client_data_unit()).ok_or(CqeType::TX_INVALID_OOB)?;
+        if segments.longest_frame() > longest {
+            return Err(CqeType::TX_MTU_DROP);
+        }
+        for index in 0..segments.count() {
+            segments.build(index, &mut self.frame);
+            io.transmit(port, &self.frame);
+        }
+        Ok(())
+    }
+}
+
+/// Fails the next WQE of `sq` without a look at its buffers.
+pub fn fail_send(io: &mut Io, queues: &mut Queues, port: usize, sq: SqId) -> Result<(), Refusal> {
+    match queues.pop(io.host, WqId::Sq(sq))? {
+        Some(wqe) => complete(io, queues, port, sq, &wqe, CqeType::TX_VF_DISABLED),
+        None => Ok(()),
+    }
+}
+
+fn complete(
+    io: &mut Io,
+    queues: &mut Queues,
+    port: usize,
+    sq: SqId,
+    wqe: &Wqe,
+    outcome: CqeType,
+) -> Result<(), Refusal> {
+    let counters = &mut io.counters.ports[port];
+    match outcome {
+        CqeType::TX_OKAY => {}
+        CqeType::TX_MTU_DROP => counters.tx_too_long += 1,
+        CqeType::TX_INVALID_OOB => counters.tx_bad_oob += 1,
+        CqeType::TX_HDR_PROCESSING_ERROR => counters.tx_bad_buffer += 1,
+        CqeType::TX_VPORT_IDX_OUT_OF_RANGE => counters.tx_bad_vport += 1,
+        _ => counters.tx_disabled += 1,
+    }
+    let completion = TxCompOob {
+        cqe_hdr: CqeHeader::of(outcome),
+        tx_data_offset: 0,
+        position: SendPosition::of(wqe.offset),
+    };
+    queues.complete(io.host, WqId::Sq(sq), &completion)
+}
+
+fn insert_vlan_tag(packet: &mut Vec<u8>, oob: &TxOob) {
+    if oob.short.pkt_fmt() == LONG_PKT_FMT && oob.long.inject_vlan_pri_tag() {
+        let tci = oob.long.pcp() << 13 | oob.long.dei() << 12 | oob.long.vlan_id();
+        let tag = [EtherType::VLAN_TAGGED_FRAME.0, tci].map(u16::to_be_bytes);
+        let at = ETHER_TYPE_OFFSET;
+        packet.splice(at..at, tag.as_flattened().iter().copied());
+    }
+}
+
+/// Fails if the frame lacks a header that the OOB asks to complete. `trans_off`
+/// is of no use here, because the drivers set it only for TCP.
+fn fill_checksums(frame: &mut [u8], oob: TxShortOob) -> Option<()> {
+    let wanted = match (oob.comp_tcp_csum(), oob.comp_udp_csum()) {
+        (true, _) => Some(Protocol::Tcp),
+        (_, true) => Some(Protocol::Udp),
+        _ if oob.comp_iphdr_csum() => None,
+        _ => return Some(()),
+    };
+    let headers = Headers::parse(frame)?;
+    if oob.comp_iphdr_csum() && headers.is_ipv4 {
+        fill_ipv4_checksum(frame, headers.ip);
+    }
+    if let Some(wanted) = wanted {
+        let (_, datagram) = headers.transport.filter(|(found, _)| *found == wanted)?;
+        fill_transport_checksum(frame, wanted, datagram, Sum16BitWords::new());
+    }
+    Some(())
+}

@@ -1,0 +1,66 @@
+//! What the device needs from the machine around it.
+
+use crate::refusal::Refusal;
+use crate::status::Counters;
+
+/// A DMA access that the host could not carry out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("bus address {address:#x} is not mapped for this access")]
+pub struct DmaError {
+    /// The first address that could not be reached.
+    pub address: u64,
+}
+
+/// The device's outputs: guest memory, interrupts and the ports' wires.
+pub trait Host {
+    /// Fills `data` from the bus address `address`.
+    fn dma_read(&mut self, address: u64, data: &mut [u8]) -> Result<(), DmaError>;
+
+    /// Stores `data` at the bus address `address`. The guest must see writes
+    /// in the order of the calls.
+    fn dma_write(&mut self, address: u64, data: &[u8]) -> Result<(), DmaError>;
+
+    /// Raises an MSI-X vector. Masking is the host's job, as it is under VFIO.
+    fn interrupt(&mut self, vector: u16);
+
+    /// Puts an Ethernet frame, without its FCS, on the wire of `port`.
+    fn transmit(&mut self, port: usize, frame: &[u8]);
+}
+
+/// The host and the counters, which every part of the device works with.
+pub(crate) struct Io<'a> {
+    pub host: &'a mut dyn Host,
+    pub counters: &'a mut Counters,
+    /// What is left of the work that one poll may do, in WQEs and frames.
+    budget: usize,
+}
+
+impl<'a> Io<'a> {
+    pub fn new(host: &'a mut dyn Host, counters: &'a mut Counters) -> Self {
+        Self {
+            host,
+            counters,
+            budget: 256,
+        }
+    }
+
+    /// Uses up a unit of the budget. Returns whether there was one.
+    pub fn spend(&mut self) -> bool {
+        let had_some = self.budget > 0;
+        self.budget -= usize::from(had_some);
+        had_some
+    }
+
+    pub fn transmit(&mut self, port: usize, frame: &[u8]) {
+        self.spend();
+        self.counters.ports[port].tx.count(frame);
+        self.host.transmit(port, frame);
+    }
+
+    /// Records a failure that has no caller to return it to.
+    pub fn check<T>(&mut self, what: &str, result: Result<T, Refusal>) -> Option<T> {
+        result
+            .inspect_err(|refusal| self.counters.report(format_args!("{what}"), refusal))
+            .ok()
+    }
+}

@@ -1,0 +1,115 @@
+//! The hardware channel (HWC), which carries requests and replies.
+
+use zerocopy::FromZeros;
+
+use crate::gdma::memory::total_size;
+use crate::gdma::notify_ring::NotifyRing;
+use crate::gdma::queues::{Client, Cq, Eq, Wq, WqId};
+use crate::gdma::region::DmaRegion;
+use crate::gdma::work_ring::WorkRing;
+use crate::gdma::{Gdma, limits};
+use crate::host::Host;
+use crate::pci::MSIX_VECTORS;
+use crate::protocol::bootstrap::{HwcRxOob, InitData, InitEqIdDb, InitKey, SmcMessage};
+use crate::protocol::message::MAX_MESSAGE_SIZE;
+use crate::protocol::queue::{EqeType, MAX_RQE_SIZE, MAX_SQE_SIZE};
+use crate::protocol::{CqId, EqId, PAGE_SIZE, PdId, RqId, SqId};
+use crate::refusal::{Refusal, require};
+
+const RING_SIZE: u32 = PAGE_SIZE as u32;
+
+pub struct Hwc {
+    pub eq: EqId,
+    pub cq: CqId,
+    pub sq: SqId,
+    pub rq: RqId,
+    pd: PdId,
+}
+
+impl Hwc {
+    /// Builds the channel's queues and tells the driver about them.
+    pub fn establish(
+        host: &mut dyn Host,
+        gdma: &mut Gdma,
+        message: &SmcMessage,
+    ) -> Result<Self, Refusal> {
+        let vector = message.eq_msix_index;
+        require(vector < MSIX_VECTORS, "eq_msix_index", vector)?;
+        let registration = gdma.new_registration()?;
+        let [eq, cq, rq, sq] = message.ring_addresses().map(DmaRegion::single_page);
+        let queues = &mut gdma.queues;
+
+        // The driver arms neither of these before their first use.
+        let ring = NotifyRing::new(eq, RING_SIZE, true);
+        let eq = queues.eqs.insert(Eq { ring, vector })?;
+        let ring = NotifyRing::new(cq, RING_SIZE, true);
+        let cq = queues.cqs.insert(Cq { ring, eq: Some(eq) })?;
+        let work_queue = |region, max_wqe_size| Wq {
+            ring: WorkRing::new(region, RING_SIZE, max_wqe_size),
+            cq,
+            client: Client::Hwc,
+        };
+        let rq = queues.rqs.insert(work_queue(rq, MAX_RQE_SIZE))?;
+        let sq = queues.sqs.insert(work_queue(sq, MAX_SQE_SIZE))?;
+
+        // This goes first, because the driver's handler re-arms the EQ with it.
+        let identity = InitEqIdDb::new()
+            .with_eq_id(eq.0 as u16)
+            .with_doorbell(registration.doorbell.0 as u16);
+        queues.post_event(host, eq, EqeType::HWC_INIT_EQ_ID_DB, identity.into())?;
+        let pd = registration.access.pd;
+        for (key, value) in [
+            (InitKey::CQID, cq.0),
+            (InitKey::RQID, rq.0),
+            (InitKey::SQID, sq.0),
+            (InitKey::QUEUE_DEPTH, 1),
+            (InitKey::MAX_REQUEST, MAX_MESSAGE_SIZE as u32),
+            (InitKey::MAX_RESPONSE, MAX_MESSAGE_SIZE as u32),
+            (InitKey::MAX_NUM_CQS, limits::CQ_IDS.end),
+            (InitKey::PDID, pd.0),
+            (InitKey::GPA_MKEY, registration.access.key.0),
+        ] {
+            let data = InitData::new().with_key(key.0).with_value(value);
+            queues.post_event(host, eq, EqeType::HWC_INIT_DATA, data.into())?;
+        }
+        queues.post_event(host, eq, EqeType::HWC_INIT_DONE, 0)?;
+        Ok(Self { eq, cq, sq, rq, pd })
+    }
+
+    /// A request waits in its ring until there is a buffer for the reply.
+    pub fn can_reply(&self, gdma: &Gdma) -> bool {
+        gdma.queues
+            .rqs
+            .get(self.rq)
+            .is_ok_and(|rq| rq.ring.has_work())
+    }
+
+    pub fn receive(
+        &self,
+        host: &mut dyn Host,
+        gdma: &mut Gdma,
+    ) -> Result<Option<Vec<u8>>, Refusal> {
+        let Some(wqe) = gdma.queues.pop(host, WqId::Sq(self.sq))? else {
+            return Ok(None);
+        };
+        let size = total_size(wqe.sges());
+        require(size <= MAX_MESSAGE_SIZE as u64, "request size", size)?;
+        let mut message = Vec::new();
+        gdma.memory
+            .gather(host, self.pd, wqe.sges(), &mut message)?;
+        Ok(Some(message))
+    }
+
+    pub fn send(&self, host: &mut dyn Host, gdma: &mut Gdma, reply: &[u8]) -> Result<(), Refusal> {
+        let rq = WqId::Rq(self.rq);
+        let wqe = gdma.queues.pop(host, rq)?;
+        let wqe = wqe.ok_or(Refusal::WrongState("the HWC has no receive buffer"))?;
+        gdma.memory.scatter(host, self.pd, wqe.sges(), reply)?;
+        let completion = HwcRxOob {
+            wqe_offset: wqe.offset % RING_SIZE,
+            tx_oob_data_size: reply.len() as u32,
+            ..FromZeros::new_zeroed()
+        };
+        gdma.queues.complete(host, rq, &completion)
+    }
+}

@@ -1,0 +1,40 @@
+//! A model of the Microsoft Azure Network Adapter (MANA).
+//!
+//! The model is deterministic and does no I/O of its own. Its owner feeds a
+//! [`Device`] register accesses, frames and service events, calls
+//! [`Device::poll`], and receives DMA, interrupts and frames through [`Host`].
+//! Nothing that a driver does makes it panic, block or grow without bound.
+
+#![forbid(unsafe_code)]
+
+#[cfg(target_endian = "big")]
+compile_error!("the protocol layouts assume a little-endian host");
+
+mod bar;
+mod config;
+mod device;
+mod eth;
+mod gdma;
+mod host;
+mod hwc;
+mod mac;
+mod pci;
+mod protocol;
+mod rdma;
+mod refusal;
+mod service;
+mod session;
+mod status;
+#[cfg(test)]
+mod tests;
+
+pub use bar::Region;
+pub use config::{Config, ConfigError, PortCount};
+pub use device::Device;
+pub use host::{DmaError, Host};
+pub use mac::MacAddress;
+pub use pci::MSIX_VECTORS;
+pub use service::ServiceError;
+pub use status::{
+    Objects, PortCounters, PortStatus, QueuePairStatus, RdmaStatus, State, Status, Tally, Traffic,
+};

@@ -1,0 +1,171 @@
+//! Queue entries and doorbells.
+
+use bitfield_struct::bitfield;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::{CqId, EqId, MemKey, RqId, SqId};
+
+/// A WQE's size is a multiple of this basic unit.
+pub const WQE_BU_SIZE: u32 = 32;
+pub const MAX_SQE_SIZE: u32 = 512;
+pub const MAX_RQE_SIZE: u32 = 256;
+pub const INLINE_OOB_SMALL_SIZE: u32 = 8;
+pub const INLINE_OOB_LARGE_SIZE: u32 = 24;
+/// The three owner bits count laps of an EQ or a CQ.
+pub const OWNER_LAPS: u32 = 8;
+/// Where the owner bits lie in an entry's last dword.
+pub const OWNER_SHIFT: u32 = 29;
+
+open_enums! {
+    enum QueueType: u32 {
+        SQ = 1,
+        RQ = 2,
+        CQ = 3,
+        EQ = 4,
+    }
+
+    enum EqeType: u8 {
+        COMPLETION = 3,
+        TEST_EVENT = 64,
+        HWC_INIT_EQ_ID_DB = 129,
+        HWC_INIT_DATA = 130,
+        HWC_INIT_DONE = 131,
+        HWC_RESET_REQUEST = 135,
+    }
+
+    /// Offsets in a doorbell page.
+    enum DoorbellRegister: u16 {
+        SQ = 0x000,
+        RQ = 0x400,
+        CQ = 0x800,
+        EQ = 0xff8,
+    }
+}
+
+layouts! {
+    struct WqeHeader[8] {
+        reserved: [u8; 3],
+        last_vbytes: u8,
+        flags: WqeFlags,
+    }
+
+    struct Sge[16] {
+        address: u64,
+        mem_key: MemKey,
+        size: u32,
+    }
+
+    struct Eqe[16] {
+        details: [u32; 3],
+        kind: EqeType,
+        reserved: [u8; 2],
+        owner: u8,
+    }
+
+    struct Cqe[64] {
+        data: [u8; 60],
+        info: CqeInfo,
+    }
+}
+
+#[bitfield(u32)]
+#[derive(FromBytes, IntoBytes, Immutable)]
+pub struct WqeFlags {
+    pub num_sge: u8,
+    #[bits(3)]
+    pub inline_oob_size_div4: u32,
+    pub client_oob_in_sgl: bool,
+    #[bits(4)]
+    __: u8,
+    #[bits(14)]
+    pub client_data_unit: u16,
+    #[bits(2)]
+    __: u8,
+}
+
+#[bitfield(u32)]
+#[derive(FromBytes, IntoBytes, Immutable)]
+pub struct CqeInfo {
+    #[bits(24)]
+    pub wq_num: u32,
+    pub is_sq: bool,
+    #[bits(4)]
+    __: u8,
+    #[bits(3)]
+    pub owner_bits: u8,
+}
+
+/// Where in its SQ a completed send lies.
+#[bitfield(u32)]
+#[derive(FromBytes, IntoBytes, Immutable)]
+pub struct SendPosition {
+    #[bits(5)]
+    pub sgl_offset: u8,
+    /// In basic units.
+    #[bits(27)]
+    pub wqe_offset: u32,
+}
+
+impl SendPosition {
+    pub fn of(byte_offset: u32) -> Self {
+        Self::new().with_wqe_offset(byte_offset / WQE_BU_SIZE)
+    }
+}
+
+/// An SQ's or RQ's doorbell: the producer's position in bytes.
+#[bitfield(u64)]
+pub struct WqDoorbell {
+    #[bits(24)]
+    pub id: u32,
+    pub wqe_cnt: u8,
+    pub tail_ptr: u32,
+}
+
+/// A CQ's or EQ's doorbell: the consumer's position in entries.
+#[bitfield(u64)]
+pub struct NotifyDoorbell {
+    /// An EQ's id has only 16 bits.
+    #[bits(24)]
+    pub id: u32,
+    __: u8,
+    #[bits(31)]
+    pub tail_ptr: u32,
+    pub arm: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Doorbell {
+    Sq { id: SqId, head: u32 },
+    Rq { id: RqId, head: u32 },
+    Cq { id: CqId, tail: u32, arm: bool },
+    Eq { id: EqId, tail: u32, arm: bool },
+}
+
+impl Doorbell {
+    pub fn decode(register: DoorbellRegister, data: &[u8]) -> Option<Self> {
+        let value = u64::from_le_bytes(data.try_into().ok()?);
+        let (wq, notify) = (WqDoorbell::from(value), NotifyDoorbell::from(value));
+        let (head, tail, arm) = (wq.tail_ptr(), notify.tail_ptr(), notify.arm());
+        Some(match register {
+            DoorbellRegister::SQ => Self::Sq {
+                id: SqId(wq.id()),
+                head,
+            },
+            DoorbellRegister::RQ => Self::Rq {
+                id: RqId(wq.id()),
+                head,
+            },
+            DoorbellRegister::CQ => Self::Cq {
+                id: CqId(notify.id()),
+                tail,
+                arm,
+            },
+            DoorbellRegister::EQ => Self::Eq {
+                id: EqId(notify.id() & 0xffff),
+                tail,
+                arm,
+            },
+            _ => return None,
+        })
+    }
+}

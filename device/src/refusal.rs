@@ -1,0 +1,56 @@
+//! Why the device turns down something that the driver asked for.
+
+use crate::host::DmaError;
+use crate::protocol::message::StatusCode;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("{0} is not implemented")]
+    Unsupported(&'static str),
+    #[error("the message has {got} bytes, but needs {needed}")]
+    Short { got: usize, needed: usize },
+    #[error("{field} cannot be {value:#x}")]
+    Invalid { field: &'static str, value: u64 },
+    #[error("there is no {kind} {id:#x}")]
+    Unknown { kind: &'static str, id: u64 },
+    #[error("{kind} {id:#x} is from before a reset")]
+    Stale { kind: &'static str, id: u64 },
+    #[error("{kind} {id:#x} is still in use")]
+    InUse { kind: &'static str, id: u64 },
+    #[error("the device has no room for another {0}")]
+    Exhausted(&'static str),
+    #[error("{0}")]
+    WrongState(&'static str),
+    #[error("memory key {key:#x} {why}")]
+    Protection { key: u32, why: &'static str },
+    #[error(transparent)]
+    Dma(#[from] DmaError),
+}
+
+impl Refusal {
+    pub fn invalid(field: &'static str, value: impl Into<u64>) -> Self {
+        let value = value.into();
+        Self::Invalid { field, value }
+    }
+
+    pub fn status(&self) -> StatusCode {
+        match self {
+            Self::Unsupported(_) => StatusCode::CMD_UNSUPPORTED,
+            Self::Short { .. } | Self::Invalid { .. } => StatusCode::INVALID_PARAMETER,
+            Self::Unknown { .. } | Self::Stale { .. } => StatusCode::INVALID_HANDLE,
+            Self::InUse { .. } => StatusCode::DEVICE_BUSY,
+            Self::Exhausted(_) => StatusCode::INSUFFICIENT_RESOURCES,
+            Self::WrongState(_) => StatusCode::INVALID_DEVICE_STATE,
+            Self::Protection { .. } | Self::Dma(_) => StatusCode::ACCESS_VIOLATION,
+        }
+    }
+}
+
+/// Refuses `value` unless `valid` holds.
+pub fn require(valid: bool, field: &'static str, value: impl Into<u64>) -> Result<(), Refusal> {
+    if valid {
+        Ok(())
+    } else {
+        Err(Refusal::invalid(field, value))
+    }
+}

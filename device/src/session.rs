@@ -1,0 +1,106 @@
+//! Everything that a driver builds on one HWC, and loses with it.
+
+use crate::config::Config;
+use crate::eth::Ethernet;
+use crate::gdma::Gdma;
+use crate::gdma::queues::Client;
+use crate::gdma::table::Generation;
+use crate::host::{Host, Io};
+use crate::hwc::Hwc;
+use crate::protocol::bootstrap::SmcMessage;
+use crate::protocol::message::{DeviceType, Opcode, Reply, Request};
+use crate::protocol::queue::Doorbell;
+use crate::protocol::{DoorbellPage, SqId};
+use crate::rdma::Rdma;
+use crate::refusal::Refusal;
+
+pub struct Session {
+    pub gdma: Gdma,
+    pub hwc: Hwc,
+    pub ethernet: Ethernet,
+    pub rdma: Rdma,
+}
+
+impl Session {
+    pub fn establish(
+        host: &mut dyn Host,
+        config: &Config,
+        generation: Generation,
+        message: &SmcMessage,
+    ) -> Result<Self, Refusal> {
+        let mut gdma = Gdma::new(generation);
+        Ok(Self {
+            hwc: Hwc::establish(host, &mut gdma, message)?,
+            gdma,
+            ethernet: Ethernet::new(config, generation)?,
+            rdma: Rdma::new(generation),
+        })
+    }
+
+    pub fn ring(&mut self, page: DoorbellPage, doorbell: Doorbell) -> Result<(), Refusal> {
+        self.gdma.doorbell_pages.get(page)?;
+        self.gdma.queues.ring(doorbell)?;
+        if matches!(doorbell, Doorbell::Rq { id, .. } if id == self.hwc.rq) {
+            self.gdma.queues.schedule(self.hwc.sq);
+        }
+        Ok(())
+    }
+
+    /// Serves the SQs in turn, one WQE each, so that none starves another.
+    pub fn poll(&mut self, io: &mut Io) -> bool {
+        while io.spend()
+            && let Some((sq, client)) = self.gdma.queues.next_ready()
+        {
+            if client != Client::Hwc || self.hwc.can_reply(&self.gdma) {
+                self.serve_wqe(io, sq, client);
+                self.gdma.queues.schedule(sq);
+            }
+        }
+        self.gdma.queues.notify(io);
+        self.gdma.queues.has_ready()
+    }
+
+    fn serve_wqe(&mut self, io: &mut Io, sq: SqId, client: Client) {
+        let served = match client {
+            Client::Hwc => self.serve_request(io),
+            Client::Ethernet { port } => self.ethernet.send(io, &mut self.gdma, port, sq),
+            Client::Rdma => self.rdma.send(io, &mut self.gdma, sq),
+        };
+        if let Err(refusal) = served {
+            io.counters
+                .report(format_args!("a WQE of SQ {}", sq.0), &refusal);
+        }
+    }
+
+    fn serve_request(&mut self, io: &mut Io) -> Result<(), Refusal> {
+        let Some(message) = self.hwc.receive(io.host, &mut self.gdma)? else {
+            return Ok(());
+        };
+        let request = Request::new(&message)?;
+        let opcode = request.opcode();
+        let reply = self.dispatch(io, &request).unwrap_or_else(|refusal| {
+            io.counters
+                .report(format_args!("request {opcode:?}"), &refusal);
+            Reply::bare(refusal.status())
+        });
+        log::debug!("request {opcode:?}: {:?}", reply.status);
+        io.counters.requests += 1;
+        self.hwc
+            .send(io.host, &mut self.gdma, &reply.encode(&request.header))
+    }
+
+    fn dispatch(&mut self, io: &mut Io, request: &Request) -> Result<Reply, Refusal> {
+        let adapter = request.opcode().served_by();
+        if adapter == DeviceType::HWC {
+            return self.gdma.serve(io, request, self.hwc.eq);
+        }
+        // Linux 7.3 asks for the number of ports before it registers.
+        if request.opcode() != Opcode::QUERY_DEV_CONFIG {
+            self.gdma.check_registered(adapter)?;
+        }
+        match adapter {
+            DeviceType::MANA => self.ethernet.serve(io, &mut self.gdma, request),
+            _ => self.rdma.serve(&mut self.gdma, request),
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! What the device can tell about itself.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::mac::MacAddress;
+use crate::refusal::Refusal;
+
+/// A snapshot of the device.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Status {
+    /// Where the device is in its life cycle.
+    pub state: State,
+    /// How many times a driver has established the HWC.
+    pub generation: u64,
+    /// How many service resets the device has begun.
+    pub service_resets: u64,
+    /// How many HWC requests it has answered.
+    pub requests: u64,
+    /// How many requests, doorbells and WQEs it has refused.
+    pub refusals: u64,
+    /// The latest refusal, in words.
+    pub last_refusal: Option<String>,
+    /// What the driver owns.
+    pub objects: Objects,
+    /// The Ethernet ports.
+    pub ports: Vec<PortStatus>,
+    /// The RDMA adapter, once the driver has created it.
+    pub rdma: Option<RdmaStatus>,
+}
+
+/// Where the device is in its life cycle.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum State {
+    /// No driver has an HWC.
+    Idle,
+    /// The HWC is answering.
+    Running,
+    /// A service reset has begun, and the driver has not yet let go of the HWC.
+    InService,
+}
+
+/// The number of live objects of each kind, the HWC's own included.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Objects {
+    /// Event queues.
+    pub eqs: usize,
+    /// Completion queues.
+    pub cqs: usize,
+    /// Send queues.
+    pub sqs: usize,
+    /// Receive queues.
+    pub rqs: usize,
+    /// DMA regions that no queue or MR has taken over.
+    pub dma_regions: usize,
+    /// Doorbell pages.
+    pub doorbell_pages: usize,
+    /// Protection domains.
+    pub pds: usize,
+    /// Memory regions.
+    pub mrs: usize,
+}
+
+/// One Ethernet port.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PortStatus {
+    /// Its address.
+    pub mac: MacAddress,
+    /// Whether the driver has turned reception on.
+    pub rx_enabled: bool,
+    /// Its traffic since the device was created.
+    pub counters: PortCounters,
+}
+
+/// A port's traffic.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PortCounters {
+    /// Frames put on the wire.
+    pub tx: Traffic,
+    /// Frames given to the driver.
+    pub rx: Traffic,
+    /// Sends that failed because the port was not configured or in service.
+    pub tx_disabled: u64,
+    /// Sends that named another port.
+    pub tx_bad_vport: u64,
+    /// Sends that were too long.
+    pub tx_too_long: u64,
+    /// Sends whose offloads did not fit the frame.
+    pub tx_bad_oob: u64,
+    /// Sends whose buffers could not be read.
+    pub tx_bad_buffer: u64,
+    /// Frames that arrived while reception was off.
+    pub rx_disabled: u64,
+    /// Frames that found no receive buffer.
+    pub rx_no_buffer: u64,
+    /// Frames that were malformed, or did not fit or reach their buffer.
+    pub rx_errors: u64,
+}
+
+impl PortCounters {
+    /// The frames that were lost, for whatever reason and in either direction.
+    pub fn dropped(&self) -> u64 {
+        let refused = self.tx_bad_vport + self.tx_too_long + self.tx_bad_oob + self.tx_bad_buffer;
+        self.tx_disabled + refused + self.rx_disabled + self.rx_no_buffer + self.rx_errors
+    }
+}
+
+/// Frames in one direction, by kind of destination.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Traffic {
+    /// To one station.
+    pub unicast: Tally,
+    /// To a group.
+    pub multicast: Tally,
+    /// To everyone.
+    pub broadcast: Tally,
+}
+
+/// A count of frames and their bytes.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Tally {
+    /// Frames.
+    pub frames: u64,
+    /// Bytes, without the FCS.
+    pub bytes: u64,
+}
+
+impl Traffic {
+    /// All kinds together.
+    pub fn total(&self) -> Tally {
+        let kinds = [self.unicast, self.multicast, self.broadcast];
+        Tally {
+            frames: kinds.iter().map(|kind| kind.frames).sum(),
+            bytes: kinds.iter().map(|kind| kind.bytes).sum(),
+        }
+    }
+
+    pub(crate) fn count(&mut self, frame: &[u8]) {
+        let tally = match frame.first_chunk().copied().map(MacAddress) {
+            Some(MacAddress::BROADCAST) => &mut self.broadcast,
+            Some(destination) if destination.is_group() => &mut self.multicast,
+            _ => &mut self.unicast,
+        };
+        tally.frames += 1;
+        tally.bytes += frame.len() as u64;
+    }
+}
+
+/// The RDMA adapter.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RdmaStatus {
+    /// Its Ethernet addresses.
+    pub macs: Vec<MacAddress>,
+    /// Its IP addresses, one for each GID.
+    pub addresses: Vec<IpAddr>,
+    /// Its queue pairs.
+    pub queue_pairs: Vec<QueuePairStatus>,
+}
+
+/// One RDMA queue pair.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct QueuePairStatus {
+    /// Its number.
+    pub qpn: u32,
+    /// `GSI` or `UD`.
+    pub kind: String,
+    /// `RESET`, `INIT`, `RTR`, `RTS`, `SQD`, `SQE` or `ERR`.
+    pub state: String,
+}
+
+/// The counts that outlive resets.
+#[derive(Default)]
+pub(crate) struct Counters {
+    pub service_resets: u64,
+    pub requests: u64,
+    pub refusals: u64,
+    pub last_refusal: Option<String>,
+    pub ports: Vec<PortCounters>,
+}
+
+impl Counters {
+    /// Every refusal passes through here.
+    pub fn report(&mut self, what: fmt::Arguments<'_>, refusal: &Refusal) {
+        let text = format!("{what}: {refusal}");
+        log::warn!("refused {text}");
+        self.refusals += 1;
+        self.last_refusal = Some(text);
+    }
+}

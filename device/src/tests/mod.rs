@@ -1,0 +1,11 @@
+//! Tests in which a small driver works the device, with no VM.
+
+mod any_input;
+mod driver;
+mod ethernet;
+mod frames;
+mod function;
+mod gdma;
+mod port;
+mod rdma;
+mod reset;

@@ -1,0 +1,117 @@
+//! The service reset.
+
+use zerocopy::FromZeros;
+
+use super::driver::{Driver, PAGE};
+use super::frames::pattern;
+use super::port::{Port, VECTOR};
+use super::rdma::Rnic;
+use crate::protocol::bootstrap::{SmcMessage, SmcType};
+use crate::protocol::eth::CqeType;
+use crate::protocol::message::{DeviceType, Opcode, StatusCode};
+use crate::protocol::queue::{Eqe, EqeType};
+use crate::{Config, Objects, ServiceError, State};
+
+fn reset(driver: &mut Driver) -> Result<(), ServiceError> {
+    driver.device.service_reset(&mut driver.machine)?;
+    driver.settle();
+    Ok(())
+}
+
+#[test]
+fn the_driver_is_told_and_then_hears_nothing() {
+    let mut driver = Driver::new();
+    let mut port = Port::open(&mut driver, 0);
+    Rnic::open(&mut driver);
+    port.give_buffer(&mut driver, 0, PAGE);
+    driver.machine.interrupts.clear();
+    reset(&mut driver).unwrap();
+    let event: Eqe = driver.eq.take(&mut driver.machine).unwrap();
+    assert_eq!(
+        (event.kind, &driver.machine.interrupts[..]),
+        (EqeType::HWC_RESET_REQUEST, &[0][..])
+    );
+    let status = driver.device.status();
+    assert_eq!(
+        (status.state, status.objects),
+        (State::InService, Objects::default())
+    );
+    assert!(status.rdma.is_none());
+
+    let accesses = driver.machine.accesses;
+    driver.post_request(Opcode::LIST_DEVICES, DeviceType::NONE, &[], 0);
+    assert!(driver.take_reply().is_none());
+    assert!(port.arrive(&mut driver, &pattern(60)).is_none());
+    assert_eq!(driver.machine.accesses, accesses, "no DMA at all");
+    assert_eq!(
+        driver.device.status().refusals,
+        0,
+        "none of this is the driver's fault"
+    );
+}
+
+#[test]
+fn the_event_reaches_a_driver_that_is_inside_its_handler() {
+    let mut driver = Driver::new();
+    driver.post_request(Opcode::LIST_DEVICES, DeviceType::NONE, &[], 0);
+    driver.machine.interrupts.clear();
+    reset(&mut driver).unwrap();
+    assert_eq!(driver.machine.interrupts, [], "the EQ is not armed");
+    assert!(driver.take_reply().is_some());
+    assert_eq!(driver.machine.interrupts, [0]);
+}
+
+#[test]
+fn sends_still_complete_so_that_the_driver_can_drain() {
+    let mut driver = Driver::new();
+    let mut port = Port::open(&mut driver, 0);
+    driver.arm_cq(port.tx.cq);
+    reset(&mut driver).unwrap();
+    assert_eq!(
+        port.send(&mut driver, port.oob(), &pattern(60)),
+        Some(CqeType::TX_VF_DISABLED)
+    );
+    assert_eq!(driver.machine.interrupts.last(), Some(&VECTOR));
+    assert!(driver.machine.frames.is_empty());
+
+    assert_eq!(
+        driver.shared_memory(SmcType::DESTROY_HWC, SmcMessage::new_zeroed()),
+        0
+    );
+    assert_eq!(port.send(&mut driver, port.oob(), &pattern(60)), None);
+}
+
+#[test]
+fn old_handles_are_stale_in_the_next_generation() {
+    let mut driver = Driver::new();
+    let (old_port, old_rnic) = (Port::open(&mut driver, 0), Rnic::open(&mut driver));
+    reset(&mut driver).unwrap();
+    driver.establish();
+    let mut port = Port::open(&mut driver, 0);
+    Rnic::open(&mut driver);
+    assert_ne!((port.key, port.tx.wq.id), (old_port.key, old_port.tx.wq.id));
+    for (opcode, handle) in [
+        (Opcode::FENCE_RQ, old_port.rx[0].handle.0),
+        (Opcode::DESTROY_ADAPTER, old_rnic.adapter.0),
+    ] {
+        assert_eq!(
+            driver.status_of(opcode, &handle),
+            StatusCode::INVALID_HANDLE
+        );
+        assert!(driver.last_refusal().ends_with("is from before a reset"));
+    }
+    assert_eq!(
+        port.send(&mut driver, port.oob(), &pattern(60)),
+        Some(CqeType::TX_OKAY)
+    );
+}
+
+#[test]
+fn a_reset_needs_a_running_driver() {
+    let mut driver = Driver::power_on(Config::default());
+    assert_eq!(reset(&mut driver), Err(ServiceError::NoDriver));
+    driver.establish();
+    assert_eq!(reset(&mut driver), Ok(()));
+    assert_eq!(reset(&mut driver), Err(ServiceError::InService));
+    assert_eq!(driver.device.status().service_resets, 1);
+}
