@@ -1,0 +1,94 @@
+//! The QEMU options that attach a vfio-user device.
+
+use std::fmt;
+use std::path::Path;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, ensure};
+
+/// A size as QEMU writes it, such as `512M`.
+#[derive(Clone, Debug)]
+pub struct MemorySize(String);
+
+impl FromStr for MemorySize {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let number = text.strip_suffix(['M', 'G', 'T', 'm', 'g', 't']);
+        let count = number.unwrap_or(text).parse::<u32>();
+        ensure!(
+            count.is_ok_and(|count| count > 0),
+            "expected a size such as 512M or 4G"
+        );
+        // A bare number means MiB to -m, but bytes to a memory backend.
+        Ok(Self(format!(
+            "{text}{}",
+            if number.is_some() { "" } else { "M" }
+        )))
+    }
+}
+
+impl fmt::Display for MemorySize {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+/// Guest RAM that another process can map.
+pub fn shared_memory(size: &MemorySize) -> [String; 4] {
+    [
+        "-object".into(),
+        format!("memory-backend-memfd,id=ram,size={size},share=on"),
+        "-machine".into(),
+        "memory-backend=ram".into(),
+    ]
+}
+
+/// The device behind a root port of its own, which the driver removes and
+/// rescans for some service events. No word needs quoting after `$(...)`.
+pub fn device(index: u8, socket: &Path) -> Result<[String; 4]> {
+    let path = socket
+        .to_str()
+        .context("QEMU needs a socket path in UTF-8")?;
+    let mut quoted = String::new();
+    for c in serde_json::to_string(path)?.chars() {
+        match c {
+            ' ' | '*' | '?' | '[' => quoted += &format!("\\u{:04x}", c as u32),
+            _ => quoted.push(c),
+        }
+    }
+    let chassis = 255 - index;
+    Ok([
+        "-device".into(),
+        format!("pcie-root-port,id=mana-port{index},chassis={chassis}"),
+        "-device".into(),
+        format!(
+            r#"{{"driver":"vfio-user-pci","id":"mana{index}","bus":"mana-port{index}","socket":{{"type":"unix","path":{quoted}}}}}"#
+        ),
+    ])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_awkward_path_stays_one_word_and_the_same_path() {
+        let path = "/tmp/a b,\"c\"\n[*?]";
+        let [.., json] = device(0, Path::new(path)).unwrap();
+        assert!(!json.contains([' ', '\n', '*', '?', '[']), "{json}");
+        let parsed: serde_json::Value = serde_json::from_str(&json).unwrap();
+        assert_eq!(parsed["socket"]["path"], path);
+    }
+
+    #[test]
+    fn sizes_mean_what_they_mean_to_qemu() {
+        let parse = |text: &str| text.parse::<MemorySize>().ok().map(|size| size.0);
+        assert_eq!(parse("4G").as_deref(), Some("4G"));
+        assert_eq!(parse("512").as_deref(), Some("512M"));
+        assert_eq!(
+            [parse("0"), parse("2G,share=off"), parse("")],
+            [None, None, None]
+        );
+    }
+}

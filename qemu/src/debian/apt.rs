@@ -1,0 +1,164 @@
+//! The host's apt, with its state moved into the cache.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use nix::unistd::{User, geteuid};
+use tempfile::TempDir;
+
+use super::archive::Archive;
+use crate::cache::Locked;
+use crate::host::Host;
+use crate::owned::Process;
+use crate::progress::Progress;
+
+const DOWNLOAD_DEADLINE: Duration = Duration::from_secs(3600);
+
+/// It checks every index's signature and every package's hash.
+pub struct Apt {
+    work: TempDir,
+}
+
+impl Apt {
+    /// An apt that sees `suites`, and believes that nothing is installed.
+    pub fn new(host: &Host, cache: &Locked, suites: &[&'static str]) -> Result<Self> {
+        let archive = Archive::locate(&host.settings)?;
+        let apt = Self {
+            work: cache.staging()?,
+        };
+        apt.configure(&archive, &cache.cache().root().join("apt-lists"), suites)?;
+        let mut fresh = host.fresh_suites.borrow_mut();
+        if !suites.iter().all(|suite| fresh.contains(suite)) {
+            apt.get("reading the index", &["update", "--error-on=any"])
+                .map_err(explain_update)?;
+            fresh.extend(suites);
+        }
+        Ok(apt)
+    }
+
+    fn configure(&self, archive: &Archive, lists: &Path, suites: &[&str]) -> Result<()> {
+        let work = self.work.path();
+        for folder in [
+            &lists.join("partial"),
+            &self.downloads().join("partial"),
+            &work.join("none"),
+        ] {
+            fs::create_dir_all(folder)?;
+        }
+        fs::write(work.join("status"), "")?;
+        let sources = format!(
+            "Types: deb\nURIs: {}\nSuites: {}\nComponents: main\nSigned-By: {}\n",
+            archive.mirror,
+            suites.join(" "),
+            archive.keyring.display(),
+        );
+        fs::create_dir(work.join("sources"))?;
+        fs::write(work.join("sources/debian.sources"), sources)?;
+
+        let user = User::from_uid(geteuid())?.map_or("root".into(), |user| user.name);
+        let mut config = archive.acquire.clone();
+        for (key, value) in [
+            ("Dir::Etc::Main", work.join("absent")),
+            ("Dir::Etc::Parts", work.join("none")),
+            ("Dir::Etc::SourceList", work.join("absent")),
+            ("Dir::Etc::SourceParts", work.join("sources")),
+            ("Dir::Etc::Preferences", work.join("absent")),
+            ("Dir::Etc::PreferencesParts", work.join("none")),
+            ("Dir::State", work.into()),
+            ("Dir::State::Lists", lists.into()),
+            ("Dir::State::Status", work.join("status")),
+            ("Dir::Cache", work.into()),
+            ("Dir::Cache::Archives", self.downloads()),
+            ("Dir::Log", work.into()),
+            ("APT::Architecture", "amd64".into()),
+            ("APT::Architectures", "amd64".into()),
+            ("APT::Install-Recommends", "false".into()),
+            ("APT::Get::List-Cleanup", "false".into()),
+            // apt's own user could not write to a cache in root's home.
+            ("APT::Sandbox::User", user.into()),
+            ("Acquire::Languages", "none".into()),
+        ] {
+            let value = value.to_str().filter(|text| !text.contains(['"', '\n']));
+            ensure!(
+                value.is_some(),
+                "apt cannot work in {}; choose another --cache",
+                work.display()
+            );
+            config += &format!("{key} \"{}\";\n", value.unwrap_or_default());
+        }
+        Ok(fs::write(work.join("apt.conf"), config)?)
+    }
+
+    fn downloads(&self) -> PathBuf {
+        self.work.path().join("downloads")
+    }
+
+    fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command
+            .env("APT_CONFIG", self.work.path().join("apt.conf"))
+            .env("LC_ALL", "C");
+        command.current_dir(self.downloads());
+        command
+    }
+
+    fn get(&self, label: &str, args: &[&str]) -> Result<()> {
+        let mut command = self.command("apt-get");
+        command.args(["-qq", "-o", "APT::Status-Fd=1"]).args(args);
+        let mut progress = Progress::new(label);
+        Process::run(&mut command, DOWNLOAD_DEADLINE, |line| {
+            if let ["dlstatus", _, percent, ..] = line.split(':').collect::<Vec<_>>()[..] {
+                progress.set_percent(percent.parse::<f64>().unwrap_or_default() as u64);
+            }
+        })
+    }
+
+    pub fn package_names(&self, prefix: &str) -> Result<Vec<String>> {
+        let names = Process::output(self.command("apt-cache").args(["pkgnames", prefix]))?;
+        Ok(names.lines().map(str::to_owned).collect())
+    }
+
+    /// The names of the packages that `package` needs.
+    pub fn dependencies(&self, package: &str) -> Result<Vec<String>> {
+        let lines = Process::output(self.command("apt-cache").args(["depends", package]))?;
+        let names = lines
+            .lines()
+            .filter_map(|line| line.strip_prefix("  Depends: "));
+        Ok(names.map(str::to_owned).collect())
+    }
+
+    /// Downloads packages with all that they need, preferably from `suite`.
+    pub fn download_with_dependencies(&self, suite: &str, packages: &[&str]) -> Result<()> {
+        let args = ["install", "--download-only", "--target-release", suite];
+        self.get("downloading", &[&args, packages].concat())
+    }
+
+    pub fn download_alone(&self, packages: &[&str]) -> Result<()> {
+        self.get("downloading", &[&["download"], packages].concat())
+    }
+
+    pub fn downloaded(&self) -> Result<Vec<PathBuf>> {
+        let mut files = Vec::new();
+        for entry in fs::read_dir(self.downloads())? {
+            files.push(entry?.path());
+        }
+        files.retain(|file| file.extension().is_some_and(|extension| extension == "deb"));
+        files.sort();
+        Ok(files)
+    }
+}
+
+fn explain_update(error: anyhow::Error) -> anyhow::Error {
+    let text = error.to_string();
+    let advice = if text.contains("is expired") {
+        "To accept an expired index, with its signature still checked, give --allow-expired-index."
+    } else if text.contains("NO_PUBKEY") || text.contains("Missing key") {
+        "Install a newer debian-archive-keyring, or give one with --keyring."
+    } else {
+        "Check the network, or give another mirror with --mirror."
+    };
+    anyhow!("{text}\n{advice}")
+}

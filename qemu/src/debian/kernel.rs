@@ -1,0 +1,183 @@
+//! Choosing one of Debian's kernels, and laying it out in the cache.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+
+use super::{Apt, BOOKWORM_BACKPORTS, TRIXIE, TRIXIE_BACKPORTS, Unpacked, unpack};
+use crate::bzimage::BzImage;
+use crate::cache::Locked;
+use crate::host::Host;
+use crate::kernel::Version;
+use crate::owned::Process;
+use crate::progress::say;
+
+/// Changes with the way that an entry is made.
+const RECIPE: u32 = 1;
+
+/// The folders of the modules that every boot loads.
+const BOOT_MODULES: [&str; 5] = [
+    "drivers/infiniband/core",
+    "drivers/infiniband/hw/mana",
+    "drivers/net/ethernet/microsoft/mana",
+    "fs/configfs",
+    "fs/overlayfs",
+];
+
+/// Makes an entry with `vmlinuz`, `vmlinux` and `modules/`. Returns its name.
+pub fn fetch_kernel(host: &Host, cache: &Locked, wanted: &Version) -> Result<String> {
+    say(&format!("looking for Debian's {wanted} kernel"));
+    let (apt, offer) = find(host, cache, wanted)?;
+    let name = format!("linux-{}.{RECIPE}", offer.release);
+    if cache.cache().find(&name).is_some() {
+        return Ok(name);
+    }
+    let helpers = host.helpers(cache)?;
+    say(&format!("fetching Linux {}", offer.release));
+    apt.download_alone(
+        &offer
+            .packages
+            .iter()
+            .map(String::as_str)
+            .collect::<Vec<_>>(),
+    )?;
+    cache.create(&name, |entry| {
+        let root = unpack(&apt, entry)?.root();
+        // Debian has moved both the modules and the image over the years.
+        let base = [root.join("usr"), root.clone()]
+            .into_iter()
+            .find(|base| base.join("lib/modules").is_dir());
+        let base = base.context("the packages hold no modules")?;
+        let modules = base.join("lib/modules").join(&offer.release);
+        let images = [
+            modules.join("vmlinuz"),
+            modules.join("vmlinuz.unsigned"),
+            root.join(format!("boot/vmlinuz-{}", offer.release)),
+        ];
+        let image = images.iter().find(|image| image.is_file());
+        fs::copy(
+            image.context("the packages hold no kernel image")?,
+            entry.join("vmlinuz"),
+        )?;
+
+        say("  indexing the modules");
+        decompress_for_boot(&helpers, entry, &modules)?;
+        let mut depmod = helpers.tool("usr/sbin/depmod")?.command();
+        Process::output(depmod.arg("-b").arg(&base).arg(&offer.release))?;
+        fs::rename(modules, entry.join("modules"))?;
+        Ok(fs::remove_dir_all(root)?)
+    })?;
+    Ok(name)
+}
+
+/// An emulated CPU spends a third of a boot decompressing. QEMU can start the
+/// very same kernel and modules uncompressed, through the PVH entry point.
+fn decompress_for_boot(helpers: &Unpacked, entry: &Path, modules: &Path) -> Result<()> {
+    let decompress = |program: &str, option: &str, file: &Path| {
+        let mut command = helpers.tool(program)?.command();
+        Process::output(command.args(["--decompress", option]).arg(file)).map(drop)
+    };
+    let image = BzImage::read(&entry.join("vmlinuz"))?;
+    let payload = image.payload().context("the kernel image is cut short")?;
+    if payload.starts_with(b"\xfd7zXZ") {
+        fs::write(entry.join("vmlinux.xz"), payload)?;
+        decompress("usr/bin/xz", "--quiet", &entry.join("vmlinux.xz"))?;
+    } else {
+        fs::write(entry.join("vmlinux.zst"), payload)?;
+        decompress("usr/bin/zstd", "--rm", &entry.join("vmlinux.zst"))?;
+    }
+    let folders = BOOT_MODULES
+        .iter()
+        .flat_map(|folder| fs::read_dir(modules.join("kernel").join(folder)));
+    for module in folders.flatten() {
+        let module = module?.path();
+        if module
+            .extension()
+            .is_some_and(|extension| extension == "xz")
+        {
+            decompress("usr/bin/xz", "--quiet", &module)?;
+        }
+    }
+    Ok(())
+}
+
+fn find(host: &Host, cache: &Locked, wanted: &Version) -> Result<(Apt, Offer)> {
+    let mut known = Vec::new();
+    for suites in [&[TRIXIE, TRIXIE_BACKPORTS][..], &[BOOKWORM_BACKPORTS]] {
+        let apt = Apt::new(host, cache, suites)?;
+        let offers = offers(&apt.package_names("linux-")?);
+        known.extend(offers.iter().map(|offer| offer.version.clone()));
+        if let Some(offer) = offers
+            .into_iter()
+            .rfind(|offer| offer.version.starts_with(wanted))
+        {
+            return Ok((apt, offer));
+        }
+    }
+    known.sort();
+    known.dedup();
+    let known: Vec<_> = known.iter().map(Version::to_string).collect();
+    Err(anyhow!("the mirror has only {}", known.join(", ")))
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Offer {
+    version: Version,
+    release: String,
+    packages: Vec<String>,
+}
+
+/// The complete generic kernels among these packages, oldest first.
+fn offers(names: &[String]) -> Vec<Offer> {
+    let offer = |name: &String| {
+        let (kind, release) = name.strip_prefix("linux-")?.split_once('-')?;
+        // Other flavours have a dash in what is left, as in "deb13-cloud".
+        let (version, revision) = release.strip_suffix("-amd64")?.split_once('+')?;
+        let version = version.parse().ok().filter(|_| !revision.contains('-'))?;
+        let part =
+            |kind| Some(format!("linux-{kind}-{release}")).filter(|name| names.contains(name));
+        let packages = match (kind, part("binary").or_else(|| part("binary-unsigned"))) {
+            // Since 6.19, "linux-image" is empty and only names these three.
+            ("modules", Some(binary)) => vec![name.clone(), binary, part("base")?],
+            ("image", None) => vec![name.clone()],
+            _ => return None,
+        };
+        let release = release.to_owned();
+        Some(Offer {
+            version,
+            release,
+            packages,
+        })
+    };
+    let mut offers: Vec<_> = names.iter().filter_map(offer).collect();
+    offers.sort();
+    offers
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_complete_generic_kernels_are_offered_in_numeric_order() {
+        let names = [
+            "linux-modules-7.3.8+deb13-amd64",
+            "linux-binary-unsigned-7.3.8+deb13-amd64",
+            "linux-base-7.3.8+deb13-amd64",
+            "linux-image-6.12.107+deb13-amd64",
+            "linux-image-6.12.107+deb13-amd64-unsigned",
+            "linux-image-6.12.107+deb13-cloud-amd64",
+            "linux-image-6.12.95+deb12-amd64",
+            "linux-image-amd64",
+            "linux-image-7.0.4+deb13-amd64",
+            "linux-binary-7.0.4+deb13-amd64",
+            "linux-modules-7.3.9+deb13-amd64",
+        ];
+        let offers = super::offers(&names.map(String::from));
+        let versions: Vec<_> = offers
+            .iter()
+            .map(|offer| offer.version.to_string())
+            .collect();
+        assert_eq!(versions, ["6.12.95", "6.12.107", "7.3.8"]);
+        assert_eq!(offers[2].packages, names[..3]);
+    }
+}

@@ -1,0 +1,15 @@
+//! Signed Debian packages, fetched and unpacked without root.
+
+mod apt;
+mod archive;
+mod kernel;
+mod unpack;
+
+pub use self::apt::Apt;
+pub use self::kernel::fetch_kernel;
+pub use self::unpack::{Unpacked, unpack};
+
+pub const TRIXIE: &str = "trixie";
+pub const TRIXIE_BACKPORTS: &str = "trixie-backports";
+pub const FORKY: &str = "forky";
+const BOOKWORM_BACKPORTS: &str = "bookworm-backports";

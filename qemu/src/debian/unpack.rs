@@ -1,0 +1,99 @@
+//! Packages unpacked into a folder, with none of their scripts run.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use super::Apt;
+use crate::owned::Process;
+use crate::progress::Progress;
+use crate::tools::Tool;
+
+const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
+
+/// A cache entry with the files of some packages in `root/`, and their names
+/// and versions in `packages`.
+pub struct Unpacked {
+    entry: PathBuf,
+}
+
+impl Unpacked {
+    pub fn at(entry: &Path) -> Self {
+        let entry = entry.to_owned();
+        Self { entry }
+    }
+
+    pub fn root(&self) -> PathBuf {
+        self.entry.join("root")
+    }
+
+    /// A line for each package: its name, a space and its version.
+    pub fn packages(&self) -> Result<String> {
+        let path = self.entry.join("packages");
+        fs::read_to_string(&path).with_context(|| {
+            format!(
+                "the cache entry {} is damaged; delete it",
+                self.entry.display()
+            )
+        })
+    }
+
+    /// A program that runs on the host with the libraries unpacked beside it.
+    pub fn tool(&self, program: &str) -> Result<Tool> {
+        let root = self.root();
+        Ok(Tool {
+            program: root.join(LIBRARIES).join("ld-linux-x86-64.so.2"),
+            args: vec![
+                "--library-path".into(),
+                root.join(LIBRARIES).into(),
+                root.join(program).into(),
+            ],
+            env: Vec::new(),
+            origin: self.packages()?,
+        })
+    }
+}
+
+/// Unpacks all that `apt` has downloaded into the cache entry `entry`.
+pub fn unpack(apt: &Apt, entry: &Path) -> Result<Unpacked> {
+    let unpacked = Unpacked::at(entry);
+    let files = apt.downloaded()?;
+    let mut progress = Progress::new("unpacking");
+    let mut packages = String::new();
+    for (done, file) in files.iter().enumerate() {
+        let mut show = Command::new("dpkg-deb");
+        packages += &Process::output(
+            show.args(["--show", "--showformat=${Package} ${Version}"])
+                .arg(file),
+        )?;
+        Process::output(
+            Command::new("dpkg-deb")
+                .arg("--extract")
+                .arg(file)
+                .arg(unpacked.root()),
+        )?;
+        progress.set_percent((100 * (done + 1) / files.len()) as u64);
+    }
+    clear_set_id_bits(&unpacked.root())?;
+    fs::write(entry.join("packages"), packages)?;
+    Ok(unpacked)
+}
+
+/// A set-user-ID file would lend this user's rights to others on the host, and
+/// take root's away in the guest.
+fn clear_set_id_bits(folder: &Path) -> Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let metadata = entry.metadata()?;
+        let mode = metadata.permissions().mode();
+        if metadata.is_dir() {
+            clear_set_id_bits(&entry.path())?;
+        } else if metadata.is_file() && mode & 0o6000 != 0 {
+            fs::set_permissions(entry.path(), Permissions::from_mode(mode & 0o777))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,65 @@
+//! This machine: what the user has said about it, and its cache.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::env;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use crate::accel::Accel;
+use crate::cache::Cache;
+
+/// Whatever is left out is found or fetched.
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    pub cache: Option<PathBuf>,
+    pub mirror: Option<String>,
+    pub keyring: Option<PathBuf>,
+    pub allow_expired_index: bool,
+    pub qemu: Option<PathBuf>,
+    pub virtiofsd: Option<PathBuf>,
+    pub accel: Option<Accel>,
+}
+
+pub struct Host {
+    pub(crate) settings: Settings,
+    pub(crate) cache: Cache,
+    /// The suites whose index this process has brought up to date.
+    pub(crate) fresh_suites: RefCell<BTreeSet<&'static str>>,
+}
+
+impl Host {
+    pub fn new(settings: Settings) -> Result<Self> {
+        let absolute = |name| {
+            env::var_os(name)
+                .map(PathBuf::from)
+                .filter(|path| path.is_absolute())
+        };
+        let caches = absolute("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
+        let root = settings
+            .cache
+            .clone()
+            .or_else(|| Some(caches?.join("manatest")));
+        Ok(Self {
+            cache: Cache::new(&root.context("there is no home folder; set MANATEST_CACHE")?)?,
+            settings,
+            fresh_suites: RefCell::default(),
+        })
+    }
+
+    pub fn cache_root(&self) -> &Path {
+        self.cache.root()
+    }
+}
+
+/// Looks for a program on the `PATH`, and then in `also`.
+pub(crate) fn find_program(name: &str, also: &[&str]) -> Option<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let folders = env::split_paths(&path).chain(also.iter().map(PathBuf::from));
+    folders.map(|folder| folder.join(name)).find(|file| {
+        file.metadata()
+            .is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0)
+    })
+}

@@ -1,0 +1,231 @@
+//! Processes and folders that must not outlive this program.
+
+use std::fs::{self, Permissions};
+use std::io::{self, Read};
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, ChildStderr, ChildStdout, Command, ExitStatus, Stdio};
+use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::signal::{Signal, killpg};
+use nix::sys::wait::waitpid;
+use nix::unistd::{Pid, getpid, getppid};
+
+struct Registry {
+    processes: Vec<Pid>,
+    folders: Vec<PathBuf>,
+}
+
+fn registry() -> MutexGuard<'static, Registry> {
+    static REGISTRY: Mutex<Registry> = Mutex::new(Registry {
+        processes: Vec::new(),
+        folders: Vec::new(),
+    });
+    REGISTRY.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Ends every [`Process`] and removes every [`ScratchFolder`], for a caller
+/// that is about to die. Other threads block as soon as they touch either.
+pub fn abandon_everything() {
+    let registry = registry();
+    for &pid in registry.processes.iter().rev() {
+        let _ = killpg(pid, Signal::SIGKILL);
+        let _ = waitpid(pid, None);
+    }
+    for folder in &registry.folders {
+        let _ = fs::remove_dir_all(folder);
+    }
+    std::mem::forget(registry);
+}
+
+/// A temporary folder that only this user can enter, with a short path.
+pub struct ScratchFolder(PathBuf);
+
+impl ScratchFolder {
+    pub fn new() -> Result<Self> {
+        // A socket's whole path has to fit in 107 bytes.
+        let parent = Some(std::env::temp_dir()).filter(|path| path.as_os_str().len() <= 64);
+        let parent = parent.unwrap_or_else(|| "/tmp".into());
+        let mut registry = registry();
+        let folder = tempfile::Builder::new()
+            .prefix("manasim-")
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir_in(&parent)
+            .with_context(|| format!("cannot make a folder in {}", parent.display()))?
+            .keep();
+        registry.folders.push(folder.clone());
+        Ok(Self(folder))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl Drop for ScratchFolder {
+    fn drop(&mut self) {
+        registry().folders.retain(|folder| *folder != self.0);
+        let _ = fs::remove_dir_all(&self.0);
+    }
+}
+
+/// A child that is killed when this is dropped, and by the kernel when the
+/// thread that started it dies.
+pub struct Process(Child);
+
+impl Process {
+    /// Starts `command` with no input. The child keeps `inherited` open.
+    pub fn spawn(command: &mut Command, inherited: &[BorrowedFd]) -> Result<Self> {
+        let parent = getpid();
+        let inherited: Vec<_> = inherited.iter().map(AsRawFd::as_raw_fd).collect();
+        let prepare = move || {
+            set_pdeathsig(Signal::SIGKILL)?;
+            if getppid() != parent {
+                return Err(io::ErrorKind::Interrupted.into());
+            }
+            for &fd in &inherited {
+                // SAFETY: the caller's borrow lasts until the child has started.
+                let fd = unsafe { BorrowedFd::borrow_raw(fd) };
+                fcntl(fd, FcntlArg::F_SETFD(FdFlag::empty()))?;
+            }
+            Ok(())
+        };
+        // SAFETY: `prepare` makes system calls only, and allocates nothing.
+        unsafe { command.pre_exec(prepare) };
+        // Its own group keeps Ctrl-C away from it, and lets us end its children.
+        command.process_group(0).stdin(Stdio::null());
+
+        let mut registry = registry();
+        let child = command.spawn();
+        let child =
+            child.with_context(|| format!("cannot run {}", command.get_program().display()))?;
+        let process = Self(child);
+        registry.processes.push(process.pid());
+        Ok(process)
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid::from_raw(self.0.id() as i32)
+    }
+
+    pub fn take_stdout(&mut self) -> Result<ChildStdout> {
+        self.0
+            .stdout
+            .take()
+            .context("its standard output is not a pipe")
+    }
+
+    pub fn take_stderr(&mut self) -> Result<ChildStderr> {
+        self.0
+            .stderr
+            .take()
+            .context("its standard error is not a pipe")
+    }
+
+    /// Kills it unless it has ended, and tells how it ended.
+    pub fn end(&mut self) -> io::Result<ExitStatus> {
+        let mut registry = registry();
+        if let Some(index) = registry.processes.iter().position(|&pid| pid == self.pid()) {
+            let _ = killpg(registry.processes.remove(index), Signal::SIGKILL);
+        }
+        self.0.wait()
+    }
+
+    /// Runs `command` to its end, and hands each line of its standard output to
+    /// `on_line`. A failure is reported with its standard error.
+    pub fn run(
+        command: &mut Command,
+        limit: Duration,
+        mut on_line: impl FnMut(&str),
+    ) -> Result<()> {
+        use std::io::BufRead;
+
+        let mut process = Self::spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped()), &[])?;
+        let (stdout, mut stderr, pid) = (
+            process.take_stdout()?,
+            process.take_stderr()?,
+            process.pid(),
+        );
+        let (sender, lines) = mpsc::channel();
+        let alive = sender.clone();
+        std::thread::spawn(move || {
+            let mut lines = io::BufReader::new(stdout)
+                .split(b'\n')
+                .map_while(Result::ok);
+            lines.try_for_each(|line| sender.send(line))
+        });
+        let complaints = std::thread::spawn(move || {
+            use nix::sys::wait::{Id, WaitPidFlag, waitid};
+
+            let mut text = Vec::new();
+            let _ = stderr.read_to_end(&mut text);
+            let _ = waitid(Id::Pid(pid), WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT);
+            drop(alive);
+            String::from_utf8_lossy(&text).trim().to_owned()
+        });
+
+        let name = command.get_program().display();
+        let deadline = Instant::now() + limit;
+        loop {
+            match lines.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+                Ok(line) => on_line(&String::from_utf8_lossy(&line)),
+                Err(mpsc::RecvTimeoutError::Disconnected) => break,
+                Err(_) => return Err(anyhow!("{name} did not finish in {} s", limit.as_secs())),
+            }
+        }
+        let status = process.end()?;
+        let complaints = complaints.join().unwrap_or_default();
+        ensure!(status.success(), "{name} failed ({status}):\n{complaints}");
+        Ok(())
+    }
+
+    /// Runs a quick `command`, and returns its standard output.
+    pub fn output(command: &mut Command) -> Result<String> {
+        let mut output = String::new();
+        Self::run(command, Duration::from_secs(600), |line| {
+            output.extend([line, "\n"])
+        })?;
+        Ok(output)
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.end();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shell(script: &str) -> Command {
+        let mut command = Command::new("sh");
+        command.args(["-c", script]);
+        command
+    }
+
+    #[test]
+    fn a_failure_carries_the_programs_own_words() {
+        let error = Process::output(&mut shell("echo no luck >&2; exit 3")).unwrap_err();
+        assert_eq!(error.to_string(), "sh failed (exit status: 3):\nno luck");
+    }
+
+    #[test]
+    fn a_program_that_closes_its_output_early_is_waited_for() {
+        let script = "echo one; exec >&- 2>&-; sleep 0.2";
+        assert_eq!(Process::output(&mut shell(script)).unwrap(), "one\n");
+    }
+
+    #[test]
+    fn a_program_that_hangs_meets_its_deadline() {
+        let hung = Process::run(&mut shell("sleep 1000"), Duration::ZERO, |_| {});
+        assert_eq!(hung.unwrap_err().to_string(), "sh did not finish in 0 s");
+    }
+}

@@ -1,0 +1,126 @@
+//! The programs that run on the host: QEMU and its helpers.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::cache::Locked;
+use crate::debian::{Apt, TRIXIE, TRIXIE_BACKPORTS, Unpacked, unpack};
+use crate::host::{Host, find_program};
+use crate::owned::Process;
+use crate::progress::say;
+
+// A number in an entry's name changes with the way that the entry is made.
+const QEMU_ENTRY: &str = "qemu.1";
+const HELPERS_ENTRY: &str = "helpers.1";
+
+/// A program, and what it takes to start it.
+#[derive(Clone, Debug)]
+pub struct Tool {
+    pub(crate) program: PathBuf,
+    pub(crate) args: Vec<OsString>,
+    pub(crate) env: Vec<(&'static str, PathBuf)>,
+    /// Its packages with their versions, or its own word on its version.
+    pub origin: String,
+}
+
+impl Tool {
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(&self.program);
+        command.args(&self.args).envs(self.env.iter().cloned());
+        command
+    }
+
+    /// A program of the host's, if it shows `feature` when run with `query`.
+    fn installed(program: &Path, query: &[&str], feature: &str) -> Result<Self> {
+        let answer = Process::output(Command::new(program).args(query))?;
+        ensure!(
+            answer.contains(feature),
+            "{} does not have {feature}",
+            program.display()
+        );
+        let version = Process::output(Command::new(program).arg("--version"))?;
+        Ok(Self {
+            program: program.to_owned(),
+            args: Vec::new(),
+            env: Vec::new(),
+            origin: format!(
+                "{}: {}\n",
+                program.display(),
+                version.lines().next().unwrap_or_default()
+            ),
+        })
+    }
+}
+
+impl Host {
+    pub fn qemu(&self) -> Result<Tool> {
+        let check =
+            |program: &Path| Tool::installed(program, &["-device", "help"], "vfio-user-pci");
+        if let Some(program) = &self.settings.qemu {
+            return check(program).context("--qemu needs QEMU 10.1 or later");
+        }
+        if let Some(Ok(qemu)) =
+            find_program("qemu-system-x86_64", &[]).map(|program| check(&program))
+        {
+            return Ok(qemu);
+        }
+        let entry = self.cache.get(QEMU_ENTRY, |cache| {
+            say("fetching QEMU, because this host has none with vfio-user-pci");
+            self.fetch_tools(cache, QEMU_ENTRY, TRIXIE_BACKPORTS, &["qemu-system-x86"])
+        });
+        let unpacked = Unpacked::at(&entry.context("cannot fetch QEMU")?);
+        let root = unpacked.root();
+        let mut qemu = unpacked.tool("usr/bin/qemu-system-x86_64")?;
+        for firmware in ["usr/share/qemu", "usr/share/seabios"] {
+            qemu.args.extend(["-L".into(), root.join(firmware).into()]);
+        }
+        qemu.env.push((
+            "QEMU_MODULE_DIR",
+            root.join("usr/lib/x86_64-linux-gnu/qemu"),
+        ));
+        Ok(qemu)
+    }
+
+    pub fn virtiofsd(&self) -> Result<Tool> {
+        let check = |program: &Path| Tool::installed(program, &["--help"], "--readonly");
+        if let Some(program) = &self.settings.virtiofsd {
+            return check(program).context("--virtiofsd needs virtiofsd 1.13 or later");
+        }
+        let found = find_program("virtiofsd", &["/usr/libexec", "/usr/lib"]);
+        if let Some(Ok(virtiofsd)) = found.map(|program| check(&program)) {
+            return Ok(virtiofsd);
+        }
+        let entry = self
+            .cache
+            .get(HELPERS_ENTRY, |cache| self.helpers(cache).map(drop));
+        Unpacked::at(&entry.context("cannot fetch virtiofsd")?).tool("usr/libexec/virtiofsd")
+    }
+
+    pub(crate) fn helpers(&self, cache: &Locked) -> Result<Unpacked> {
+        if self.cache.find(HELPERS_ENTRY).is_none() {
+            say("fetching virtiofsd and tools for kernel packages");
+            self.fetch_tools(
+                cache,
+                HELPERS_ENTRY,
+                TRIXIE,
+                &["virtiofsd", "kmod", "xz-utils", "zstd"],
+            )?;
+        }
+        Ok(Unpacked::at(&self.cache.root().join(HELPERS_ENTRY)))
+    }
+
+    fn fetch_tools(
+        &self,
+        cache: &Locked,
+        entry: &str,
+        suite: &str,
+        packages: &[&str],
+    ) -> Result<()> {
+        let apt = Apt::new(self, cache, &[TRIXIE, TRIXIE_BACKPORTS])?;
+        apt.download_with_dependencies(suite, packages)?;
+        cache.create(entry, |folder| unpack(&apt, folder).map(drop))
+    }
+}

@@ -1,0 +1,185 @@
+//! The guest's root file system.
+
+use std::fmt;
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use crate::cache::Locked;
+use crate::debian::{Apt, FORKY, TRIXIE, Unpacked, unpack};
+use crate::host::Host;
+use crate::owned::Process;
+use crate::progress::say;
+
+/// Changes with the way that the root is made, so that old ones are not used.
+const RECIPE: u32 = 1;
+
+/// Package names and apt patterns.
+const PACKAGES: &[&str] = &[
+    "?essential",
+    "ethtool",
+    "ibverbs-providers",
+    "ibverbs-utils",
+    "iperf3",
+    "iproute2",
+    "iputils-ping",
+    "jq",
+    "kmod",
+    "less",
+    "mawk",
+    "mount",
+    "netbase",
+    "pciutils",
+    "perftest",
+    "procps",
+    "python3",
+    "rdmacm-utils",
+    "tcpdump",
+    "?name(^librte-net-mana[0-9]+$)",
+    "?name(^librte-mempool-ring[0-9]+$)",
+];
+/// It has `dpdk-testpmd`, but also asks for all of DPDK's drivers and headers.
+const TESTPMD_PACKAGE: &str = "dpdk-dev";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Suite {
+    #[default]
+    Trixie,
+    Forky,
+}
+
+impl Suite {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Trixie => TRIXIE,
+            Self::Forky => FORKY,
+        }
+    }
+}
+
+impl fmt::Display for Suite {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(self.name())
+    }
+}
+
+impl FromStr for Suite {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let suite = [Self::Trixie, Self::Forky]
+            .into_iter()
+            .find(|suite| suite.name().eq_ignore_ascii_case(text));
+        suite.ok_or_else(|| anyhow!("{text:?} is neither trixie nor forky"))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum UserspaceChoice {
+    Debian(Suite),
+    Folder(PathBuf),
+}
+
+impl FromStr for UserspaceChoice {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        text.parse().map(Self::Debian).or_else(|error| {
+            ensure!(
+                Path::new(text).is_dir(),
+                "{error}, and there is no such folder"
+            );
+            Ok(Self::Folder(text.into()))
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Userspace {
+    pub root: PathBuf,
+    /// Its packages with their versions, or its path.
+    pub origin: String,
+}
+
+impl Host {
+    pub fn userspace(&self, choice: &UserspaceChoice) -> Result<Userspace> {
+        match choice {
+            UserspaceChoice::Folder(folder) => {
+                let root = folder.canonicalize()?;
+                let origin = format!("{}\n", root.display());
+                Ok(Userspace { root, origin })
+            }
+            &UserspaceChoice::Debian(suite) => {
+                let name = format!("userspace-{suite}.{RECIPE}");
+                let entry = self
+                    .cache
+                    .get(&name, |cache| self.fetch_userspace(cache, &name, suite));
+                let unpacked =
+                    Unpacked::at(&entry.with_context(|| format!("cannot fetch Debian {suite}"))?);
+                Ok(Userspace {
+                    root: unpacked.root(),
+                    origin: unpacked.packages()?,
+                })
+            }
+        }
+    }
+
+    fn fetch_userspace(&self, cache: &Locked, name: &str, suite: Suite) -> Result<()> {
+        say(&format!(
+            "fetching the guest's programs from Debian {suite}"
+        ));
+        let apt = Apt::new(self, cache, &[suite.name()])?;
+        let needs = apt.dependencies(TESTPMD_PACKAGE)?;
+        let libraries = needs
+            .iter()
+            .map(String::as_str)
+            .filter(|name| name.starts_with("lib") && !name.ends_with("-dev"));
+        let packages: Vec<_> = PACKAGES.iter().copied().chain(libraries).collect();
+        apt.download_with_dependencies(suite.name(), &packages)?;
+        apt.download_alone(&[TESTPMD_PACKAGE])?;
+        cache.create(name, |entry| configure(&unpack(&apt, entry)?))
+    }
+}
+
+/// Does the little that the guest needs of the packages' installation scripts.
+fn configure(unpacked: &Unpacked) -> Result<()> {
+    let root = unpacked.root();
+    for (link, target) in [
+        ("usr/bin/awk", "mawk"),
+        ("usr/bin/which", "which.debianutils"),
+        ("usr/bin/pager", "less"),
+    ] {
+        symlink(target, root.join(link)).with_context(|| format!("cannot make {link}"))?;
+    }
+    for (file, text) in [
+        (
+            "etc/passwd",
+            "root:x:0:0::/root:/bin/bash\n\
+             tcpdump:x:100:65534::/nonexistent:/usr/sbin/nologin\n\
+             nobody:x:65534:65534::/nonexistent:/usr/sbin/nologin\n",
+        ),
+        ("etc/group", "root:x:0:\nnogroup:x:65534:\n"),
+        ("etc/hosts", "127.0.0.1 localhost manatest\n::1 localhost\n"),
+    ] {
+        fs::write(root.join(file), text)?;
+    }
+    // An emulated CPU would take seconds to compile each import on each boot.
+    say("  compiling Python's library");
+    let mut python = unpacked.tool("usr/bin/python3")?.command();
+    python.env_clear().env("PYTHONHOME", root.join("usr"));
+    python
+        .args(["-m", "compileall", "-q", "-s"])
+        .arg(&root)
+        .args(["-p", "/"]);
+    for entry in fs::read_dir(root.join("usr/lib"))? {
+        let entry = entry?;
+        if entry.file_name().as_encoded_bytes().starts_with(b"python3") {
+            python.arg(entry.path());
+        }
+    }
+    // Some files are links into the guest's /etc, which the host must not read.
+    Process::output(python.arg("-e").arg(root.join("usr"))).map(drop)
+}
