@@ -1,0 +1,174 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::RawFd;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{ArgGroup, Args, Parser, Subcommand};
+use log::LevelFilter;
+use manasim_device::{Config, PortCount};
+use manasim_qemu::attach;
+
+use crate::control::{self, Command as ControlCommand};
+use crate::serve::{self, Endpoint};
+use crate::{config_file, logger};
+
+/// An emulated Microsoft Azure Network Adapter (MANA) for QEMU
+#[derive(Parser)]
+#[command(name = "manasim", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve the device over vfio-user until SIGTERM or SIGINT
+    Serve(Serve),
+    /// Print the QEMU options that attach the device
+    QemuArgs(QemuArgs),
+    /// Inspect or disturb a running device
+    Ctl(Ctl),
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("endpoint").required(true))]
+struct Serve {
+    /// Listen for QEMU on this Unix socket
+    #[arg(long, value_name = "PATH", group = "endpoint")]
+    socket_path: Option<PathBuf>,
+    /// Use this inherited Unix socket, listening or connected
+    #[arg(long, value_name = "N", group = "endpoint", value_parser = clap::value_parser!(RawFd).range(0..))]
+    fd: Option<RawFd>,
+    /// Listen for `manasim ctl` on this Unix socket
+    #[arg(long, value_name = "PATH")]
+    control_path: Option<PathBuf>,
+    /// Read the device's settings from this TOML file
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The number of Ethernet ports [default: the config file's, or 2]
+    #[arg(long, value_name = "N")]
+    ports: Option<PortCount>,
+    /// How much to log on standard error: off, error, warn, info or debug
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    log_level: LevelFilter,
+}
+
+#[derive(Args)]
+struct QemuArgs {
+    /// The socket that `manasim serve` listens on
+    #[arg(long, value_name = "PATH")]
+    socket_path: PathBuf,
+    /// The size of the guest's RAM, which must agree with QEMU's -m
+    #[arg(long, value_name = "SIZE", default_value = "2G")]
+    memory: attach::MemorySize,
+    /// Leave out the RAM options, for a guest whose RAM is shared already
+    #[arg(long, conflicts_with = "memory")]
+    no_memory: bool,
+    /// Tells apart several devices of one guest
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u8).range(..255))]
+    index: u8,
+    /// Quote the options for pasting or `eval`, as is done on a terminal.
+    /// Otherwise they suit an unquoted $(manasim qemu-args ...)
+    #[arg(long)]
+    quote: bool,
+}
+
+#[derive(Args)]
+struct Ctl {
+    /// The socket given to `manasim serve --control-path`
+    #[arg(long, value_name = "PATH", env = "MANASIM_CONTROL_PATH", global = true)]
+    control_path: Option<PathBuf>,
+    #[command(subcommand)]
+    command: CtlCommand,
+}
+
+#[derive(Subcommand)]
+enum CtlCommand {
+    /// Show the device's state, objects and counters
+    Status {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Begin a service reset
+    Reset,
+}
+
+/// Runs `manasim` with these arguments, the first of which is its name.
+pub fn main(args: impl IntoIterator<Item = OsString>) -> ExitCode {
+    let outcome = match Cli::parse_from(args).command {
+        Command::Serve(args) => args.run(),
+        Command::QemuArgs(args) => args.run(),
+        Command::Ctl(args) => args.run(),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "manasim: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+impl Serve {
+    fn run(self) -> Result<()> {
+        logger::install(self.log_level);
+        let mut config = match &self.config {
+            Some(path) => config_file::load(path)?,
+            None => Config::default(),
+        };
+        config.ports = self.ports.unwrap_or(config.ports);
+        let endpoint = self.fd.map(Endpoint::Inherited);
+        let endpoint = endpoint.or(self.socket_path.map(Endpoint::Path));
+        let endpoint = endpoint.context("give --socket-path or --fd")?;
+        serve::run(config, endpoint, self.control_path.as_deref())
+    }
+}
+
+impl QemuArgs {
+    fn run(self) -> Result<()> {
+        let mut args = Vec::new();
+        if !self.no_memory {
+            args.extend(attach::shared_memory(&self.memory));
+        }
+        args.extend(attach::device(
+            self.index,
+            &std::path::absolute(self.socket_path)?,
+        )?);
+        if self.quote || io::stdout().is_terminal() {
+            return print(&manasim_qemu::shell_words(&args));
+        }
+        print(&args.join(" "))
+    }
+}
+
+impl Ctl {
+    fn run(self) -> Result<()> {
+        let path = self.control_path.context(
+            "give --control-path or set MANASIM_CONTROL_PATH, \
+             with the path that `manasim serve --control-path` was given",
+        )?;
+        match self.command {
+            CtlCommand::Reset => control::call(&path, ControlCommand::Reset {}).map(drop),
+            CtlCommand::Status { json } => {
+                let status = control::call(&path, ControlCommand::Status {})?;
+                match json {
+                    true => print(&status.to_string()),
+                    false => print(control::describe(&serde_json::from_value(status)?).trim_end()),
+                }
+            }
+        }
+    }
+}
+
+fn print(text: &str) -> Result<()> {
+    match writeln!(io::stdout(), "{text}") {
+        // The reader, `grep -q` perhaps, has seen enough.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to standard output"),
+    }
+}

@@ -1,0 +1,124 @@
+//! The config file, and the rules that all of the project's TOML files share.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use manasim_device::Config;
+use serde::Deserialize;
+use toml::de::{DeTable, Deserializer};
+
+const CONFIG_VERSION: i64 = 1;
+const MAX_FILE_SIZE: u64 = 1 << 20;
+
+pub fn load(path: &Path) -> Result<Config> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    parse_versioned(&path.display().to_string(), &bytes, CONFIG_VERSION)
+}
+
+/// The text of a config file that holds `config`.
+pub fn to_config_file(config: &Config) -> Result<String> {
+    Ok(format!(
+        "version = {CONFIG_VERSION}\n{}",
+        toml::to_string(config)?
+    ))
+}
+
+/// Parses a TOML file whose `version` key must be `version`, and which holds a
+/// `T` besides. An error begins with `name` and the line.
+pub fn parse_versioned<'a, T: Deserialize<'a>>(
+    name: &str,
+    bytes: &'a [u8],
+    version: i64,
+) -> Result<T> {
+    ensure!(
+        bytes.len() as u64 <= MAX_FILE_SIZE,
+        "{name} is larger than 1 MiB"
+    );
+    let at = |offset: usize, message: &str| {
+        let line = 1 + bytes
+            .iter()
+            .take(offset)
+            .filter(|&&byte| byte == b'\n')
+            .count();
+        anyhow!("{name}:{line}: {}", message.trim_end())
+    };
+    let located = |error: toml::de::Error| at(error.span().map_or(0, |s| s.start), error.message());
+
+    let text = str::from_utf8(bytes).map_err(|error| {
+        at(
+            error.valid_up_to(),
+            "this is not UTF-8 text; save the file as UTF-8",
+        )
+    })?;
+    let mut table = DeTable::parse(text).map_err(located)?;
+    // The version goes first: a newer file's unknown keys are not the mistake.
+    let Some(found) = table.get_mut().remove("version") else {
+        return Err(at(
+            0,
+            &format!("the file must begin with `version = {version}`"),
+        ));
+    };
+    let number = found.get_ref().as_integer();
+    if number.and_then(|n| i64::from_str_radix(n.as_str(), n.radix()).ok()) != Some(version) {
+        let found_text = &text[found.span()];
+        let message = format!("this release reads format version {version}, not {found_text}");
+        return Err(at(found.span().start, &message));
+    }
+    T::deserialize(Deserializer::from(table)).map_err(located)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<Config, String> {
+        parse_versioned("f", text.as_bytes(), CONFIG_VERSION).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn a_written_file_reads_back() {
+        let config = parse("version = 1\nports = 5\nmac = '02-AB-00-00-00-10'").unwrap();
+        assert_eq!(config.ports.get(), 5);
+        assert_eq!(config.mac.to_string(), "02:ab:00:00:00:10");
+        assert_eq!(parse(&to_config_file(&config).unwrap()), Ok(config));
+    }
+
+    #[test]
+    fn a_file_saved_on_windows_reads() {
+        let config = parse("\u{feff}version = 1\r\nports = 0x3\r\n").unwrap();
+        assert_eq!(config.ports.get(), 3);
+    }
+
+    #[test]
+    fn a_mistake_is_named_with_its_line() {
+        for (text, expected) in [
+            ("ports = 1", "f:1: the file must begin with `version = 1`"),
+            (
+                "\nversion = 2\nnew = 1",
+                "f:2: this release reads format version 1, not 2",
+            ),
+            ("version = 1\n\nprots = 1", "f:3: unknown field `prots`"),
+            (
+                "version = 1\nports = 0",
+                "f:2: the device has 1 to 16 ports, not 0",
+            ),
+            (
+                "version = 1\nmac = '02:00'",
+                "f:2: \"02:00\" is not a MAC address",
+            ),
+            (
+                "version = 1\nmac = '01:00:00:00:00:01'",
+                "f:2: 01:00:00:00:00:01 is a multicast",
+            ),
+            ("version = 1\nports = \n", "f:2: "),
+        ] {
+            let error = parse(text).unwrap_err();
+            assert!(error.starts_with(expected), "{text:?} gave {error:?}");
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! The device's status in words.
+
+use std::fmt::Display;
+
+use manasim_device::{PortStatus, RdmaStatus, State, Traffic};
+
+use super::StatusResult;
+
+pub fn describe(status: &StatusResult) -> String {
+    let device = &status.device;
+    let state = match device.state {
+        _ if !status.attached => "waiting for QEMU",
+        State::Running => "running",
+        State::InService => "in a service reset",
+        _ => "waiting for a driver",
+    };
+    let objects = &device.objects;
+    let mut rows = vec![
+        row("state", state),
+        row("generation", device.generation),
+        row("service resets", device.service_resets),
+        row("requests", device.requests),
+        row("refusals", device.refusals),
+    ];
+    rows.extend(
+        device
+            .last_refusal
+            .iter()
+            .map(|text| row("last refusal", text)),
+    );
+    rows.push(row(
+        "queues",
+        format!(
+            "{} EQs, {} CQs, {} SQs, {} RQs",
+            objects.eqs, objects.cqs, objects.sqs, objects.rqs
+        ),
+    ));
+    rows.push(row(
+        "memory",
+        format!(
+            "{} PDs, {} MRs, {} DMA regions, {} doorbell pages",
+            objects.pds, objects.mrs, objects.dma_regions, objects.doorbell_pages
+        ),
+    ));
+    let ports = device.ports.iter().enumerate();
+    rows.extend(ports.map(|(index, port)| row(&format!("port {index}"), describe_port(port))));
+    rows.extend(device.rdma.iter().flat_map(describe_rdma));
+    rows.concat()
+}
+
+fn row(label: &str, value: impl Display) -> String {
+    format!("{:<16}{value}\n", format!("{label}:"))
+}
+
+fn describe_port(port: &PortStatus) -> String {
+    let counters = &port.counters;
+    let frames = |traffic: &Traffic| traffic.total().frames;
+    format!(
+        "{}, {}, {} frames sent, {} received, {} dropped",
+        port.mac,
+        if port.rx_enabled { "up" } else { "down" },
+        frames(&counters.tx),
+        frames(&counters.rx),
+        counters.dropped(),
+    )
+}
+
+fn describe_rdma(rdma: &RdmaStatus) -> Vec<String> {
+    let macs = rdma.macs.iter().map(|mac| row("rdma mac", mac));
+    let addresses = rdma
+        .addresses
+        .iter()
+        .map(|address| row("rdma address", address));
+    let queue_pairs = rdma.queue_pairs.iter();
+    let queue_pairs =
+        queue_pairs.map(|qp| row("rdma qp", format!("{} {} {}", qp.qpn, qp.kind, qp.state)));
+    macs.chain(addresses).chain(queue_pairs).collect()
+}

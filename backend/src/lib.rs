@@ -1,0 +1,24 @@
+//! `manasim`: the emulated MANA as a vfio-user server, and its control client.
+//!
+//! This is a library so that `manatest` can be `manasim` too. The interfaces
+//! for other programs are the command line and the control protocol.
+
+mod cli;
+mod config_file;
+mod control;
+mod interrupts;
+mod logger;
+mod memory;
+mod nic;
+mod outbox;
+mod serve;
+mod socket;
+mod vfio;
+mod wire;
+
+pub use cli::main;
+#[doc(hidden)]
+pub use {
+    config_file::{parse_versioned, to_config_file},
+    manasim_device::{Config, PortCount},
+};

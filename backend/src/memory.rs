@@ -1,0 +1,250 @@
+//! The guest's memory, as the vfio-user client has mapped it for DMA.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::ops::Range;
+use std::sync::atomic::{Ordering, fence};
+
+use anyhow::{Context, Result, ensure};
+use manasim_device::DmaError;
+use nix::libc::{MAP_SHARED, PROT_READ, PROT_WRITE};
+use vm_memory::{FileOffset, MmapRegion, VolatileMemory, VolatileSlice};
+
+/// Linux allows a process 65,530 mappings by default.
+const MAX_MAPPINGS: usize = 60_000;
+/// A writable range this large is RAM, not a display's memory.
+const SMALLEST_RAM: u64 = 64 << 20;
+
+#[derive(Clone, Copy)]
+pub struct Permissions {
+    pub read: bool,
+    pub write: bool,
+}
+
+struct Mapping {
+    size: u64,
+    permissions: Permissions,
+    /// QEMU also announces ROM and unshared RAM, with no way to reach them.
+    region: Option<MmapRegion>,
+}
+
+#[derive(Default)]
+pub struct GuestMemory {
+    mappings: BTreeMap<u64, Mapping>,
+    told_of_unshared_ram: bool,
+}
+
+impl GuestMemory {
+    pub fn map(
+        &mut self,
+        address: u64,
+        size: u64,
+        permissions: Permissions,
+        file: Option<(File, u64)>,
+    ) -> Result<()> {
+        let last = last_address(address, size)?;
+        ensure!(
+            self.find_at_or_before(last)
+                .is_none_or(|(_, end)| end < address),
+            "it overlaps another"
+        );
+        ensure!(
+            self.mappings.len() < MAX_MAPPINGS,
+            "there are {MAX_MAPPINGS} mappings already"
+        );
+        let region = file
+            .map(|(file, offset)| map_file(file, offset, size, permissions))
+            .transpose()?;
+        if region.is_none() && permissions.write && size >= SMALLEST_RAM {
+            self.tell_of_unshared_ram();
+        }
+        let mapping = Mapping {
+            size,
+            permissions,
+            region,
+        };
+        self.mappings.insert(address, mapping);
+        Ok(())
+    }
+
+    /// Removes the mappings within a range, which must not cut through one.
+    pub fn unmap(&mut self, address: u64, size: u64) -> Result<()> {
+        let last = last_address(address, size)?;
+        let cuts_start = self
+            .find_at_or_before(address)
+            .is_some_and(|(start, end)| start < address && end >= address);
+        let cuts_end = self
+            .find_at_or_before(last)
+            .is_some_and(|(_, end)| end > last);
+        ensure!(!cuts_start && !cuts_end, "it covers only part of a mapping");
+        while let Some((&start, _)) = self.mappings.range(address..=last).next() {
+            self.mappings.remove(&start);
+        }
+        Ok(())
+    }
+
+    pub fn unmap_all(&mut self) {
+        self.mappings.clear();
+    }
+
+    /// The first and last address of the last mapping to start by `address`.
+    fn find_at_or_before(&self, address: u64) -> Option<(u64, u64)> {
+        let (&start, mapping) = self.mappings.range(..=address).next_back()?;
+        Some((start, start + (mapping.size - 1)))
+    }
+
+    pub fn read(&mut self, address: u64, data: &mut [u8]) -> Result<(), DmaError> {
+        self.walk(
+            address,
+            data.len(),
+            |allowed| allowed.read,
+            |slice, part| {
+                slice.copy_to(&mut data[part]);
+            },
+        )
+    }
+
+    pub fn write(&mut self, address: u64, data: &[u8]) -> Result<(), DmaError> {
+        // An entry's owner bits must not be seen before what they hand over.
+        fence(Ordering::Release);
+        self.walk(
+            address,
+            data.len(),
+            |allowed| allowed.write,
+            |slice, part| {
+                slice.copy_from(&data[part]);
+            },
+        )
+    }
+
+    /// Cuts an access where mappings meet. With an IOMMU each is a single page.
+    fn walk(
+        &mut self,
+        address: u64,
+        length: usize,
+        permitted: impl Fn(Permissions) -> bool,
+        mut access: impl FnMut(VolatileSlice, Range<usize>),
+    ) -> Result<(), DmaError> {
+        let mut done = 0;
+        while done < length {
+            let address = address
+                .checked_add(done as u64)
+                .ok_or(DmaError { address })?;
+            let fault = DmaError { address };
+            let (start, mapping) = self.mappings.range(..=address).next_back().ok_or(fault)?;
+            let offset = address - start;
+            if offset >= mapping.size || !permitted(mapping.permissions) {
+                return Err(fault);
+            }
+            let Some(region) = &mapping.region else {
+                if mapping.permissions.write {
+                    self.tell_of_unshared_ram();
+                }
+                return Err(fault);
+            };
+            let step = (length - done).min((mapping.size - offset) as usize);
+            access(
+                region.get_slice(offset as usize, step).or(Err(fault))?,
+                done..done + step,
+            );
+            done += step;
+        }
+        Ok(())
+    }
+
+    pub fn tell_of_unshared_ram(&mut self) {
+        if !std::mem::replace(&mut self.told_of_unshared_ram, true) {
+            log::error!(
+                "the guest's RAM is not shared, so the device cannot do DMA. Start QEMU with \
+                 `-object memory-backend-memfd,id=ram,size=SIZE,share=on -machine memory-backend=ram`, \
+                 where SIZE is that of -m"
+            );
+        }
+    }
+}
+
+fn last_address(address: u64, size: u64) -> Result<u64> {
+    let last = size
+        .checked_sub(1)
+        .and_then(|span| address.checked_add(span));
+    last.context("it is empty or passes the end of the address space")
+}
+
+fn map_file(file: File, offset: u64, size: u64, permissions: Permissions) -> Result<MmapRegion> {
+    // Touching a page past the end of a file would raise SIGBUS.
+    let metadata = file.metadata()?;
+    let fits = offset
+        .checked_add(size)
+        .is_some_and(|end| end <= metadata.len());
+    ensure!(fits || !metadata.is_file(), "it passes the end of its file");
+    let protection = PROT_READ | if permissions.write { PROT_WRITE } else { 0 };
+    let file = Some(FileOffset::new(file, offset));
+    Ok(MmapRegion::build(
+        file,
+        size.try_into()?,
+        protection,
+        MAP_SHARED,
+    )?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PAGE: u64 = 4096;
+
+    fn map(memory: &mut GuestMemory, address: u64, size: u64, write: bool) -> Result<()> {
+        let file = tempfile::tempfile().unwrap();
+        file.set_len(2 * PAGE).unwrap();
+        memory.map(
+            address,
+            size,
+            Permissions { read: true, write },
+            Some((file, 0)),
+        )
+    }
+
+    #[test]
+    fn an_access_can_span_two_mappings() {
+        let mut memory = GuestMemory::default();
+        map(&mut memory, PAGE, PAGE, true).unwrap();
+        map(&mut memory, 2 * PAGE, PAGE, true).unwrap();
+        memory.write(2 * PAGE - 2, b"span").unwrap();
+        let mut data = [0; 4];
+        memory.read(2 * PAGE - 2, &mut data).unwrap();
+        assert_eq!(&data, b"span");
+
+        memory.unmap(2 * PAGE, PAGE).unwrap();
+        let fault = DmaError { address: 2 * PAGE };
+        assert_eq!(memory.read(2 * PAGE - 2, &mut data), Err(fault));
+    }
+
+    #[test]
+    fn a_read_only_mapping_refuses_writes() {
+        let mut memory = GuestMemory::default();
+        map(&mut memory, 0, PAGE, false).unwrap();
+        assert_eq!(memory.read(8, &mut [0; 4]), Ok(()));
+        assert_eq!(memory.write(8, &[0; 4]), Err(DmaError { address: 8 }));
+    }
+
+    #[test]
+    fn impossible_ranges_are_refused() {
+        let mut memory = GuestMemory::default();
+        map(&mut memory, 4 * PAGE, 2 * PAGE, true).unwrap();
+        for (address, size) in [
+            (0, 0),
+            (0, 3 * PAGE),
+            (3 * PAGE, 2 * PAGE),
+            (5 * PAGE, PAGE),
+            (u64::MAX, PAGE),
+        ] {
+            assert!(
+                map(&mut memory, address, size, true).is_err(),
+                "{address:#x}+{size:#x}"
+            );
+        }
+        assert!(memory.unmap(4 * PAGE, PAGE).is_err());
+        assert!(memory.unmap(5 * PAGE, PAGE).is_err());
+        assert_eq!(memory.write(5 * PAGE, b"still there"), Ok(()));
+    }
+}

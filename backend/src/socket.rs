@@ -1,0 +1,126 @@
+//! Listening sockets that are private to the user and clean up after themselves.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::sys::socket::{SockType, UnixAddr, getsockname, getsockopt, sockopt};
+use nix::sys::stat::{Mode, fchmod};
+
+pub struct Listener {
+    socket: UnixListener,
+    /// The file that this process made, if it made one, and its identity.
+    file: Option<(PathBuf, (u64, u64))>,
+}
+
+impl Listener {
+    /// Listens on `path`, in place of a socket that nobody listens on any more.
+    pub fn bind(path: &Path) -> Result<Self> {
+        remove_if_stale(path)
+            .and_then(|()| {
+                let socket = bind_private(path)?;
+                let file = Some((path.to_owned(), identity(path)?));
+                Ok(Self { socket, file })
+            })
+            .with_context(|| format!("cannot listen on {}", path.display()))
+    }
+
+    /// The next client that is waiting, with a socket that does not block.
+    pub fn accept(&self) -> Option<UnixStream> {
+        let accepted = self.socket.accept().and_then(|(stream, _)| {
+            stream.set_nonblocking(true)?;
+            Ok(stream)
+        });
+        accepted
+            .inspect_err(|error| {
+                if error.kind() != ErrorKind::WouldBlock {
+                    log::warn!("cannot accept a client: {error}");
+                }
+            })
+            .ok()
+    }
+}
+
+impl AsRawFd for Listener {
+    fn as_raw_fd(&self) -> RawFd {
+        self.socket.as_raw_fd()
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        // Someone may have put another file there since.
+        if let Some((path, made)) = &self.file
+            && identity(path).is_ok_and(|now| now == *made)
+        {
+            let _ = fs::remove_file(path);
+        }
+    }
+}
+
+fn identity(path: &Path) -> io::Result<(u64, u64)> {
+    fs::symlink_metadata(path).map(|metadata| (metadata.dev(), metadata.ino()))
+}
+
+fn bind_private(path: &Path) -> Result<UnixListener> {
+    use nix::sys::socket::{AddressFamily, Backlog, SockFlag, bind, listen, socket};
+
+    let address = UnixAddr::new(path).context("a socket's path must be shorter than 108 bytes")?;
+    let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+    let socket = socket(AddressFamily::Unix, SockType::Stream, flags, None)?;
+    // The file inherits this mode, so it is never open to others.
+    fchmod(&socket, Mode::S_IRUSR | Mode::S_IWUSR)?;
+    bind(socket.as_raw_fd(), &address).map_err(io::Error::from)?;
+    listen(&socket, Backlog::MAXCONN)?;
+    Ok(socket.into())
+}
+
+fn remove_if_stale(path: &Path) -> Result<()> {
+    let Ok(metadata) = fs::symlink_metadata(path) else {
+        return Ok(());
+    };
+    ensure!(
+        metadata.file_type().is_socket(),
+        "it exists and is not a socket"
+    );
+    // A live stream socket turns down a datagram one as being of the wrong
+    // type, so its owner never sees this probe as a client.
+    match UnixDatagram::unbound()?.connect(path) {
+        Err(error) if error.kind() == ErrorKind::ConnectionRefused => Ok(fs::remove_file(path)?),
+        Err(error) if error.raw_os_error() != Some(nix::libc::EPROTOTYPE) => Err(error.into()),
+        _ => bail!("another process is listening there"),
+    }
+}
+
+/// A socket that yields clients, or is one.
+pub enum Source {
+    Listening(Listener),
+    Connected(UnixStream),
+}
+
+/// Call this before the process opens any file, or `fd` might be that file.
+pub fn inherit(fd: RawFd) -> Result<Source> {
+    let context = || format!("--fd {fd} is not a Unix stream socket");
+    getsockname::<UnixAddr>(fd).with_context(context)?;
+    // SAFETY: the descriptor is open, and the user has handed it to this process.
+    let socket = unsafe { OwnedFd::from_raw_fd(fd) };
+    ensure!(
+        getsockopt(&socket, sockopt::SockType)? == SockType::Stream,
+        context()
+    );
+    let listening = getsockopt(&socket, sockopt::AcceptConn)?;
+    let stream = UnixStream::from(socket);
+    stream.set_nonblocking(true)?;
+    if listening {
+        let socket = OwnedFd::from(stream).into();
+        return Ok(Source::Listening(Listener { socket, file: None }));
+    }
+    stream
+        .peer_addr()
+        .with_context(|| format!("--fd {fd} is neither listening nor connected"))?;
+    Ok(Source::Connected(stream))
+}

@@ -1,0 +1,6 @@
+//! Tests of the `manasim` program, through its sockets.
+
+mod control;
+mod lifecycle;
+mod server;
+mod vfio;

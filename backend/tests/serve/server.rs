@@ -1,0 +1,105 @@
+//! A running `manasim serve`.
+
+use std::io::{BufRead, BufReader};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
+
+use manasim_qemu::{Process, ScratchFolder};
+
+pub const DEADLINE: Duration = Duration::from_secs(60);
+
+pub fn manasim() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_manasim"));
+    command.env_remove("MANASIM_CONTROL_PATH");
+    command
+}
+
+pub fn connect(path: &Path) -> UnixStream {
+    let stream = UnixStream::connect(path).unwrap();
+    stream.set_read_timeout(Some(DEADLINE)).unwrap();
+    stream
+}
+
+pub fn stderr(output: &Output) -> String {
+    String::from_utf8_lossy(&output.stderr).into_owned()
+}
+
+pub struct Log(Receiver<String>);
+
+impl Log {
+    pub fn of(process: &mut Process) -> Self {
+        let lines = BufReader::new(process.take_stderr().unwrap()).lines();
+        let (sender, receiver) = mpsc::channel();
+        std::thread::spawn(move || {
+            lines
+                .map_while(Result::ok)
+                .try_for_each(|line| sender.send(line))
+        });
+        Self(receiver)
+    }
+
+    #[track_caller]
+    pub fn wait_for(&self, text: &str) -> String {
+        let found = std::iter::from_fn(|| self.0.recv_timeout(DEADLINE).ok())
+            .find(|line| line.contains(text));
+        found.unwrap_or_else(|| panic!("the log never said {text:?}"))
+    }
+
+    /// The log ends when the process does.
+    pub fn wait_for_end(&self) {
+        let end = std::iter::repeat_with(|| self.0.recv_timeout(DEADLINE)).find_map(Result::err);
+        assert_eq!(end, Some(mpsc::RecvTimeoutError::Disconnected));
+    }
+}
+
+pub struct Server {
+    pub process: Process,
+    pub log: Log,
+    pub socket: PathBuf,
+    pub control: PathBuf,
+    _folder: ScratchFolder,
+}
+
+impl Server {
+    pub fn start(args: &[&str]) -> Self {
+        Self::start_in(ScratchFolder::new().unwrap(), args)
+    }
+
+    pub fn start_in(folder: ScratchFolder, args: &[&str]) -> Self {
+        let (socket, control) = (folder.path().join("vfio"), folder.path().join("control"));
+        let mut command = manasim();
+        command
+            .arg("serve")
+            .args(args)
+            .arg("--socket-path")
+            .arg(&socket)
+            .arg("--control-path")
+            .arg(&control);
+        let mut process = Process::spawn(command.stderr(Stdio::piped()), &[]).unwrap();
+        let log = Log::of(&mut process);
+        log.wait_for("serving");
+        Self {
+            process,
+            log,
+            socket,
+            control,
+            _folder: folder,
+        }
+    }
+
+    pub fn ctl(&self, args: &[&str]) -> Output {
+        manasim()
+            .args(["ctl", "--control-path"])
+            .arg(&self.control)
+            .args(args)
+            .output()
+            .unwrap()
+    }
+
+    pub fn status(&self) -> serde_json::Value {
+        serde_json::from_slice(&self.ctl(&["status", "--json"]).stdout).unwrap()
+    }
+}

@@ -1,0 +1,240 @@
+//! The vfio-user protocol, from a client that can get it wrong.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::fs::FileExt;
+use std::os::unix::net::UnixStream;
+
+use nix::libc::{EINVAL, ENOTSUP};
+use vmm_sys_util::eventfd::{EFD_NONBLOCK, EventFd};
+use vmm_sys_util::sock_ctrl_msg::ScmSocket;
+use zerocopy::IntoBytes;
+
+use crate::server::{Server, connect};
+
+const VERSION: u16 = 1;
+const DMA_MAP: u16 = 2;
+const DMA_UNMAP: u16 = 3;
+const SET_IRQS: u16 = 8;
+const REGION_READ: u16 = 9;
+const REGION_WRITE: u16 = 10;
+const NO_REPLY: u32 = 1 << 4;
+const ERROR: u32 = 1 << 5;
+const BAR0: u32 = 0;
+const CONFIG: u32 = 7;
+const RAM_SIZE: u64 = 1 << 20;
+
+pub struct Client {
+    stream: UnixStream,
+    id: u16,
+}
+
+fn access(region: u32, offset: u64, count: usize) -> Vec<u8> {
+    [offset.as_bytes(), [region, count as u32].as_bytes()].concat()
+}
+
+impl Client {
+    /// Negotiates without capabilities, which the protocol allows.
+    pub fn new(stream: UnixStream) -> Self {
+        let mut client = Self { stream, id: 0 };
+        client.call(VERSION, &[0; 4], &[]).unwrap();
+        client
+    }
+
+    fn message(&mut self, command: u16, flags: u32, payload: &[u8]) -> Vec<u8> {
+        self.id += 1;
+        [
+            [self.id, command].as_bytes(),
+            [16 + payload.len() as u32, flags, 0].as_bytes(),
+            payload,
+        ]
+        .concat()
+    }
+
+    fn reply(&mut self) -> Result<Vec<u8>, i32> {
+        let mut header = [0u32; 4];
+        self.stream.read_exact(header.as_mut_bytes()).unwrap();
+        let [id_and_command, size, flags, errno] = header;
+        assert_eq!(
+            id_and_command as u16, self.id,
+            "the reply is to another message"
+        );
+        let mut payload = vec![0; size as usize - 16];
+        self.stream.read_exact(&mut payload).unwrap();
+        if flags & ERROR == 0 {
+            Ok(payload)
+        } else {
+            Err(errno as i32)
+        }
+    }
+
+    fn call(&mut self, command: u16, payload: &[u8], fds: &[RawFd]) -> Result<Vec<u8>, i32> {
+        let message = self.message(command, 0, payload);
+        self.stream.send_with_fds(&[&message[..]], fds).unwrap();
+        self.reply()
+    }
+
+    fn post(&mut self, region: u32, offset: u64, data: &[u8]) {
+        let message = self.message(
+            REGION_WRITE,
+            NO_REPLY,
+            &[&access(region, offset, data.len()), data].concat(),
+        );
+        self.stream.write_all(&message).unwrap();
+    }
+
+    fn read(&mut self, region: u32, offset: u64, count: usize) -> Result<Vec<u8>, i32> {
+        self.call(REGION_READ, &access(region, offset, count), &[])
+            .map(|reply| reply[16..].to_vec())
+    }
+
+    fn map(&mut self, size: u64, file: Option<&File>) -> Result<Vec<u8>, i32> {
+        let fds: Vec<_> = file.iter().map(|file| file.as_raw_fd()).collect();
+        self.call(
+            DMA_MAP,
+            &[[32u32, 3].as_bytes(), [0, 0, size].as_bytes()].concat(),
+            &fds,
+        )
+    }
+
+    /// Establishes an HWC with its EQ at address 0, and returns the status.
+    fn establish(&mut self) -> u8 {
+        self.post(CONFIG, 4, &[6]);
+        self.post(
+            BAR0,
+            0x1000,
+            [0, 1 << 16, 0, 2, 3 << 16, 0, 0, 1u32].as_bytes(),
+        );
+        self.read(BAR0, 0x101c, 4).unwrap()[1]
+    }
+
+    pub fn assert_in_step(&mut self) {
+        assert_eq!(self.read(CONFIG, 0, 4).unwrap(), [0x14, 0x14, 0xba, 0x00]);
+    }
+
+    fn assert_dropped(mut self) {
+        assert!(matches!(self.stream.read(&mut [0]), Ok(0)));
+    }
+}
+
+fn ram() -> File {
+    let file = tempfile::tempfile().unwrap();
+    file.set_len(RAM_SIZE).unwrap();
+    file
+}
+
+#[test]
+fn a_bootstrap_reaches_memory_and_an_eventfd_that_comes_late() {
+    let server = Server::start(&[]);
+    let mut client = Client::new(connect(&server.socket));
+    let ram = ram();
+    client.map(RAM_SIZE, Some(&ram)).unwrap();
+    assert_eq!(client.establish(), 0);
+    let mut first_eqe_type = [0];
+    ram.read_exact_at(&mut first_eqe_type, 12).unwrap();
+    assert_eq!(first_eqe_type, [129]);
+
+    let eventfd = EventFd::new(EFD_NONBLOCK).unwrap();
+    client
+        .call(
+            SET_IRQS,
+            [20u32, 0x24, 2, 0, 1].as_bytes(),
+            &[eventfd.as_raw_fd()],
+        )
+        .unwrap();
+    assert_eq!(eventfd.read().unwrap(), 1);
+
+    assert!(server.ctl(&["reset"]).status.success());
+    assert_eq!(server.status()["state"], "in-service");
+    client.assert_in_step();
+}
+
+#[test]
+fn unmapping_everything_ends_dma() {
+    let server = Server::start(&[]);
+    let mut client = Client::new(connect(&server.socket));
+    client.map(RAM_SIZE, Some(&ram())).unwrap();
+    client
+        .call(DMA_UNMAP, [24u32, 2, 0, 0, 0, 0].as_bytes(), &[])
+        .unwrap();
+    assert_ne!(client.establish(), 0);
+}
+
+#[test]
+fn failures_have_an_errno_and_keep_the_stream_in_step() {
+    let server = Server::start(&[]);
+    let mut client = Client::new(connect(&server.socket));
+    assert_eq!(client.call(16, &[0xaa; 40], &[]), Err(ENOTSUP));
+    assert_eq!(client.call(DMA_MAP, &[0; 8], &[]), Err(EINVAL));
+    assert_eq!(client.call(VERSION, b"\0\0\0\0{", &[]), Err(EINVAL));
+    assert_eq!(client.map(2 * RAM_SIZE, Some(&ram())), Err(EINVAL));
+    assert_eq!(
+        client.call(SET_IRQS, [20u32, 0x24, 2, 64, 1].as_bytes(), &[]),
+        Err(EINVAL)
+    );
+    assert_eq!(client.read(CONFIG, 4095, 2), Err(EINVAL));
+    assert_eq!(client.read(BAR0, 0, u32::MAX as usize), Err(EINVAL));
+    // A posted write gets no reply even if it fails.
+    client.post(99, 0, &[0; 4]);
+    client.post(BAR0, u64::MAX, &[0; 4]);
+    client.assert_in_step();
+    assert_eq!(client.read(BAR0, 0, 1 << 20).unwrap().len(), 1 << 20);
+}
+
+#[test]
+fn a_message_can_come_in_pieces() {
+    let server = Server::start(&[]);
+    let mut client = Client::new(connect(&server.socket));
+    for byte in client.message(REGION_READ, 0, &access(CONFIG, 0, 2)) {
+        client.stream.write_all(&[byte]).unwrap();
+        assert_eq!(server.status()["attached"], true);
+    }
+    assert_eq!(client.reply().unwrap()[16..], [0x14, 0x14]);
+}
+
+#[test]
+fn an_impossible_size_costs_only_that_connection() {
+    let server = Server::start(&[]);
+    for size in [0, u32::MAX] {
+        let mut client = Client::new(connect(&server.socket));
+        client
+            .stream
+            .write_all([1 << 16, size, 0, 0].as_bytes())
+            .unwrap();
+        client.assert_dropped();
+    }
+    Client::new(connect(&server.socket)).assert_in_step();
+}
+
+#[test]
+fn a_second_client_is_turned_away_and_the_next_finds_a_fresh_device() {
+    let server = Server::start(&[]);
+    let mut first = Client::new(connect(&server.socket));
+    first.map(RAM_SIZE, Some(&ram())).unwrap();
+    assert_eq!(first.establish(), 0);
+    Client {
+        stream: connect(&server.socket),
+        id: 0,
+    }
+    .assert_dropped();
+    assert_eq!(server.status()["state"], "running");
+
+    first.stream.shutdown(std::net::Shutdown::Both).unwrap();
+    let mut next = Client::new(connect(&server.socket));
+    assert_eq!(server.status()["state"], "idle");
+    assert_ne!(next.establish(), 0, "the first client's memory is gone");
+}
+
+#[test]
+fn unshared_ram_gets_a_message_that_names_the_option() {
+    let server = Server::start(&[]);
+    let mut client = Client::new(connect(&server.socket));
+    client.map(1 << 30, None).unwrap();
+    assert!(
+        server
+            .log
+            .wait_for("RAM is not shared")
+            .contains("memory-backend-memfd,id=ram,size=SIZE,share=on")
+    );
+}
