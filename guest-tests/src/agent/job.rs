@@ -1,0 +1,169 @@
+//! Running one command in the guest, and sending its output to the host.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, PipeReader, Read};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command, Stdio};
+use std::thread;
+
+use anyhow::{Context, Result};
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::libc;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::pty::openpty;
+
+use super::control::CONTROL_PATH;
+use crate::channel::{
+    AGENT_FOLDER, FromGuest, Input, Job, Sender, Stream, end_marker, start_marker,
+};
+
+/// All that a pipe holds by default.
+const PIPE_SIZE: usize = 64 * 1024;
+/// A line of the kernel log has room for a little under 1,000 bytes.
+const MAX_LABEL_CHARS: usize = 200;
+
+/// Starts a job, and returns where its input goes.
+pub fn start(job: Job, host: &Sender) -> Result<Option<File>> {
+    let label: String = job
+        .label
+        .chars()
+        .filter(|c| !c.is_control())
+        .take(MAX_LABEL_CHARS)
+        .collect();
+    log_in_kernel(&format!("{}{label}", start_marker(job.number)))?;
+    let (program, args) = job.argv.split_first().context("the job has no command")?;
+    let mut command = Command::new(program);
+    command.args(args).current_dir(&job.folder).env_clear().envs([
+        ("PATH", &*format!("{AGENT_FOLDER}/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")),
+        ("HOME", "/root"),
+        ("USER", "root"),
+        ("MANASIM_CONTROL_PATH", CONTROL_PATH),
+    ]);
+    let (input, outputs) = connect(&mut command, job.input)?;
+    let child = command.spawn();
+    drop(command);
+
+    let host = host.clone();
+    let name = program.to_string_lossy().into_owned();
+    thread::spawn(move || {
+        let finished = match child {
+            Ok(child) => follow(child, outputs, job.number, &host),
+            Err(error) => {
+                let text = format!("manatest: cannot run {name}: {error}\n");
+                let status = if error.kind() == ErrorKind::NotFound {
+                    127
+                } else {
+                    126
+                };
+                host.send(&FromGuest::Output(Stream::Stderr, text.into()))
+                    .and_then(|()| finish(job.number, status, &host))
+            }
+        };
+        if let Err(error) = finished {
+            eprintln!("manatest's agent has lost a job: {error:#}");
+            std::process::exit(1);
+        }
+    });
+    Ok(input)
+}
+
+struct Output {
+    stream: Stream,
+    file: File,
+}
+
+fn connect(command: &mut Command, input: Input) -> Result<(Option<File>, Vec<Output>)> {
+    let file = |fd: OwnedFd| File::from(fd);
+    if let Input::Terminal { window, term } = input {
+        let pty = openpty(&libc::winsize::from(window), None)?;
+        for end in [&pty.master, &pty.slave] {
+            fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+        }
+        command.env("TERM", term).stdin(pty.slave.try_clone()?);
+        command.stdout(pty.slave.try_clone()?).stderr(pty.slave);
+        // SAFETY: `login_tty` makes system calls only, and 0 is the terminal.
+        unsafe {
+            command.pre_exec(|| Ok(nix::errno::Errno::result(libc::login_tty(0)).map(drop)?))
+        };
+        let (stream, input) = (Stream::Stdout, file(pty.master.try_clone()?));
+        return Ok((
+            Some(input),
+            vec![Output {
+                stream,
+                file: file(pty.master),
+            }],
+        ));
+    }
+    let [stdin, stdout, stderr] = [io::pipe()?, io::pipe()?, io::pipe()?];
+    let piped = matches!(input, Input::Pipe);
+    command.stdin(if piped { stdin.0.into() } else { Stdio::null() });
+    // In a group of its own, a job's `kill 0` spares the agent.
+    command.stdout(stdout.1).stderr(stderr.1).process_group(0);
+    let outputs = [(Stream::Stdout, stdout.0), (Stream::Stderr, stderr.0)];
+    let outputs = outputs.map(|(stream, pipe)| Output {
+        stream,
+        file: file(pipe.into()),
+    });
+    Ok((piped.then(|| file(stdin.1.into())), outputs.into()))
+}
+
+fn follow(mut child: Child, mut outputs: Vec<Output>, number: u32, host: &Sender) -> Result<()> {
+    let (exited, hang_up) = io::pipe()?;
+    let waiter = thread::spawn(move || child.wait().inspect(|_| drop(hang_up)));
+    while !relay(&mut outputs, Some(&exited), PollTimeout::NONE, host)? {}
+    // Background processes may hold the pipes open, so take only what is there
+    // now. A terminal gives it up in pieces.
+    for _ in 0..PIPE_SIZE / 4096 {
+        relay(&mut outputs, None, PollTimeout::ZERO, host)?;
+    }
+    let status = waiter.join().ok().context("cannot wait for it")??;
+    let status = status.code().or(status.signal().map(|signal| 128 + signal));
+    finish(number, status.unwrap_or(1) as u8, host)?;
+    while !outputs.is_empty() {
+        relay(&mut outputs, None, PollTimeout::NONE, host)?;
+    }
+    Ok(())
+}
+
+/// Sends what the outputs have, and drops those that have ended. Returns
+/// whether `exited` has been closed.
+fn relay(
+    outputs: &mut Vec<Output>,
+    exited: Option<&PipeReader>,
+    timeout: PollTimeout,
+    host: &Sender,
+) -> Result<bool> {
+    let fds = outputs
+        .iter()
+        .map(|output| output.file.as_fd())
+        .chain(exited.map(AsFd::as_fd));
+    let mut fds: Vec<_> = fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+    poll(&mut fds, timeout)?;
+    let ready = fds.iter().filter(|fd| fd.any() == Some(true));
+    let ready: Vec<_> = ready.map(|fd| fd.as_fd().as_raw_fd()).collect();
+
+    for mut output in std::mem::take(outputs) {
+        if ready.contains(&output.file.as_raw_fd()) {
+            let mut bytes = vec![0; PIPE_SIZE];
+            let Ok(count @ 1..) = output.file.read(&mut bytes) else {
+                continue;
+            };
+            bytes.truncate(count);
+            host.send(&FromGuest::Output(output.stream, bytes))?;
+        }
+        outputs.push(output);
+    }
+    Ok(exited.is_some_and(|exited| ready.contains(&exited.as_raw_fd())))
+}
+
+fn finish(number: u32, status: u8, host: &Sender) -> Result<()> {
+    // The host may end the guest next, and a shared folder must not lose data.
+    nix::unistd::sync();
+    log_in_kernel(&end_marker(number))?;
+    host.send(&FromGuest::Exited(status))
+}
+
+fn log_in_kernel(line: &str) -> Result<()> {
+    fs::write("/dev/kmsg", format!("<6>{line}\n")).context("cannot write to the kernel log")
+}

@@ -1,0 +1,119 @@
+//! What the host and its agent in the guest say to each other.
+//!
+//! Both ends are the same program, so the messages have no version.
+
+use std::ffi::OsString;
+use std::io::{Read, Write};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Result, ensure};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+// The names of the virtio serial ports.
+pub const AGENT_PORT: &str = "agent";
+pub const CONTROL_PORT: &str = "control";
+// The tags of the virtio-fs shares.
+pub const ROOT_TAG: &str = "root";
+pub const MODULES_TAG: &str = "modules";
+pub const SHARE_TAG: &str = "share";
+// Folders of the initramfs. The first keeps its place in the guest's root.
+pub const AGENT_FOLDER: &str = "/.manatest";
+pub const WORK_FOLDER: &str = "/.manatest/work";
+
+const MAX_MESSAGE_SIZE: usize = 4 << 20;
+
+#[derive(Serialize, Deserialize)]
+pub enum ToGuest {
+    /// The answer to `Booted`.
+    SetUp {
+        share: Option<OsString>,
+    },
+    Run(Job),
+    /// Input for the running job. An empty one ends it.
+    Input(Vec<u8>),
+    Resize(Window),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Job {
+    pub argv: Vec<OsString>,
+    pub folder: OsString,
+    /// Marks the job's start and end in the kernel log.
+    pub number: u32,
+    pub label: String,
+    pub input: Input,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Input {
+    None,
+    Pipe,
+    Terminal { window: Window, term: OsString },
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Window {
+    pub rows: u16,
+    pub columns: u16,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum FromGuest {
+    Booted,
+    /// The outcome of `SetUp`.
+    Ready(Result<(), String>),
+    Output(Stream, Vec<u8>),
+    /// A job's status as a shell would give it. Its output has all been sent.
+    Exited(u8),
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+/// How the line in the kernel log begins that precedes a job.
+pub fn start_marker(job: u32) -> String {
+    format!("manatest: begin {job}: ")
+}
+
+/// The line that follows it. Once the host has seen that, it has seen all that
+/// the kernel logged during the job.
+pub fn end_marker(job: u32) -> String {
+    format!("manatest: end {job}.")
+}
+
+/// One direction of the channel, for any number of threads.
+#[derive(Clone)]
+pub struct Sender(Arc<Mutex<dyn Write + Send>>);
+
+impl Sender {
+    pub fn new(stream: impl Write + Send + 'static) -> Self {
+        Self(Arc::new(Mutex::new(stream)))
+    }
+
+    pub fn send(&self, message: &impl Serialize) -> Result<()> {
+        let body = postcard::to_stdvec(message)?;
+        let frame = [&u32::try_from(body.len())?.to_le_bytes()[..], &body].concat();
+        Ok(self
+            .0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .write_all(&frame)?)
+    }
+}
+
+pub fn receive<T: DeserializeOwned>(stream: &mut impl Read) -> Result<T> {
+    let mut size = [0; 4];
+    stream.read_exact(&mut size)?;
+    let size = u32::from_le_bytes(size) as usize;
+    ensure!(
+        size <= MAX_MESSAGE_SIZE,
+        "a message claims to have {size} bytes"
+    );
+    let mut body = vec![0; size];
+    stream.read_exact(&mut body)?;
+    Ok(postcard::from_bytes(&body)?)
+}

@@ -1,0 +1,171 @@
+//! `manatest exec` and `manatest shell`.
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal, Read, Write};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use manasim_qemu::{Host, shell_words};
+use signal_hook::consts::{SIGPIPE, SIGWINCH};
+use signal_hook::iterator::Signals;
+
+use crate::channel::{Input, Sender, Stream, ToGuest};
+use crate::cli::FAILED;
+use crate::guest::{Guest, Stop};
+use crate::ktap::printable;
+use crate::options::GuestOptions;
+use crate::output::{log_folder, say};
+use crate::scenario::Needs;
+use crate::terminal::{self, RawMode};
+use crate::verdict::find_splats;
+
+/// A person may stay in a shell for as long as they like, within reason.
+const SHELL_DEADLINE: Duration = Duration::from_secs(30 * 24 * 3600);
+
+pub fn exec(
+    host: &Host,
+    options: &GuestOptions,
+    out: Option<PathBuf>,
+    argv: Vec<OsString>,
+    limit: Duration,
+) -> Result<u8> {
+    // Reading a terminal would stop a manatest that runs in the background.
+    let input = if io::stdin().is_terminal() {
+        Input::None
+    } else {
+        Input::Pipe
+    };
+    in_guest(host, options, out, argv, input, limit)
+}
+
+pub fn shell(host: &Host, options: &GuestOptions, out: Option<PathBuf>) -> Result<u8> {
+    let input = match io::stdin().is_terminal() {
+        false => Input::Pipe,
+        true => {
+            say("booting; leave the guest with `exit` or Ctrl-D");
+            Input::Terminal {
+                window: terminal::window(),
+                term: std::env::var_os("TERM").unwrap_or_else(|| "vt220".into()),
+            }
+        }
+    };
+    in_guest(
+        host,
+        options,
+        out,
+        vec!["bash".into()],
+        input,
+        SHELL_DEADLINE,
+    )
+}
+
+fn in_guest(
+    host: &Host,
+    options: &GuestOptions,
+    out: Option<PathBuf>,
+    argv: Vec<OsString>,
+    input: Input,
+    limit: Duration,
+) -> Result<u8> {
+    let out = log_folder(host, out)?;
+    let plan = options.plan(&Needs::default(), &manasim::Config::default());
+    let mut guest = Guest::start(host, &plan, &out)?;
+    let see_logs = || format!("the logs are in {}", out.display());
+    let aside = &mut |_, bytes: &[u8]| drop(io::stderr().write_all(bytes));
+    if let Err(stop) = guest.wait_for_boot(aside) {
+        guest.finish();
+        return Err(anyhow!("the guest did not boot: {stop}; {}", see_logs()));
+    }
+
+    let loaded = if plan.modprobe {
+        guest.load_drivers(aside)
+    } else {
+        Ok(0)
+    };
+    let folder = plan.share.as_deref().unwrap_or(Path::new("/root"));
+    let outcome = match loaded {
+        Ok(0) => attend(&mut guest, argv, folder, input, limit)?,
+        Ok(_) => Err(Stop::Broken("the drivers did not load".into())),
+        Err(stop) => Err(stop),
+    };
+    let splats = find_splats(&guest.finish().lines);
+    for splat in &splats {
+        say(&format!("the kernel logged: {}", printable(&splat.title)));
+    }
+    match outcome {
+        Ok(status) if splats.is_empty() => Ok(status),
+        Ok(status) => {
+            say(&see_logs());
+            Ok(status)
+        }
+        Err(Stop::Broken(what)) => Err(anyhow!(see_logs())).context(what),
+        Err(stop) => {
+            say(&format!("{stop}; {}", see_logs()));
+            Ok(FAILED)
+        }
+    }
+}
+
+/// Runs a job with this process's standard streams as its own.
+fn attend(
+    guest: &mut Guest,
+    argv: Vec<OsString>,
+    folder: &Path,
+    input: Input,
+    limit: Duration,
+) -> Result<Result<u8, Stop>> {
+    let has_input = !matches!(input, Input::None);
+    let raw_mode = matches!(input, Input::Terminal { .. })
+        .then(RawMode::enter)
+        .transpose()?;
+    guest.begin(&shell_words(&argv), argv, folder, input);
+    if has_input {
+        forward_input(guest.agent());
+    }
+    if raw_mode.is_some() {
+        forward_resizes(guest.agent())?;
+    }
+    Ok(guest.wait_for_exit(Instant::now() + limit, &mut pass_on))
+}
+
+fn pass_on(stream: Stream, bytes: &[u8]) {
+    let written = match stream {
+        Stream::Stdout => io::stdout()
+            .write_all(bytes)
+            .and_then(|()| io::stdout().flush()),
+        Stream::Stderr => io::stderr().write_all(bytes),
+    };
+    if let Err(error) = written {
+        // End as the command itself would have, with its output refused.
+        terminal::restore();
+        manasim_qemu::abandon_everything();
+        if error.kind() == io::ErrorKind::BrokenPipe {
+            std::process::exit(128 + SIGPIPE);
+        }
+        say(&format!("cannot pass on the command's output: {error}"));
+        std::process::exit(FAILED.into());
+    }
+}
+
+fn forward_input(agent: Sender) {
+    std::thread::spawn(move || {
+        let mut buffer = vec![0; 32 * 1024];
+        loop {
+            let count = io::stdin().read(&mut buffer).unwrap_or(0);
+            if agent.send(&ToGuest::Input(buffer[..count].into())).is_err() || count == 0 {
+                break;
+            }
+        }
+    });
+}
+
+fn forward_resizes(agent: Sender) -> Result<()> {
+    let mut signals = Signals::new([SIGWINCH])?;
+    std::thread::spawn(move || {
+        signals
+            .forever()
+            .try_for_each(|_| agent.send(&ToGuest::Resize(terminal::window())))
+    });
+    Ok(())
+}

@@ -1,0 +1,125 @@
+//! Scenarios: finding them by name or path, and what one consists of.
+
+mod file;
+mod script;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+pub use self::file::{Expect, Needs, parse_timeout};
+
+/// Names and texts, from `scenarios/`.
+const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/scenarios.rs"));
+/// Just over what the parser takes, so that it can say so.
+const READ_LIMIT: u64 = 2 << 20;
+
+pub struct Scenario {
+    pub name: String,
+    /// What error messages call the file.
+    pub source: String,
+    pub text: String,
+    pub summary: String,
+    pub device: manasim::Config,
+    pub needs: Needs,
+    pub files: BTreeMap<String, String>,
+    pub steps: Vec<Step>,
+}
+
+pub struct Step {
+    pub name: String,
+    /// For `bash -c`. Its lines have the numbers that they have in the file.
+    pub script: String,
+    pub timeout: Duration,
+    pub expect: Expect,
+}
+
+fn parse_built_in(&(name, text): &(&str, &str)) -> Result<Scenario> {
+    file::parse(name, &format!("{name}.toml"), text.as_bytes())
+}
+
+pub fn all_built_in() -> Result<Vec<Scenario>> {
+    BUILT_IN.iter().map(parse_built_in).collect()
+}
+
+pub fn built_in_text(name: &str) -> Result<&'static str> {
+    let found = BUILT_IN.iter().find(|(known, _)| *known == name);
+    found
+        .map(|(_, text)| *text)
+        .ok_or_else(|| anyhow!("there is no scenario {name:?}; see `manatest list`"))
+}
+
+/// Reads all the scenarios that the arguments name, before any is run.
+pub fn select(arguments: &[PathBuf]) -> Result<Vec<Scenario>> {
+    let mut scenarios = Vec::new();
+    for argument in arguments {
+        // A group is a folder of names. `./eth` is always a path.
+        let named = BUILT_IN
+            .iter()
+            .filter(|(name, _)| Path::new(name).starts_with(argument));
+        let named: Vec<_> = named.map(parse_built_in).collect::<Result<_>>()?;
+        match named.is_empty() {
+            true => scenarios.push(read(argument)?),
+            false => scenarios.extend(named),
+        }
+    }
+    Ok(scenarios)
+}
+
+fn read(path: &Path) -> Result<Scenario> {
+    let source = path.display().to_string();
+    ensure!(
+        path.exists(),
+        "{source:?} is no scenario, group or file; see `manatest list`"
+    );
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(READ_LIMIT).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read {source}"))?;
+    let name = path.file_stem().unwrap_or_default().to_string_lossy();
+    let scenario = file::parse(&name, &source, &bytes)?;
+    scenario
+        .steps
+        .iter()
+        .try_for_each(|step| script::check_syntax(&source, &step.script))?;
+    Ok(scenario)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn names(arguments: &[&str]) -> Result<Vec<String>> {
+        let arguments: Vec<_> = arguments.iter().map(PathBuf::from).collect();
+        Ok(select(&arguments)?
+            .into_iter()
+            .map(|scenario| scenario.name)
+            .collect())
+    }
+
+    #[test]
+    fn every_built_in_scenario_is_well_formed() {
+        for scenario in all_built_in().unwrap() {
+            assert!(
+                !scenario.summary.is_empty(),
+                "{} has no summary",
+                scenario.name
+            );
+            for step in &scenario.steps {
+                script::check_syntax(&scenario.source, &step.script).unwrap();
+            }
+        }
+    }
+
+    #[test]
+    fn a_group_is_a_whole_folder_name() {
+        assert_eq!(names(&["service-reset"]).unwrap(), ["service-reset"]);
+        let group = names(&["reset"]).unwrap();
+        assert!(group.len() > 1 && group.iter().all(|name| name.starts_with("reset/")));
+        assert!(names(&["res"]).is_err());
+    }
+}

@@ -1,0 +1,101 @@
+//! The driver defects that are known, and so do not fail a scenario.
+
+use anyhow::Result;
+use serde::Deserialize;
+
+use super::splat::Splat;
+
+const VERSION: i64 = 1;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct KnownDefects {
+    defect: Vec<Defect>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Defect {
+    pub id: String,
+    pub explanation: String,
+    warn: Vec<Signature>,
+}
+
+/// A WARN in one function, reached by one path.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Signature {
+    file: String,
+    function: String,
+    /// Callers, innermost first. Others may lie between them.
+    stack: Vec<String>,
+}
+
+impl Signature {
+    fn matches(&self, splat: &Splat) -> bool {
+        let mut stack = splat.stack.iter();
+        let at_site = |(file, function): &(String, String)| {
+            file.ends_with(&self.file) && *function == self.function
+        };
+        splat.warn_site.as_ref().is_some_and(at_site)
+            && self
+                .stack
+                .iter()
+                .all(|wanted| stack.any(|frame| frame == wanted))
+    }
+}
+
+impl KnownDefects {
+    pub fn built_in() -> Result<Self> {
+        manasim::parse_versioned(
+            "known-defects.toml",
+            include_bytes!("../../known-defects.toml"),
+            VERSION,
+        )
+    }
+
+    pub fn explain(&self, splat: &Splat) -> Option<&Defect> {
+        self.defect
+            .iter()
+            .find(|defect| defect.warn.iter().any(|signature| signature.matches(splat)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::verdict::splat::tests::splats;
+
+    const DURING_RESET: &str = "\
+WARNING: drivers/infiniband/core/verbs.c:398 at ib_dealloc_pd_user+0x8d/0xa0 [ib_core], CPU#0: kworker/0:1/12
+ ib_mad_port_close+0xf9/0x170 [ib_core]
+ ib_unregister_device+0x25/0x30 [ib_core]
+ mana_ib_remove+0x24/0x80 [mana_ib]
+ mana_gd_suspend+0x1d/0x40 [mana]
+ mana_serv_func+0x22/0x40 [mana]";
+
+    fn explain(log: &str) -> Option<String> {
+        let known = KnownDefects::built_in().unwrap();
+        known
+            .explain(&splats(log)[0])
+            .map(|defect| defect.id.clone())
+    }
+
+    #[test]
+    fn a_known_warning_is_named() {
+        assert_eq!(explain(DURING_RESET).unwrap(), "mad-pd-leak-on-reset");
+    }
+
+    #[test]
+    fn anything_that_only_resembles_it_is_not() {
+        for (from, to) in [
+            ("mana_serv_func", "unbind_store"),
+            (" mana_gd_suspend", " ? mana_gd_suspend"),
+            ("ib_dealloc_pd_user", "ib_destroy_qp_user"),
+            ("verbs.c", "device.c"),
+            ("WARNING: ", "BUG: "),
+        ] {
+            assert_eq!(explain(&DURING_RESET.replace(from, to)), None, "{to}");
+        }
+    }
+}

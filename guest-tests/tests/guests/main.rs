@@ -1,0 +1,51 @@
+//! Tests of the `manatest` program, most of them with real guests.
+//!
+//! They use the user's cache, and fill it if it is empty. None is ever skipped.
+
+mod exec;
+mod host;
+mod own_qemu;
+mod run;
+
+use std::path::Path;
+use std::process::{Command, Output};
+
+fn manatest() -> Command {
+    Command::new(env!("CARGO_BIN_EXE_manatest"))
+}
+
+struct Finished {
+    status: Option<i32>,
+    stdout: String,
+    stderr: String,
+}
+
+impl Finished {
+    #[track_caller]
+    fn expect(self, status: i32, texts: &[&str]) -> Self {
+        let all = format!("{}{}", self.stdout, self.stderr);
+        assert_eq!(self.status, Some(status), "{all}");
+        for text in texts {
+            assert!(all.contains(text), "there is no {text:?} in:\n{all}");
+        }
+        self
+    }
+}
+
+impl From<Output> for Finished {
+    fn from(output: Output) -> Self {
+        Self {
+            status: output.status.code(),
+            stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
+            stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+        }
+    }
+}
+
+fn finish(command: &mut Command) -> Finished {
+    command.output().unwrap().into()
+}
+
+fn read(folder: &Path, name: &str) -> String {
+    String::from_utf8_lossy(&std::fs::read(folder.join(name)).unwrap()).into_owned()
+}

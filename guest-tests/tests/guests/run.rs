@@ -1,0 +1,182 @@
+//! `manatest run` and its verdicts.
+
+use std::fs;
+
+use tempfile::TempDir;
+
+use crate::{Finished, finish, manatest, read};
+
+const SERVICE_RESET: &str = include_str!("../../scenarios/service-reset.toml");
+
+fn run(args: &[&str]) -> Finished {
+    finish(manatest().arg("run").args(args))
+}
+
+/// Runs `text` as `mine.toml`, with the logs in `out/mine` of the folder.
+fn run_file(text: &str, args: &[&str]) -> (Finished, TempDir) {
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("mine.toml"), text).unwrap();
+    let mut command = manatest();
+    command
+        .current_dir(folder.path())
+        .args(["run", "--out", "out", "mine.toml"])
+        .args(args);
+    (finish(&mut command), folder)
+}
+
+fn one_step(run: &str, more: &str) -> String {
+    format!("version = 1\n[[step]]\nname = 'it'\nrun = '''\n{run}\n'''\n{more}\n")
+}
+
+#[test]
+fn service_reset_passes_and_names_the_known_defect() {
+    let finished = run(&["service-reset"]).expect(0, &["known defect mad-pd-leak-on-reset"]);
+    assert!(finished.stdout.starts_with("KTAP version 1\n1..1\n"));
+    assert!(finished.stdout.ends_with("\nok 1 service-reset\n"));
+    assert!(!finished.stdout.contains("SKIP"));
+}
+
+#[test]
+fn the_reset_scenarios_pass() {
+    run(&["reset"]).expect(0, &[]);
+}
+
+#[test]
+fn the_pci_and_ethernet_scenarios_pass() {
+    run(&["--strict", "pci", "eth"]).expect(0, &[]);
+}
+
+#[test]
+fn linux_6_12_pings_but_does_not_pass_service_reset() {
+    let texts = [
+        "  ok 3 ping works between the ports\n",
+        "\nnot ok 1 service-reset\n",
+    ];
+    run(&["--kernel", "6.12", "service-reset"]).expect(1, &texts);
+}
+
+#[test]
+fn service_reset_fails_without_the_reset() {
+    let text = SERVICE_RESET
+        .replace("    manasim ctl reset\n", "")
+        .replace(
+            "run = \"reset_under_contexts\"\n",
+            "run = \"reset_under_contexts\"\ntimeout = \"10s\"\n",
+        );
+    run_file(&text, &[])
+        .0
+        .expect(1, &["  ok 4 ", "  not ok 5 first reset", "# TIMEOUT"]);
+}
+
+#[test]
+fn strict_fails_on_a_known_defect() {
+    let text = one_step(
+        "manasim ctl reset",
+        "expect.kernel-log = ['MANA reset cycle completed']",
+    );
+    let texts = [
+        "  ok 2 it\n",
+        "known defect mad-pd-leak-on-reset",
+        "  not ok 3 the kernel",
+    ];
+    run_file(&text, &["--strict"]).0.expect(1, &texts);
+}
+
+#[test]
+fn an_unknown_warning_fails_although_the_steps_pass() {
+    let warn = "dmesg -n 1\necho 'WARNING: a.c:1 at novel+0x1/0x2, CPU#0: x/1' >/dev/kmsg";
+    let texts = [
+        "  ok 2 it\n",
+        "# WARNING: a.c:1 at novel",
+        "  not ok 3 the kernel",
+    ];
+    run_file(&one_step(warn, ""), &[]).0.expect(1, &texts);
+}
+
+#[test]
+fn a_panic_fails_and_leaves_the_logs() {
+    let text = one_step("echo last words\necho c >/proc/sysrq-trigger", "");
+    let (finished, folder) = run_file(&text, &[]);
+    finished.expect(
+        1,
+        &["the guest died", "# Kernel panic - not syncing: sysrq"],
+    );
+    for (file, expected) in [
+        ("console.log", "Kernel panic"),
+        ("kernel.log", "Kernel panic"),
+        ("device.log", "the driver establishes the HWC"),
+        ("versions.txt", "\nibverbs-providers "),
+        ("qemu-command.txt", "vfio-user-pci"),
+        ("scenario.toml", &text),
+    ] {
+        assert!(
+            read(&folder.path().join("out/mine"), file).contains(expected),
+            "{file}"
+        );
+    }
+}
+
+#[test]
+fn a_failing_command_is_shown_with_its_line_and_its_output_stays_text() {
+    let (finished, _) = run_file(&one_step("echo 'ok 1 mine'\ntest -e /absent", ""), &[]);
+    let texts = [
+        "  # ok 1 mine\n",
+        "  # mine.toml:6: status 1 from: test -e /absent\n",
+    ];
+    assert!(
+        finished
+            .expect(1, &texts)
+            .stdout
+            .ends_with("\nnot ok 1 mine\n")
+    );
+}
+
+#[test]
+fn only_what_follows_a_steps_start_meets_its_expectations() {
+    let text = one_step(
+        "true",
+        "timeout = '5s'\nexpect.kernel-log = ['Linux version']",
+    );
+    run_file(&text, &["--no-modprobe"])
+        .0
+        .expect(1, &["  not ok 2 it # TIMEOUT"]);
+    let text = one_step("echo b a", "expect.output = ['a', 'b']");
+    run_file(&text, &["--no-modprobe"])
+        .0
+        .expect(1, &["the step did not print \"b\""]);
+}
+
+#[test]
+fn a_guest_that_lacks_something_or_does_not_boot_could_not_be_tested() {
+    let text = one_step("true", "[guest]\nprograms = ['no-such-program']");
+    run_file(&text, &[])
+        .0
+        .expect(125, &["# no no-such-program", "not ok 1 mine # ERROR"]);
+    run(&["--qemu", "/no/such/qemu", "pci"])
+        .expect(125, &["/no/such/qemu", "not ok 1 pci # ERROR"]);
+}
+
+#[test]
+fn wrong_usage_is_told_before_anything_runs() {
+    for (text, why) in [
+        (
+            one_step("true", "timeot = '1s'"),
+            "mine.toml:7: unknown field `timeot`",
+        ),
+        (one_step("true\nfi", ""), "mine.toml:6: syntax error"),
+    ] {
+        assert_eq!(run_file(&text, &[]).0.expect(2, &[why]).stdout, "");
+    }
+    run(&["service-rest"]).expect(2, &["manatest list"]);
+    run(&["--kernel", "seven", "pci"]).expect(2, &["is not a version"]);
+    run(&[]).expect(2, &["--all"]);
+}
+
+#[test]
+fn built_in_scenarios_can_be_listed_and_shown() {
+    finish(manatest().arg("list")).expect(0, &["service-reset ", "eth/traffic "]);
+    assert_eq!(
+        finish(manatest().args(["show", "service-reset"])).stdout,
+        SERVICE_RESET
+    );
+}
