@@ -323,9 +323,7 @@ impl Driver {
         let (status, body) = self.take_reply().expect("the device answers");
         (
             status,
-            R::read_from_bytes(&body)
-                .ok()
-                .expect("the reply has the size asked for"),
+            R::read_from_bytes(&body).expect("the reply has the size asked for"),
         )
     }
 
