@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use manasim_qemu::{Host, shell_words};
 use signal_hook::consts::{SIGPIPE, SIGWINCH};
 use signal_hook::iterator::Signals;
@@ -99,7 +99,7 @@ fn in_guest(
             say(&see_logs());
             Ok(status)
         }
-        Err(Stop::Broken(what)) => Err(anyhow!(see_logs())).context(what),
+        Err(Stop::Broken(what)) => Err(anyhow!("{what}; {}", see_logs())),
         Err(stop) => {
             say(&format!("{stop}; {}", see_logs()));
             Ok(FAILED)

@@ -1,7 +1,7 @@
 //! Processes and folders that must not outlive this program.
 
 use std::fs::{self, Permissions};
-use std::io::{self, Read};
+use std::io::{self, BufRead, Read};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
@@ -14,7 +14,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{Signal, killpg};
-use nix::sys::wait::waitpid;
+use nix::sys::wait::{Id, WaitPidFlag, waitid, waitpid};
 use nix::unistd::{Pid, getpid, getppid};
 
 struct Registry {
@@ -137,6 +137,16 @@ impl Process {
         self.0.wait()
     }
 
+    /// Like [`Self::end`], but first gives it `limit` to end by itself. Closed
+    /// output does not mean that it has.
+    pub fn wait(&mut self, limit: Duration) -> io::Result<ExitStatus> {
+        let (sender, exited) = mpsc::channel();
+        let (pid, flags) = (self.pid(), WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT);
+        std::thread::spawn(move || sender.send(waitid(Id::Pid(pid), flags)));
+        let _ = exited.recv_timeout(limit);
+        self.end()
+    }
+
     /// Runs `command` to its end, and hands each line of its standard output to
     /// `on_line`. A failure is reported with its standard error.
     pub fn run(
@@ -144,16 +154,9 @@ impl Process {
         limit: Duration,
         mut on_line: impl FnMut(&str),
     ) -> Result<()> {
-        use std::io::BufRead;
-
         let mut process = Self::spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped()), &[])?;
-        let (stdout, mut stderr, pid) = (
-            process.take_stdout()?,
-            process.take_stderr()?,
-            process.pid(),
-        );
+        let (stdout, mut stderr) = (process.take_stdout()?, process.take_stderr()?);
         let (sender, lines) = mpsc::channel();
-        let alive = sender.clone();
         std::thread::spawn(move || {
             let mut lines = io::BufReader::new(stdout)
                 .split(b'\n')
@@ -161,12 +164,8 @@ impl Process {
             lines.try_for_each(|line| sender.send(line))
         });
         let complaints = std::thread::spawn(move || {
-            use nix::sys::wait::{Id, WaitPidFlag, waitid};
-
             let mut text = Vec::new();
             let _ = stderr.read_to_end(&mut text);
-            let _ = waitid(Id::Pid(pid), WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT);
-            drop(alive);
             String::from_utf8_lossy(&text).trim().to_owned()
         });
 
@@ -179,7 +178,7 @@ impl Process {
                 Err(_) => return Err(anyhow!("{name} did not finish in {} s", limit.as_secs())),
             }
         }
-        let status = process.end()?;
+        let status = process.wait(deadline.saturating_duration_since(Instant::now()))?;
         let complaints = complaints.join().unwrap_or_default();
         ensure!(status.success(), "{name} failed ({status}):\n{complaints}");
         Ok(())

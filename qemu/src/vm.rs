@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::process::{ChildStdout, Command, ExitStatus, Stdio};
+use std::time::Duration;
 
 use anyhow::Result;
 
@@ -150,9 +151,9 @@ impl Vm {
         ))
     }
 
-    /// Kills QEMU unless it has ended, and tells how it ended.
-    pub fn end(&mut self) -> std::io::Result<ExitStatus> {
-        self.qemu.end()
+    /// Gives QEMU `limit` to end by itself, kills it, and tells how it ended.
+    pub fn end(&mut self, limit: Duration) -> std::io::Result<ExitStatus> {
+        self.qemu.wait(limit)
     }
 }
 

@@ -28,6 +28,8 @@ const BOOT_DEADLINE: Duration = Duration::from_secs(180);
 const MODPROBE_DEADLINE: Duration = Duration::from_secs(180);
 /// How long the console may lag behind the agent.
 const CONSOLE_DEADLINE: Duration = Duration::from_secs(30);
+/// How long a process may take to end once it has closed its output.
+const EXIT_DEADLINE: Duration = Duration::from_secs(30);
 const DRIVERS: [&str; 4] = ["mana", "mana_ib", "ib_uverbs", "rdma_ucm"];
 
 /// Verdicts are read from the console, so nothing may keep a line off it.
@@ -277,7 +279,7 @@ impl Guest {
 
     /// Ends the guest, and returns all that its kernel logged.
     pub fn finish(mut self) -> KernelLog {
-        let _ = self.vm.end();
+        let _ = self.vm.end(Duration::ZERO);
         let deadline = Instant::now() + CONSOLE_DEADLINE;
         while !self.console.log().closed && self.next_event(deadline).is_ok() {}
         std::mem::take(&mut *self.console.log())
@@ -311,7 +313,7 @@ impl Guest {
                 let status = self
                     .device
                     .process
-                    .end()
+                    .wait(EXIT_DEADLINE)
                     .map_or_else(|e| e.to_string(), |s| s.to_string());
                 return Err(Stop::Broken(format!(
                     "the device has died ({status}); see device.log"
@@ -322,7 +324,7 @@ impl Guest {
     }
 
     fn explain_exit(&mut self) -> Stop {
-        match self.vm.end() {
+        match self.vm.end(EXIT_DEADLINE) {
             Ok(status) if !status.success() => {
                 let log = fs::read_to_string(self.out.join("qemu.log")).unwrap_or_default();
                 let last_words = log.lines().last().unwrap_or("it said nothing");
