@@ -84,7 +84,11 @@ mod tests {
     fn a_written_file_reads_back() {
         let config = parse("version = 1\nports = 5\nmac = '02-AB-00-00-00-10'").unwrap();
         assert_eq!(config.ports.get(), 5);
-        assert_eq!(config.mac.to_string(), "02:ab:00:00:00:10");
+        assert!(
+            to_config_file(&config)
+                .unwrap()
+                .contains("02:ab:00:00:00:10")
+        );
         assert_eq!(parse(&to_config_file(&config).unwrap()), Ok(config));
     }
 
@@ -116,6 +120,14 @@ mod tests {
                 "f:2: 01:00:00:00:00:01 is a multicast",
             ),
             ("version = 1\nports = \n", "f:2: "),
+            (
+                "version = 1\n[limits]\nmtu = 70000",
+                "f:3: expected 1500 to 9000, not 70000",
+            ),
+            (
+                "version = 1\nprofile = 'new'",
+                "f:2: unknown variant `new`, expected `old` or `current`",
+            ),
         ] {
             let error = parse(text).unwrap_err();
             assert!(error.starts_with(expected), "{text:?} gave {error:?}");

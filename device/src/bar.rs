@@ -2,8 +2,9 @@
 
 use zerocopy::{FromZeros, IntoBytes};
 
+use crate::config::Function;
 use crate::pci::CONFIG_SIZE;
-use crate::protocol::bootstrap::Registers;
+use crate::protocol::bootstrap::{PfRegisters, Registers};
 use crate::protocol::{DoorbellPage, PAGE_SIZE};
 
 pub const SHM_OFFSET: u64 = 0x1000;
@@ -41,14 +42,26 @@ pub fn doorbell_address(offset: u64) -> Option<(DoorbellPage, u16)> {
     Some((page, (offset % PAGE_SIZE) as u16))
 }
 
-pub fn read_registers(offset: u64, data: &mut [u8]) {
-    let registers = Registers {
-        db_page_offset: DOORBELL_OFFSET,
-        db_page_size: PAGE_SIZE as u16,
-        shm_offset: SHM_OFFSET,
-        ..FromZeros::new_zeroed()
-    };
-    read_window(registers.as_bytes(), offset, data);
+pub fn read_registers(function: Function, offset: u64, data: &mut [u8]) {
+    let (db_page_offset, db_page_size, shm_offset) =
+        (DOORBELL_OFFSET, PAGE_SIZE as u16, SHM_OFFSET);
+    if function == Function::Pf {
+        let registers = PfRegisters {
+            db_page_offset,
+            db_page_size,
+            shm_offset,
+            ..FromZeros::new_zeroed()
+        };
+        read_window(registers.as_bytes(), offset, data);
+    } else {
+        let registers = Registers {
+            db_page_offset,
+            db_page_size,
+            shm_offset,
+            ..FromZeros::new_zeroed()
+        };
+        read_window(registers.as_bytes(), offset, data);
+    }
 }
 
 /// Copies what `window` holds from `offset` on, and leaves the rest of `data`.

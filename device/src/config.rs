@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
 use crate::mac::MacAddress;
 
@@ -55,16 +55,21 @@ impl FromStr for PortCount {
     }
 }
 
-/// How the device presents itself. Every setting has a default.
+/// How the device presents itself. Every setting has a default, and the others
+/// are set by deserializing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-#[non_exhaustive]
 pub struct Config {
     /// The number of Ethernet ports (vPorts).
     pub ports: PortCount,
     /// The first port's address. The other ports count up from it.
-    #[serde(deserialize_with = "unicast")]
-    pub mac: MacAddress,
+    mac: PortMac,
+    /// Addresses for the first ports, in place of the counted ones.
+    macs: Vec<PortMac>,
+    pub(crate) function: Function,
+    profile: Profile,
+    pub(crate) limits: Limits,
+    capabilities: CapabilityChoices,
 }
 
 impl Default for Config {
@@ -72,21 +77,163 @@ impl Default for Config {
         Self {
             ports: PortCount(2),
             // Locally administered, then "MANA" in ASCII.
-            mac: MacAddress([0x02, 0x4d, 0x41, 0x4e, 0x41, 0x00]),
+            mac: PortMac(MacAddress([0x02, 0x4d, 0x41, 0x4e, 0x41, 0x00])),
+            macs: Vec::new(),
+            function: Function::Vf,
+            profile: Profile::Current,
+            limits: Limits::default(),
+            capabilities: CapabilityChoices::default(),
         }
     }
 }
 
 impl Config {
+    /// The same settings for the `index`th of several devices on one network,
+    /// with every address 256 higher for each.
+    #[must_use]
+    pub fn for_device(&self, index: u8) -> Self {
+        let mut config = self.clone();
+        for PortMac(mac) in config.macs.iter_mut().chain([&mut config.mac]) {
+            *mac = mac.plus(u32::from(index) << 8);
+        }
+        config
+    }
+
     pub(crate) fn macs(&self) -> impl Iterator<Item = MacAddress> {
-        (0..self.ports.0).map(|port| self.mac.plus(port.into()))
+        (0..self.ports.0).map(|port| match self.macs.get(usize::from(port)) {
+            Some(PortMac(given)) => *given,
+            None => self.mac.0.plus(port.into()),
+        })
+    }
+
+    pub(crate) fn capabilities(&self) -> Capabilities {
+        let chosen = &self.capabilities;
+        let or_profile = |choice: Option<bool>| choice.unwrap_or(self.profile == Profile::Current);
+        Capabilities {
+            hwc_timeout: or_profile(chosen.hwc_timeout),
+            large_pages: or_profile(chosen.large_pages),
+            interrupt_moderation: or_profile(chosen.interrupt_moderation),
+            eight_packet_cqes: or_profile(chosen.eight_packet_cqes),
+            link_config: or_profile(chosen.link_config),
+            phy_stats: or_profile(chosen.phy_stats),
+            bare_metal: chosen.bare_metal.unwrap_or(false),
+        }
     }
 }
 
-fn unicast<'de, D: Deserializer<'de>>(input: D) -> Result<MacAddress, D::Error> {
-    let mac = MacAddress::deserialize(input)?;
-    if mac.is_group() || mac.0 == [0; 6] {
-        return Err(serde::de::Error::custom(ConfigError::MacNotUnicast(mac)));
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "MacAddress")]
+struct PortMac(MacAddress);
+
+impl TryFrom<MacAddress> for PortMac {
+    type Error = ConfigError;
+
+    fn try_from(mac: MacAddress) -> Result<Self, ConfigError> {
+        if mac.is_group() || mac.0 == [0; 6] {
+            return Err(ConfigError::MacNotUnicast(mac));
+        }
+        Ok(Self(mac))
     }
-    Ok(mac)
+}
+
+/// The PCI identity.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Function {
+    Vf,
+    Pf,
+    /// It has a VF's registers, but takes a PF's requests.
+    Pf2,
+}
+
+/// The firmware's age, which decides each capability that is not chosen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Profile {
+    Old,
+    Current,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+struct CapabilityChoices {
+    hwc_timeout: Option<bool>,
+    large_pages: Option<bool>,
+    interrupt_moderation: Option<bool>,
+    eight_packet_cqes: Option<bool>,
+    link_config: Option<bool>,
+    phy_stats: Option<bool>,
+    bare_metal: Option<bool>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Capabilities {
+    pub hwc_timeout: bool,
+    pub large_pages: bool,
+    pub interrupt_moderation: bool,
+    pub eight_packet_cqes: bool,
+    pub link_config: bool,
+    pub phy_stats: bool,
+    pub bare_metal: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Limits {
+    pub queues_per_port: Bounded<1, 64>,
+    pub msix_vectors: Bounded<2, { crate::pci::MSIX_VECTORS as u32 }>,
+    pub indirection_table_size: TableSize,
+    pub mtu: Bounded<1500, 9000>,
+    pub link_speed_mbps: Bounded<100, 1_000_000>,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            queues_per_port: Bounded(64),
+            msix_vectors: Bounded(crate::pci::MSIX_VECTORS.into()),
+            indirection_table_size: TableSize(64),
+            mtu: Bounded(9000),
+            link_speed_mbps: Bounded(100_000),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "i64")]
+pub struct Bounded<const MIN: u32, const MAX: u32>(pub u32);
+
+impl<const MIN: u32, const MAX: u32> TryFrom<i64> for Bounded<MIN, MAX> {
+    type Error = String;
+
+    fn try_from(number: i64) -> Result<Self, String> {
+        let valid = u32::try_from(number)
+            .ok()
+            .filter(|number| (MIN..=MAX).contains(number));
+        valid
+            .map(Self)
+            .ok_or_else(|| format!("expected {MIN} to {MAX}, not {number}"))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "i64")]
+pub struct TableSize(pub u32);
+
+impl TableSize {
+    /// The largest indirection table whose request fits the HWC.
+    pub const MAX: u32 = 256;
+}
+
+impl TryFrom<i64> for TableSize {
+    type Error = String;
+
+    fn try_from(number: i64) -> Result<Self, String> {
+        let valid = u32::try_from(number)
+            .ok()
+            .filter(|size| size.is_power_of_two() && *size <= Self::MAX);
+        valid
+            .map(Self)
+            .ok_or_else(|| format!("expected a power of two up to {}, not {number}", Self::MAX))
+    }
 }

@@ -1,11 +1,13 @@
 //! The PCI function as its owner sees it.
 
+use std::time::Duration;
+
 use zerocopy::{FromZeros, IntoBytes};
 
 use crate::bar::{self, Region, SHM_OFFSET};
 use crate::config::Config;
 use crate::gdma::table::Generation;
-use crate::host::{Host, Io};
+use crate::host::{Host, Io, Surroundings};
 use crate::pci::ConfigSpace;
 use crate::protocol::DoorbellPage;
 use crate::protocol::bootstrap::{SmcHeader, SmcMessage, SmcType};
@@ -34,19 +36,24 @@ pub struct Device {
     phase: Phase,
     generation: Generation,
     counters: Counters,
+    outside: Surroundings,
 }
 
 impl Device {
     /// A device as it is at power-on.
     pub fn new(config: Config) -> Self {
         Self {
-            pci: ConfigSpace::new(),
+            pci: ConfigSpace::new(config.function),
             shared_memory: SmcMessage::new_zeroed(),
             phase: Phase::Idle,
             generation: Generation::default(),
             counters: Counters {
                 ports: vec![PortCounters::default(); config.ports.get()],
                 ..Counters::default()
+            },
+            outside: Surroundings {
+                now: Duration::ZERO,
+                link_up: true,
             },
             config,
         }
@@ -61,7 +68,7 @@ impl Device {
         data.fill(0);
         match (region, offset.checked_sub(SHM_OFFSET)) {
             (Region::Config, _) => bar::read_window(self.pci.bytes(), offset, data),
-            (Region::Bar0, None) => bar::read_registers(offset, data),
+            (Region::Bar0, None) => bar::read_registers(self.config.function, offset, data),
             (Region::Bar0, Some(at)) => bar::read_window(self.shared_memory.as_bytes(), at, data),
             (Region::Bar2, _) => {}
         }
@@ -95,8 +102,34 @@ impl Device {
         match &mut self.phase {
             _ if !self.pci.is_bus_master() => false,
             Phase::Idle => false,
-            Phase::Running(session) => session.poll(&mut Io::new(host, counters)),
-            Phase::InService(remains) => remains.poll(&mut Io::new(host, counters)),
+            Phase::Running(session) => session.poll(&mut Io::new(host, counters, self.outside)),
+            Phase::InService(remains) => remains.poll(&mut Io::new(host, counters, self.outside)),
+        }
+    }
+
+    /// Tells the time, from any starting point. It paces interrupt moderation
+    /// and the bandwidth clamp.
+    pub fn set_time(&mut self, now: Duration) {
+        self.outside.now = now;
+    }
+
+    /// When the device next wants to be told the time and polled.
+    pub fn next_deadline(&self) -> Option<Duration> {
+        match &self.phase {
+            _ if !self.pci.is_bus_master() => None,
+            Phase::Idle => None,
+            Phase::Running(session) => session.gdma.queues.next_deadline(),
+            Phase::InService(remains) => remains.queues.next_deadline(),
+        }
+    }
+
+    /// Brings the link of all ports up or down. It stays so through resets.
+    pub fn set_link(&mut self, up: bool) {
+        log::info!("the link is {}", if up { "up" } else { "down" });
+        self.outside.link_up = up;
+        // The driver may have missed the last event, as it does during a reset.
+        if let Phase::Running(session) = &mut self.phase {
+            session.announced_link = None;
         }
     }
 
@@ -105,8 +138,8 @@ impl Device {
         let counters = &mut self.counters;
         match &mut self.phase {
             _ if port >= counters.ports.len() => {}
-            Phase::Running(session) if self.pci.is_bus_master() => {
-                let io = &mut Io::new(host, counters);
+            Phase::Running(session) if self.pci.is_bus_master() && self.outside.link_up => {
+                let io = &mut Io::new(host, counters, self.outside);
                 session.ethernet.receive(io, &mut session.gdma, port, frame);
             }
             _ => counters.ports[port].rx_disabled += 1,
@@ -116,7 +149,7 @@ impl Device {
     /// Resets the function as an FLR or a machine reset does. The driver is
     /// not told.
     pub fn reset_function(&mut self) {
-        self.pci = ConfigSpace::new();
+        self.pci = ConfigSpace::new(self.config.function);
         self.shared_memory = SmcMessage::new_zeroed();
         self.phase = Phase::Idle;
     }
@@ -129,7 +162,9 @@ impl Device {
             Phase::Idle => Err(ServiceError::NoDriver),
             Phase::InService(_) => Err(ServiceError::InService),
             Phase::Running(_) if !self.pci.is_bus_master() => Err(ServiceError::NotBusMaster),
-            Phase::Running(session) => InService::announce(&mut Io::new(host, counters), session),
+            Phase::Running(session) => {
+                InService::announce(&mut Io::new(host, counters, self.outside), session)
+            }
         }?;
         if let Phase::Running(session) = std::mem::take(&mut self.phase) {
             self.phase = Phase::InService(Box::new(InService::from_session(*session)));
@@ -159,6 +194,7 @@ impl Device {
             requests: self.counters.requests,
             refusals: self.counters.refusals,
             last_refusal: self.counters.last_refusal.clone(),
+            link_up: self.outside.link_up,
             objects: session.map(|s| s.gdma.objects()).unwrap_or_default(),
             ports: ports.collect(),
             rdma: session.and_then(|session| session.rdma.status()),
@@ -171,8 +207,12 @@ impl Device {
                 "a write of that size to that register",
             )),
             (Some(_), Phase::Idle) => return log::debug!("ignored a doorbell: there is no HWC"),
-            (Some(doorbell), Phase::InService(remains)) => return remains.ring(doorbell),
-            (Some(doorbell), Phase::Running(session)) => session.ring(page, doorbell),
+            (Some(doorbell), Phase::InService(remains)) => {
+                return remains.ring(self.outside.now, doorbell);
+            }
+            (Some(doorbell), Phase::Running(session)) => {
+                session.ring(self.outside.now, page, doorbell)
+            }
         };
         if let Err(refusal) = rung {
             let what = format_args!("doorbell {register:?} on page {}", page.0);

@@ -1,5 +1,7 @@
 //! What the device needs from the machine around it.
 
+use std::time::Duration;
+
 use crate::refusal::Refusal;
 use crate::status::Counters;
 
@@ -27,19 +29,30 @@ pub trait Host {
     fn transmit(&mut self, port: usize, frame: &[u8]);
 }
 
-/// The host and the counters, which every part of the device works with.
+/// What the device knows of the world outside it.
+#[derive(Clone, Copy)]
+pub(crate) struct Surroundings {
+    pub now: Duration,
+    pub link_up: bool,
+}
+
+/// What every part of the device works with.
 pub(crate) struct Io<'a> {
     pub host: &'a mut dyn Host,
     pub counters: &'a mut Counters,
+    pub now: Duration,
+    pub link_up: bool,
     /// What is left of the work that one poll may do, in WQEs and frames.
     budget: usize,
 }
 
 impl<'a> Io<'a> {
-    pub fn new(host: &'a mut dyn Host, counters: &'a mut Counters) -> Self {
+    pub fn new(host: &'a mut dyn Host, counters: &'a mut Counters, outside: Surroundings) -> Self {
         Self {
             host,
             counters,
+            now: outside.now,
+            link_up: outside.link_up,
             budget: 256,
         }
     }
@@ -53,6 +66,9 @@ impl<'a> Io<'a> {
 
     pub fn transmit(&mut self, port: usize, frame: &[u8]) {
         self.spend();
+        if !self.link_up {
+            return self.counters.ports[port].tx_link_down += 1;
+        }
         self.counters.ports[port].tx.count(frame);
         self.host.transmit(port, frame);
     }

@@ -8,7 +8,7 @@ use crate::gdma::queues::{Client, Cq, Eq, Wq, WqId};
 use crate::gdma::region::DmaRegion;
 use crate::gdma::work_ring::WorkRing;
 use crate::gdma::{Gdma, limits};
-use crate::host::Host;
+use crate::host::{Host, Io};
 use crate::pci::MSIX_VECTORS;
 use crate::protocol::bootstrap::{HwcRxOob, InitData, InitEqIdDb, InitKey, SmcMessage};
 use crate::protocol::message::MAX_MESSAGE_SIZE;
@@ -43,7 +43,7 @@ impl Hwc {
         let ring = NotifyRing::new(eq, RING_SIZE, true);
         let eq = queues.eqs.insert(Eq { ring, vector })?;
         let ring = NotifyRing::new(cq, RING_SIZE, true);
-        let cq = queues.cqs.insert(Cq { ring, eq: Some(eq) })?;
+        let cq = queues.cqs.insert(Cq::new(ring, Some(eq)))?;
         let work_queue = |region, max_wqe_size| Wq {
             ring: WorkRing::new(region, RING_SIZE, max_wqe_size),
             cq,
@@ -68,6 +68,9 @@ impl Hwc {
             (InitKey::MAX_NUM_CQS, limits::CQ_IDS.end),
             (InitKey::PDID, pd.0),
             (InitKey::GPA_MKEY, registration.access.key.0),
+            // A PF's driver addresses its requests with these. All go to one place.
+            (InitKey::PF_DEST_RQ_ID, 0),
+            (InitKey::PF_DEST_CQ_ID, 0),
         ] {
             let data = InitData::new().with_key(key.0).with_value(value);
             queues.post_event(host, eq, EqeType::HWC_INIT_DATA, data.into())?;
@@ -100,16 +103,16 @@ impl Hwc {
         Ok(Some(message))
     }
 
-    pub fn send(&self, host: &mut dyn Host, gdma: &mut Gdma, reply: &[u8]) -> Result<(), Refusal> {
+    pub fn send(&self, io: &mut Io, gdma: &mut Gdma, reply: &[u8]) -> Result<(), Refusal> {
         let rq = WqId::Rq(self.rq);
-        let wqe = gdma.queues.pop(host, rq)?;
+        let wqe = gdma.queues.pop(io.host, rq)?;
         let wqe = wqe.ok_or(Refusal::WrongState("the HWC has no receive buffer"))?;
-        gdma.memory.scatter(host, self.pd, wqe.sges(), reply)?;
+        gdma.memory.scatter(io.host, self.pd, wqe.sges(), reply)?;
         let completion = HwcRxOob {
             wqe_offset: wqe.offset % RING_SIZE,
             tx_oob_data_size: reply.len() as u32,
             ..FromZeros::new_zeroed()
         };
-        gdma.queues.complete(host, rq, &completion)
+        gdma.queues.complete(io, rq, &completion)
     }
 }

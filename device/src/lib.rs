@@ -17,6 +17,7 @@ mod eth;
 mod gdma;
 mod host;
 mod hwc;
+mod link;
 mod mac;
 mod pci;
 mod protocol;

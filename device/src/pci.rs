@@ -1,13 +1,16 @@
 //! PCI Express configuration space.
 
+use zerocopy::{Immutable, IntoBytes};
+
+use self::reg::*;
 use crate::bar::Region;
+use crate::config::Function;
 
 /// The size of the MSI-X table: one vector for the HWC and 63 for queues.
 pub const MSIX_VECTORS: u16 = 64;
 
 pub const CONFIG_SIZE: usize = 4096;
 const VENDOR_MICROSOFT: u16 = 0x1414;
-const MANA_VF_DEVICE_ID: u16 = 0x00ba;
 
 /// Register offsets and bits, named as in Linux's `pci_regs.h`.
 pub mod reg {
@@ -70,9 +73,6 @@ pub mod reg {
     pub const EXP_LNKCTL2_TLS_16GT: u16 = 4;
 }
 
-use reg::*;
-use zerocopy::{Immutable, IntoBytes};
-
 /// Where the MSI-X structures lie. The low bits name the BAR.
 const MSIX_TABLE_IN_BAR2: u32 = 2;
 const MSIX_PBA_IN_BAR2: u32 = 0x1000 | 2;
@@ -84,19 +84,23 @@ pub struct ConfigSpace {
 
 impl ConfigSpace {
     /// Configuration space as it is at power-on and after an FLR.
-    pub fn new() -> Self {
+    pub fn new(function: Function) -> Self {
         let mut space = Self {
             bytes: vec![0; CONFIG_SIZE],
             writable: vec![0; CONFIG_SIZE],
         };
-        space.define_header();
+        space.define_header(match function {
+            Function::Vf => 0x00ba,
+            Function::Pf => 0x00b9,
+            Function::Pf2 => 0x00c1,
+        });
         space.define_capabilities();
         space
     }
 
-    fn define_header(&mut self) {
+    fn define_header(&mut self, device_id: u16) {
         self.fix(VENDOR_ID, VENDOR_MICROSOFT);
-        self.fix(DEVICE_ID, MANA_VF_DEVICE_ID);
+        self.fix(DEVICE_ID, device_id);
         let reporting = COMMAND_PARITY | COMMAND_SERR | COMMAND_INTX_DISABLE;
         self.define(COMMAND, 0, COMMAND_MEMORY | COMMAND_MASTER | reporting);
         self.fix(STATUS, STATUS_CAP_LIST);
@@ -106,7 +110,7 @@ impl ConfigSpace {
         self.define(BASE_ADDRESS_0, memory, !(Region::Bar0.size() - 1));
         self.define(BASE_ADDRESS_2, memory, !(Region::Bar2.size() - 1));
         self.fix(SUBSYSTEM_VENDOR_ID, VENDOR_MICROSOFT);
-        self.fix(SUBSYSTEM_ID, MANA_VF_DEVICE_ID);
+        self.fix(SUBSYSTEM_ID, device_id);
     }
 
     fn define_capabilities(&mut self) {

@@ -1,6 +1,7 @@
 //! The service reset: the device forgets the driver and asks it to start over.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use crate::eth;
 use crate::gdma::queues::{Client, Queues};
@@ -32,13 +33,16 @@ pub enum ServiceError {
 /// Ethernet SQs live on just far enough to fail their WQEs. The HWC's CQ and EQ
 /// stay to deliver what is already in them. No buffer is read or written.
 pub struct InService {
-    queues: Queues,
+    pub queues: Queues,
+    /// The port of each vPort, for its counters.
+    cabling: Vec<Option<usize>>,
 }
 
 impl InService {
     /// Tells the driver of the reset. If that fails, the session is unharmed.
     pub fn announce(io: &mut Io, session: &mut Session) -> Result<(), ServiceError> {
         let queues = &mut session.gdma.queues;
+        session.ethernet.flush_batches(io, queues);
         queues.flush_events(io);
         queues
             .post_event(io.host, session.hwc.eq, EqeType::HWC_RESET_REQUEST, 0)
@@ -50,28 +54,32 @@ impl InService {
         queues.rqs.retain(|_, _| false);
         queues
             .sqs
-            .retain(|_, sq| matches!(sq.client, Client::Ethernet { .. }));
+            .retain(|_, sq| matches!(sq.client, Client::Ethernet(_)));
         let cqs: BTreeSet<_> = queues.sqs.values().map(|sq| sq.cq).collect();
         queues
             .cqs
             .retain(|id, _| id == session.hwc.cq || cqs.contains(&id));
         let eqs: BTreeSet<_> = queues.cqs.values().filter_map(|cq| cq.eq).collect();
         queues.eqs.retain(|id, _| eqs.contains(&id));
-        Self { queues }
+        Self {
+            queues,
+            cabling: session.ethernet.cabling(),
+        }
     }
 
-    pub fn ring(&mut self, doorbell: Doorbell) {
+    pub fn ring(&mut self, now: Duration, doorbell: Doorbell) {
         // The driver tears down through queues that are gone, and is right to.
-        if let Err(refusal) = self.queues.ring(doorbell) {
+        if let Err(refusal) = self.queues.ring(now, doorbell) {
             log::debug!("ignored a doorbell during the service reset: {refusal}");
         }
     }
 
     pub fn poll(&mut self, io: &mut Io) -> bool {
+        self.queues.run_timers(io.now);
         while io.spend()
-            && let Some((sq, Client::Ethernet { port })) = self.queues.next_ready()
+            && let Some((sq, Client::Ethernet(vport))) = self.queues.next_ready()
         {
-            let failed = eth::fail_send(io, &mut self.queues, port, sq);
+            let failed = eth::fail_send(io, &mut self.queues, self.cabling[vport.0], sq);
             io.check("a send during the service reset", failed);
             self.queues.schedule(sq);
         }

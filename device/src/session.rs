@@ -1,5 +1,7 @@
 //! Everything that a driver builds on one HWC, and loses with it.
 
+use std::time::Duration;
+
 use crate::config::Config;
 use crate::eth::Ethernet;
 use crate::gdma::Gdma;
@@ -19,6 +21,8 @@ pub struct Session {
     pub hwc: Hwc,
     pub ethernet: Ethernet,
     pub rdma: Rdma,
+    /// Whether the driver was told that the link is up. `None` has it told again.
+    pub announced_link: Option<bool>,
 }
 
 impl Session {
@@ -28,19 +32,25 @@ impl Session {
         generation: Generation,
         message: &SmcMessage,
     ) -> Result<Self, Refusal> {
-        let mut gdma = Gdma::new(generation);
+        let mut gdma = Gdma::new(config, generation);
         Ok(Self {
             hwc: Hwc::establish(host, &mut gdma, message)?,
             gdma,
             ethernet: Ethernet::new(config, generation)?,
             rdma: Rdma::new(generation),
+            announced_link: Some(true),
         })
     }
 
-    pub fn ring(&mut self, page: DoorbellPage, doorbell: Doorbell) -> Result<(), Refusal> {
+    pub fn ring(
+        &mut self,
+        now: Duration,
+        page: DoorbellPage,
+        doorbell: Doorbell,
+    ) -> Result<(), Refusal> {
         self.gdma.doorbell_pages.get(page)?;
-        self.gdma.queues.ring(doorbell)?;
-        if matches!(doorbell, Doorbell::Rq { id, .. } if id == self.hwc.rq) {
+        self.gdma.queues.ring(now, doorbell)?;
+        if matches!(doorbell, Doorbell::Rq(id, _) if id == self.hwc.rq) {
             self.gdma.queues.schedule(self.hwc.sq);
         }
         Ok(())
@@ -48,14 +58,21 @@ impl Session {
 
     /// Serves the SQs in turn, one WQE each, so that none starves another.
     pub fn poll(&mut self, io: &mut Io) -> bool {
+        self.ethernet.flush_batches(io, &mut self.gdma.queues);
+        self.gdma.queues.run_timers(io.now);
         while io.spend()
             && let Some((sq, client)) = self.gdma.queues.next_ready()
         {
-            if client != Client::Hwc || self.hwc.can_reply(&self.gdma) {
+            if let Client::Ethernet(vport) = client
+                && let Some(time) = self.ethernet.blocks_until(io.now, vport)
+            {
+                self.gdma.queues.pause(sq, time);
+            } else if client != Client::Hwc || self.hwc.can_reply(&self.gdma) {
                 self.serve_wqe(io, sq, client);
                 self.gdma.queues.schedule(sq);
             }
         }
+        self.announce_link(io);
         self.gdma.queues.notify(io);
         self.gdma.queues.has_ready()
     }
@@ -63,7 +80,7 @@ impl Session {
     fn serve_wqe(&mut self, io: &mut Io, sq: SqId, client: Client) {
         let served = match client {
             Client::Hwc => self.serve_request(io),
-            Client::Ethernet { port } => self.ethernet.send(io, &mut self.gdma, port, sq),
+            Client::Ethernet(vport) => self.ethernet.send(io, &mut self.gdma, vport, sq),
             Client::Rdma => self.rdma.send(io, &mut self.gdma, sq),
         };
         if let Err(refusal) = served {
@@ -86,7 +103,7 @@ impl Session {
         log::debug!("request {opcode:?}: {:?}", reply.status);
         io.counters.requests += 1;
         self.hwc
-            .send(io.host, &mut self.gdma, &reply.encode(&request.header))
+            .send(io, &mut self.gdma, &reply.encode(&request.header))
     }
 
     fn dispatch(&mut self, io: &mut Io, request: &Request) -> Result<Reply, Refusal> {

@@ -24,6 +24,8 @@ pub struct Status {
     pub refusals: u64,
     /// The latest refusal, in words.
     pub last_refusal: Option<String>,
+    /// Whether the link, which all ports share, is up.
+    pub link_up: bool,
     /// What the driver owns.
     pub objects: Objects,
     /// The Ethernet ports.
@@ -97,7 +99,9 @@ pub struct PortCounters {
     pub tx_bad_oob: u64,
     /// Sends whose buffers could not be read.
     pub tx_bad_buffer: u64,
-    /// Frames that arrived while reception was off.
+    /// Frames that were sent while the link was down.
+    pub tx_link_down: u64,
+    /// Frames that arrived while reception was off or the link was down.
     pub rx_disabled: u64,
     /// Frames that found no receive buffer.
     pub rx_no_buffer: u64,
@@ -109,7 +113,8 @@ impl PortCounters {
     /// The frames that were lost, for whatever reason and in either direction.
     pub fn dropped(&self) -> u64 {
         let refused = self.tx_bad_vport + self.tx_too_long + self.tx_bad_oob + self.tx_bad_buffer;
-        self.tx_disabled + refused + self.rx_disabled + self.rx_no_buffer + self.rx_errors
+        let unreceived = self.rx_disabled + self.rx_no_buffer + self.rx_errors;
+        self.tx_disabled + self.tx_link_down + refused + unreceived
     }
 }
 

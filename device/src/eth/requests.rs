@@ -2,19 +2,20 @@
 
 use zerocopy::FromZeros;
 
-use super::rss::{INDIRECTION_TABLE_SIZE, MAX_INDIRECTION_TABLE_SIZE};
-use super::{ADAPTER_MTU, Ethernet, MAX_QUEUES_PER_PORT, WqObject, stats};
+use super::{Clamp, Coalescing, Ethernet, VportIndex, WqObject, stats};
+use crate::config::TableSize;
 use crate::gdma::Gdma;
 use crate::gdma::limits::MAX_EQS;
-use crate::gdma::queues::{Client, WqId};
+use crate::gdma::queues::{Client, Moderation, WqId};
 use crate::host::Io;
+use crate::protocol::WqHandle;
 use crate::protocol::eth::*;
 use crate::protocol::message::{Opcode, Reply, Request};
 use crate::protocol::queue::QueueType;
-use crate::protocol::{VportHandle, WqHandle};
 use crate::refusal::{Refusal, require};
 
-const LINK_SPEED_MBPS: u32 = 100_000;
+/// The driver sets a clamp in steps of this.
+const CLAMP_STEP_MBPS: u32 = 100;
 
 impl Ethernet {
     pub fn serve(
@@ -23,6 +24,7 @@ impl Ethernet {
         gdma: &mut Gdma,
         request: &Request,
     ) -> Result<Reply, Refusal> {
+        let offered = self.capabilities;
         match request.opcode() {
             Opcode::QUERY_DEV_CONFIG => self.query_device(&request.body()?),
             Opcode::QUERY_VPORT_CONFIG => self.query_vport(&request.body()?),
@@ -31,57 +33,85 @@ impl Ethernet {
             Opcode::CREATE_WQ_OBJ => self.create_wq_object(gdma, &request.body()?),
             Opcode::DESTROY_WQ_OBJ => self.destroy_wq_object(gdma, &request.body()?),
             Opcode::FENCE_RQ => self.fence(io, gdma, &request.body()?),
-            Opcode::QUERY_LINK_CONFIG => self.query_link(&request.body()?),
+            Opcode::SET_BW_CLAMP if offered.link_config => self.set_clamp(&request.body()?),
+            Opcode::QUERY_LINK_CONFIG if offered.link_config => self.query_link(&request.body()?),
             Opcode::QUERY_GF_STAT => Ok(stats::function(&request.body()?, &io.counters.ports)),
-            Opcode::QUERY_PHY_STAT => Ok(stats::phy(&request.body()?, &io.counters.ports)),
+            Opcode::QUERY_PHY_STAT if offered.phy_stats => {
+                Ok(stats::phy(&request.body()?, &io.counters.ports))
+            }
+            Opcode::REGISTER_HW_PORT
+            | Opcode::DEREGISTER_HW_PORT
+            | Opcode::REGISTER_FILTER
+            | Opcode::DEREGISTER_FILTER => self.serve_pf(request),
             _ => Err(Refusal::Unsupported("this request")),
         }
-    }
-
-    fn port(&self, handle: VportHandle) -> Result<usize, Refusal> {
-        self.ports_by_handle.get(handle).copied()
     }
 
     fn query_device(&self, request: &QueryDeviceCfgReq) -> Result<Reply, Refusal> {
         let major = request.proto_major_ver;
         require(major == 0, "proto_major_ver", major)?;
+        let flags = u64::from(self.capabilities.eight_packet_cqes) * PF_FLAG_CQE_8_COALESCING;
         Ok(Reply::new(QueryDeviceCfgResp {
-            max_num_vports: self.vports.len() as u16,
+            pf_cap_flags: [flags, 0, 0, 0],
+            bm_hostmode: self.capabilities.bare_metal.into(),
+            max_num_vports: self.ports.len() as u16,
             max_num_eqs: MAX_EQS,
-            adapter_mtu: ADAPTER_MTU,
+            adapter_mtu: self.adapter_mtu() as u16,
             ..FromZeros::new_zeroed()
         }))
     }
 
     fn query_vport(&self, request: &QueryVportCfgReq) -> Result<Reply, Refusal> {
-        let vport = self.vports.get(request.vport_index as usize);
-        let vport = vport.ok_or(Refusal::invalid("vport_index", request.vport_index))?;
+        let port = self.ports.get(request.vport_index as usize);
+        let port = port.ok_or(Refusal::invalid("vport_index", request.vport_index))?;
         Ok(Reply::new(QueryVportCfgResp {
-            max_num_sq: MAX_QUEUES_PER_PORT,
-            max_num_rq: MAX_QUEUES_PER_PORT,
-            num_indirection_ent: INDIRECTION_TABLE_SIZE,
-            mac_addr: vport.mac.0,
-            vport: vport.handle,
+            max_num_sq: self.limits.queues_per_port.0,
+            max_num_rq: self.limits.queues_per_port.0,
+            num_indirection_ent: self.limits.indirection_table_size.0,
+            mac_addr: port.mac.0,
+            vport: port.handle,
             ..FromZeros::new_zeroed()
         }))
     }
 
     fn query_link(&self, request: &QueryLinkConfigReq) -> Result<Reply, Refusal> {
-        self.port(request.vport)?;
+        let clamp = self.vports[self.vport_index(request.vport)?.0]
+            .clamp
+            .as_ref();
+        let full_speed = self.limits.link_speed_mbps.0;
         Ok(Reply::new(QueryLinkConfigResp {
-            qos_speed_mbps: LINK_SPEED_MBPS,
-            link_speed_mbps: LINK_SPEED_MBPS,
+            qos_speed_mbps: full_speed,
+            link_speed_mbps: clamp.map_or(full_speed, |clamp| clamp.mbps),
             ..FromZeros::new_zeroed()
         }))
     }
 
+    fn set_clamp(&mut self, request: &SetBwClampReq) -> Result<Reply, Refusal> {
+        let index = self.vport_index(request.vport)?;
+        let mbps = request.link_speed_mbps;
+        self.vports[index.0].clamp = match request.enable_clamping {
+            TriState::FALSE => None,
+            TriState::TRUE => {
+                let possible = (1..=self.limits.link_speed_mbps.0).contains(&mbps);
+                require(
+                    possible && mbps.is_multiple_of(CLAMP_STEP_MBPS),
+                    "link_speed_mbps",
+                    mbps,
+                )?;
+                Some(Clamp::new(mbps))
+            }
+            other => return Err(Refusal::invalid("enable_clamping", other.0)),
+        };
+        Ok(Reply::DONE)
+    }
+
     fn configure_tx(&mut self, gdma: &Gdma, request: &ConfigVportReq) -> Result<Reply, Refusal> {
-        let port = self.port(request.vport)?;
+        let vport = self.vport_index(request.vport)?;
         gdma.memory.check_pd(request.pdid)?;
         gdma.doorbell_pages.get(request.doorbell_pageid)?;
-        self.vports[port].pd = Some(request.pdid);
+        self.vports[vport.0].pd = Some(request.pdid);
         Ok(Reply::new(ConfigVportResp {
-            tx_vport_offset: port as u16,
+            tx_vport_offset: vport.0 as u16,
             short_form_allowed: 1,
             reserved: 0,
         }))
@@ -89,37 +119,43 @@ impl Ethernet {
 
     fn configure_rx(&mut self, request: &Request) -> Result<Reply, Refusal> {
         let body: CfgRxSteerReq = request.body()?;
-        let port = self.port(body.vport)?;
-        let mut steering = self.vports[port].steering.clone();
+        let vport = self.vport_index(body.vport)?;
+        let mut steering = self.vports[vport.0].steering.clone();
         set_tri_state(&mut steering.rx_enabled, "rx_enable", body.rx_enable)?;
         set_tri_state(&mut steering.rss_enabled, "rss_enable", body.rss_enable)?;
         if body.update_default_rxobj != 0 {
-            steering.default = Some(self.check_rq(port, body.default_rxobj)?);
+            steering.default = Some(self.check_rq(vport, body.default_rxobj)?);
         }
         if body.update_hashkey != 0 {
             steering.key = body.hashkey;
         }
         if body.update_indir_tab != 0 {
             let entries = u32::from(body.num_indir_entries);
-            let valid = entries.is_power_of_two() && entries <= MAX_INDIRECTION_TABLE_SIZE;
+            let valid = entries.is_power_of_two() && entries <= TableSize::MAX;
             require(valid, "num_indir_entries", entries)?;
             let table = request.list_at(body.indir_tab_offset.into(), entries)?;
             let table = table
                 .into_iter()
-                .map(|rq| self.check_rq(port, WqHandle(rq)));
+                .map(|rq| self.check_rq(vport, WqHandle(rq)));
             steering.table = table.collect::<Result<_, _>>()?;
         }
         // Requests before version 5 have zero here.
         if body.rss_hash_types != 0 {
             steering.hash_types = body.rss_hash_types;
         }
-        self.vports[port].steering = steering;
+        self.vports[vport.0].coalescing =
+            match (body.cqe_coalescing_enable, body.cqe8_coalescing_enable) {
+                (0, _) => Coalescing::One,
+                (_, 1..) if self.capabilities.eight_packet_cqes => Coalescing::Eight,
+                _ => Coalescing::Four,
+            };
+        self.vports[vport.0].steering = steering;
         Ok(Reply::DONE)
     }
 
-    fn check_rq(&self, port: usize, handle: WqHandle) -> Result<WqHandle, Refusal> {
+    fn check_rq(&self, vport: VportIndex, handle: WqHandle) -> Result<WqHandle, Refusal> {
         let object = self.wq_objects.get(handle)?;
-        let valid = object.port == port && matches!(object.queue, WqId::Rq(_));
+        let valid = object.vport == vport && matches!(object.queue, WqId::Rq(_));
         require(valid, "steering target", handle.0).map(|()| handle)
     }
 
@@ -128,7 +164,7 @@ impl Ethernet {
         gdma: &mut Gdma,
         request: &CreateWqObjReq,
     ) -> Result<Reply, Refusal> {
-        let port = self.port(request.vport)?;
+        let vport = self.vport_index(request.vport)?;
         let is_sq = match request.wq_type {
             QueueType::SQ => gdma.queues.sqs.vacant().map(|_| true)?,
             QueueType::RQ => gdma.queues.rqs.vacant().map(|_| false)?,
@@ -137,8 +173,8 @@ impl Ethernet {
         let siblings = self
             .wq_objects
             .values()
-            .filter(|object| object.port == port && matches!(object.queue, WqId::Sq(_)) == is_sq);
-        if siblings.count() >= MAX_QUEUES_PER_PORT as usize {
+            .filter(|object| object.vport == vport && matches!(object.queue, WqId::Sq(_)) == is_sq);
+        if siblings.count() >= self.limits.queues_per_port.0 as usize {
             return Err(Refusal::Exhausted("queue on that vPort"));
         }
         self.wq_objects.check_room()?;
@@ -150,7 +186,14 @@ impl Ethernet {
         let cq_plan = gdma.plan_cq(cq_region, Some(request.cq_size))?;
 
         let cq_id = gdma.create_cq(cq_plan, eq)?;
-        let client = Client::Ethernet { port };
+        let is_moderated = request.req_cq_moderation != 0 && self.capabilities.interrupt_moderation;
+        let moderation = &mut gdma.queues.cqs.get_mut(cq_id)?.moderation;
+        if is_moderated {
+            (moderation.usec, moderation.comps) =
+                (request.cq_moderation_usec, request.cq_moderation_comp);
+        }
+        let Moderation { usec, comps } = *moderation;
+        let client = Client::Ethernet(vport);
         let queue = match is_sq {
             true => WqId::Sq(gdma.create_sq(wq_plan, cq_id, client)?),
             false => WqId::Rq(gdma.create_rq(wq_plan, cq_id, client, None)?),
@@ -158,8 +201,15 @@ impl Ethernet {
         Ok(Reply::new(CreateWqObjResp {
             wq_id: queue.number(),
             cq_id,
-            wq_obj: self.wq_objects.insert(WqObject { port, queue })?,
-            ..FromZeros::new_zeroed()
+            wq_obj: self.wq_objects.insert(WqObject {
+                vport,
+                queue,
+                batch: None,
+            })?,
+            cq_moderation_usec: usec,
+            cq_moderation_comp: comps,
+            cq_moderation_enabled: is_moderated.into(),
+            reserved: [0; 3],
         }))
     }
 
@@ -193,7 +243,7 @@ impl Ethernet {
             cqe_hdr: fence,
             ..FromZeros::new_zeroed()
         };
-        gdma.queues.complete(io.host, queue, &completion)?;
+        gdma.queues.complete(io, queue, &completion)?;
         Ok(Reply::DONE)
     }
 }

@@ -4,10 +4,6 @@ use super::headers::{Headers, Protocol};
 use crate::protocol::WqHandle;
 use crate::protocol::eth::{HASH_KEY_SIZE, HashType};
 
-/// What the device advertises.
-pub const INDIRECTION_TABLE_SIZE: u32 = 64;
-/// The largest table whose request fits the HWC.
-pub const MAX_INDIRECTION_TABLE_SIZE: u32 = 256;
 /// The source and the destination port, which begin TCP and UDP headers alike.
 const PORTS_SIZE: usize = 4;
 

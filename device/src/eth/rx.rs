@@ -3,32 +3,52 @@
 use etherparse::Ethernet2Header;
 use zerocopy::FromZeros;
 
+use super::coalesce::{Batch, Coalescing};
 use super::headers::{ETHER_TYPE_OFFSET, Headers, VLAN_TAG_SIZE, vlan_tci};
 use super::offload::verify_checksums;
-use super::{ADAPTER_MTU, Ethernet};
+use super::{Ethernet, Vport, WqObject};
 use crate::gdma::Gdma;
 use crate::gdma::memory::total_size;
-use crate::gdma::queues::WqId;
+use crate::gdma::queues::Queues;
 use crate::host::Io;
 use crate::protocol::PdId;
-use crate::protocol::eth::{CqeHeader, CqeType, RxCompOob};
+use crate::protocol::eth::{CqeHeader, CqeType, RxCompOob, RxFlags};
 use crate::refusal::Refusal;
 
 const VLAN_ID_MASK: u16 = 0xfff;
 
+/// A frame, and what its CQE will say of it.
+struct Packet<'a> {
+    frame: &'a [u8],
+    flags: RxFlags,
+    hash: u32,
+}
+
+enum Delivery {
+    Stored,
+    NoBuffer,
+    Failed,
+}
+
 impl Ethernet {
     pub fn receive(&mut self, io: &mut Io, gdma: &mut Gdma, port: usize, frame: &[u8]) {
-        let vport = &self.vports[port];
-        let steering = &vport.steering;
-        let Some(pd) = vport.pd.filter(|_| steering.rx_enabled) else {
+        let longest = self.adapter_mtu();
+        let Vport {
+            pd,
+            steering,
+            coalescing,
+            ..
+        } = &self.vports[self.ports[port].receiver.0];
+        let Some(pd) = pd.filter(|_| steering.rx_enabled) else {
             return io.counters.ports[port].rx_disabled += 1;
         };
-        let mut completion = RxCompOob::new_zeroed();
+        let mut flags = RxFlags::new();
         // The driver's buffers have no room for a tag.
         let frame = match vlan_tci(frame) {
             Some(tci) => {
-                completion.flags.set_vlantag_present(true);
-                completion.flags.set_vlan_id(tci & VLAN_ID_MASK);
+                flags = flags
+                    .with_vlantag_present(true)
+                    .with_vlan_id(tci & VLAN_ID_MASK);
                 self.frame.clear();
                 self.frame.extend(&frame[..ETHER_TYPE_OFFSET]);
                 self.frame
@@ -37,62 +57,99 @@ impl Ethernet {
             }
             None => frame,
         };
-        if !(Ethernet2Header::LEN..=ADAPTER_MTU.into()).contains(&frame.len()) {
+        if !(Ethernet2Header::LEN..=longest).contains(&frame.len()) {
             return io.counters.ports[port].rx_errors += 1;
         }
-        completion.ppi[0].pkt_len = frame.len() as u16;
-
         let hash = Headers::parse(frame).and_then(|headers| {
-            verify_checksums(frame, &headers, &mut completion.flags);
+            verify_checksums(frame, &headers, &mut flags);
             steering.hash(frame, &headers)
         });
-        if let Some(hash) = hash {
-            completion.flags.set_hashtype(hash.kind.0);
-            completion.ppi[0].pkt_hash = hash.value;
-        }
-        let target = steering
-            .target(hash)
-            .and_then(|rq| self.wq_objects.get(rq).ok());
-        let Some(rq) = target.map(|object| object.queue) else {
-            return io.counters.ports[port].rx_no_buffer += 1;
+        let packet = Packet {
+            frame,
+            flags: flags.with_hashtype(hash.map_or(0, |hash| hash.kind.0)),
+            hash: hash.map_or(0, |hash| hash.value),
         };
-        let delivered = deliver(io, gdma, port, pd, rq, frame, completion);
-        if io.check("a receive WQE", delivered).is_none() {
-            io.counters.ports[port].rx_errors += 1;
+
+        let target = steering.target(hash);
+        let delivery = match target.and_then(|rq| Some((rq, self.wq_objects.get_mut(rq).ok()?))) {
+            None => Ok(Delivery::NoBuffer),
+            Some((handle, rq)) => {
+                let delivery = rq.deliver(io, gdma, pd, *coalescing, &packet);
+                if rq.batch.is_some() && !self.batching.contains(&handle) {
+                    self.batching.push(handle);
+                }
+                delivery
+            }
+        };
+        let delivery = io.check("a receive WQE", delivery);
+        let counters = &mut io.counters.ports[port];
+        match delivery {
+            Some(Delivery::Stored) => counters.rx.count(frame),
+            Some(Delivery::NoBuffer) => counters.rx_no_buffer += 1,
+            Some(Delivery::Failed) | None => counters.rx_errors += 1,
+        }
+    }
+
+    /// Posts the CQEs that were waiting for more packets. So only frames that
+    /// arrive between two polls share a CQE, and none is delayed.
+    pub fn flush_batches(&mut self, io: &mut Io, queues: &mut Queues) {
+        for handle in self.batching.drain(..) {
+            if let Ok(rq) = self.wq_objects.get_mut(handle) {
+                let posted = rq.flush(io, queues);
+                io.check("a receive completion", posted);
+            }
         }
     }
 }
 
-fn deliver(
-    io: &mut Io,
-    gdma: &mut Gdma,
-    port: usize,
-    pd: PdId,
-    rq: WqId,
-    frame: &[u8],
-    mut completion: RxCompOob,
-) -> Result<(), Refusal> {
-    let Some(wqe) = gdma.queues.pop(io.host, rq)? else {
-        io.counters.ports[port].rx_no_buffer += 1;
-        return Ok(());
-    };
-    let stored = frame.len() as u64 <= total_size(wqe.sges()) && {
-        let scattered = gdma.memory.scatter(io.host, pd, wqe.sges(), frame);
-        io.check("a receive buffer", scattered).is_some()
-    };
-    // "Truncated" is the one way to give a buffer back without a frame in it.
-    let kind = if stored {
-        CqeType::RX_OKAY
-    } else {
-        CqeType::RX_TRUNCATED
-    };
-    completion.cqe_hdr = CqeHeader::of(kind);
-    completion.rx_wqe_offset = wqe.offset;
-    gdma.queues.complete(io.host, rq, &completion)?;
-    let counters = &mut io.counters.ports[port];
-    match stored {
-        true => counters.rx.count(frame),
-        false => counters.rx_errors += 1,
+impl WqObject {
+    fn deliver(
+        &mut self,
+        io: &mut Io,
+        gdma: &mut Gdma,
+        pd: PdId,
+        mode: Coalescing,
+        packet: &Packet,
+    ) -> Result<Delivery, Refusal> {
+        let Some(wqe) = gdma.queues.pop(io.host, self.queue)? else {
+            return Ok(Delivery::NoBuffer);
+        };
+        let stored = packet.frame.len() as u64 <= total_size(wqe.sges()) && {
+            let scattered = gdma.memory.scatter(io.host, pd, wqe.sges(), packet.frame);
+            io.check("a receive buffer", scattered).is_some()
+        };
+        if !stored
+            || self
+                .batch
+                .as_ref()
+                .is_some_and(|batch| !batch.suits(packet.flags))
+        {
+            self.flush(io, &mut gdma.queues)?;
+        }
+        if !stored {
+            // This is the one way to give a buffer back without a frame in it.
+            let truncated = RxCompOob {
+                cqe_hdr: CqeHeader::of(CqeType::RX_TRUNCATED),
+                rx_wqe_offset: wqe.offset,
+                ..FromZeros::new_zeroed()
+            };
+            gdma.queues.complete(io, self.queue, &truncated)?;
+            return Ok(Delivery::Failed);
+        }
+        let batch = self
+            .batch
+            .get_or_insert_with(|| Batch::new(mode, packet.flags, wqe.offset));
+        batch.add(packet.frame.len() as u16, packet.hash);
+        if batch.is_full() {
+            self.flush(io, &mut gdma.queues)?;
+        }
+        Ok(Delivery::Stored)
     }
-    Ok(())
+
+    fn flush(&mut self, io: &mut Io, queues: &mut Queues) -> Result<(), Refusal> {
+        let batch = self.batch.take();
+        batch.map_or(Ok(()), |batch| {
+            queues.complete(io, self.queue, &batch.completion)
+        })
+    }
 }

@@ -40,6 +40,7 @@ pub fn phy(request: &QueryStatReq, ports: &[PortCounters]) -> Reply {
     for port in ports {
         let (rx, tx) = (port.rx.total(), port.tx.total());
         stats.pkt_drop.rx += port.rx_errors;
+        stats.pkt_drop.tx += port.tx_link_down;
         stats.pkt[0].rx += rx.frames;
         stats.pkt[0].tx += tx.frames;
         stats.byte[0].rx += rx.bytes;

@@ -1,12 +1,14 @@
 //! Sending: from a WQE to frames on the wire.
 
+use std::time::Duration;
+
 use etherparse::checksum::Sum16BitWords;
 use etherparse::{EtherType, Ethernet2Header};
 use zerocopy::transmute;
 
 use super::headers::{ETHER_TYPE_OFFSET, Headers, Protocol, VLAN_TAG_SIZE, vlan_tci};
 use super::offload::{Segmenter, fill_ipv4_checksum, fill_transport_checksum};
-use super::{ADAPTER_MTU, Ethernet};
+use super::{Ethernet, VportIndex};
 use crate::gdma::Gdma;
 use crate::gdma::memory::total_size;
 use crate::gdma::queues::{Queues, WqId};
@@ -21,19 +23,25 @@ use crate::refusal::Refusal;
 const MAX_TSO_SIZE: u64 = 513 * 1024;
 
 impl Ethernet {
+    /// When the vPort's clamp lets it send again, if it may not now.
+    pub fn blocks_until(&self, now: Duration, vport: VportIndex) -> Option<Duration> {
+        self.vports[vport.0].clamp.as_ref()?.blocks_until(now)
+    }
+
     /// Serves the next WQE of `sq`.
     pub fn send(
         &mut self,
         io: &mut Io,
         gdma: &mut Gdma,
-        port: usize,
+        vport: VportIndex,
         sq: SqId,
     ) -> Result<(), Refusal> {
+        let port = self.vports[vport.0].port;
         let Some(wqe) = gdma.queues.pop(io.host, WqId::Sq(sq))? else {
             return Ok(());
         };
         let oob: TxOob = transmute!(wqe.oob);
-        match self.transmit(io, gdma, port, &wqe, &oob) {
+        match self.transmit(io, gdma, vport, &wqe, &oob) {
             Ok(()) if oob.short.suppress_txcqe_gen() => Ok(()),
             Ok(()) => complete(io, &mut gdma.queues, port, sq, &wqe, CqeType::TX_OKAY),
             Err(error) => complete(io, &mut gdma.queues, port, sq, &wqe, error),
@@ -44,13 +52,15 @@ impl Ethernet {
         &mut self,
         io: &mut Io,
         gdma: &Gdma,
-        port: usize,
+        index: VportIndex,
         wqe: &Wqe,
         oob: &TxOob,
     ) -> Result<(), CqeType> {
-        let pd = self.vports[port].pd.ok_or(CqeType::TX_VPORT_DISABLED)?;
+        let adapter_mtu = self.adapter_mtu();
+        let vport = &mut self.vports[index.0];
+        let (pd, port) = vport.pd.zip(vport.port).ok_or(CqeType::TX_VPORT_DISABLED)?;
         // Offsets fit the short form, and DPDK leaves garbage in the long one.
-        if usize::from(oob.short.short_vp_offset()) != port {
+        if usize::from(oob.short.short_vp_offset()) != index.0 {
             return Err(CqeType::TX_VPORT_IDX_OUT_OF_RANGE);
         }
         if total_size(wqe.sges()) > MAX_TSO_SIZE {
@@ -66,14 +76,20 @@ impl Ethernet {
         }
         insert_vlan_tag(packet, oob);
 
-        let longest = usize::from(ADAPTER_MTU) + vlan_tci(packet).map_or(0, |_| VLAN_TAG_SIZE);
+        let longest = adapter_mtu + vlan_tci(packet).map_or(0, |_| VLAN_TAG_SIZE);
+        let mut emit = |frame: &[u8]| {
+            if let Some(clamp) = &mut vport.clamp {
+                clamp.charge(io.now, frame.len());
+            }
+            io.transmit(port, frame);
+        };
         // The driver marks a TSO send this way, although the OOB stays inline.
         if !wqe.flags.client_oob_in_sgl() {
             if packet.len() > longest {
                 return Err(CqeType::TX_MTU_DROP);
             }
             fill_checksums(packet, oob.short).ok_or(CqeType::TX_INVALID_OOB)?;
-            io.transmit(port, packet);
+            emit(packet);
             return Ok(());
         }
         let segments =
@@ -83,14 +99,19 @@ impl Ethernet {
         }
         for index in 0..segments.count() {
             segments.build(index, &mut self.frame);
-            io.transmit(port, &self.frame);
+            emit(&self.frame);
         }
         Ok(())
     }
 }
 
 /// Fails the next WQE of `sq` without a look at its buffers.
-pub fn fail_send(io: &mut Io, queues: &mut Queues, port: usize, sq: SqId) -> Result<(), Refusal> {
+pub fn fail_send(
+    io: &mut Io,
+    queues: &mut Queues,
+    port: Option<usize>,
+    sq: SqId,
+) -> Result<(), Refusal> {
     match queues.pop(io.host, WqId::Sq(sq))? {
         Some(wqe) => complete(io, queues, port, sq, &wqe, CqeType::TX_VF_DISABLED),
         None => Ok(()),
@@ -100,26 +121,28 @@ pub fn fail_send(io: &mut Io, queues: &mut Queues, port: usize, sq: SqId) -> Res
 fn complete(
     io: &mut Io,
     queues: &mut Queues,
-    port: usize,
+    port: Option<usize>,
     sq: SqId,
     wqe: &Wqe,
     outcome: CqeType,
 ) -> Result<(), Refusal> {
-    let counters = &mut io.counters.ports[port];
-    match outcome {
-        CqeType::TX_OKAY => {}
-        CqeType::TX_MTU_DROP => counters.tx_too_long += 1,
-        CqeType::TX_INVALID_OOB => counters.tx_bad_oob += 1,
-        CqeType::TX_HDR_PROCESSING_ERROR => counters.tx_bad_buffer += 1,
-        CqeType::TX_VPORT_IDX_OUT_OF_RANGE => counters.tx_bad_vport += 1,
-        _ => counters.tx_disabled += 1,
+    if let Some(port) = port {
+        let counters = &mut io.counters.ports[port];
+        match outcome {
+            CqeType::TX_OKAY => {}
+            CqeType::TX_MTU_DROP => counters.tx_too_long += 1,
+            CqeType::TX_INVALID_OOB => counters.tx_bad_oob += 1,
+            CqeType::TX_HDR_PROCESSING_ERROR => counters.tx_bad_buffer += 1,
+            CqeType::TX_VPORT_IDX_OUT_OF_RANGE => counters.tx_bad_vport += 1,
+            _ => counters.tx_disabled += 1,
+        }
     }
     let completion = TxCompOob {
         cqe_hdr: CqeHeader::of(outcome),
         tx_data_offset: 0,
         position: SendPosition::of(wqe.offset),
     };
-    queues.complete(io.host, WqId::Sq(sq), &completion)
+    queues.complete(io, WqId::Sq(sq), &completion)
 }
 
 fn insert_vlan_tag(packet: &mut Vec<u8>, oob: &TxOob) {

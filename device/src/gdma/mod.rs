@@ -7,6 +7,7 @@ pub mod queues;
 pub mod region;
 mod requests;
 pub mod table;
+mod timers;
 pub mod work_ring;
 
 use self::memory::{BusAccess, Memory};
@@ -15,6 +16,7 @@ use self::queues::{Client, Cq, Queues, Wq, WqId};
 use self::region::Regions;
 use self::table::{Generation, IdTable};
 use self::work_ring::WorkRing;
+use crate::config::{Capabilities, Config};
 use crate::protocol::message::DeviceType;
 use crate::protocol::queue::{Cqe, MAX_RQE_SIZE, MAX_SQE_SIZE};
 use crate::protocol::{CqId, DoorbellPage, EqId, RegionHandle, RqId, SqId};
@@ -50,17 +52,24 @@ pub struct Gdma {
     pub regions: Regions,
     pub memory: Memory,
     pub doorbell_pages: IdTable<DoorbellPage, PageHolder>,
+    /// From `VERIFY_VF_DRIVER_VERSION`.
+    pub driver_capabilities: u64,
+    capabilities: Capabilities,
+    msix_vectors: u32,
     ethernet: Option<Registration>,
     rdma: Option<Registration>,
 }
 
 impl Gdma {
-    pub fn new(generation: Generation) -> Self {
+    pub fn new(config: &Config, generation: Generation) -> Self {
         Self {
             queues: Queues::new(generation),
             regions: Regions::new(generation),
             memory: Memory::new(generation),
             doorbell_pages: IdTable::new(generation, limits::DOORBELL_IDS, 1),
+            driver_capabilities: 0,
+            capabilities: config.capabilities(),
+            msix_vectors: config.limits.msix_vectors.0,
             ethernet: None,
             rdma: None,
         }
@@ -123,7 +132,7 @@ impl Gdma {
 
     pub fn create_cq(&mut self, plan: RingPlan, eq: Option<EqId>) -> Result<CqId, Refusal> {
         let ring = NotifyRing::new(self.regions.table.remove(plan.region)?, plan.size, false);
-        self.queues.cqs.insert(Cq { ring, eq })
+        self.queues.cqs.insert(Cq::new(ring, eq))
     }
 
     pub fn create_sq(&mut self, plan: RingPlan, cq: CqId, client: Client) -> Result<SqId, Refusal> {

@@ -6,7 +6,7 @@ use super::limits::MAX_RING_SIZE;
 use super::region::DmaRegion;
 use crate::host::Host;
 use crate::protocol::Layout;
-use crate::protocol::queue::{OWNER_LAPS, OWNER_SHIFT};
+use crate::protocol::queue::{Move, OWNER_LAPS, OWNER_SHIFT};
 use crate::refusal::{Refusal, require};
 
 pub struct NotifyRing<Entry> {
@@ -49,7 +49,7 @@ impl<Entry: Layout> NotifyRing<Entry> {
 
     /// Entries that the last doorbell did not cover. rdma-core can arm ahead
     /// of the producer, which counts as none.
-    fn unconsumed(&self) -> u32 {
+    pub fn unconsumed(&self) -> u32 {
         let distance = (self.producer + self.span() - self.consumer) % self.span();
         if distance <= self.span() / 2 {
             distance
@@ -81,8 +81,11 @@ impl<Entry: Layout> NotifyRing<Entry> {
 
     /// Takes a doorbell. Returns whether the consumer is due a notification,
     /// which it is when it arms with entries still unread.
-    pub fn ring(&mut self, tail: u32, arm: bool) -> bool {
-        self.consumer = tail % self.span();
+    pub fn ring(&mut self, tail: Move, arm: bool) -> bool {
+        self.consumer = match tail {
+            Move::To(position) => position,
+            Move::By(entries) => self.consumer + entries,
+        } % self.span();
         if !arm {
             return false;
         }

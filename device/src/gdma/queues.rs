@@ -4,13 +4,16 @@
 //! device is polled, so that they can wait for bus mastering and be batched.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
 
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::limits::{CQ_IDS, EQ_IDS, WQ_ID_STEP, WQ_IDS};
 use super::notify_ring::NotifyRing;
 use super::table::{Generation, IdTable};
+use super::timers::Timers;
 use super::work_ring::{WorkRing, Wqe};
+use crate::eth::VportIndex;
 use crate::host::{Host, Io};
 use crate::protocol::queue::{Cqe, CqeInfo, Doorbell, Eqe, EqeType};
 use crate::protocol::{CqId, EqId, Layout, RqId, SqId};
@@ -24,13 +27,34 @@ pub struct Eq {
 pub struct Cq {
     pub ring: NotifyRing<Cqe>,
     pub eq: Option<EqId>,
+    pub moderation: Moderation,
+    /// The completions that its delayed event stands for.
+    held: u32,
+}
+
+impl Cq {
+    pub fn new(ring: NotifyRing<Cqe>, eq: Option<EqId>) -> Self {
+        Self {
+            ring,
+            eq,
+            moderation: Moderation::default(),
+            held: 0,
+        }
+    }
+}
+
+/// A CQ's event waits this long, or for this many completions if that is not 0.
+#[derive(Clone, Copy, Default)]
+pub struct Moderation {
+    pub usec: u16,
+    pub comps: u16,
 }
 
 /// The part of the device that serves a work queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Client {
     Hwc,
-    Ethernet { port: usize },
+    Ethernet(VportIndex),
     Rdma,
 }
 
@@ -64,6 +88,10 @@ pub struct Queues {
     is_ready: BTreeSet<SqId>,
     /// CQs that owe their EQ an event.
     due_events: BTreeSet<CqId>,
+    /// CQs whose event is being moderated.
+    delayed_events: Timers<CqId>,
+    /// SQs that wait for their bandwidth clamp.
+    paused: Timers<SqId>,
     /// EQs that owe their vector an interrupt.
     due_interrupts: BTreeSet<EqId>,
 }
@@ -78,6 +106,8 @@ impl Queues {
             ready: VecDeque::new(),
             is_ready: BTreeSet::new(),
             due_events: BTreeSet::new(),
+            delayed_events: Timers::new(),
+            paused: Timers::new(),
             due_interrupts: BTreeSet::new(),
         }
     }
@@ -96,17 +126,35 @@ impl Queues {
         }
     }
 
-    pub fn ring(&mut self, doorbell: Doorbell) -> Result<(), Refusal> {
+    pub fn ring(&mut self, now: Duration, doorbell: Doorbell) -> Result<(), Refusal> {
         match doorbell {
-            Doorbell::Sq { id, head } => {
+            Doorbell::Sq(id, head) => {
                 self.sqs.get_mut(id)?.ring.ring(head)?;
                 self.schedule(id);
             }
-            Doorbell::Rq { id, head } => self.rqs.get_mut(id)?.ring.ring(head)?,
+            Doorbell::Rq(id, head) => self.rqs.get_mut(id)?.ring.ring(head)?,
             Doorbell::Cq { id, tail, arm } => {
-                if self.cqs.get_mut(id)?.ring.ring(tail, arm) {
-                    self.due_events.insert(id);
+                let ring = &mut self.cqs.get_mut(id)?.ring;
+                if ring.ring(tail, arm) {
+                    let unread = ring.unconsumed();
+                    self.moderate(now, id, unread)?;
+                } else if arm {
+                    // The driver has read what a delayed event was to tell of.
+                    self.release(id);
                 }
+            }
+            Doorbell::Dim(dim) => {
+                let Moderation { usec, comps } = &mut self.cqs.get_mut(CqId(dim.id()))?.moderation;
+                *usec = if dim.mod_usec_vld() {
+                    dim.mod_usec()
+                } else {
+                    *usec
+                };
+                *comps = if dim.mod_comps_vld() {
+                    dim.mod_comps()
+                } else {
+                    *comps
+                };
             }
             Doorbell::Eq { id, tail, arm } => {
                 if self.eqs.get_mut(id)?.ring.ring(tail, arm) {
@@ -115,6 +163,51 @@ impl Queues {
             }
         }
         Ok(())
+    }
+
+    /// Makes an event for `count` completions due, now or when moderation allows.
+    fn moderate(&mut self, now: Duration, id: CqId, count: u32) -> Result<(), Refusal> {
+        let cq = self.cqs.get_mut(id)?;
+        let Moderation { usec, comps } = cq.moderation;
+        cq.held = count;
+        if usec == 0 || (comps > 0 && count >= comps.into()) {
+            self.release(id);
+            self.due_events.insert(id);
+        } else {
+            self.delayed_events
+                .start(id, now.saturating_add(Duration::from_micros(usec.into())));
+        }
+        Ok(())
+    }
+
+    /// Ends the delay of a CQ's event.
+    fn release(&mut self, id: CqId) {
+        self.delayed_events.cancel(id);
+        if let Ok(cq) = self.cqs.get_mut(id) {
+            cq.held = 0;
+        }
+    }
+
+    /// Has an SQ sit out its turns until `time`.
+    pub fn pause(&mut self, id: SqId, time: Duration) {
+        self.paused.start(id, time);
+    }
+
+    pub fn next_deadline(&self) -> Option<Duration> {
+        [self.delayed_events.earliest(), self.paused.earliest()]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    pub fn run_timers(&mut self, now: Duration) {
+        while let Some(cq) = self.delayed_events.pop_due(now) {
+            self.release(cq);
+            self.due_events.insert(cq);
+        }
+        while let Some(sq) = self.paused.pop_due(now) {
+            self.schedule(sq);
+        }
     }
 
     /// Gives an SQ that has work a turn after those already waiting.
@@ -147,7 +240,7 @@ impl Queues {
     /// Posts a CQE for a work queue, with `data` at its start.
     pub fn complete<Data: Layout>(
         &mut self,
-        host: &mut dyn Host,
+        io: &mut Io,
         wq: WqId,
         data: &Data,
     ) -> Result<(), Refusal> {
@@ -157,9 +250,11 @@ impl Queues {
         cqe.info = CqeInfo::new()
             .with_wq_num(wq.number())
             .with_is_sq(matches!(wq, WqId::Sq(_)));
-        let cq = self.wq_mut(wq)?.cq;
-        if self.cqs.get_mut(cq)?.ring.push(host, &cqe)? {
-            self.due_events.insert(cq);
+        let id = self.wq_mut(wq)?.cq;
+        let cq = self.cqs.get_mut(id)?;
+        if cq.ring.push(io.host, &cqe)? || cq.held > 0 {
+            let count = cq.held.saturating_add(1);
+            self.moderate(io.now, id, count)?;
         }
         Ok(())
     }

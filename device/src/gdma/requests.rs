@@ -6,7 +6,6 @@ use super::notify_ring::NotifyRing;
 use super::queues::Eq;
 use super::{Gdma, PageHolder, limits};
 use crate::host::Io;
-use crate::pci::MSIX_VECTORS;
 use crate::protocol::gdma::*;
 use crate::protocol::message::{DeviceType, Opcode, Reply, Request, StatusCode};
 use crate::protocol::queue::{Eqe, EqeType, QueueType};
@@ -22,11 +21,13 @@ impl Gdma {
     ) -> Result<Reply, Refusal> {
         let adapter = request.header.dev_id.kind;
         match request.opcode() {
-            Opcode::VERIFY_VF_DRIVER_VERSION => verify_version(&request.body()?),
-            Opcode::QUERY_MAX_RESOURCES => Ok(max_resources()),
+            Opcode::VERIFY_VF_DRIVER_VERSION => self.verify_version(&request.body()?),
+            Opcode::QUERY_MAX_RESOURCES => Ok(max_resources(self.msix_vectors)),
             Opcode::LIST_DEVICES => Ok(list_devices()),
             // The device has no wish of its own, so the driver's proposal stands.
-            Opcode::QUERY_HWC_TIMEOUT => Ok(Reply::new(request.body::<QueryHwcTimeout>()?)),
+            Opcode::QUERY_HWC_TIMEOUT if self.capabilities.hwc_timeout => {
+                Ok(Reply::new(request.body::<QueryHwcTimeout>()?))
+            }
             Opcode::REGISTER_DEVICE => self.register(adapter),
             Opcode::DEREGISTER_DEVICE => self.deregister(adapter),
             Opcode::GENERATE_TEST_EQE => self.test_eq(io, &request.body()?),
@@ -43,6 +44,40 @@ impl Gdma {
             Opcode::DESTROY_MR => self.destroy_mr(&request.body()?),
             _ => Err(Refusal::Unsupported("this request")),
         }
+    }
+
+    fn verify_version(&mut self, request: &VerifyVerReq) -> Result<Reply, Refusal> {
+        let offered = request.protocol_ver_min..=request.protocol_ver_max;
+        require(
+            offered.contains(&PROTOCOL_V1),
+            "protocol_ver_min",
+            *offered.start(),
+        )?;
+        log::info!(
+            "the driver runs on OS version {}.{}.{} and has capabilities {:#x}",
+            request.os_ver_major,
+            request.os_ver_minor,
+            request.os_ver_build,
+            request.gd_drv_cap_flags[0],
+        );
+        self.driver_capabilities = request.gd_drv_cap_flags[0];
+        let offered = self.capabilities;
+        let flags = [
+            (offered.hwc_timeout, PF_CAP_HWC_TIMEOUT_RECONFIG),
+            (offered.large_pages, PF_CAP_PAGES_4MB_1GB_2GB),
+            (
+                offered.interrupt_moderation,
+                PF_CAP_DYN_INTERRUPT_MODERATION,
+            ),
+        ];
+        let flags = flags
+            .iter()
+            .filter_map(|&(on, bit)| on.then_some(bit))
+            .sum();
+        Ok(Reply::new(VerifyVerResp {
+            gdma_protocol_ver: PROTOCOL_V1,
+            pf_cap_flags: [flags, 0, 0, 0],
+        }))
     }
 
     fn register(&mut self, adapter: DeviceType) -> Result<Reply, Refusal> {
@@ -87,7 +122,7 @@ impl Gdma {
         self.memory.check_pd(request.pdid)?;
         self.doorbell_pages.get(request.doorbell_id)?;
         let vector = request.eq_pci_msix_index;
-        require(vector < MSIX_VECTORS.into(), "eq_pci_msix_index", vector)?;
+        require(vector < self.msix_vectors, "eq_pci_msix_index", vector)?;
         let size = Some(request.queue_size);
         let plan = self.plan(request.gdma_region, size, NotifyRing::<Eqe>::check_size)?;
         self.queues.eqs.vacant()?;
@@ -136,6 +171,12 @@ impl Gdma {
     fn create_region(&mut self, request: &Request) -> Result<Reply, Refusal> {
         let body: CreateDmaRegionReq = request.body()?;
         let pages = request.list_after::<CreateDmaRegionReq>(body.page_addr_list_len)?;
+        let is_small = body.gdma_page_type <= PAGE_TYPE_2M;
+        require(
+            is_small || self.capabilities.large_pages,
+            "gdma_page_type",
+            body.gdma_page_type,
+        )?;
         let dma_region_handle = self.regions.create(&body, &pages)?;
         Ok(Reply {
             status: self.region_status(dma_region_handle)?,
@@ -193,32 +234,7 @@ impl Gdma {
     }
 }
 
-fn verify_version(request: &VerifyVerReq) -> Result<Reply, Refusal> {
-    let offered = request.protocol_ver_min..=request.protocol_ver_max;
-    require(
-        offered.contains(&PROTOCOL_V1),
-        "protocol_ver_min",
-        *offered.start(),
-    )?;
-    log::info!(
-        "the driver runs on OS version {}.{}.{} and has capabilities {:#x}",
-        request.os_ver_major,
-        request.os_ver_minor,
-        request.os_ver_build,
-        request.gd_drv_cap_flags[0],
-    );
-    Ok(Reply::new(VerifyVerResp {
-        gdma_protocol_ver: PROTOCOL_V1,
-        pf_cap_flags: [
-            PF_CAP_HWC_TIMEOUT_RECONFIG | PF_CAP_PAGES_4MB_1GB_2GB,
-            0,
-            0,
-            0,
-        ],
-    }))
-}
-
-fn max_resources() -> Reply {
+fn max_resources(max_msix: u32) -> Reply {
     Reply::new(QueryMaxResourcesResp {
         max_sq: limits::MAX_WQS,
         max_rq: limits::MAX_WQS,
@@ -226,7 +242,7 @@ fn max_resources() -> Reply {
         max_eq: limits::MAX_EQS,
         max_db: limits::DOORBELL_IDS.end,
         max_mst: limits::MAX_MRS,
-        max_msix: MSIX_VECTORS.into(),
+        max_msix,
         ..FromZeros::new_zeroed()
     })
 }

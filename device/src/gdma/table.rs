@@ -21,6 +21,7 @@ pub enum HandleKind {
     Adapter,
     Cq,
     Qp,
+    Filter,
 }
 
 /// The bits of a handle. Its kind keeps it from being 0 or all ones, which the

@@ -6,7 +6,7 @@ use super::limits::MAX_RING_SIZE;
 use super::region::DmaRegion;
 use crate::host::Host;
 use crate::protocol::queue::{
-    INLINE_OOB_LARGE_SIZE, INLINE_OOB_SMALL_SIZE, MAX_SQE_SIZE, Sge, WQE_BU_SIZE, WqeFlags,
+    INLINE_OOB_LARGE_SIZE, INLINE_OOB_SMALL_SIZE, MAX_SQE_SIZE, Move, Sge, WQE_BU_SIZE, WqeFlags,
     WqeHeader,
 };
 use crate::refusal::{Refusal, require};
@@ -69,7 +69,11 @@ impl WorkRing {
         (self.head, self.tail, self.halted) = (0, 0, false);
     }
 
-    pub fn ring(&mut self, head: u32) -> Result<(), Refusal> {
+    pub fn ring(&mut self, head: Move) -> Result<(), Refusal> {
+        let head = match head {
+            Move::To(position) => position,
+            Move::By(bytes) => self.head.wrapping_add(bytes),
+        };
         let valid = head.is_multiple_of(WQE_BU_SIZE) && head.wrapping_sub(self.tail) <= self.size;
         require(valid, "producer position", head)?;
         self.head = head;

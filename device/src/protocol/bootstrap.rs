@@ -13,6 +13,18 @@ layouts! {
         shm_offset: u64,
     }
 
+    /// The start of a PF's BAR0. The shared memory lies at the sum of
+    /// `sriov_base_offset` and what is found 0x70 past it.
+    struct PfRegisters[0x110] {
+        reserved1: [u8; 0x70],
+        shm_offset: u64,
+        reserved2: [u8; 0x50],
+        db_page_offset: u64,
+        db_page_size: u16,
+        reserved3: [u8; 0x36],
+        sriov_base_offset: u64,
+    }
+
     /// The shared memory. Writing `header` submits it.
     struct SmcMessage[32] {
         /// The low 48 bits of the EQ's, CQ's, RQ's and SQ's page frames.
@@ -69,7 +81,7 @@ pub struct InitEqIdDb {
     pub doorbell: u16,
 }
 
-/// The data of `HWC_INIT_DATA`.
+/// The data of `HWC_INIT_DATA` and `HWC_SOC_RECONFIG_DATA`.
 #[bitfield(u32)]
 pub struct InitData {
     #[bits(24)]
@@ -93,5 +105,12 @@ open_enums! {
         MAX_NUM_CQS = 7,
         PDID = 8,
         GPA_MKEY = 9,
+        PF_DEST_RQ_ID = 10,
+        PF_DEST_CQ_ID = 11,
+    }
+
+    enum ReconfigKey: u8 {
+        HW_LINK_CONNECT = 2,
+        HW_LINK_DISCONNECT = 3,
     }
 }

@@ -9,6 +9,7 @@ use super::{CqId, DoorbellPage, EqId, PdId, RegionHandle, VportHandle, WqHandle}
 pub const HASH_KEY_SIZE: usize = 40;
 /// The parent of a CQ that raises no events.
 pub const CQ_NO_EQ: EqId = EqId(0xffff);
+pub const PF_FLAG_CQE_8_COALESCING: u64 = 1 << 5;
 pub const LONG_PKT_FMT: u8 = 1;
 const CQE_COMPLETION: u8 = 1;
 
@@ -21,8 +22,10 @@ open_enums! {
 
     enum CqeType: u8 {
         RX_OKAY = 1,
+        RX_COALESCED_4 = 2,
         RX_OBJECT_FENCE = 3,
         RX_TRUNCATED = 4,
+        RX_COALESCED_8 = 7,
         TX_OKAY = 32,
         TX_MTU_DROP = 34,
         TX_INVALID_OOB = 35,
@@ -147,6 +150,26 @@ layouts! {
         reserved3: u8,
     }
 
+    struct SetBwClampReq[16] {
+        vport: VportHandle,
+        enable_clamping: TriState,
+        link_speed_mbps: u32,
+    }
+
+    struct RegisterHwVportReq[8] {
+        attached_gfid: u16,
+        is_pf_default_vport: u8,
+        reserved1: u8,
+        allow_all_ether_types: u8,
+        reserved2: [u8; 3],
+    }
+
+    struct RegisterFilterReq[32] {
+        vport: VportHandle,
+        mac_addr: [u8; 6],
+        reserved: [u8; 18],
+    }
+
     struct QueryLinkConfigReq[8] {
         vport: VportHandle,
     }
@@ -217,9 +240,13 @@ layouts! {
         position: SendPosition,
     }
 
+    /// In an eight-packet CQE it holds two. The first one's hash then takes the
+    /// place of `pkt_len` and `reserved`, and `pkt_hash` is the second one's.
     struct RxPerPacketInfo[12] {
         pkt_len: u16,
-        reserved: [u8; 6],
+        reserved: u16,
+        pkt_len0: u16,
+        pkt_len1: u16,
         pkt_hash: u32,
     }
 
@@ -228,6 +255,12 @@ layouts! {
         flags: RxFlags,
         ppi: [RxPerPacketInfo; 4],
         rx_wqe_offset: u32,
+    }
+}
+
+impl RxPerPacketInfo {
+    pub fn set_first_of_two(&mut self, length: u16, hash: u32) {
+        (self.pkt_len, self.reserved, self.pkt_len0) = (hash as u16, (hash >> 16) as u16, length);
     }
 }
 

@@ -55,6 +55,8 @@ macro_rules! names {
         #[derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable)]
         pub struct $name(pub $repr);
 
+        impl Layout for $name {}
+
         impl Name for $name {
             type Raw = $repr;
             const KIND: &str = $kind;
@@ -109,6 +111,7 @@ names! {
     PdHandle(u64) = "PD handle";
     MrHandle(u64) = "MR";
     VportHandle(u64) = "vPort";
+    FilterHandle(u64) = "filter";
     WqHandle(u64) = "WQ object";
     AdapterHandle(u64) = "RDMA adapter";
     CqHandle(u64) = "CQ handle";

@@ -30,14 +30,20 @@ open_enums! {
         HWC_INIT_EQ_ID_DB = 129,
         HWC_INIT_DATA = 130,
         HWC_INIT_DONE = 131,
+        HWC_SOC_RECONFIG_DATA = 133,
         HWC_RESET_REQUEST = 135,
     }
 
     /// Offsets in a doorbell page.
     enum DoorbellRegister: u16 {
         SQ = 0x000,
+        SHORT_SQ = 0x010,
         RQ = 0x400,
+        SHORT_RQ = 0x410,
         CQ = 0x800,
+        SHORT_CQ = 0x810,
+        DIM = 0x820,
+        SHORT_EQ = 0xff0,
         EQ = 0xff8,
     }
 }
@@ -133,38 +139,85 @@ pub struct NotifyDoorbell {
     pub arm: bool,
 }
 
+/// The doorbell of a 32-bit program, which gives a distance, not a position.
+#[bitfield(u32)]
+pub struct ShortDoorbell {
+    pub increment: u16,
+    #[bits(12)]
+    pub id: u32,
+    #[bits(3)]
+    __: u8,
+    pub arm: bool,
+}
+
+/// Changes a CQ's interrupt moderation.
+#[bitfield(u64)]
+pub struct DimDoorbell {
+    #[bits(24)]
+    pub id: u32,
+    __: u8,
+    #[bits(10)]
+    pub mod_usec: u16,
+    #[bits(5)]
+    __: u8,
+    pub mod_usec_vld: bool,
+    #[bits(8)]
+    pub mod_comps: u16,
+    #[bits(7)]
+    __: u8,
+    pub mod_comps_vld: bool,
+}
+
+/// How a doorbell moves the driver's pointer.
+#[derive(Clone, Copy, Debug)]
+pub enum Move {
+    To(u32),
+    By(u32),
+}
+
 #[derive(Clone, Copy, Debug)]
 pub enum Doorbell {
-    Sq { id: SqId, head: u32 },
-    Rq { id: RqId, head: u32 },
-    Cq { id: CqId, tail: u32, arm: bool },
-    Eq { id: EqId, tail: u32, arm: bool },
+    Sq(SqId, Move),
+    Rq(RqId, Move),
+    Cq { id: CqId, tail: Move, arm: bool },
+    Eq { id: EqId, tail: Move, arm: bool },
+    Dim(DimDoorbell),
 }
 
 impl Doorbell {
     pub fn decode(register: DoorbellRegister, data: &[u8]) -> Option<Self> {
-        let value = u64::from_le_bytes(data.try_into().ok()?);
+        match data.try_into() {
+            Ok(dword) => Self::short(register, u32::from_le_bytes(dword).into()),
+            Err(_) => Self::long(register, u64::from_le_bytes(data.try_into().ok()?)),
+        }
+    }
+
+    fn long(register: DoorbellRegister, value: u64) -> Option<Self> {
         let (wq, notify) = (WqDoorbell::from(value), NotifyDoorbell::from(value));
-        let (head, tail, arm) = (wq.tail_ptr(), notify.tail_ptr(), notify.arm());
+        let (head, tail, arm) = (
+            Move::To(wq.tail_ptr()),
+            Move::To(notify.tail_ptr()),
+            notify.arm(),
+        );
+        let (cq, eq) = (CqId(notify.id()), EqId(notify.id() & 0xffff));
         Some(match register {
-            DoorbellRegister::SQ => Self::Sq {
-                id: SqId(wq.id()),
-                head,
-            },
-            DoorbellRegister::RQ => Self::Rq {
-                id: RqId(wq.id()),
-                head,
-            },
-            DoorbellRegister::CQ => Self::Cq {
-                id: CqId(notify.id()),
-                tail,
-                arm,
-            },
-            DoorbellRegister::EQ => Self::Eq {
-                id: EqId(notify.id() & 0xffff),
-                tail,
-                arm,
-            },
+            DoorbellRegister::SQ => Self::Sq(SqId(wq.id()), head),
+            DoorbellRegister::RQ => Self::Rq(RqId(wq.id()), head),
+            DoorbellRegister::CQ => Self::Cq { id: cq, tail, arm },
+            DoorbellRegister::EQ => Self::Eq { id: eq, tail, arm },
+            DoorbellRegister::DIM => Self::Dim(value.into()),
+            _ => return None,
+        })
+    }
+
+    fn short(register: DoorbellRegister, value: ShortDoorbell) -> Option<Self> {
+        let (id, tail, arm) = (value.id(), Move::By(value.increment().into()), value.arm());
+        let (cq, eq) = (CqId(id), EqId(id));
+        Some(match register {
+            DoorbellRegister::SHORT_SQ => Self::Sq(SqId(id), tail),
+            DoorbellRegister::SHORT_RQ => Self::Rq(RqId(id), tail),
+            DoorbellRegister::SHORT_CQ => Self::Cq { id: cq, tail, arm },
+            DoorbellRegister::SHORT_EQ => Self::Eq { id: eq, tail, arm },
             _ => return None,
         })
     }

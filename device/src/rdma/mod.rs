@@ -61,7 +61,7 @@ impl Rdma {
                 .with_vendor_error(VENDOR_ERR_HW_ERROR),
             position: SendPosition::of(wqe.offset),
         };
-        gdma.queues.complete(io.host, sq, &completion)?;
+        gdma.queues.complete(io, sq, &completion)?;
         Err(Refusal::Unsupported("sending on an RDMA queue pair"))
     }
 }

@@ -49,7 +49,7 @@ fn frame() -> impl Strategy<Value = Vec<u8>> {
 fn action() -> impl Strategy<Value = Action> {
     let opcode = prop_oneof![0..34u32, 0x20001..0x2000du32, 0x30001..0x3000eu32];
     let number = prop_oneof![0..5u32, Just(4096), any::<u32>()];
-    let registers = select(vec![0u16, 0x400, 0x800, 0xff8]);
+    let registers = select(vec![0u16, 0x400, 0x800, 0x820, 0xff8]);
     let regions = select(vec![Region::Config, Region::Bar0, Region::Bar2]);
     let offset = prop_oneof![0..0x1030u64, any::<u64>()];
     prop_oneof![

@@ -230,9 +230,13 @@ impl Driver {
     }
 
     pub fn ring(&mut self, register: DoorbellRegister, value: u64) {
+        self.write_doorbell(register, value.as_bytes());
+    }
+
+    pub fn write_doorbell(&mut self, register: DoorbellRegister, data: &[u8]) {
         let page = DOORBELL_OFFSET + u64::from(self.doorbell_page.0) * PAGE_SIZE;
         self.device
-            .write(Region::Bar0, page + u64::from(register.0), value.as_bytes());
+            .write(Region::Bar0, page + u64::from(register.0), data);
         self.settle();
     }
 

@@ -6,6 +6,7 @@ mod ethernet;
 mod frames;
 mod function;
 mod gdma;
+mod pacing;
 mod port;
 mod rdma;
 mod reset;
