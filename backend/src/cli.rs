@@ -13,7 +13,8 @@ use manasim_device::{Config, PortCount};
 use manasim_qemu::attach;
 
 use crate::control::{self, Command as ControlCommand};
-use crate::serve::{self, Endpoint};
+use crate::serve::{self, Endpoint, Setup};
+use crate::wire::Cabling;
 use crate::{config_file, logger};
 
 /// An emulated Microsoft Azure Network Adapter (MANA) for QEMU
@@ -52,6 +53,13 @@ struct Serve {
     /// The number of Ethernet ports [default: the config file's, or 2]
     #[arg(long, value_name = "N")]
     ports: Option<PortCount>,
+    /// Cable a port to a wire instead of the switch, or add a wire to the switch.
+    /// WIRE is tap:NAME, listen:PATH, connect:PATH or vhost-user:PATH
+    #[arg(long, value_name = "PORT|switch=WIRE")]
+    wire: Vec<Cabling>,
+    /// Write what the ports send and receive to this pcapng file
+    #[arg(long, value_name = "FILE")]
+    pcap: Option<PathBuf>,
     /// How much to log on standard error: off, error, warn, info or debug
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     log_level: LevelFilter,
@@ -96,6 +104,10 @@ enum CtlCommand {
     },
     /// Begin a service reset
     Reset,
+    /// Take the link of all ports down
+    LinkDown,
+    /// Bring it up again
+    LinkUp,
 }
 
 /// Runs `manasim` with these arguments, the first of which is its name.
@@ -125,7 +137,13 @@ impl Serve {
         let endpoint = self.fd.map(Endpoint::Inherited);
         let endpoint = endpoint.or(self.socket_path.map(Endpoint::Path));
         let endpoint = endpoint.context("give --socket-path or --fd")?;
-        serve::run(config, endpoint, self.control_path.as_deref())
+        serve::run(Setup {
+            config,
+            endpoint,
+            control_path: self.control_path,
+            wires: self.wire,
+            pcap: self.pcap,
+        })
     }
 }
 
@@ -154,6 +172,8 @@ impl Ctl {
         )?;
         match self.command {
             CtlCommand::Reset => control::call(&path, ControlCommand::Reset {}).map(drop),
+            CtlCommand::LinkDown => control::call(&path, ControlCommand::LinkDown {}).map(drop),
+            CtlCommand::LinkUp => control::call(&path, ControlCommand::LinkUp {}).map(drop),
             CtlCommand::Status { json } => {
                 let status = control::call(&path, ControlCommand::Status {})?;
                 match json {

@@ -21,4 +21,5 @@ pub use cli::main;
 pub use {
     config_file::{parse_versioned, to_config_file},
     manasim_device::{Config, PortCount},
+    wire::{Cabling, WireSpec},
 };

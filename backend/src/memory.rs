@@ -1,7 +1,6 @@
 //! The guest's memory, as the vfio-user client has mapped it for DMA.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::ops::Range;
 use std::sync::atomic::{Ordering, fence};
 
@@ -40,7 +39,7 @@ impl GuestMemory {
         address: u64,
         size: u64,
         permissions: Permissions,
-        file: Option<(File, u64)>,
+        file: Option<FileOffset>,
     ) -> Result<()> {
         let last = last_address(address, size)?;
         ensure!(
@@ -53,7 +52,7 @@ impl GuestMemory {
             "there are {MAX_MAPPINGS} mappings already"
         );
         let region = file
-            .map(|(file, offset)| map_file(file, offset, size, permissions))
+            .map(|file| map_file(file, size, permissions))
             .transpose()?;
         if region.is_none() && permissions.write && size >= SMALLEST_RAM {
             self.tell_of_unshared_ram();
@@ -152,7 +151,7 @@ impl GuestMemory {
         Ok(())
     }
 
-    pub fn tell_of_unshared_ram(&mut self) {
+    fn tell_of_unshared_ram(&mut self) {
         if !std::mem::replace(&mut self.told_of_unshared_ram, true) {
             log::error!(
                 "the guest's RAM is not shared, so the device cannot do DMA. Start QEMU with \
@@ -170,17 +169,17 @@ fn last_address(address: u64, size: u64) -> Result<u64> {
     last.context("it is empty or passes the end of the address space")
 }
 
-fn map_file(file: File, offset: u64, size: u64, permissions: Permissions) -> Result<MmapRegion> {
+fn map_file(file: FileOffset, size: u64, permissions: Permissions) -> Result<MmapRegion> {
     // Touching a page past the end of a file would raise SIGBUS.
-    let metadata = file.metadata()?;
-    let fits = offset
+    let metadata = file.file().metadata()?;
+    let fits = file
+        .start()
         .checked_add(size)
         .is_some_and(|end| end <= metadata.len());
     ensure!(fits || !metadata.is_file(), "it passes the end of its file");
     let protection = PROT_READ | if permissions.write { PROT_WRITE } else { 0 };
-    let file = Some(FileOffset::new(file, offset));
     Ok(MmapRegion::build(
-        file,
+        Some(file),
         size.try_into()?,
         protection,
         MAP_SHARED,
@@ -200,7 +199,7 @@ mod tests {
             address,
             size,
             Permissions { read: true, write },
-            Some((file, 0)),
+            Some(FileOffset::new(file, 0)),
         )
     }
 

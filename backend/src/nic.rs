@@ -1,12 +1,13 @@
 //! The device together with its guest memory, interrupts and wires.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
 
 use manasim_device::{Config, Device, DmaError, Host, ServiceError};
 
 use crate::interrupts::Interrupts;
 use crate::memory::GuestMemory;
-use crate::wire::{FrameQueue, Switch};
+use crate::wire::{FrameQueue, Network};
 
 /// Everything on the device's outside.
 #[derive(Default)]
@@ -39,7 +40,9 @@ pub struct Nic {
     pub bus: Bus,
     /// Whether a vfio-user client has the device.
     pub attached: bool,
-    switch: Switch,
+    pub network: Network,
+    /// The zero of the device's clock.
+    pub epoch: Instant,
     /// Changes places with the bus's queue while its frames are delivered.
     in_flight: FrameQueue,
 }
@@ -52,14 +55,16 @@ impl Nic {
             return more;
         }
         std::mem::swap(&mut self.bus.sent, &mut self.in_flight);
-        for (source, frame) in self.in_flight.iter() {
-            for port in self.switch.forward(source, frame) {
-                self.device.receive(&mut self.bus, port, frame);
-            }
-        }
+        let ports = &mut |port, frame: &[u8]| self.device.receive(&mut self.bus, port, frame);
+        self.network.carry(&self.in_flight, ports);
         self.in_flight.clear();
         // The frames' interrupts are yet to be raised.
         true
+    }
+
+    pub fn serve_wire(&mut self, index: usize) {
+        let ports = &mut |port, frame: &[u8]| self.device.receive(&mut self.bus, port, frame);
+        self.network.serve_wire(index, ports);
     }
 
     pub fn service_reset(&mut self) -> Result<(), ServiceError> {
@@ -85,9 +90,10 @@ impl Nic {
 pub struct SharedNic(Arc<Mutex<Nic>>);
 
 impl SharedNic {
-    pub fn new(config: Config) -> Self {
+    pub fn new(config: Config, network: Network) -> Self {
         Self(Arc::new(Mutex::new(Nic {
-            switch: Switch::new(config.ports.get()),
+            network,
+            epoch: Instant::now(),
             device: Device::new(config),
             bus: Bus::default(),
             attached: false,
@@ -95,8 +101,12 @@ impl SharedNic {
         })))
     }
 
+    /// Also tells the device the time.
     pub fn lock(&self) -> MutexGuard<'_, Nic> {
         // A decoder that panics loses its client, which resets the device.
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        let mut nic = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let now = nic.epoch.elapsed();
+        nic.device.set_time(now);
+        nic
     }
 }

@@ -18,6 +18,10 @@ impl Outbox {
         self.bytes.extend(bytes);
     }
 
+    pub fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.bytes.is_empty()
     }
@@ -25,7 +29,7 @@ impl Outbox {
     /// Writes as much as the socket takes.
     pub fn flush(&mut self, mut stream: &UnixStream) -> io::Result<()> {
         while !self.bytes.is_empty() {
-            match stream.write(self.bytes.make_contiguous()) {
+            match stream.write(self.bytes.as_slices().0) {
                 Ok(written) => drop(self.bytes.drain(..written)),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                 Err(error) => return Err(error),

@@ -1,21 +1,23 @@
 //! `manasim serve`: the event loop.
 
 use std::cell::Cell;
-use std::os::fd::RawFd;
-use std::path::{Path, PathBuf};
+use std::os::fd::{AsFd, RawFd};
+use std::path::PathBuf;
 use std::rc::Rc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use event_manager::{EventManager, EventOps, EventSet, Events, MutEventSubscriber, SubscriberOps};
 use manasim_device::Config;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::SignalFd;
+use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 
 use crate::control::ControlServer;
 use crate::nic::SharedNic;
 use crate::socket::{self, Listener, Source};
 use crate::vfio::VfioServer;
+use crate::wire::{Cabling, Capture, Network};
 
 /// Where the vfio-user client comes from.
 pub enum Endpoint {
@@ -40,7 +42,22 @@ impl Stop {
     }
 }
 
-pub fn run(config: Config, endpoint: Endpoint, control_path: Option<&Path>) -> Result<()> {
+pub struct Setup {
+    pub config: Config,
+    pub endpoint: Endpoint,
+    pub control_path: Option<PathBuf>,
+    pub wires: Vec<Cabling>,
+    pub pcap: Option<PathBuf>,
+}
+
+pub fn run(setup: Setup) -> Result<()> {
+    let Setup {
+        config,
+        endpoint,
+        control_path,
+        wires,
+        pcap,
+    } = setup;
     // From here on a signal waits for the loop, which removes the sockets.
     let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
     signals.thread_block()?;
@@ -48,13 +65,13 @@ pub fn run(config: Config, endpoint: Endpoint, control_path: Option<&Path>) -> R
         Endpoint::Inherited(fd) => socket::inherit(*fd)?,
         Endpoint::Path(path) => Source::Listening(Listener::bind(path)?),
     };
-    let control = control_path.map(Listener::bind).transpose()?;
-    // Each DMA mapping holds a descriptor.
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+    let control = control_path.as_deref().map(Listener::bind).transpose()?;
 
     let ports = config.ports.get();
-    let nic = SharedNic::new(config);
+    let mut network = Network::new(ports, &wires)?;
+    // This comes last, so that a start that fails spares an earlier capture.
+    network.capture = pcap.map(|path| Capture::create(&path, ports)).transpose()?;
+    let nic = SharedNic::new(config, network);
     let stop = Stop::default();
     let mut events = EventManager::<Box<dyn MutEventSubscriber>>::new()?;
     events.add_subscriber(Box::new(Signals {
@@ -62,6 +79,12 @@ pub fn run(config: Config, endpoint: Endpoint, control_path: Option<&Path>) -> R
         stop: stop.clone(),
     }));
     events.add_subscriber(Box::new(VfioServer::new(source, nic.clone(), stop.clone())));
+    events.add_subscriber(Box::new(Wires {
+        nic: nic.clone(),
+        stop: stop.clone(),
+    }));
+    let alarm = Alarm::new(stop.clone())?;
+    events.add_subscriber(Box::new(alarm.clone()));
     if let Some(listener) = control {
         events.add_subscriber(Box::new(ControlServer::new(
             listener,
@@ -78,7 +101,12 @@ pub fn run(config: Config, endpoint: Endpoint, control_path: Option<&Path>) -> R
         if let Some(outcome) = stop.0.take() {
             return outcome;
         }
-        let busy = nic.lock().run();
+        let mut locked = nic.lock();
+        let busy = locked.run();
+        if !busy && let Some(deadline) = locked.device.next_deadline() {
+            alarm.set(deadline, locked.epoch.elapsed())?;
+        }
+        drop(locked);
         events.run_with_timeout(if busy { 0 } else { -1 })?;
     }
 }
@@ -97,5 +125,67 @@ impl MutEventSubscriber for Signals {
     fn process(&mut self, _: Events, _: &mut EventOps) {
         log::info!("stopping on a signal");
         self.stop.with(Ok(()));
+    }
+}
+
+struct Wires {
+    nic: SharedNic,
+    stop: Stop,
+}
+
+impl MutEventSubscriber for Wires {
+    fn init(&mut self, ops: &mut EventOps) {
+        for (index, fd) in (0..).zip(self.nic.lock().network.descriptors()) {
+            self.stop
+                .unless_added(ops, Events::with_data_raw(fd, index, EventSet::IN));
+        }
+    }
+
+    fn process(&mut self, events: Events, _: &mut EventOps) {
+        self.nic.lock().serve_wire(events.data() as usize);
+    }
+}
+
+/// Wakes the loop for the device's deadlines, which are finer than epoll's.
+#[derive(Clone)]
+struct Alarm {
+    timer: Rc<TimerFd>,
+    set_for: Rc<Cell<Option<Duration>>>,
+    stop: Stop,
+}
+
+impl Alarm {
+    fn new(stop: Stop) -> Result<Self> {
+        let flags = TimerFlags::TFD_NONBLOCK | TimerFlags::TFD_CLOEXEC;
+        let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, flags)?.into();
+        Ok(Self {
+            timer,
+            set_for: Rc::default(),
+            stop,
+        })
+    }
+
+    fn set(&self, deadline: Duration, now: Duration) -> Result<()> {
+        // Waking early costs less than setting the timer for every event.
+        if self.set_for.get().is_none_or(|earlier| deadline < earlier) {
+            self.set_for.set(Some(deadline));
+            // A wait of zero would turn the timer off.
+            let wait = deadline.saturating_sub(now).max(Duration::from_nanos(1));
+            self.timer
+                .set(Expiration::OneShot(wait.into()), TimerSetTimeFlags::empty())?;
+        }
+        Ok(())
+    }
+}
+
+impl MutEventSubscriber for Alarm {
+    fn init(&mut self, ops: &mut EventOps) {
+        self.stop
+            .unless_added(ops, Events::new(&self.timer.as_fd(), EventSet::IN));
+    }
+
+    fn process(&mut self, _: Events, _: &mut EventOps) {
+        let _ = self.timer.wait();
+        self.set_for.set(None);
     }
 }

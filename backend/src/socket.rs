@@ -2,13 +2,16 @@
 
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use nix::sys::socket::{SockType, UnixAddr, getsockname, getsockopt, sockopt};
+use nix::sys::socket::{
+    AddressFamily, Backlog, SockFlag, SockType, UnixAddr, bind, getsockname, getsockopt, listen,
+    socket, sockopt,
+};
 use nix::sys::stat::{Mode, fchmod};
 
 pub struct Listener {
@@ -29,6 +32,12 @@ impl Listener {
             .with_context(|| format!("cannot listen on {}", path.display()))
     }
 
+    /// For a thread that does all the accepting.
+    pub fn blocking_clone(&self) -> io::Result<UnixListener> {
+        self.socket.set_nonblocking(false)?;
+        self.socket.try_clone()
+    }
+
     /// The next client that is waiting, with a socket that does not block.
     pub fn accept(&self) -> Option<UnixStream> {
         let accepted = self.socket.accept().and_then(|(stream, _)| {
@@ -42,6 +51,12 @@ impl Listener {
                 }
             })
             .ok()
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
     }
 }
 
@@ -66,12 +81,18 @@ fn identity(path: &Path) -> io::Result<(u64, u64)> {
     fs::symlink_metadata(path).map(|metadata| (metadata.dev(), metadata.ino()))
 }
 
-fn bind_private(path: &Path) -> Result<UnixListener> {
-    use nix::sys::socket::{AddressFamily, Backlog, SockFlag, bind, listen, socket};
+pub fn address(path: &Path) -> Result<UnixAddr> {
+    UnixAddr::new(path).context("a socket's path must be shorter than 108 bytes")
+}
 
-    let address = UnixAddr::new(path).context("a socket's path must be shorter than 108 bytes")?;
+/// A stream socket that does not block.
+pub fn unconnected() -> nix::Result<OwnedFd> {
     let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
-    let socket = socket(AddressFamily::Unix, SockType::Stream, flags, None)?;
+    socket(AddressFamily::Unix, SockType::Stream, flags, None)
+}
+
+fn bind_private(path: &Path) -> Result<UnixListener> {
+    let (address, socket) = (address(path)?, unconnected()?);
     // The file inherits this mode, so it is never open to others.
     fchmod(&socket, Mode::S_IRUSR | Mode::S_IWUSR)?;
     bind(socket.as_raw_fd(), &address).map_err(io::Error::from)?;

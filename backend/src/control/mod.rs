@@ -21,6 +21,8 @@ const VERSION: u64 = 1;
 pub enum Command {
     Status {},
     Reset {},
+    LinkDown {},
+    LinkUp {},
 }
 
 #[derive(Serialize, Deserialize)]
@@ -53,4 +55,5 @@ pub struct StatusResult {
     attached: bool,
     #[serde(flatten)]
     device: manasim_device::Status,
+    wires: Vec<crate::wire::WireStatus>,
 }

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use manasim_device::{PortStatus, RdmaStatus, State, Traffic};
 
 use super::StatusResult;
+use crate::wire::WireStatus;
 
 pub fn describe(status: &StatusResult) -> String {
     let device = &status.device;
@@ -17,6 +18,7 @@ pub fn describe(status: &StatusResult) -> String {
     let objects = &device.objects;
     let mut rows = vec![
         row("state", state),
+        row("link", if device.link_up { "up" } else { "down" }),
         row("generation", device.generation),
         row("service resets", device.service_resets),
         row("requests", device.requests),
@@ -44,6 +46,7 @@ pub fn describe(status: &StatusResult) -> String {
     ));
     let ports = device.ports.iter().enumerate();
     rows.extend(ports.map(|(index, port)| row(&format!("port {index}"), describe_port(port))));
+    rows.extend(status.wires.iter().map(describe_wire));
     rows.extend(device.rdma.iter().flat_map(describe_rdma));
     rows.concat()
 }
@@ -63,6 +66,27 @@ fn describe_port(port: &PortStatus) -> String {
         frames(&counters.rx),
         counters.dropped(),
     )
+}
+
+fn describe_wire(wire: &WireStatus) -> String {
+    let place = wire
+        .port
+        .map_or("switch wire".into(), |port| format!("port {port} wire"));
+    let counters = &wire.counters;
+    let text = format!(
+        "{}, {}, {} frames sent, {} received, {} dropped, {} garbage",
+        wire.wire,
+        if wire.connected {
+            "connected"
+        } else {
+            "no peer"
+        },
+        counters.sent,
+        counters.received,
+        counters.dropped,
+        counters.garbage,
+    );
+    row(&place, text)
 }
 
 fn describe_rdma(rdma: &RdmaStatus) -> Vec<String> {

@@ -162,7 +162,13 @@ fn execute(command: Command, nic: &SharedNic) -> Result<Value, Failure> {
         Command::Status {} => Ok(json!(StatusResult {
             attached: nic.attached,
             device: nic.device.status(),
+            wires: nic.network.status(),
         })),
+        Command::LinkDown {} | Command::LinkUp {} => {
+            nic.device.set_link(matches!(command, Command::LinkUp {}));
+            nic.run();
+            Ok(json!({}))
+        }
         Command::Reset {} => nic.service_reset().map(|()| json!({})).map_err(|error| {
             let code = match error {
                 ServiceError::NoDriver => "no-driver",

@@ -3,12 +3,14 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use manasim_device::{MSIX_VECTORS, Region};
 use nix::sys::stat::{major, minor};
 use vfio_bindings::bindings::vfio::*;
 use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, ServerBackend, ServerRegion};
+use vm_memory::FileOffset;
 
 use crate::memory::Permissions;
 use crate::nic::SharedNic;
@@ -22,12 +24,17 @@ pub fn region_at(index: u32) -> Option<Region> {
     }
 }
 
+/// A file that has come for DMA. With an IOMMU it comes again for every page.
+struct RamFile {
+    device_and_inode: (u64, u64),
+    /// `None` if the client does not share its changes to the file.
+    file: Option<Arc<File>>,
+}
+
 pub struct Function {
     nic: SharedNic,
     client_pid: i32,
-    /// The device and inode of the last file that came for DMA, and whether
-    /// the client maps it privately.
-    last_file: Option<((u64, u64), bool)>,
+    last_file: Option<RamFile>,
 }
 
 impl Function {
@@ -72,22 +79,24 @@ impl Function {
 
     /// With `share=off`, QEMU sends the file of its RAM but works on a copy.
     /// Only its list of mappings shows that, where we may read it.
-    fn client_maps_privately(&mut self, file: &File) -> Result<bool> {
+    fn shared_file(&mut self, file: File) -> Result<Option<Arc<File>>> {
         let metadata = file.metadata()?;
         let (device, inode) = (metadata.dev(), metadata.ino());
-        if let Some((known, private)) = self.last_file
-            && known == (device, inode)
-        {
-            return Ok(private);
-        }
-        let maps =
-            fs::read_to_string(format!("/proc/{}/maps", self.client_pid)).unwrap_or_default();
-        let identity = format!(" {:02x}:{:02x} {inode} ", major(device), minor(device));
-        let private = maps
-            .lines()
-            .any(|line| line.contains(&identity) && line.contains(" rw-p "));
-        self.last_file = Some(((device, inode), private));
-        Ok(private)
+        self.last_file
+            .take_if(|last| last.device_and_inode != (device, inode));
+        let ram = self.last_file.get_or_insert_with(|| {
+            let maps =
+                fs::read_to_string(format!("/proc/{}/maps", self.client_pid)).unwrap_or_default();
+            let identity = format!(" {:02x}:{:02x} {inode} ", major(device), minor(device));
+            let private = maps
+                .lines()
+                .any(|line| line.contains(&identity) && line.contains(" rw-p "));
+            RamFile {
+                device_and_inode: (device, inode),
+                file: (!private).then(|| file.into()),
+            }
+        });
+        Ok(ram.file.clone())
     }
 
     fn map(
@@ -102,10 +111,11 @@ impl Function {
             read: flags.contains(DmaMapFlags::READ),
             write: flags.contains(DmaMapFlags::WRITE),
         };
-        let file = match file {
-            Some(file) if self.client_maps_privately(&file)? => None,
-            file => file.map(|file| (file, offset)),
-        };
+        let file = file
+            .map(|file| self.shared_file(file))
+            .transpose()?
+            .flatten();
+        let file = file.map(|file| FileOffset::from_arc(file, offset));
         self.nic
             .lock()
             .bus

@@ -4,3 +4,4 @@ mod control;
 mod lifecycle;
 mod server;
 mod vfio;
+mod wires;
