@@ -10,12 +10,12 @@ use anyhow::{Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-// The names of the virtio serial ports.
+/// The name of the agent's virtio serial port.
 pub const AGENT_PORT: &str = "agent";
-pub const CONTROL_PORT: &str = "control";
 // The tags of the virtio-fs shares.
 pub const ROOT_TAG: &str = "root";
 pub const MODULES_TAG: &str = "modules";
+pub const SOURCE_TAG: &str = "source";
 pub const SHARE_TAG: &str = "share";
 // Folders of the initramfs. The first keeps its place in the guest's root.
 pub const AGENT_FOLDER: &str = "/.manatest";
@@ -26,13 +26,18 @@ const MAX_MESSAGE_SIZE: usize = 4 << 20;
 #[derive(Serialize, Deserialize)]
 pub enum ToGuest {
     /// The answer to `Booted`.
-    SetUp {
-        share: Option<OsString>,
-    },
+    SetUp(Setup),
     Run(Job),
     /// Input for the running job. An empty one ends it.
     Input(Vec<u8>),
     Resize(Window),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Setup {
+    pub share: Option<OsString>,
+    pub kernel_source: bool,
+    pub nics: u8,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -74,10 +79,13 @@ pub enum Stream {
     Stderr,
 }
 
-/// How the line in the kernel log begins that precedes a job.
-pub fn start_marker(job: u32) -> String {
-    format!("manatest: begin {job}: ")
+/// The name of the serial port that leads to a NIC's control socket.
+pub fn control_port(nic: u8) -> String {
+    format!("control{nic}")
 }
+
+/// How the line in the kernel log begins that precedes a job.
+pub const START_MARKER: &str = "manatest: begin ";
 
 /// The line that follows it. Once the host has seen that, it has seen all that
 /// the kernel logged during the job.

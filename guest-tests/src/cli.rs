@@ -45,6 +45,8 @@ enum Command {
     Shell(Setting),
     /// Measure manatest against baselines
     Bench {
+        /// Which to run [default: all]
+        benchmarks: Vec<bench::Benchmark>,
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -135,7 +137,11 @@ impl Command {
                 exec::exec(&host.open()?, &guest, out, args.command, args.timeout)
             }
             Self::Shell(Setting { out, guest, host }) => exec::shell(&host.open()?, &guest, out),
-            Self::Bench { json, host } => bench::bench(&host.open()?, json).map(|()| 0),
+            Self::Bench {
+                benchmarks,
+                json,
+                host,
+            } => bench::bench(&host.open()?, &benchmarks, json).map(|()| 0),
         }
     }
 }

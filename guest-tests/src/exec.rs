@@ -78,11 +78,7 @@ fn in_guest(
         return Err(anyhow!("the guest did not boot: {stop}; {}", see_logs()));
     }
 
-    let loaded = if plan.modprobe {
-        guest.load_drivers(aside)
-    } else {
-        Ok(0)
-    };
+    let loaded = guest.load_drivers(aside);
     let folder = plan.share.as_deref().unwrap_or(Path::new("/root"));
     let outcome = match loaded {
         Ok(0) => attend(&mut guest, argv, folder, input, limit)?,

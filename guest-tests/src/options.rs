@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::Args;
 use clap::builder::FalseyValueParser;
-use manasim::PortCount;
+use manasim::{Cabling, PortCount};
 use manasim_qemu::{Accel, Host, KernelChoice, Settings, UserspaceChoice};
 
 use crate::guest::Plan;
-use crate::scenario::Needs;
+use crate::scenario::{Needs, NicCount};
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Guest")]
@@ -23,6 +23,18 @@ pub struct GuestOptions {
     /// The number of Ethernet ports [default: 2]
     #[arg(long, value_name = "N")]
     ports: Option<PortCount>,
+    /// The number of NICs, whose switches are joined [default: 1]
+    #[arg(long, value_name = "N")]
+    nics: Option<NicCount>,
+    /// Put the NICs behind a virtual IOMMU
+    #[arg(long)]
+    iommu: bool,
+    /// A wire for the first NIC, as for `manasim serve`
+    #[arg(long, value_name = "PORT|switch=WIRE")]
+    wire: Vec<Cabling>,
+    /// Capture each NIC's frames beside its log
+    #[arg(long)]
+    pcap: bool,
     /// A folder that the guest can read and write, at the same path
     #[arg(long, value_name = "DIR", value_parser = shareable_folder)]
     share: Option<PathBuf>,
@@ -57,7 +69,13 @@ impl GuestOptions {
         Plan {
             kernel: self.kernel.clone().unwrap_or(kernel),
             userspace: self.userspace.clone().unwrap_or(userspace),
+            packages: needs.packages.iter().map(|name| name.0.clone()).collect(),
+            kernel_source: needs.kernel_source.clone(),
             device,
+            nics: self.nics.unwrap_or(needs.nics).0,
+            wires: self.wire.clone(),
+            pcap: self.pcap,
+            iommu: self.iommu || needs.iommu,
             share: self.share.clone(),
             modprobe: needs.modprobe && !self.no_modprobe,
             ..Plan::default()

@@ -47,6 +47,21 @@ pub fn shared_memory(size: &MemorySize) -> [String; 4] {
 /// The device behind a root port of its own, which the driver removes and
 /// rescans for some service events. No word needs quoting after `$(...)`.
 pub fn device(index: u8, socket: &Path) -> Result<[String; 4]> {
+    // The reserve gives the BARs room if the function is plugged in later.
+    let port = format!(
+        "pcie-root-port,id=mana-port{index},chassis={},pref64-reserve=16M",
+        255 - index
+    );
+    Ok([
+        "-device".into(),
+        port,
+        "-device".into(),
+        function(index, socket)?,
+    ])
+}
+
+/// The function's properties, as JSON.
+pub(crate) fn function(index: u8, socket: &Path) -> Result<String> {
     let path = socket
         .to_str()
         .context("QEMU needs a socket path in UTF-8")?;
@@ -57,15 +72,9 @@ pub fn device(index: u8, socket: &Path) -> Result<[String; 4]> {
             _ => quoted.push(c),
         }
     }
-    let chassis = 255 - index;
-    Ok([
-        "-device".into(),
-        format!("pcie-root-port,id=mana-port{index},chassis={chassis}"),
-        "-device".into(),
-        format!(
-            r#"{{"driver":"vfio-user-pci","id":"mana{index}","bus":"mana-port{index}","socket":{{"type":"unix","path":{quoted}}}}}"#
-        ),
-    ])
+    Ok(format!(
+        r#"{{"driver":"vfio-user-pci","id":"mana{index}","bus":"mana-port{index}","socket":{{"type":"unix","path":{quoted}}}}}"#
+    ))
 }
 
 #[cfg(test)]

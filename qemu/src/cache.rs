@@ -11,6 +11,13 @@ use crate::progress::say;
 
 const LOCK_DEADLINE: Duration = Duration::from_secs(2 * 3600);
 
+/// A short name for a list. It is FNV-1a, which no release of Rust can change.
+pub fn digest(words: &[String]) -> String {
+    let bytes = words.iter().flat_map(|word| word.bytes().chain([0]));
+    let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    format!("{:016x}", bytes.fold(0xcbf2_9ce4_8422_2325, step))
+}
+
 pub struct Cache {
     root: PathBuf,
 }

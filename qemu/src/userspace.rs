@@ -8,14 +8,14 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use crate::cache::Locked;
+use crate::cache::{Locked, digest};
 use crate::debian::{Apt, FORKY, TRIXIE, Unpacked, unpack};
 use crate::host::Host;
 use crate::owned::Process;
 use crate::progress::say;
 
 /// Changes with the way that the root is made, so that old ones are not used.
-const RECIPE: u32 = 1;
+const RECIPE: u32 = 2;
 
 /// Package names and apt patterns.
 const PACKAGES: &[&str] = &[
@@ -39,6 +39,7 @@ const PACKAGES: &[&str] = &[
     "rdmacm-utils",
     "tcpdump",
     "?name(^librte-net-mana[0-9]+$)",
+    "?name(^librte-net-e1000-[0-9]+$)",
     "?name(^librte-mempool-ring[0-9]+$)",
 ];
 /// It has `dpdk-testpmd`, but also asks for all of DPDK's drivers and headers.
@@ -105,7 +106,8 @@ pub struct Userspace {
 }
 
 impl Host {
-    pub fn userspace(&self, choice: &UserspaceChoice) -> Result<Userspace> {
+    /// `more` names packages besides the usual ones. A folder must have them.
+    pub fn userspace(&self, choice: &UserspaceChoice, more: &[String]) -> Result<Userspace> {
         match choice {
             UserspaceChoice::Folder(folder) => {
                 let root = folder.canonicalize()?;
@@ -113,10 +115,15 @@ impl Host {
                 Ok(Userspace { root, origin })
             }
             &UserspaceChoice::Debian(suite) => {
-                let name = format!("userspace-{suite}.{RECIPE}");
-                let entry = self
-                    .cache
-                    .get(&name, |cache| self.fetch_userspace(cache, &name, suite));
+                let variant = if more.is_empty() {
+                    String::new()
+                } else {
+                    format!("-{}", digest(more))
+                };
+                let name = format!("userspace-{suite}{variant}.{RECIPE}");
+                let entry = self.cache.get(&name, |cache| {
+                    self.fetch_userspace(cache, &name, suite, more)
+                });
                 let unpacked =
                     Unpacked::at(&entry.with_context(|| format!("cannot fetch Debian {suite}"))?);
                 Ok(Userspace {
@@ -127,7 +134,13 @@ impl Host {
         }
     }
 
-    fn fetch_userspace(&self, cache: &Locked, name: &str, suite: Suite) -> Result<()> {
+    fn fetch_userspace(
+        &self,
+        cache: &Locked,
+        name: &str,
+        suite: Suite,
+        more: &[String],
+    ) -> Result<()> {
         say(&format!(
             "fetching the guest's programs from Debian {suite}"
         ));
@@ -137,7 +150,12 @@ impl Host {
             .iter()
             .map(String::as_str)
             .filter(|name| name.starts_with("lib") && !name.ends_with("-dev"));
-        let packages: Vec<_> = PACKAGES.iter().copied().chain(libraries).collect();
+        let packages: Vec<_> = PACKAGES
+            .iter()
+            .copied()
+            .chain(libraries)
+            .chain(more.iter().map(String::as_str))
+            .collect();
         apt.download_with_dependencies(suite.name(), &packages)?;
         apt.download_alone(&[TESTPMD_PACKAGE])?;
         cache.create(name, |entry| configure(&unpack(&apt, entry)?))
@@ -153,6 +171,9 @@ fn configure(unpacked: &Unpacked) -> Result<()> {
         ("usr/bin/pager", "less"),
     ] {
         symlink(target, root.join(link)).with_context(|| format!("cannot make {link}"))?;
+    }
+    for folder in ["mnt", "opt", "srv"] {
+        fs::create_dir_all(root.join(folder))?;
     }
     for (file, text) in [
         (

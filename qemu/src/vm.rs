@@ -2,18 +2,20 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::process::{ChildStdout, Command, ExitStatus, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
 
 use crate::accel::Accel;
 use crate::attach;
 use crate::kernel::Kernel;
 use crate::owned::Process;
+use crate::qmp::Qmp;
 use crate::shell::shell_words;
 use crate::tools::Tool;
 
@@ -77,6 +79,53 @@ pub enum PortEnd {
     Socket(PathBuf),
 }
 
+/// A NIC of QEMU's own, as a peer or a baseline.
+#[derive(Clone)]
+pub enum OtherNic {
+    VirtioOverVhostUser(PathBuf),
+    VirtioOverStream(PathBuf),
+    /// Two igb NICs, cabled to each other.
+    IgbPair,
+}
+
+impl OtherNic {
+    pub fn driver(&self) -> &'static str {
+        if matches!(self, Self::IgbPair) {
+            "igb"
+        } else {
+            "virtio_net"
+        }
+    }
+
+    fn add_to(&self, command: &mut Command) {
+        match self {
+            Self::VirtioOverVhostUser(socket) => {
+                command.arg("-chardev").arg(socket_chardev("cable", socket));
+                command.args(["-netdev", "vhost-user,id=cable,chardev=cable"]);
+            }
+            Self::VirtioOverStream(socket) => {
+                let address = format!("addr.type=unix,addr.path={}", escaped(socket));
+                command.args(["-netdev", &format!("stream,id=cable,server=off,{address}")]);
+            }
+            Self::IgbPair => {
+                for end in 1..=2 {
+                    command.args(["-netdev", &format!("hubport,id=igb{end},hubid=0")]);
+                    command.args([
+                        "-device",
+                        &format!("pcie-root-port,id=igb-port{end},chassis={end}"),
+                    ]);
+                    command.args([
+                        "-device",
+                        &format!("igb,netdev=igb{end},bus=igb-port{end},romfile="),
+                    ]);
+                }
+                return;
+            }
+        }
+        command.args(["-device", "virtio-net-pci,netdev=cable,romfile="]);
+    }
+}
+
 pub struct VmSetup<'a> {
     pub machine: &'a Machine,
     pub virtiofsd: &'a Tool,
@@ -84,9 +133,13 @@ pub struct VmSetup<'a> {
     pub kernel_args: &'a [&'a str],
     pub may_reboot: bool,
     /// The sockets of vfio-user devices. The first is at 0000:01:00.0.
-    pub devices: &'a [PathBuf],
+    pub devices: Vec<PathBuf>,
+    /// The devices that have only their root port until they are plugged in.
+    pub unplugged: &'a [u8],
+    pub other_nics: &'a [OtherNic],
+    pub iommu: bool,
     pub shares: &'a [Share],
-    pub ports: Vec<(&'static str, PortEnd)>,
+    pub ports: Vec<(String, PortEnd)>,
     /// A private folder for sockets.
     pub scratch: &'a Path,
     /// The folder for `qemu.log` and `qemu-command.txt`.
@@ -97,6 +150,8 @@ pub struct VmSetup<'a> {
 pub struct Vm {
     qemu: Process,
     _file_servers: Vec<Process>,
+    qmp: Qmp,
+    devices: Vec<PathBuf>,
 }
 
 impl Vm {
@@ -107,9 +162,21 @@ impl Vm {
             setup
                 .machine
                 .command(setup.initramfs, setup.kernel_args, setup.may_reboot);
-        for (index, socket) in (0..).zip(setup.devices) {
-            command.args(attach::device(index, socket)?);
+        if setup.iommu {
+            // Caching mode makes the guest tell QEMU of every mapping.
+            command.args(["-device", "intel-iommu,caching-mode=on,intremap=off"]);
         }
+        for (index, socket) in (0..).zip(&setup.devices) {
+            let [port @ .., option, function] = attach::device(index, socket)?;
+            command.args(port);
+            if !setup.unplugged.contains(&index) {
+                command.args([option, function]);
+            }
+        }
+        setup
+            .other_nics
+            .iter()
+            .for_each(|nic| nic.add_to(&mut command));
 
         let mut file_servers = Vec::new();
         for share @ Share { tag, .. } in setup.shares {
@@ -122,8 +189,18 @@ impl Vm {
             ]);
         }
 
-        let mut inherited: Vec<BorrowedFd> = Vec::new();
-        command.args(["-device", "virtio-serial-pci,max_ports=4"]);
+        let (qmp, qmps_end) = UnixStream::pair()?;
+        let mut inherited = vec![qmps_end.as_fd()];
+        command.args([
+            "-chardev",
+            &format!("socket,id=qmp,fd={}", qmps_end.as_raw_fd()),
+        ]);
+        command.args(["-qmp", "chardev:qmp"]);
+        // Port 0 is reserved.
+        command.args([
+            "-device",
+            &format!("virtio-serial-pci,max_ports={}", setup.ports.len() + 1),
+        ]);
         for (name, end) in &setup.ports {
             command.arg("-chardev").arg(match end {
                 PortEnd::Socket(path) => socket_chardev(name, path),
@@ -141,14 +218,32 @@ impl Vm {
         fs::write(setup.out.join("qemu-command.txt"), describe(&command))?;
         let mut qemu = Process::spawn(command.stdout(Stdio::piped()).stderr(log), &inherited)?;
         let console = qemu.take_stdout()?;
-        let _file_servers = file_servers;
-        Ok((
-            Self {
-                qemu,
-                _file_servers,
-            },
-            console,
-        ))
+        let vm = Self {
+            qemu,
+            _file_servers: file_servers,
+            qmp: Qmp::new(qmp),
+            devices: setup.devices,
+        };
+        Ok((vm, console))
+    }
+
+    /// Asks the guest to give a device up, and waits until it has.
+    pub fn unplug(&mut self, index: u8, deadline: Instant) -> Result<()> {
+        let id = format!("mana{index}");
+        let is_gone = |message: &Value| {
+            message["event"] == "DEVICE_DELETED" && message["data"]["device"] == id
+        };
+        self.qmp
+            .execute("device_del", json!({ "id": id }), Some(&is_gone), deadline)
+    }
+
+    pub fn plug(&mut self, index: u8, deadline: Instant) -> Result<()> {
+        let socket = self
+            .devices
+            .get(usize::from(index))
+            .with_context(|| format!("there is no NIC {index}"))?;
+        let properties = serde_json::from_str(&attach::function(index, socket)?)?;
+        self.qmp.execute("device_add", properties, None, deadline)
     }
 
     /// Gives QEMU `limit` to end by itself, kills it, and tells how it ended.
@@ -157,12 +252,12 @@ impl Vm {
     }
 }
 
+fn escaped(path: &Path) -> String {
+    path.to_string_lossy().replace(',', ",,")
+}
+
 fn socket_chardev(id: &str, path: &Path) -> OsString {
-    format!(
-        "socket,id={id},path={}",
-        path.to_string_lossy().replace(',', ",,")
-    )
-    .into()
+    format!("socket,id={id},path={}", escaped(path)).into()
 }
 
 fn serve_files(virtiofsd: &Tool, share: &Share, socket: &Path, log: &File) -> Result<Process> {

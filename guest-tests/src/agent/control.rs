@@ -7,7 +7,9 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
 
-pub const CONTROL_PATH: &str = "/run/manasim.ctl";
+pub fn control_path(nic: u8) -> String {
+    format!("/run/manasim{nic}.ctl")
+}
 
 /// Shares one serial port, which leads to the real socket, among any clients.
 pub struct Proxy {
@@ -16,9 +18,9 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    pub fn new(port: File) -> Result<Self> {
+    pub fn new(nic: u8, port: File) -> Result<Self> {
         Ok(Self {
-            listener: UnixListener::bind(CONTROL_PATH)?,
+            listener: UnixListener::bind(control_path(nic))?,
             port: Mutex::new(BufReader::new(port)),
         })
     }

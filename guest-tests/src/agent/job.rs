@@ -13,9 +13,9 @@ use nix::libc;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::pty::openpty;
 
-use super::control::CONTROL_PATH;
+use super::control::control_path;
 use crate::channel::{
-    AGENT_FOLDER, FromGuest, Input, Job, Sender, Stream, end_marker, start_marker,
+    AGENT_FOLDER, FromGuest, Input, Job, START_MARKER, Sender, Setup, Stream, end_marker,
 };
 
 /// All that a pipe holds by default.
@@ -24,22 +24,23 @@ const PIPE_SIZE: usize = 64 * 1024;
 const MAX_LABEL_CHARS: usize = 200;
 
 /// Starts a job, and returns where its input goes.
-pub fn start(job: Job, host: &Sender) -> Result<Option<File>> {
+pub fn start(job: Job, host: &Sender, setup: &Setup) -> Result<Option<File>> {
     let label: String = job
         .label
         .chars()
         .filter(|c| !c.is_control())
         .take(MAX_LABEL_CHARS)
         .collect();
-    log_in_kernel(&format!("{}{label}", start_marker(job.number)))?;
+    log_in_kernel(&format!("{START_MARKER}{}: {label}", job.number))?;
     let (program, args) = job.argv.split_first().context("the job has no command")?;
     let mut command = Command::new(program);
     command.args(args).current_dir(&job.folder).env_clear().envs([
         ("PATH", &*format!("{AGENT_FOLDER}/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")),
         ("HOME", "/root"),
         ("USER", "root"),
-        ("MANASIM_CONTROL_PATH", CONTROL_PATH),
+        ("MANASIM_CONTROL_PATH", &control_path(0)),
     ]);
+    command.envs(setup.share.iter().map(|share| ("MANATEST_SHARE", share)));
     let (input, outputs) = connect(&mut command, job.input)?;
     let child = command.spawn();
     drop(command);

@@ -14,7 +14,7 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::sys::wait::wait;
 use nix::unistd::{ForkResult, fork};
 
-use crate::channel::{AGENT_PORT, CONTROL_PORT, FromGuest, Sender, ToGuest, receive};
+use crate::channel::{AGENT_PORT, FromGuest, Sender, Setup, ToGuest, control_port, receive};
 use crate::terminal;
 
 const PORT_DEADLINE: Duration = Duration::from_secs(60);
@@ -33,17 +33,17 @@ fn init() -> Result<()> {
     let mut port = open_port(AGENT_PORT)?;
     let host = Sender::new(port.try_clone()?);
     host.send(&FromGuest::Booted)?;
-    let ToGuest::SetUp { share } = receive(&mut port)? else {
+    let ToGuest::SetUp(setup) = receive(&mut port)? else {
         bail!("the host did not begin with the setup");
     };
-    let ready = root::enter(share.as_deref().map(Path::new))
-        .and_then(|()| control::Proxy::new(open_port(CONTROL_PORT)?));
+    let proxy = |nic| control::Proxy::new(nic, open_port(&control_port(nic))?);
+    let ready = root::enter(&setup).and_then(|()| (0..setup.nics).map(proxy).collect());
     let outcome = ready
         .as_ref()
         .map(drop)
         .map_err(|error| format!("{error:#}"));
     host.send(&FromGuest::Ready(outcome))?;
-    let proxy = ready?;
+    let proxies: Vec<_> = ready?;
 
     // Init has to reap every orphan, which would steal the jobs' statuses.
     // SAFETY: this process has only one thread.
@@ -53,17 +53,19 @@ fn init() -> Result<()> {
             bail!("it has been killed")
         }
         ForkResult::Child => {
-            std::thread::spawn(move || proxy.serve());
-            serve(port, &host)
+            for proxy in proxies {
+                std::thread::spawn(move || proxy.serve());
+            }
+            serve(port, &host, &setup)
         }
     }
 }
 
-fn serve(mut port: File, host: &Sender) -> Result<()> {
+fn serve(mut port: File, host: &Sender, setup: &Setup) -> Result<()> {
     let mut input = None;
     loop {
         match (receive(&mut port)?, &mut input) {
-            (ToGuest::Run(job), _) => input = job::start(job, host)?,
+            (ToGuest::Run(job), _) => input = job::start(job, host, setup)?,
             (ToGuest::Input(bytes), _) if bytes.is_empty() => input = None,
             // A job need not read its input.
             (ToGuest::Input(bytes), Some(file)) => drop(file.write_all(&bytes)),

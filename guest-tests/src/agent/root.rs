@@ -9,7 +9,7 @@ use nix::kmod::{ModuleInitFlags, finit_module};
 use nix::mount::{MsFlags, mount};
 use nix::unistd::{chdir, chroot, sethostname};
 
-use crate::channel::{AGENT_FOLDER, MODULES_TAG, ROOT_TAG, SHARE_TAG};
+use crate::channel::{AGENT_FOLDER, MODULES_TAG, ROOT_TAG, SHARE_TAG, SOURCE_TAG, Setup};
 
 const NEW_ROOT: &str = "/new";
 const KERNEL_FILE_SYSTEMS: [(&str, &str); 3] =
@@ -57,7 +57,7 @@ pub fn mount_kernel_file_systems() -> Result<()> {
 }
 
 /// Changes to a root that shows the host's image and keeps all writes in RAM.
-pub fn enter(share: Option<&Path>) -> Result<()> {
+pub fn enter(setup: &Setup) -> Result<()> {
     mount_at("virtiofs", ROOT_TAG, "/image", "")?;
     mount_at("virtiofs", MODULES_TAG, "/modules", "")?;
     load_overlay_module()?;
@@ -86,7 +86,13 @@ pub fn enter(share: Option<&Path>) -> Result<()> {
     chdir("/")?;
 
     furnish()?;
-    share.map_or(Ok(()), |share| mount_at("virtiofs", SHARE_TAG, share, ""))
+    if setup.kernel_source {
+        mount_at("virtiofs", SOURCE_TAG, "/usr/src/linux", "")?;
+    }
+    setup
+        .share
+        .as_ref()
+        .map_or(Ok(()), |share| mount_at("virtiofs", SHARE_TAG, share, ""))
 }
 
 /// There is no modprobe yet. The module needs no other, and may be built in.
@@ -127,6 +133,7 @@ fn furnish() -> Result<()> {
     // DPDK gets its huge pages on demand. Reserving them would cost every boot seconds.
     let _ = fs::write("/proc/sys/vm/nr_overcommit_hugepages", "512");
     fs::create_dir_all("/root")?;
+    let _ = symlink("/run", "/var/run");
     sethostname("manatest")?;
     raise_loopback().context("cannot bring lo up")
 }

@@ -9,11 +9,14 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use manasim::{Cabling, WireSpec};
 use manasim_qemu::Process;
 
+use super::Plan;
 use crate::DEVICE_ROLE;
 
 const START_DEADLINE: Duration = Duration::from_secs(60);
+const READY: &str = "INFO  serving ";
 
 pub struct Device {
     pub socket: PathBuf,
@@ -24,15 +27,27 @@ pub struct Device {
 impl Device {
     /// Returns once its sockets listen. `on_exit` is called when it is gone.
     pub fn start(
-        config: &manasim::Config,
+        plan: &Plan,
+        nic: u8,
         scratch: &Path,
         out: &Path,
         on_exit: impl FnOnce() + Send + 'static,
     ) -> Result<Self> {
-        let (socket, control) = (scratch.join("vfio"), scratch.join("control"));
-        let config_file = out.join("device.toml");
-        fs::write(&config_file, manasim::to_config_file(config)?)?;
-        let mut log = File::create(out.join("device.log"))?;
+        let (socket, control) = (
+            scratch.join(format!("vfio{nic}")),
+            scratch.join(format!("control{nic}")),
+        );
+        let files = out.join(if nic == 0 {
+            "device".into()
+        } else {
+            format!("device{nic}")
+        });
+        let config_file = files.with_extension("toml");
+        fs::write(
+            &config_file,
+            manasim::to_config_file(&plan.device.for_device(nic))?,
+        )?;
+        let mut log = File::create(files.with_extension("log"))?;
 
         let mut command = Command::new("/proc/self/exe");
         command.arg0("manatest").args([DEVICE_ROLE, "serve"]);
@@ -42,29 +57,37 @@ impl Device {
             .arg("--control-path")
             .arg(&control);
         command.arg("--config").arg(config_file);
+        command.args(
+            wires(plan, nic, scratch)
+                .iter()
+                .map(|cabling| format!("--wire={cabling}")),
+        );
+        if plan.pcap {
+            command.arg("--pcap").arg(files.with_extension("pcapng"));
+        }
         let mut process =
             Process::spawn(command.stdout(Stdio::null()).stderr(Stdio::piped()), &[])?;
 
         let mut lines = BufReader::new(process.take_stderr()?);
-        let (sender, first_line) = mpsc::channel();
+        let (sender, started) = mpsc::channel();
         std::thread::spawn(move || {
-            let mut line = String::new();
-            let _ = lines
-                .read_line(&mut line)
-                .and_then(|_| log.write_all(line.as_bytes()));
-            let _ = sender.send(line);
+            let mut text = String::new();
+            while !text.contains(READY) && lines.read_line(&mut text).is_ok_and(|count| count > 0) {
+            }
+            let _ = log.write_all(text.as_bytes());
+            let _ = sender.send(text);
             // A full disk must not look like the device's end.
             let _ =
                 io::copy(&mut lines, &mut log).or_else(|_| io::copy(&mut lines, &mut io::sink()));
             on_exit();
         });
-        let line = first_line
+        let text = started
             .recv_timeout(START_DEADLINE)
             .context("the device did not start")?;
         ensure!(
-            line.contains(" serving "),
+            text.contains(READY),
             "the device did not start: {}",
-            line.trim()
+            text.trim()
         );
         Ok(Self {
             socket,
@@ -72,4 +95,17 @@ impl Device {
             process,
         })
     }
+}
+
+/// The first NIC has the plan's wires, and its switch is joined to the others'.
+fn wires(plan: &Plan, nic: u8, scratch: &Path) -> Vec<Cabling> {
+    let uplink = |end: fn(PathBuf) -> WireSpec, nic| Cabling {
+        port: None,
+        wire: end(scratch.join(format!("uplink{nic}"))),
+    };
+    if nic > 0 {
+        return vec![uplink(WireSpec::Connect, nic)];
+    }
+    let uplinks = (1..plan.nics).map(|nic| uplink(WireSpec::Listen, nic));
+    plan.wires.iter().cloned().chain(uplinks).collect()
 }

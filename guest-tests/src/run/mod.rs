@@ -1,5 +1,6 @@
 //! `manatest run`: scenarios in guests, and their verdicts.
 
+mod peer;
 mod steps;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::Result;
-use manasim_qemu::Host;
+use manasim_qemu::{Host, ScratchFolder};
 
 use self::steps::{Stepper, Trouble};
 use crate::cli::{COULD_NOT_TEST, FAILED};
@@ -59,6 +60,7 @@ pub fn run(
                 Verdict::CouldNotTest
             });
         let outcome = match verdict {
+            Verdict::Skipped => Outcome::Skipped("it does not apply to this guest"),
             Verdict::Passed => Outcome::Passed,
             Verdict::Failed => Outcome::Failed,
             Verdict::CouldNotTest => Outcome::Error("could not test"),
@@ -73,15 +75,21 @@ pub fn run(
             .filter(|&&verdict| verdict == wanted)
             .count()
     };
-    let [passed, failed, untested] =
-        [Verdict::Passed, Verdict::Failed, Verdict::CouldNotTest].map(count);
+    let [passed, failed, skipped, untested] = [
+        Verdict::Passed,
+        Verdict::Failed,
+        Verdict::Skipped,
+        Verdict::CouldNotTest,
+    ]
+    .map(count);
     say(&format!(
-        "{passed} passed, {failed} failed, {untested} not tested; the logs are in {}",
+        "{passed} passed, {failed} failed, {skipped} skipped, {untested} not tested; the logs are in {}",
         out.display()
     ));
     Ok(match verdicts.into_iter().max() {
         Some(Verdict::Failed) => FAILED,
-        Some(Verdict::CouldNotTest) => COULD_NOT_TEST,
+        // With all of them skipped, nothing was tested.
+        Some(Verdict::CouldNotTest | Verdict::Skipped) => COULD_NOT_TEST,
         Some(Verdict::Passed) | None => 0,
     })
 }
@@ -102,22 +110,34 @@ impl Runner<'_> {
     fn run(&self, scenario: &Scenario, out: &Path, parent: &Ktap) -> Result<Verdict> {
         create_folder(out)?;
         fs::write(out.join("scenario.toml"), &scenario.text)?;
-        let plan = Plan {
+        let mut plan = Plan {
             files: scenario.files.clone(),
             // After an oops, nothing that the guest does proves anything.
             panic_on_oops: true,
             may_reboot: scenario.steps.iter().any(|step| step.expect.reboot),
+            unplugged: scenario.unplugged_at_boot(),
             ..self.options.plan(&scenario.needs, &scenario.device)
         };
-        let guest = Guest::start(self.host, &plan, out)?;
+        let cable = ScratchFolder::new()?;
+        let peers_plan = scenario
+            .peer
+            .as_ref()
+            .map(|peer| peer::cable(&mut plan, peer, &cable.path().join("cable")));
+        let mut guests = vec![Guest::start(self.host, &plan, out)?];
+        if let Some(plan) = peers_plan {
+            let out = out.join("peer");
+            create_folder(&out)?;
+            guests.push(Guest::start(self.host, &plan, &out)?);
+        }
+        let machine = &guests[0].machine;
         let mut ktap = parent.subtests(&scenario.name, scenario.steps.len() + 2);
         ktap.note(&format!(
             "Linux {} under {}",
-            guest.machine.kernel.release, guest.machine.accel
+            machine.kernel.release, machine.accel
         ));
 
         let start = Instant::now();
-        let mut stepper = Stepper::new(guest, scenario, plan.modprobe, out)?;
+        let mut stepper = Stepper::new(guests, scenario, out)?;
         let booted = stepper.boot();
         let mut verdict = report(&mut ktap, BOOT_CHECK, booted, &mut stepper);
         for step in &scenario.steps {
@@ -130,7 +150,10 @@ impl Runner<'_> {
         }
 
         let has_booted = stepper.has_booted;
-        let is_clean = self.judge_log(&stepper.finish(), &ktap);
+        let mut is_clean = true;
+        for (log, whose) in stepper.finish().iter().zip(["", "in the peer: "]) {
+            is_clean &= self.judge_log(log, whose, &ktap);
+        }
         ktap.result(
             LOG_CHECK,
             if is_clean {
@@ -153,7 +176,7 @@ impl Runner<'_> {
     }
 
     /// Notes each report in the log, and returns whether the log may pass.
-    fn judge_log(&self, log: &KernelLog, ktap: &Ktap) -> bool {
+    fn judge_log(&self, log: &KernelLog, whose: &str, ktap: &Ktap) -> bool {
         let mut is_clean = !log.overflowed;
         if log.overflowed {
             ktap.note("the console was flooded, so the rest of the kernel log is lost");
@@ -165,13 +188,13 @@ impl Runner<'_> {
                 continue;
             }
             is_clean = false;
-            ktap.note(&splat.title);
+            ktap.note(&format!("{whose}{}", splat.title));
             for frame in splat.stack.iter().take(SHOWN_FRAMES) {
                 ktap.note(&format!("    {frame}"));
             }
         }
         for (id, (defect, count)) in &seen {
-            ktap.note(&format!("known defect {id}, in {count} warnings:"));
+            ktap.note(&format!("{whose}known defect {id}, in {count} warnings:"));
             defect
                 .explanation
                 .lines()
@@ -192,14 +215,18 @@ fn report(
         ktap.result(name, Outcome::Passed);
         return Verdict::Passed;
     };
-    ktap.note(&output);
     let (why, outcome, verdict) = match &trouble {
+        Trouble::Skipped(why) => {
+            ktap.result(name, Outcome::Skipped(why));
+            return Verdict::Skipped;
+        }
         Trouble::Failed(why) => (why, Outcome::Failed, Verdict::Failed),
         Trouble::TimedOut(why) => (why, Outcome::TimedOut, Verdict::Failed),
         Trouble::CouldNotTest(why) => {
             (why, Outcome::Error("could not test"), Verdict::CouldNotTest)
         }
     };
+    ktap.note(&output);
     ktap.note(why);
     ktap.result(name, outcome);
     verdict

@@ -7,10 +7,11 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use manasim_qemu::QemuEnded;
 
-use crate::channel::{Input, Stream, WORK_FOLDER, start_marker};
+use crate::channel::{Input, Stream, WORK_FOLDER};
 use crate::guest::{Guest, KernelLog, Stop};
-use crate::scenario::{Scenario, Step};
+use crate::scenario::{Place, SKIP_MARKER, Scenario, Step};
 
 const NEEDS_DEADLINE: Duration = Duration::from_secs(120);
 /// How much of a step's output is searched, and how much of a scenario's kept.
@@ -22,6 +23,8 @@ pub enum Trouble {
     Failed(String),
     TimedOut(String),
     CouldNotTest(String),
+    /// The step has said that the scenario does not apply.
+    Skipped(String),
 }
 
 impl Trouble {
@@ -71,44 +74,45 @@ impl Transcript {
 }
 
 pub struct Stepper<'a> {
-    guest: Guest,
+    /// The first guest, and then the peer if there is one.
+    guests: Vec<Guest>,
     scenario: &'a Scenario,
-    modprobe: bool,
     pub transcript: Transcript,
     pub has_booted: bool,
 }
 
 impl<'a> Stepper<'a> {
-    pub fn new(guest: Guest, scenario: &'a Scenario, modprobe: bool, out: &Path) -> Result<Self> {
+    pub fn new(guests: Vec<Guest>, scenario: &'a Scenario, out: &Path) -> Result<Self> {
         let transcript = Transcript {
             file: File::create(out.join("steps.log"))?,
             written: 0,
             of_step: Vec::new(),
         };
         Ok(Self {
-            guest,
+            guests,
             scenario,
-            modprobe,
             transcript,
             has_booted: false,
         })
     }
 
     pub fn boot(&mut self) -> Result<(), Trouble> {
-        let booted = self.guest.wait_for_boot(&mut self.transcript.sink());
-        booted.map_err(|stop| Trouble::CouldNotTest(format!("the guest did not boot: {stop}")))?;
+        for guest in &mut self.guests {
+            let booted = guest.wait_for_boot(&mut self.transcript.sink());
+            booted
+                .map_err(|stop| Trouble::CouldNotTest(format!("the guest did not boot: {stop}")))?;
+        }
         self.has_booted = true;
-        self.equip()
+        (0..self.guests.len()).try_for_each(|index| self.equip(index))
     }
 
     /// Gives a guest that has just booted what the scenario needs.
-    fn equip(&mut self) -> Result<(), Trouble> {
+    fn equip(&mut self, index: usize) -> Result<(), Trouble> {
+        let guest = &mut self.guests[index];
         let lacks = |what: &str| Trouble::CouldNotTest(format!("the guest lacks {what}"));
-        if self.modprobe {
-            let status = self.guest.load_drivers(&mut self.transcript.sink());
-            if status.map_err(|stop| Trouble::from_stop(stop, "the drivers to load"))? != 0 {
-                return Err(lacks("a driver"));
-            }
+        let status = guest.load_drivers(&mut self.transcript.sink());
+        if status.map_err(|stop| Trouble::from_stop(stop, "the drivers to load"))? != 0 {
+            return Err(lacks("a driver"));
         }
         let needs = &self.scenario.needs;
         let find_programs =
@@ -128,15 +132,14 @@ impl<'a> Stepper<'a> {
                 .iter()
                 .map(OsString::from)
                 .chain(names.iter().map(OsString::from));
-            self.guest.begin(
+            guest.begin(
                 "check the needs",
                 argv.collect(),
                 WORK_FOLDER.as_ref(),
                 Input::None,
             );
-            let status = self
-                .guest
-                .wait_for_exit(Instant::now() + NEEDS_DEADLINE, &mut self.transcript.sink());
+            let status =
+                guest.wait_for_exit(Instant::now() + NEEDS_DEADLINE, &mut self.transcript.sink());
             if status.map_err(|stop| Trouble::from_stop(stop, what))? != 0 {
                 return Err(lacks(&format!("{what} that the scenario needs")));
             }
@@ -148,18 +151,19 @@ impl<'a> Stepper<'a> {
         self.transcript
             .log(format!("=== {}\n", step.name).as_bytes());
         let deadline = Instant::now() + step.timeout;
+        let index = usize::from(step.on == Place::Peer);
+        // What the kernel logs of the plugging belongs to the step.
+        let log_start = self.guests[index].log_length();
+        move_nics(&mut self.guests[index], step, deadline)?;
+
         let argv = ["bash", "-c", &step.script, &self.scenario.source].map(OsString::from);
-        let job = self
-            .guest
-            .begin(&step.name, argv.into(), WORK_FOLDER.as_ref(), Input::None);
+        self.guests[index].begin(&step.name, argv.into(), WORK_FOLDER.as_ref(), Input::None);
         if step.expect.reboot {
-            let booted = self.guest.wait_for_boot(&mut self.transcript.sink());
+            let booted = self.guests[index].wait_for_boot(&mut self.transcript.sink());
             booted.map_err(|stop| Trouble::from_stop(stop, "the guest to boot again"))?;
-            self.equip()?;
+            self.equip(index)?;
         } else {
-            let status = self
-                .guest
-                .wait_for_exit(deadline, &mut self.transcript.sink());
+            let status = self.guests[index].wait_for_exit(deadline, &mut self.transcript.sink());
             let waiting_for = format!(
                 "the step, which may take {}",
                 humantime::format_duration(step.timeout)
@@ -174,6 +178,12 @@ impl<'a> Stepper<'a> {
         }
 
         let output = String::from_utf8_lossy(&self.transcript.of_step).into_owned();
+        if let Some(why) = output
+            .lines()
+            .find_map(|line| line.strip_prefix(SKIP_MARKER))
+        {
+            return Err(Trouble::Skipped(why.to_owned()));
+        }
         step.expect
             .output
             .iter()
@@ -181,13 +191,16 @@ impl<'a> Stepper<'a> {
                 let after = rest.split_once(text).map(|(_, after)| after);
                 after.ok_or_else(|| Trouble::Failed(format!("the step did not print {text:?}")))
             })?;
-        let marker = start_marker(job);
-        std::iter::once(&marker)
-            .chain(&step.expect.kernel_log)
-            .try_fold(0, |from, text| {
-                let found =
-                    self.guest
-                        .wait_for_line(from, text, deadline, &mut self.transcript.sink());
+        step.expect
+            .kernel_log
+            .iter()
+            .try_fold(log_start, |from, text| {
+                let found = self.guests[index].wait_for_line(
+                    from,
+                    text,
+                    deadline,
+                    &mut self.transcript.sink(),
+                );
                 found.map_err(|stop| {
                     Trouble::from_stop(stop, &format!("the kernel to log {text:?}"))
                 })
@@ -195,7 +208,33 @@ impl<'a> Stepper<'a> {
         Ok(())
     }
 
-    pub fn finish(self) -> KernelLog {
-        self.guest.finish()
+    /// The kernel log of each guest.
+    pub fn finish(self) -> Vec<KernelLog> {
+        // The peer goes first, since its QEMU depends on the other's device.
+        let mut logs: Vec<_> = self.guests.into_iter().rev().map(Guest::finish).collect();
+        logs.reverse();
+        logs
     }
+}
+
+fn move_nics(guest: &mut Guest, step: &Step, deadline: Instant) -> Result<(), Trouble> {
+    /// QEMU's `vfio_user_msix_teardown()` uses a region that has been finalized.
+    const QEMU_DEFECT: &str =
+        "memory_region_del_subregion: Assertion `subregion->container == mr' failed";
+
+    let unplugged = step
+        .unplug
+        .map_or(Ok(()), |nic| guest.vm.unplug(nic, deadline));
+    let moved =
+        unplugged.and_then(|()| step.plug.map_or(Ok(()), |nic| guest.vm.plug(nic, deadline)));
+    let Err(error) = moved else { return Ok(()) };
+    if !error.is::<QemuEnded>() {
+        return Err(Trouble::Failed(format!("the hot-plug failed: {error:#}")));
+    }
+    Err(match guest.explain_exit() {
+        Stop::Broken(what) if what.contains(QEMU_DEFECT) => {
+            Trouble::Skipped("this QEMU aborts when a vfio-user device is unplugged".into())
+        }
+        stop => Trouble::from_stop(stop, "the hot-plug"),
+    })
 }

@@ -1,18 +1,15 @@
 //! The scenario file format.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
-use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use manasim_qemu::{Suite, Version};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 
 use super::script::{self, Fragment};
-use super::{Scenario, Step};
+use super::{Needs, Peer, Scenario, Step};
 
 const VERSION: i64 = 1;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
@@ -31,36 +28,11 @@ struct File {
     device: manasim::Config,
     #[serde(default)]
     guest: Needs,
+    peer: Option<Peer>,
     #[serde(default)]
     files: BTreeMap<FileName, String>,
     #[serde(default)]
     step: Vec<StepTable>,
-}
-
-/// What a scenario needs of the guest. A file from a stranger must be safe to
-/// run, so nothing here can name a path of the host.
-#[derive(Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Needs {
-    #[serde(deserialize_with = "from_text")]
-    pub kernel: Version,
-    #[serde(deserialize_with = "from_text")]
-    pub userspace: Suite,
-    pub modprobe: bool,
-    pub modules: Vec<String>,
-    pub programs: Vec<String>,
-}
-
-impl Default for Needs {
-    fn default() -> Self {
-        Self {
-            kernel: Version::default(),
-            userspace: Suite::default(),
-            modprobe: true,
-            modules: Vec::new(),
-            programs: Vec::new(),
-        }
-    }
 }
 
 #[derive(Deserialize)]
@@ -68,10 +40,23 @@ impl Default for Needs {
 struct StepTable {
     name: String,
     run: Spanned<String>,
+    #[serde(default)]
+    on: Place,
+    unplug: Option<u8>,
+    plug: Option<u8>,
     #[serde(default, deserialize_with = "timeout")]
     timeout: Option<Duration>,
     #[serde(default)]
     expect: Expect,
+}
+
+/// The guest in which a step runs.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Place {
+    #[default]
+    Guest,
+    Peer,
 }
 
 #[derive(Default, Deserialize)]
@@ -103,12 +88,6 @@ impl TryFrom<String> for FileName {
         );
         Ok(Self(name))
     }
-}
-
-fn from_text<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(input: D) -> Result<T, D::Error> {
-    String::deserialize(input)?
-        .parse()
-        .map_err(D::Error::custom)
 }
 
 fn timeout<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
@@ -147,7 +126,14 @@ pub fn parse(name: &str, source: &str, bytes: &[u8]) -> Result<Scenario> {
         if script.len() > MAX_SCRIPT_SIZE || script.contains('\0') {
             bail!("{source}:{line}: a step must be under 128 KiB and have no NUL; use [files]");
         }
+        ensure!(
+            step.on == Place::Guest || file.peer.is_some(),
+            "{source}:{line}: this step is for a [peer], but there is none"
+        );
         steps.push(Step {
+            on: step.on,
+            unplug: step.unplug,
+            plug: step.plug,
             name: step.name,
             script,
             timeout: step.timeout.unwrap_or(DEFAULT_TIMEOUT),
@@ -164,6 +150,7 @@ pub fn parse(name: &str, source: &str, bytes: &[u8]) -> Result<Scenario> {
         summary: file.summary,
         device: file.device,
         needs: file.guest,
+        peer: file.peer,
         files: files.collect(),
         steps,
         text,
@@ -172,6 +159,8 @@ pub fn parse(name: &str, source: &str, bytes: &[u8]) -> Result<Scenario> {
 
 #[cfg(test)]
 mod tests {
+    use manasim_qemu::Suite;
+
     use super::*;
 
     const STEP: &str = "[[step]]\nname = 'a'\nrun = 'true'\n";
@@ -231,6 +220,14 @@ mod tests {
             (
                 format!("version = 7\n{STEP}"),
                 "f:1: this release reads format version 1, not 7",
+            ),
+            (
+                format!("version = 1\n{STEP}on = 'peer'"),
+                "f:4: this step is for a [peer]",
+            ),
+            (
+                format!("version = 1\nguest.packages = ['-oX=y']\n{STEP}"),
+                "f:2: \"-oX=y\" is not the name of",
             ),
             (
                 format!("version = 1\n{STEP}timeout = 30"),

@@ -1,6 +1,7 @@
 //! Scenarios: finding them by name or path, and what one consists of.
 
 mod file;
+mod needs;
 mod script;
 
 use std::collections::BTreeMap;
@@ -11,7 +12,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-pub use self::file::{Expect, Needs, parse_timeout};
+pub use self::file::{Expect, Place, parse_timeout};
+pub use self::needs::{Needs, NicCount, Peer, PeerKind, SourceNeed};
+pub use self::script::SKIP_MARKER;
 
 /// Names and texts, from `scenarios/`.
 const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/scenarios.rs"));
@@ -26,6 +29,7 @@ pub struct Scenario {
     pub summary: String,
     pub device: manasim::Config,
     pub needs: Needs,
+    pub peer: Option<Peer>,
     pub files: BTreeMap<String, String>,
     pub steps: Vec<Step>,
 }
@@ -34,8 +38,27 @@ pub struct Step {
     pub name: String,
     /// For `bash -c`. Its lines have the numbers that they have in the file.
     pub script: String,
+    pub on: Place,
+    /// NICs to take out and to put back, before the script runs.
+    pub unplug: Option<u8>,
+    pub plug: Option<u8>,
     pub timeout: Duration,
     pub expect: Expect,
+}
+
+impl Scenario {
+    /// The NICs that a step plugs in before any has taken them out.
+    pub fn unplugged_at_boot(&self) -> Vec<u8> {
+        let first_mention = |nic| {
+            self.steps
+                .iter()
+                .find(|step| [step.unplug, step.plug].contains(&Some(nic)))
+        };
+        let plugged = self.steps.iter().filter_map(|step| step.plug);
+        plugged
+            .filter(|&nic| first_mention(nic).is_some_and(|step| step.unplug != Some(nic)))
+            .collect()
+    }
 }
 
 fn parse_built_in(&(name, text): &(&str, &str)) -> Result<Scenario> {

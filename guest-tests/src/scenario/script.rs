@@ -5,6 +5,9 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use toml::Spanned;
 
+/// Begins the line with which `skip` gives its reason. A status would not do:
+/// any command might fail with it.
+pub const SKIP_MARKER: &str = "manatest: skip: ";
 /// It takes up no line of its own.
 const PREAMBLE: &str =
     r#"set -Eeuo pipefail; trap 'echo "$0:$LINENO: status $? from: $BASH_COMMAND" >&2' ERR; "#;
@@ -31,7 +34,7 @@ impl Fragment {
 }
 
 pub fn assemble<'a>(fragments: impl Iterator<Item = &'a Fragment>) -> String {
-    let mut script = PREAMBLE.to_owned();
+    let mut script = format!(r#"{PREAMBLE}skip() {{ echo "{SKIP_MARKER}$*"; exit 0; }}; "#);
     for Fragment { line, text } in fragments {
         let current_line = 1 + script.matches('\n').count();
         script += &"\n".repeat(line.saturating_sub(current_line));

@@ -9,6 +9,7 @@ pub use self::splat::find_splats;
 /// In order of precedence: of several, the last counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
+    Skipped,
     Passed,
     CouldNotTest,
     Failed,

@@ -109,3 +109,31 @@ fn the_shell_has_a_terminal() {
         "{screen}"
     );
 }
+
+#[test]
+fn a_tap_wire_reaches_the_host_and_the_capture_shows_it() {
+    // This fills the cache, for there is no network in the namespace.
+    let out = TempDir::new().unwrap();
+    exec(&["--no-modprobe"], "true").expect(0, &[]);
+    let host = r#"
+        ip tuntap add tap0 mode tap
+        ip address add 192.0.2.2/24 dev tap0
+        ip link set tap0 up
+        exec "$0" exec --wire 1=tap:tap0 --pcap --out "$1" --share "$1" -- bash -ec "$2""#;
+    let guest = "
+        ip address add 192.0.2.1/24 dev eth1
+        ip link set eth1 up
+        ping -c 1 -w 30 192.0.2.2
+        tcpdump -nr - <device.pcapng";
+    let mut command = std::process::Command::new("unshare");
+    command.args([
+        "--map-root-user",
+        "--net",
+        "sh",
+        "-ec",
+        host,
+        env!("CARGO_BIN_EXE_manatest"),
+    ]);
+    finish(command.arg(out.path()).arg(guest))
+        .expect(0, &["192.0.2.2 > 192.0.2.1: ICMP echo reply"]);
+}

@@ -38,12 +38,64 @@ fn service_reset_passes_and_names_the_known_defect() {
 
 #[test]
 fn the_reset_scenarios_pass() {
-    run(&["reset"]).expect(0, &[]);
+    assert_all_pass(&["reset"]);
+}
+
+/// None of them may skip.
+fn assert_all_pass(args: &[&str]) {
+    let finished = run(args).expect(0, &[]);
+    assert!(!finished.stdout.contains("SKIP"), "{}", finished.stdout);
 }
 
 #[test]
-fn the_pci_and_ethernet_scenarios_pass() {
-    run(&["--strict", "pci", "eth"]).expect(0, &[]);
+fn the_function_scenarios_pass() {
+    assert_all_pass(&[
+        "--strict",
+        "pci",
+        "eth/pf",
+        "eth/pf2",
+        "eth/old-firmware",
+        "eth/iommu",
+        "eth/hotplug",
+    ]);
+}
+
+#[test]
+fn the_adapter_scenarios_pass() {
+    assert_all_pass(&[
+        "--strict",
+        "eth/traffic",
+        "eth/steering",
+        "eth/counters",
+        "eth/link",
+        "eth/pacing",
+        "eth/xdp",
+        "eth/big-tcp",
+    ]);
+}
+
+#[test]
+fn the_wire_scenarios_pass() {
+    assert_all_pass(&[
+        "eth/two-nics",
+        "eth/vhost-user",
+        "eth/stream",
+        "eth/two-guests",
+    ]);
+}
+
+#[test]
+fn the_dpdk_scenarios_pass() {
+    assert_all_pass(&["dpdk/testpmd", "dpdk/service-reset"]);
+}
+
+#[test]
+fn a_run_of_nothing_but_skips_has_tested_nothing() {
+    let texts = [
+        "# SKIP it needs a dpdk-testpmd",
+        "\nok 1 dpdk/self-recovery # SKIP",
+    ];
+    run(&["dpdk/self-recovery"]).expect(125, &texts);
 }
 
 #[test]

@@ -1,0 +1,68 @@
+//! The guest that is wanted.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use manasim::Cabling;
+use manasim_qemu::{KernelChoice, OtherNic, Suite, UserspaceChoice};
+
+use crate::scenario::SourceNeed;
+
+#[derive(Clone)]
+pub struct Plan {
+    pub kernel: KernelChoice,
+    pub userspace: UserspaceChoice,
+    /// Debian packages besides the usual ones.
+    pub packages: Vec<String>,
+    pub kernel_source: Option<SourceNeed>,
+    pub device: manasim::Config,
+    /// How many MANA devices. Their switches are joined.
+    pub nics: u8,
+    /// Those that a step plugs in later.
+    pub unplugged: Vec<u8>,
+    /// The first device's wires.
+    pub wires: Vec<Cabling>,
+    pub pcap: bool,
+    pub other_nics: Vec<OtherNic>,
+    pub iommu: bool,
+    pub share: Option<PathBuf>,
+    pub modprobe: bool,
+    /// Names and texts of files for the work folder.
+    pub files: BTreeMap<String, String>,
+    pub panic_on_oops: bool,
+    pub may_reboot: bool,
+}
+
+impl Default for Plan {
+    fn default() -> Self {
+        Self {
+            kernel: KernelChoice::default(),
+            userspace: UserspaceChoice::Debian(Suite::default()),
+            packages: Vec::new(),
+            kernel_source: None,
+            device: manasim::Config::default(),
+            nics: 1,
+            unplugged: Vec::new(),
+            wires: Vec::new(),
+            pcap: false,
+            other_nics: Vec::new(),
+            iommu: false,
+            share: None,
+            modprobe: true,
+            files: BTreeMap::new(),
+            panic_on_oops: false,
+            may_reboot: false,
+        }
+    }
+}
+
+impl Plan {
+    /// The modules that are loaded after each boot.
+    pub fn drivers(&self) -> Vec<&'static str> {
+        let mana = ["mana", "mana_ib", "ib_uverbs", "rdma_ucm"]
+            .into_iter()
+            .filter(|_| self.nics > 0);
+        let others = self.other_nics.iter().map(OtherNic::driver);
+        mana.chain(others).filter(|_| self.modprobe).collect()
+    }
+}

@@ -1,0 +1,121 @@
+//! What a scenario asks of its guests.
+//!
+//! A file from a stranger must be safe to run, so nothing here can name a path
+//! of the host or pass an option to one of its programs.
+
+use std::fmt::Display;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, ensure};
+use manasim_qemu::{Suite, Version};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Needs {
+    #[serde(deserialize_with = "from_text")]
+    pub kernel: Version,
+    #[serde(deserialize_with = "from_text")]
+    pub userspace: Suite,
+    pub packages: Vec<PackageName>,
+    pub kernel_source: Option<SourceNeed>,
+    pub nics: NicCount,
+    pub iommu: bool,
+    pub modprobe: bool,
+    pub modules: Vec<String>,
+    pub programs: Vec<String>,
+}
+
+impl Default for Needs {
+    fn default() -> Self {
+        Self {
+            kernel: Version::default(),
+            userspace: Suite::default(),
+            packages: Vec::new(),
+            kernel_source: None,
+            nics: NicCount(1),
+            iommu: false,
+            modprobe: true,
+            modules: Vec::new(),
+            programs: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "i64")]
+pub struct NicCount(pub u8);
+
+impl FromStr for NicCount {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let count = text.parse().ok().filter(|count| (1..=8).contains(count));
+        count
+            .map(Self)
+            .with_context(|| format!("a guest has 1 to 8 NICs, not {text}"))
+    }
+}
+
+impl TryFrom<i64> for NicCount {
+    type Error = anyhow::Error;
+
+    fn try_from(count: i64) -> Result<Self> {
+        count.to_string().parse()
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub struct PackageName(pub String);
+
+impl TryFrom<String> for PackageName {
+    type Error = anyhow::Error;
+
+    fn try_from(name: String) -> Result<Self> {
+        let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+        let valid = name.starts_with(plain) && name.chars().all(|c| plain(c) || "+-.".contains(c));
+        // apt would take "x.deb" as a file of the host.
+        ensure!(
+            valid && !name.ends_with(".deb"),
+            "{name:?} is not the name of a Debian package"
+        );
+        Ok(Self(name))
+    }
+}
+
+/// Folders of Debian's `linux-source-SERIES`.
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SourceNeed {
+    #[serde(deserialize_with = "from_text")]
+    pub series: Version,
+    pub folders: Vec<String>,
+}
+
+/// A second guest, with the same kernel and programs as the first.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Peer {
+    pub kind: PeerKind,
+    /// The port that it is cabled to. Without one, it is on the switch.
+    pub port: Option<usize>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum PeerKind {
+    /// virtio-net, over a vhost-user wire.
+    VhostUser,
+    /// virtio-net, over QEMU's stream socket.
+    Stream,
+    /// Another MANA, over a stream socket.
+    Mana,
+}
+
+fn from_text<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(input: D) -> Result<T, D::Error> {
+    String::deserialize(input)?
+        .parse()
+        .map_err(D::Error::custom)
+}
