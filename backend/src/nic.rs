@@ -15,6 +15,7 @@ pub struct Bus {
     pub memory: GuestMemory,
     pub interrupts: Interrupts,
     sent: FrameQueue,
+    looped: FrameQueue,
 }
 
 impl Host for Bus {
@@ -32,6 +33,10 @@ impl Host for Bus {
 
     fn transmit(&mut self, port: usize, frame: &[u8]) {
         self.sent.push(port, frame);
+    }
+
+    fn loop_back(&mut self, port: usize, frame: &[u8]) {
+        self.looped.push(port, frame);
     }
 }
 
@@ -51,12 +56,16 @@ impl Nic {
     /// Does a bounded amount of pending work. Returns whether more is pending.
     pub fn run(&mut self) -> bool {
         let more = self.device.poll(&mut self.bus);
-        if self.bus.sent.is_empty() {
+        if self.bus.sent.is_empty() && self.bus.looped.is_empty() {
             return more;
         }
         std::mem::swap(&mut self.bus.sent, &mut self.in_flight);
         let ports = &mut |port, frame: &[u8]| self.device.receive(&mut self.bus, port, frame);
         self.network.carry(&self.in_flight, ports);
+        self.in_flight.clear();
+        std::mem::swap(&mut self.bus.looped, &mut self.in_flight);
+        let ports = &mut |port, frame: &[u8]| self.device.receive(&mut self.bus, port, frame);
+        self.network.loop_back(&self.in_flight, ports);
         self.in_flight.clear();
         // The frames' interrupts are yet to be raised.
         true

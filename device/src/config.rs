@@ -1,6 +1,7 @@
 //! The device's settings.
 
 use std::str::FromStr;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -70,6 +71,7 @@ pub struct Config {
     profile: Profile,
     pub(crate) limits: Limits,
     capabilities: CapabilityChoices,
+    pub(crate) rdma: RdmaSettings,
 }
 
 impl Default for Config {
@@ -83,6 +85,7 @@ impl Default for Config {
             profile: Profile::Current,
             limits: Limits::default(),
             capabilities: CapabilityChoices::default(),
+            rdma: RdmaSettings::default(),
         }
     }
 }
@@ -117,6 +120,9 @@ impl Config {
             link_config: or_profile(chosen.link_config),
             phy_stats: or_profile(chosen.phy_stats),
             bare_metal: chosen.bare_metal.unwrap_or(false),
+            rdma_error_cqes: or_profile(chosen.rdma_error_cqes),
+            rdma_counters: or_profile(chosen.rdma_counters),
+            rdma_multi_port: chosen.rdma_multi_port.unwrap_or(false),
         }
     }
 }
@@ -164,6 +170,9 @@ struct CapabilityChoices {
     link_config: Option<bool>,
     phy_stats: Option<bool>,
     bare_metal: Option<bool>,
+    rdma_error_cqes: Option<bool>,
+    rdma_counters: Option<bool>,
+    rdma_multi_port: Option<bool>,
 }
 
 #[derive(Clone, Copy)]
@@ -175,6 +184,42 @@ pub struct Capabilities {
     pub link_config: bool,
     pub phy_stats: bool,
     pub bare_metal: bool,
+    pub rdma_error_cqes: bool,
+    pub rdma_counters: bool,
+    pub rdma_multi_port: bool,
+}
+
+/// What the drivers' source leaves open about the RDMA transport.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct RdmaSettings {
+    min_ack_timeout_ms: Bounded<0, 60_000>,
+    pub fatal_event: FatalEvent,
+}
+
+impl Default for RdmaSettings {
+    fn default() -> Self {
+        Self {
+            // A peer that is emulated too can be off the CPU for a long time.
+            min_ack_timeout_ms: Bounded(250),
+            fatal_event: FatalEvent::Untold,
+        }
+    }
+}
+
+impl RdmaSettings {
+    pub fn min_ack_timeout(&self) -> Duration {
+        Duration::from_millis(self.min_ack_timeout_ms.0.into())
+    }
+}
+
+/// Which of the errors that end a queue pair raise an event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FatalEvent {
+    /// Those that no WR of its owner caused, or that no CQE tells of.
+    Untold,
+    Always,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

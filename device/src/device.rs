@@ -107,8 +107,8 @@ impl Device {
         }
     }
 
-    /// Tells the time, from any starting point. It paces interrupt moderation
-    /// and the bandwidth clamp.
+    /// Tells the time, from any starting point. It paces interrupt moderation,
+    /// the bandwidth clamp and retransmission.
     pub fn set_time(&mut self, now: Duration) {
         self.outside.now = now;
     }
@@ -139,8 +139,7 @@ impl Device {
         match &mut self.phase {
             _ if port >= counters.ports.len() => {}
             Phase::Running(session) if self.pci.is_bus_master() && self.outside.link_up => {
-                let io = &mut Io::new(host, counters, self.outside);
-                session.ethernet.receive(io, &mut session.gdma, port, frame);
+                session.receive(&mut Io::new(host, counters, self.outside), port, frame);
             }
             _ => counters.ports[port].rx_disabled += 1,
         }

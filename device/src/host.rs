@@ -27,6 +27,18 @@ pub trait Host {
 
     /// Puts an Ethernet frame, without its FCS, on the wire of `port`.
     fn transmit(&mut self, port: usize, frame: &[u8]);
+
+    /// Takes a RoCE frame that `port` sends to itself. It is for no wire, but
+    /// is to be given to [`Device::receive`](crate::Device::receive).
+    fn loop_back(&mut self, port: usize, frame: &[u8]);
+}
+
+/// Where a frame goes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Route {
+    Wire,
+    /// To the port that sends it.
+    Back,
 }
 
 /// What the device knows of the world outside it.
@@ -64,13 +76,16 @@ impl<'a> Io<'a> {
         had_some
     }
 
-    pub fn transmit(&mut self, port: usize, frame: &[u8]) {
+    pub fn transmit(&mut self, port: usize, route: Route, frame: &[u8]) {
         self.spend();
         if !self.link_up {
             return self.counters.ports[port].tx_link_down += 1;
         }
         self.counters.ports[port].tx.count(frame);
-        self.host.transmit(port, frame);
+        match route {
+            Route::Wire => self.host.transmit(port, frame),
+            Route::Back => self.host.loop_back(port, frame),
+        }
     }
 
     /// Records a failure that has no caller to return it to.

@@ -26,6 +26,8 @@ mod refusal;
 mod service;
 mod session;
 mod status;
+#[cfg(any(test, feature = "bench"))]
+mod test_driver;
 #[cfg(test)]
 mod tests;
 
@@ -39,3 +41,6 @@ pub use service::ServiceError;
 pub use status::{
     Objects, PortCounters, PortStatus, QueuePairStatus, RdmaStatus, State, Status, Tally, Traffic,
 };
+#[cfg(feature = "bench")]
+#[doc(hidden)]
+pub use test_driver::WriteLoop;

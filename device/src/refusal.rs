@@ -22,9 +22,22 @@ pub enum Refusal {
     #[error("{0}")]
     WrongState(&'static str),
     #[error("memory key {key:#x} {why}")]
-    Protection { key: u32, why: &'static str },
+    Protection { key: u32, why: Violation },
     #[error(transparent)]
     Dma(#[from] DmaError),
+}
+
+/// What is wrong with the use of a memory key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Violation {
+    #[error("belongs to no MR")]
+    NoMr,
+    #[error("belongs to another PD")]
+    OtherPd,
+    #[error("does not permit the access")]
+    Rights,
+    #[error("does not cover the buffer")]
+    Range,
 }
 
 impl Refusal {

@@ -37,7 +37,7 @@ impl Session {
             hwc: Hwc::establish(host, &mut gdma, message)?,
             gdma,
             ethernet: Ethernet::new(config, generation)?,
-            rdma: Rdma::new(generation),
+            rdma: Rdma::new(config, generation),
             announced_link: Some(true),
         })
     }
@@ -49,6 +49,9 @@ impl Session {
         doorbell: Doorbell,
     ) -> Result<(), Refusal> {
         self.gdma.doorbell_pages.get(page)?;
+        if let Doorbell::PsnArm(rq, psn) = doorbell {
+            return self.rdma.arm(&mut self.gdma, rq, psn);
+        }
         self.gdma.queues.ring(now, doorbell)?;
         if matches!(doorbell, Doorbell::Rq(id, _) if id == self.hwc.rq) {
             self.gdma.queues.schedule(self.hwc.sq);
@@ -56,37 +59,43 @@ impl Session {
         Ok(())
     }
 
-    /// Serves the SQs in turn, one WQE each, so that none starves another.
+    pub fn receive(&mut self, io: &mut Io, port: usize, frame: &[u8]) {
+        if self.rdma.receive(io, &mut self.gdma, frame) {
+            io.counters.ports[port].rx.count(frame);
+        } else {
+            self.ethernet.receive(io, &mut self.gdma, port, frame);
+        }
+    }
+
+    /// Serves the SQs in turn, a WQE or a burst each, so that none starves another.
     pub fn poll(&mut self, io: &mut Io) -> bool {
         self.ethernet.flush_batches(io, &mut self.gdma.queues);
         self.gdma.queues.run_timers(io.now);
         while io.spend()
             && let Some((sq, client)) = self.gdma.queues.next_ready()
         {
-            if let Client::Ethernet(vport) = client
-                && let Some(time) = self.ethernet.blocks_until(io.now, vport)
-            {
-                self.gdma.queues.pause(sq, time);
-            } else if client != Client::Hwc || self.hwc.can_reply(&self.gdma) {
-                self.serve_wqe(io, sq, client);
-                self.gdma.queues.schedule(sq);
-            }
+            self.take_turn(io, sq, client);
         }
         self.announce_link(io);
         self.gdma.queues.notify(io);
         self.gdma.queues.has_ready()
     }
 
-    fn serve_wqe(&mut self, io: &mut Io, sq: SqId, client: Client) {
+    fn take_turn(&mut self, io: &mut Io, sq: SqId, client: Client) {
         let served = match client {
+            Client::Hwc if !self.hwc.can_reply(&self.gdma) => return,
             Client::Hwc => self.serve_request(io),
-            Client::Ethernet(vport) => self.ethernet.send(io, &mut self.gdma, vport, sq),
-            Client::Rdma => self.rdma.send(io, &mut self.gdma, sq),
+            Client::Ethernet(vport) => match self.ethernet.blocks_until(io.now, vport) {
+                Some(time) => return self.gdma.queues.wake_at(sq, time),
+                None => self.ethernet.send(io, &mut self.gdma, vport, sq),
+            },
+            Client::Rdma(qpn) => return self.rdma.take_turn(io, &mut self.gdma, qpn, sq),
         };
         if let Err(refusal) = served {
             io.counters
                 .report(format_args!("a WQE of SQ {}", sq.0), &refusal);
         }
+        self.gdma.queues.schedule(sq);
     }
 
     fn serve_request(&mut self, io: &mut Io) -> Result<(), Refusal> {
@@ -117,7 +126,7 @@ impl Session {
         }
         match adapter {
             DeviceType::MANA => self.ethernet.serve(io, &mut self.gdma, request),
-            _ => self.rdma.serve(&mut self.gdma, request),
+            _ => self.rdma.serve(io, &mut self.gdma, request),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What the device can tell about itself.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
 
@@ -87,7 +88,7 @@ pub struct PortStatus {
 pub struct PortCounters {
     /// Frames put on the wire.
     pub tx: Traffic,
-    /// Frames given to the driver.
+    /// Frames given to the driver or to the RDMA adapter.
     pub rx: Traffic,
     /// Sends that failed because the port was not configured or in service.
     pub tx_disabled: u64,
@@ -171,6 +172,12 @@ pub struct RdmaStatus {
     pub addresses: Vec<IpAddr>,
     /// Its queue pairs.
     pub queue_pairs: Vec<QueuePairStatus>,
+    /// What `QUERY_VF_COUNTERS` gives, under the driver's names.
+    pub counters: BTreeMap<String, u64>,
+    /// Frames with a wrong ICRC.
+    pub corrupt: u64,
+    /// Packets that no queue pair took.
+    pub dropped: u64,
 }
 
 /// One RDMA queue pair.
@@ -179,10 +186,13 @@ pub struct RdmaStatus {
 pub struct QueuePairStatus {
     /// Its number.
     pub qpn: u32,
-    /// `GSI` or `UD`.
+    /// `RC`, `UC`, `UD` or `GSI`.
     pub kind: String,
     /// `RESET`, `INIT`, `RTR`, `RTS`, `SQD`, `SQE` or `ERR`.
     pub state: String,
+    /// Why the device put it in the error state.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
 }
 
 /// The counts that outlive resets.

@@ -106,6 +106,14 @@ impl Network {
         self.flush();
     }
 
+    /// Gives ports the frames that they have sent to themselves. A capture has each once.
+    pub fn loop_back(&mut self, frames: &FrameQueue, ports: Ports) {
+        for (port, frame) in frames.iter() {
+            self.deliver(port, frame, ports);
+        }
+        self.capture.take_if(|capture| !capture.flush());
+    }
+
     pub fn serve_wire(&mut self, index: usize, ports: Ports) {
         let mut inbound = std::mem::take(&mut self.inbound);
         let Cable { wire, counters, .. } = &mut self.cables[index];

@@ -195,7 +195,7 @@ impl Ethernet {
         let Moderation { usec, comps } = *moderation;
         let client = Client::Ethernet(vport);
         let queue = match is_sq {
-            true => WqId::Sq(gdma.create_sq(wq_plan, cq_id, client)?),
+            true => WqId::Sq(gdma.create_sq(wq_plan, cq_id, client, None)?),
             false => WqId::Rq(gdma.create_rq(wq_plan, cq_id, client, None)?),
         };
         Ok(Reply::new(CreateWqObjResp {

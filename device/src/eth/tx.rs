@@ -13,7 +13,7 @@ use crate::gdma::Gdma;
 use crate::gdma::memory::total_size;
 use crate::gdma::queues::{Queues, WqId};
 use crate::gdma::work_ring::Wqe;
-use crate::host::Io;
+use crate::host::{Io, Route};
 use crate::protocol::SqId;
 use crate::protocol::eth::{CqeHeader, CqeType, LONG_PKT_FMT, TxCompOob, TxOob, TxShortOob};
 use crate::protocol::queue::SendPosition;
@@ -81,7 +81,7 @@ impl Ethernet {
             if let Some(clamp) = &mut vport.clamp {
                 clamp.charge(io.now, frame.len());
             }
-            io.transmit(port, frame);
+            io.transmit(port, Route::Wire, frame);
         };
         // The driver marks a TSO send this way, although the OOB stays inline.
         if !wqe.flags.client_oob_in_sgl() {

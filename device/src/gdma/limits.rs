@@ -22,6 +22,9 @@ pub const MAX_CQS: u32 = 4000;
 pub const MAX_WQS: u32 = 1000;
 pub const MAX_PDS: u32 = 0x6000;
 pub const MAX_MRS: u32 = 0xf000;
+/// Memory windows, which count as MRs too.
+pub const MAX_MWS: u32 = 4096;
+pub const DEVICE_MEMORY_SIZE: u64 = 1 << 20;
 pub const MAX_REGIONS: u32 = 0x1_0000;
 /// Of all DMA regions together: 16 GiB in small pages, which costs 32 MiB here.
 pub const MAX_REGION_PAGES: usize = 1 << 22;

@@ -1,12 +1,14 @@
-//! Protection domains, memory regions, and access to SGEs through their keys.
+//! Protection domains, memory regions and their keys.
 
-use super::limits::{KEY_INDICES, MAX_MRS, MAX_PDS, PD_IDS};
+mod access;
+
+pub use self::access::{Buffer, total_size};
+use super::device_memory::DeviceMemory;
+use super::limits::{KEY_INDICES, MAX_MRS, MAX_MWS, MAX_PDS, PD_IDS};
 use super::region::{DmaRegion, Regions};
 use super::table::{Generation, HandleKind, HandleTable, IdTable};
-use crate::host::Host;
 use crate::protocol::gdma::{ACCESS_LOCAL_READ, ACCESS_LOCAL_WRITE, CreateMrReq, MrType};
-use crate::protocol::queue::Sge;
-use crate::protocol::{MemKey, MrHandle, Name, PdHandle, PdId};
+use crate::protocol::{DmHandle, MemKey, MrHandle, Name, PdHandle, PdId};
 use crate::refusal::{Refusal, require};
 
 struct Pd {
@@ -19,13 +21,25 @@ struct Mr {
     pd: PdId,
     key: MemKey,
     access: u32,
-    /// Without one, addresses are bus addresses.
-    mapping: Option<Mapping>,
+    backing: Backing,
 }
 
-struct Mapping {
-    base: u64,
-    region: DmaRegion,
+/// What an MR's addresses lead to.
+enum Backing {
+    /// They are bus addresses.
+    Bus,
+    Region {
+        base: u64,
+        region: DmaRegion,
+    },
+    /// They count from 0 at `start`.
+    Device {
+        dm: DmHandle,
+        start: u64,
+        length: u64,
+    },
+    /// A memory window, which no driver can bind.
+    Window,
 }
 
 /// The part of a key that finds its MR. The low byte tells apart the MRs that
@@ -65,6 +79,8 @@ pub struct Memory {
     mrs: IdTable<KeyIndex, Mr>,
     mr_handles: HandleTable<MrHandle, MemKey>,
     next_low_byte: u8,
+    windows: u32,
+    pub on_device: DeviceMemory,
 }
 
 impl Memory {
@@ -75,6 +91,8 @@ impl Memory {
             mrs: IdTable::new(generation, KEY_INDICES, 1),
             mr_handles: HandleTable::new(generation, HandleKind::Mr, MAX_MRS),
             next_low_byte: generation.0 as u8,
+            windows: 0,
+            on_device: DeviceMemory::new(generation),
         }
     }
 
@@ -88,7 +106,7 @@ impl Memory {
 
     pub fn grant_bus_access(&mut self) -> Result<BusAccess, Refusal> {
         let pd = self.insert_pd(true)?;
-        let key = self.insert_mr(pd, ACCESS_LOCAL_READ | ACCESS_LOCAL_WRITE, None)?;
+        let key = self.insert_mr(pd, ACCESS_LOCAL_READ | ACCESS_LOCAL_WRITE, Backing::Bus)?;
         Ok(BusAccess { pd, key })
     }
 
@@ -136,12 +154,7 @@ impl Memory {
         self.pds.get_mut(pd).map(|pd| pd.users -= 1)
     }
 
-    fn insert_mr(
-        &mut self,
-        pd: PdId,
-        access: u32,
-        mapping: Option<Mapping>,
-    ) -> Result<MemKey, Refusal> {
+    fn insert_mr(&mut self, pd: PdId, access: u32, backing: Backing) -> Result<MemKey, Refusal> {
         let key = MemKey(self.mrs.vacant()?.0 << 8 | u32::from(self.next_low_byte));
         self.next_low_byte = self.next_low_byte.wrapping_add(1);
         self.hold_pd(pd)?;
@@ -149,7 +162,7 @@ impl Memory {
             pd,
             key,
             access,
-            mapping,
+            backing,
         })?;
         Ok(key)
     }
@@ -169,104 +182,52 @@ impl Memory {
                 base,
             )?;
             let region = regions.table.remove(request.dma_region_handle)?;
-            Ok::<_, Refusal>(Some(Mapping { base, region }))
+            Ok::<_, Refusal>(Backing::Region { base, region })
         };
-        let (access, mapping) = match request.mr_type {
+        let (access, backing) = match request.mr_type {
             MrType::GPA if self.pds.get(pd)?.allows_gpa_mr => {
-                (ACCESS_LOCAL_READ | ACCESS_LOCAL_WRITE, None)
+                (ACCESS_LOCAL_READ | ACCESS_LOCAL_WRITE, Backing::Bus)
             }
             MrType::GPA => return Err(Refusal::WrongState("the PD does not allow GPA MRs")),
             MrType::GVA => (request.access_flags, map_at(request.virtual_address)?),
             MrType::ZBVA => (request.virtual_address as u32, map_at(0)?),
-            MrType::DM => return Err(Refusal::Unsupported("device memory")),
-            MrType::MW1 | MrType::MW2 => return Err(Refusal::Unsupported("a memory window")),
+            MrType::DM => (request.access_flags, self.map_device_memory(request)?),
+            MrType::MW1 | MrType::MW2 if self.windows == MAX_MWS => {
+                return Err(Refusal::Exhausted("memory window"));
+            }
+            MrType::MW1 | MrType::MW2 => {
+                self.windows += 1;
+                (0, Backing::Window)
+            }
             other => return Err(Refusal::invalid("mr_type", other.0)),
         };
-        let key = self.insert_mr(pd, access, mapping)?;
+        let key = self.insert_mr(pd, access, backing)?;
         Ok((self.mr_handles.insert(key)?, key))
+    }
+
+    fn map_device_memory(&mut self, request: &CreateMrReq) -> Result<Backing, Refusal> {
+        let (dm, start, length) = (
+            DmHandle(request.dma_region_handle.0),
+            request.virtual_address,
+            request.dm_length,
+        );
+        let allocation = self.on_device.allocations.get_mut(dm)?;
+        let fits = start
+            .checked_add(length)
+            .is_some_and(|end| end <= allocation.bytes.len() as u64);
+        require(fits, "dm_length", length)?;
+        allocation.users += 1;
+        Ok(Backing::Device { dm, start, length })
     }
 
     pub fn destroy_mr(&mut self, handle: MrHandle) -> Result<(), Refusal> {
         let key = self.mr_handles.remove(handle)?;
         let mr = self.mrs.remove(key.into())?;
+        match mr.backing {
+            Backing::Device { dm, .. } => self.on_device.allocations.get_mut(dm)?.users -= 1,
+            Backing::Window => self.windows -= 1,
+            Backing::Bus | Backing::Region { .. } => {}
+        }
         self.release_pd(mr.pd)
     }
-
-    /// Checks an SGE's key, PD, rights and range, and says where it leads.
-    fn resolve(&self, pd: PdId, sge: &Sge, access: u32) -> Result<Target<'_>, Refusal> {
-        let key = sge.mem_key;
-        let refuse = |why| Refusal::Protection { key: key.0, why };
-        let mr = self.mrs.get(key.into()).ok().filter(|mr| mr.key == key);
-        let mr = mr.ok_or_else(|| refuse("belongs to no MR"))?;
-        if mr.pd != pd {
-            return Err(refuse("belongs to another PD"));
-        }
-        if mr.access & access != access {
-            return Err(refuse("does not permit the access"));
-        }
-        let Some(Mapping { base, region }) = &mr.mapping else {
-            return Ok(Target::Bus(sge.address));
-        };
-        let last_start = region.length().checked_sub(sge.size.into());
-        match sge.address.checked_sub(*base).zip(last_start) {
-            Some((offset, last_start)) if offset <= last_start => {
-                Ok(Target::Region(region, offset))
-            }
-            _ => Err(refuse("does not cover the buffer")),
-        }
-    }
-
-    /// Appends the contents of `sges` to `data`. The caller bounds their size.
-    pub fn gather(
-        &self,
-        host: &mut dyn Host,
-        pd: PdId,
-        sges: &[Sge],
-        data: &mut Vec<u8>,
-    ) -> Result<(), Refusal> {
-        for sge in sges.iter().filter(|sge| sge.size > 0) {
-            let target = self.resolve(pd, sge, ACCESS_LOCAL_READ)?;
-            let start = data.len();
-            data.resize(start + sge.size as usize, 0);
-            match target {
-                Target::Bus(address) => host.dma_read(address, &mut data[start..])?,
-                Target::Region(region, offset) => region.read(host, offset, &mut data[start..])?,
-            }
-        }
-        Ok(())
-    }
-
-    /// Spreads `data` over `sges`. If any of them is refused, none is written.
-    pub fn scatter(
-        &self,
-        host: &mut dyn Host,
-        pd: PdId,
-        sges: &[Sge],
-        mut data: &[u8],
-    ) -> Result<(), Refusal> {
-        let room = total_size(sges);
-        require(data.len() as u64 <= room, "buffer size", room)?;
-        let sges = sges.iter().filter(|sge| sge.size > 0);
-        for sge in sges.clone().skip(1) {
-            self.resolve(pd, sge, ACCESS_LOCAL_WRITE)?;
-        }
-        for sge in sges {
-            let (part, rest) = data.split_at(data.len().min(sge.size as usize));
-            match self.resolve(pd, sge, ACCESS_LOCAL_WRITE)? {
-                Target::Bus(address) => host.dma_write(address, part)?,
-                Target::Region(region, offset) => region.write(host, offset, part)?,
-            }
-            data = rest;
-        }
-        Ok(())
-    }
-}
-
-enum Target<'a> {
-    Bus(u64),
-    Region(&'a DmaRegion, u64),
-}
-
-pub fn total_size(sges: &[Sge]) -> u64 {
-    sges.iter().map(|sge| u64::from(sge.size)).sum()
 }

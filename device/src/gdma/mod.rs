@@ -1,5 +1,6 @@
 //! GDMA: the queues and memory objects that both adapters are built from.
 
+mod device_memory;
 pub mod limits;
 pub mod memory;
 pub mod notify_ring;
@@ -135,27 +136,32 @@ impl Gdma {
         self.queues.cqs.insert(Cq::new(ring, eq))
     }
 
-    pub fn create_sq(&mut self, plan: RingPlan, cq: CqId, client: Client) -> Result<SqId, Refusal> {
+    /// Without an `id` it takes the next vacant one.
+    pub fn create_sq(
+        &mut self,
+        plan: RingPlan,
+        cq: CqId,
+        client: Client,
+        id: Option<SqId>,
+    ) -> Result<SqId, Refusal> {
+        let id = id.map_or_else(|| self.queues.sqs.vacant(), Ok)?;
         let ring = self.work_ring(plan, MAX_SQE_SIZE)?;
-        self.queues.sqs.insert(Wq { ring, cq, client })
+        self.queues.sqs.insert_at(id, Wq { ring, cq, client });
+        Ok(id)
     }
 
+    /// Without an `id` it takes the next vacant one.
     pub fn create_rq(
         &mut self,
         plan: RingPlan,
         cq: CqId,
         client: Client,
-        reserved_id: Option<RqId>,
+        id: Option<RqId>,
     ) -> Result<RqId, Refusal> {
+        let id = id.map_or_else(|| self.queues.rqs.vacant(), Ok)?;
         let ring = self.work_ring(plan, MAX_RQE_SIZE)?;
-        let rq = Wq { ring, cq, client };
-        match reserved_id {
-            Some(id) => {
-                self.queues.rqs.insert_reserved(id, rq);
-                Ok(id)
-            }
-            None => self.queues.rqs.insert(rq),
-        }
+        self.queues.rqs.insert_at(id, Wq { ring, cq, client });
+        Ok(id)
     }
 
     fn work_ring(&mut self, plan: RingPlan, max_wqe_size: u32) -> Result<WorkRing, Refusal> {

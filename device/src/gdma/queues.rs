@@ -55,7 +55,8 @@ pub struct Moderation {
 pub enum Client {
     Hwc,
     Ethernet(VportIndex),
-    Rdma,
+    /// The queue pair with this number.
+    Rdma(RqId),
 }
 
 pub struct Wq {
@@ -90,7 +91,7 @@ pub struct Queues {
     due_events: BTreeSet<CqId>,
     /// CQs whose event is being moderated.
     delayed_events: Timers<CqId>,
-    /// SQs that wait for their bandwidth clamp.
+    /// SQs that wait for their bandwidth clamp or for a response.
     paused: Timers<SqId>,
     /// EQs that owe their vector an interrupt.
     due_interrupts: BTreeSet<EqId>,
@@ -121,7 +122,10 @@ impl Queues {
 
     pub fn remove_wq(&mut self, id: WqId) -> Result<Wq, Refusal> {
         match id {
-            WqId::Sq(id) => self.sqs.remove(id),
+            WqId::Sq(id) => {
+                self.paused.cancel(id);
+                self.sqs.remove(id)
+            }
             WqId::Rq(id) => self.rqs.remove(id),
         }
     }
@@ -143,6 +147,7 @@ impl Queues {
                     self.release(id);
                 }
             }
+            Doorbell::PsnArm(..) => return Err(Refusal::WrongState("no queue pair takes the PSN")),
             Doorbell::Dim(dim) => {
                 let Moderation { usec, comps } = &mut self.cqs.get_mut(CqId(dim.id()))?.moderation;
                 *usec = if dim.mod_usec_vld() {
@@ -188,8 +193,8 @@ impl Queues {
         }
     }
 
-    /// Has an SQ sit out its turns until `time`.
-    pub fn pause(&mut self, id: SqId, time: Duration) {
+    /// Gives an SQ a turn at `time`, or at an earlier time that it has asked for.
+    pub fn wake_at(&mut self, id: SqId, time: Duration) {
         self.paused.start(id, time);
     }
 
@@ -206,14 +211,28 @@ impl Queues {
             self.due_events.insert(cq);
         }
         while let Some(sq) = self.paused.pop_due(now) {
-            self.schedule(sq);
+            self.wake(sq);
         }
     }
 
     /// Gives an SQ that has work a turn after those already waiting.
     pub fn schedule(&mut self, id: SqId) {
-        let has_work = self.sqs.get(id).is_ok_and(|sq| sq.ring.has_work());
-        if has_work && self.is_ready.insert(id) {
+        if self.has_work(WqId::Sq(id)) {
+            self.wake(id);
+        }
+    }
+
+    pub fn has_work(&self, id: WqId) -> bool {
+        let wq = match id {
+            WqId::Sq(id) => self.sqs.get(id),
+            WqId::Rq(id) => self.rqs.get(id),
+        };
+        wq.is_ok_and(|wq| wq.ring.has_work())
+    }
+
+    /// Gives an SQ a turn, even if its ring is empty.
+    pub fn wake(&mut self, id: SqId) {
+        if self.is_ready.insert(id) {
             self.ready.push_back(id);
         }
     }

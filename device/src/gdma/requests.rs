@@ -42,6 +42,8 @@ impl Gdma {
             Opcode::DESTROY_PD => self.destroy_pd(&request.body()?),
             Opcode::CREATE_MR => self.create_mr(&request.body()?),
             Opcode::DESTROY_MR => self.destroy_mr(&request.body()?),
+            Opcode::ALLOC_DM => self.allocate_dm(&request.body()?),
+            Opcode::DESTROY_DM => self.destroy_dm(&request.body()?),
             _ => Err(Refusal::Unsupported("this request")),
         }
     }
@@ -226,6 +228,16 @@ impl Gdma {
             lkey: key,
             rkey: key,
         }))
+    }
+
+    fn allocate_dm(&mut self, request: &AllocDmReq) -> Result<Reply, Refusal> {
+        let dm_handle = self.memory.on_device.allocate(request)?;
+        Ok(Reply::new(DmRef { dm_handle }))
+    }
+
+    fn destroy_dm(&mut self, request: &DmRef) -> Result<Reply, Refusal> {
+        self.memory.on_device.destroy(request.dm_handle)?;
+        Ok(Reply::DONE)
     }
 
     fn destroy_mr(&mut self, request: &DestroyMrReq) -> Result<Reply, Refusal> {

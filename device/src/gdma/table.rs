@@ -22,6 +22,7 @@ pub enum HandleKind {
     Cq,
     Qp,
     Filter,
+    Dm,
 }
 
 /// The bits of a handle. Its kind keeps it from being 0 or all ones, which the
@@ -103,6 +104,10 @@ impl<H: Name<Raw = u64>, T> HandleTable<H, T> {
         self.entries.values()
     }
 
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.entries.values_mut()
+    }
+
     /// Removes every object.
     pub fn drain(&mut self) -> impl Iterator<Item = T> + use<H, T> {
         std::mem::take(&mut self.entries).into_values()
@@ -144,13 +149,15 @@ impl<I: Name<Raw = u32>, T> IdTable<I, T> {
 
     pub fn insert(&mut self, object: T) -> Result<I, Refusal> {
         let id = self.vacant()?;
-        self.next_slot = (id.raw() - self.ids.start) / self.step + 1;
-        self.entries.insert(id, object);
+        self.insert_at(id, object);
         Ok(id)
     }
 
-    /// Inserts under an id that the protocol reserves.
-    pub fn insert_reserved(&mut self, id: I, object: T) {
+    /// Inserts under an id in the block of [`Self::vacant`], or one that the protocol reserves.
+    pub fn insert_at(&mut self, id: I, object: T) {
+        if self.ids.contains(&id.raw()) {
+            self.next_slot = (id.raw() - self.ids.start) / self.step + 1;
+        }
         self.entries.insert(id, object);
     }
 

@@ -6,8 +6,8 @@ use super::limits::MAX_RING_SIZE;
 use super::region::DmaRegion;
 use crate::host::Host;
 use crate::protocol::queue::{
-    INLINE_OOB_LARGE_SIZE, INLINE_OOB_SMALL_SIZE, MAX_SQE_SIZE, Move, Sge, WQE_BU_SIZE, WqeFlags,
-    WqeHeader,
+    INLINE_OOB_EXTRA_LARGE, INLINE_OOB_LARGE_SIZE, INLINE_OOB_SMALL_SIZE, MAX_SQE_SIZE, Move, Sge,
+    WQE_BU_SIZE, WqeFlags, WqeHeader,
 };
 use crate::refusal::{Refusal, require};
 
@@ -22,6 +22,8 @@ pub struct Wqe {
     pub flags: WqeFlags,
     /// A small OOB is padded with zeros.
     pub oob: [u8; INLINE_OOB_LARGE_SIZE as usize],
+    /// What an extra large OOB has beyond a large one.
+    pub extra_oob: [u8; SGE_SIZE as usize],
     sges: [Sge; MAX_SGES],
 }
 
@@ -40,6 +42,8 @@ pub struct WorkRing {
     tail: u32,
     /// After a WQE that cannot be read, nothing tells where the next one starts.
     halted: bool,
+    /// It ignores doorbells.
+    closed: bool,
 }
 
 impl WorkRing {
@@ -57,6 +61,7 @@ impl WorkRing {
             head: 0,
             tail: 0,
             halted: false,
+            closed: false,
         }
     }
 
@@ -66,10 +71,18 @@ impl WorkRing {
 
     /// Starts over, as a QP's rings do in the RESET state.
     pub fn rewind(&mut self) {
-        (self.head, self.tail, self.halted) = (0, 0, false);
+        (self.head, self.tail, self.halted, self.closed) = (0, 0, false, false);
+    }
+
+    /// Drops its work and takes no more, as a QP's rings do in the error state.
+    pub fn close(&mut self) {
+        (self.tail, self.closed) = (self.head, true);
     }
 
     pub fn ring(&mut self, head: Move) -> Result<(), Refusal> {
+        if self.closed {
+            return Ok(());
+        }
         let head = match head {
             Move::To(position) => position,
             Move::By(bytes) => self.head.wrapping_add(bytes),
@@ -93,10 +106,13 @@ impl WorkRing {
         let mut header = WqeHeader::new_zeroed();
         self.read(host, 0, header.as_mut_bytes())?;
         let flags = header.flags;
-        let oob_size = flags.inline_oob_size_div4() * 4;
+        let (oob_size, extra_size) = match flags.inline_oob_size_div4() * 4 {
+            INLINE_OOB_EXTRA_LARGE => (INLINE_OOB_LARGE_SIZE, SGE_SIZE),
+            size => (size, 0),
+        };
         let known_oob = matches!(oob_size, INLINE_OOB_SMALL_SIZE | INLINE_OOB_LARGE_SIZE);
         require(known_oob, "inline OOB size", oob_size)?;
-        let sgl_offset = HEADER_SIZE + oob_size;
+        let sgl_offset = HEADER_SIZE + oob_size + extra_size;
         let sgl_size = u32::from(flags.num_sge()) * SGE_SIZE;
         let size = (sgl_offset + sgl_size).next_multiple_of(WQE_BU_SIZE);
         let posted = self.head.wrapping_sub(self.tail);
@@ -106,9 +122,15 @@ impl WorkRing {
             offset: self.tail,
             flags,
             oob: FromZeros::new_zeroed(),
+            extra_oob: FromZeros::new_zeroed(),
             sges: FromZeros::new_zeroed(),
         };
         self.read(host, HEADER_SIZE, &mut wqe.oob[..oob_size as usize])?;
+        self.read(
+            host,
+            HEADER_SIZE + oob_size,
+            &mut wqe.extra_oob[..extra_size as usize],
+        )?;
         let sgl = &mut wqe.sges.as_mut_bytes()[..sgl_size as usize];
         self.read(host, sgl_offset, sgl)?;
         Ok((wqe, size))

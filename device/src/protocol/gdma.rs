@@ -2,7 +2,7 @@
 
 use super::message::DevId;
 use super::queue::QueueType;
-use super::{DoorbellPage, EqId, MemKey, MrHandle, PdHandle, PdId, RegionHandle};
+use super::{DmHandle, DoorbellPage, EqId, MemKey, MrHandle, PdHandle, PdId, RegionHandle};
 
 pub const PROTOCOL_V1: u64 = 1;
 pub const PF_CAP_HWC_TIMEOUT_RECONFIG: u64 = 1 << 3;
@@ -14,6 +14,8 @@ pub const PAGE_TYPE_2M: u32 = 9;
 pub const PD_FLAG_ALLOW_GPA_MR: u32 = 1 << 0;
 pub const ACCESS_LOCAL_READ: u32 = 1 << 0;
 pub const ACCESS_LOCAL_WRITE: u32 = 1 << 1;
+pub const ACCESS_REMOTE_READ: u32 = 1 << 2;
+pub const ACCESS_REMOTE_WRITE: u32 = 1 << 3;
 
 open_enums! {
     enum MrType: u32 {
@@ -168,8 +170,10 @@ layouts! {
         pd_handle: PdHandle,
         mr_type: MrType,
         reserved1: u32,
+        /// An MR on device memory has that memory's handle here.
         dma_region_handle: RegionHandle,
-        /// A zero-based MR has its access flags in the low half of this.
+        /// A zero-based MR has its access flags in the low half of this, and one
+        /// on device memory its offset.
         virtual_address: u64,
         access_flags: u32,
         reserved2: u32,
@@ -180,6 +184,17 @@ layouts! {
         mr_handle: MrHandle,
         lkey: MemKey,
         rkey: MemKey,
+    }
+
+    struct AllocDmReq[16] {
+        length: u64,
+        alignment: u32,
+        flags: u32,
+    }
+
+    /// The reply to `ALLOC_DM`, and the request to destroy it.
+    struct DmRef[8] {
+        dm_handle: DmHandle,
     }
 
     struct DestroyMrReq[8] {

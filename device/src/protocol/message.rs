@@ -159,6 +159,12 @@ impl<'a> Request<'a> {
         Ok(body)
     }
 
+    /// Whether the request is of a version that has every field of `T`.
+    pub fn holds_all_of<T: Layout>(&self) -> bool {
+        self.slice(size_of::<RequestHeader>(), size_of::<T>())
+            .is_ok()
+    }
+
     /// The `count` 64-bit values that follow a body of type `T`.
     pub fn list_after<T: Layout>(&self, count: u32) -> Result<Vec<u64>, Refusal> {
         self.list_at(size_of::<RequestHeader>() + size_of::<T>(), count)

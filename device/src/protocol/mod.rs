@@ -28,6 +28,11 @@ macro_rules! layouts {
 
         impl $crate::protocol::Layout for $name {
             $(const OLDEST_SIZE: usize = $oldest;)?
+            const FIELDS: &[$crate::protocol::Field] = &[$($crate::protocol::Field {
+                name: stringify!($field),
+                offset: std::mem::offset_of!($name, $field),
+                size: size_of::<$type>(),
+            },)*];
         }
     )*};
 }
@@ -78,6 +83,8 @@ pub mod gdma;
 pub mod message;
 pub mod queue;
 pub mod rnic;
+pub mod rnic_queue;
+pub mod roce;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -87,6 +94,32 @@ pub const PAGE_SIZE: u64 = 4096;
 pub trait Layout: Sized + FromBytes + IntoBytes + Immutable {
     /// Fields beyond this size read as zero when an older driver omits them.
     const OLDEST_SIZE: usize = size_of::<Self>();
+    const FIELDS: &[Field] = &[];
+
+    /// The name and value of each field that fits a number.
+    fn numbers(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        let fields = Self::FIELDS.iter();
+        fields.filter_map(|field| Some((field.name, field.get(self.as_bytes())?)))
+    }
+}
+
+/// A field of a layout, for those who know it by name.
+#[derive(Clone, Copy, Debug)]
+pub struct Field {
+    pub name: &'static str,
+    pub offset: usize,
+    pub size: usize,
+}
+
+impl Field {
+    /// Its value, if `bytes` hold it and it fits a number.
+    pub fn get(&self, bytes: &[u8]) -> Option<u64> {
+        let mut number = [0; 8];
+        number
+            .get_mut(..self.size)?
+            .copy_from_slice(bytes.get(self.offset..self.offset + self.size)?);
+        Some(u64::from_le_bytes(number))
+    }
 }
 
 /// A typed id or handle.
@@ -110,6 +143,7 @@ names! {
     RegionHandle(u64) = "DMA region";
     PdHandle(u64) = "PD handle";
     MrHandle(u64) = "MR";
+    DmHandle(u64) = "device memory";
     VportHandle(u64) = "vPort";
     FilterHandle(u64) = "filter";
     WqHandle(u64) = "WQ object";

@@ -11,6 +11,10 @@ pub const MAX_SQE_SIZE: u32 = 512;
 pub const MAX_RQE_SIZE: u32 = 256;
 pub const INLINE_OOB_SMALL_SIZE: u32 = 8;
 pub const INLINE_OOB_LARGE_SIZE: u32 = 24;
+/// The OOB size, one dword too large, that means a large OOB and 16 bytes more.
+pub const INLINE_OOB_EXTRA_LARGE: u32 = 28;
+/// What the `RQ_CLIENT` doorbell has in place of a count of WQEs.
+pub const RQ_CLIENT_ARM_NORMAL: u8 = 1;
 /// The three owner bits count laps of an EQ or a CQ.
 pub const OWNER_LAPS: u32 = 8;
 /// Where the owner bits lie in an entry's last dword.
@@ -32,6 +36,7 @@ open_enums! {
         HWC_INIT_DONE = 131,
         HWC_SOC_RECONFIG_DATA = 133,
         HWC_RESET_REQUEST = 135,
+        RNIC_QP_FATAL = 176,
     }
 
     /// Offsets in a doorbell page.
@@ -39,6 +44,7 @@ open_enums! {
         SQ = 0x000,
         SHORT_SQ = 0x010,
         RQ = 0x400,
+        RQ_CLIENT = 0x408,
         SHORT_RQ = 0x410,
         CQ = 0x800,
         SHORT_CQ = 0x810,
@@ -179,9 +185,19 @@ pub enum Move {
 pub enum Doorbell {
     Sq(SqId, Move),
     Rq(RqId, Move),
-    Cq { id: CqId, tail: Move, arm: bool },
-    Eq { id: EqId, tail: Move, arm: bool },
+    Cq {
+        id: CqId,
+        tail: Move,
+        arm: bool,
+    },
+    Eq {
+        id: EqId,
+        tail: Move,
+        arm: bool,
+    },
     Dim(DimDoorbell),
+    /// Asks for a CQE once an RC requester has completed this PSN.
+    PsnArm(RqId, u32),
 }
 
 impl Doorbell {
@@ -206,6 +222,9 @@ impl Doorbell {
             DoorbellRegister::CQ => Self::Cq { id: cq, tail, arm },
             DoorbellRegister::EQ => Self::Eq { id: eq, tail, arm },
             DoorbellRegister::DIM => Self::Dim(value.into()),
+            DoorbellRegister::RQ_CLIENT if wq.wqe_cnt() == RQ_CLIENT_ARM_NORMAL => {
+                Self::PsnArm(RqId(wq.id()), wq.tail_ptr())
+            }
             _ => return None,
         })
     }

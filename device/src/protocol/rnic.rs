@@ -1,20 +1,44 @@
-//! The RDMA adapter's requests and completions.
+//! The RDMA adapter's requests.
 
-use bitfield_struct::bitfield;
-use zerocopy::{FromBytes, Immutable, IntoBytes};
-
-use super::queue::SendPosition;
 use super::{
     AdapterHandle, CqHandle, CqId, DoorbellPage, EqId, PdHandle, QpHandle, RegionHandle, RqId, SqId,
 };
 
 /// A QP's number is the id of its receive queue.
 pub const GSI_QPN: RqId = RqId(1);
-/// The bit of `attr_mask` that makes `qp_state` count.
-pub const QP_ATTR_STATE: u64 = 1 << 0;
-pub const CQE_TYPE_UD_SEND: u8 = 1;
-/// A vendor code that rdma-core reports as `IBV_WC_FATAL_ERR`.
-pub const VENDOR_ERR_HW_ERROR: u16 = 0x108;
+pub const FEATURE_CLIENT_ERROR_CQE_SUPPORT: u64 = 1 << 4;
+pub const FEATURE_DEV_COUNTERS_SUPPORT: u64 = 1 << 5;
+pub const FEATURE_MULTI_PORTS_SUPPORT: u64 = 1 << 6;
+pub const FEATURE_CLIENT_ERROR_CQE_REQUEST: u64 = 1 << 1;
+pub const RC_FLAG_NO_FMR: u64 = 2;
+// These are Linux's `ib_access_flags`, unlike an MR's.
+pub const QP_ACCESS_REMOTE_WRITE: u32 = 1 << 1;
+pub const QP_ACCESS_REMOTE_READ: u32 = 1 << 2;
+
+/// Linux's `ib_qp_attr_mask`.
+pub mod qp_attr {
+    pub const STATE: u64 = 1 << 0;
+    pub const CUR_STATE: u64 = 1 << 1;
+    pub const EN_SQD_ASYNC_NOTIFY: u64 = 1 << 2;
+    pub const ACCESS_FLAGS: u64 = 1 << 3;
+    pub const PKEY_INDEX: u64 = 1 << 4;
+    pub const PORT: u64 = 1 << 5;
+    pub const QKEY: u64 = 1 << 6;
+    pub const AV: u64 = 1 << 7;
+    pub const PATH_MTU: u64 = 1 << 8;
+    pub const TIMEOUT: u64 = 1 << 9;
+    pub const RETRY_CNT: u64 = 1 << 10;
+    pub const RNR_RETRY: u64 = 1 << 11;
+    pub const RQ_PSN: u64 = 1 << 12;
+    pub const MAX_QP_RD_ATOMIC: u64 = 1 << 13;
+    pub const ALT_PATH: u64 = 1 << 14;
+    pub const MIN_RNR_TIMER: u64 = 1 << 15;
+    pub const SQ_PSN: u64 = 1 << 16;
+    pub const MAX_DEST_RD_ATOMIC: u64 = 1 << 17;
+    pub const PATH_MIG_STATE: u64 = 1 << 18;
+    pub const CAP: u64 = 1 << 19;
+    pub const DEST_QPN: u64 = 1 << 20;
+}
 
 open_enums! {
     enum AddrOp: u32 {
@@ -30,6 +54,8 @@ open_enums! {
     /// Linux's `ib_qp_type`.
     enum QpType: u32 {
         GSI = 1,
+        RC = 2,
+        UC = 3,
         UD = 4,
     }
 
@@ -134,6 +160,61 @@ layouts! {
         rq_id: RqId,
     }
 
+    struct CreateRcQpReq[120] {
+        adapter: AdapterHandle,
+        pd_handle: PdHandle,
+        send_cq_handle: CqHandle,
+        recv_cq_handle: CqHandle,
+        requester_sq_region: RegionHandle,
+        responder_sq_region: RegionHandle,
+        fmr_region: RegionHandle,
+        requester_rq_region: RegionHandle,
+        responder_rq_region: RegionHandle,
+        deprecated: [u64; 2],
+        flags: u64,
+        doorbell_page: DoorbellPage,
+        max_send_wr: u32,
+        max_recv_wr: u32,
+        max_send_sge: u32,
+        max_recv_sge: u32,
+        reserved: u32,
+    }
+
+    struct CreateRcQpResp[32] {
+        qp_handle: QpHandle,
+        requester_sq_id: SqId,
+        responder_sq_id: SqId,
+        fmr_id: u32,
+        requester_rq_id: RqId,
+        responder_rq_id: RqId,
+        reserved: u32,
+    }
+
+    struct CreateUcQpReq[88] {
+        adapter: AdapterHandle,
+        pd_handle: PdHandle,
+        send_cq_handle: CqHandle,
+        recv_cq_handle: CqHandle,
+        send_region: RegionHandle,
+        recv_region: RegionHandle,
+        mm_region: RegionHandle,
+        flags: u64,
+        doorbell_page: DoorbellPage,
+        max_send_wr: u32,
+        max_recv_wr: u32,
+        max_send_sge: u32,
+        max_recv_sge: u32,
+        reserved: u32,
+    }
+
+    struct CreateUcQpResp[24] {
+        qp_handle: QpHandle,
+        sq_id: SqId,
+        rq_id: RqId,
+        mmq_id: SqId,
+        reserved: u32,
+    }
+
     struct DestroyQpReq[16] {
         adapter: AdapterHandle,
         qp_handle: QpHandle,
@@ -177,25 +258,50 @@ layouts! {
     }
 
     struct VfCountersResp[272] {
-        /// Timeouts, NAKs and protection errors of the transport.
-        transport_errors: [u64; 17],
+        requester_timeout: u64,
+        requester_oos_nak: u64,
+        requester_rnr_nak: u64,
+        responder_rnr_nak: u64,
+        responder_oos: u64,
+        responder_dup_request: u64,
+        requester_implicit_nak: u64,
+        requester_readresp_psn_mismatch: u64,
+        nak_inv_req: u64,
+        nak_access_err: u64,
+        nak_opp_err: u64,
+        nak_inv_read: u64,
+        responder_local_len_err: u64,
+        requestor_local_prot_err: u64,
+        responder_rem_access_err: u64,
+        responder_local_qp_err: u64,
+        responder_malformed_wqe: u64,
         general_hw_err: u64,
-        /// Exceeded retries, congestion and traffic.
-        transport_events: [u64; 16],
+        requester_rnr_nak_retries_exceeded: u64,
+        requester_retries_exceeded: u64,
+        total_fatal_err: u64,
+        received_cnps: u64,
+        num_qps_congested: u64,
+        rate_inc_events: u64,
+        num_qps_recovered: u64,
+        current_rate: u64,
+        dup_rx_req: u64,
+        tx_bytes: u64,
+        rx_bytes: u64,
+        rx_send_req: u64,
+        rx_write_req: u64,
+        rx_read_req: u64,
+        tx_pkt: u64,
+        rx_pkt: u64,
     }
 
-    struct UdSendCqe[8] {
-        result: UdSendResult,
-        position: SendPosition,
+    struct DeviceCountersResp[32] {
+        sent_cnps: u32,
+        received_ecns: u32,
+        reserved1: u32,
+        received_cnp_count: u32,
+        qp_congested_events: u32,
+        qp_recovered_events: u32,
+        rate_inc_events: u32,
+        reserved2: u32,
     }
-}
-
-#[bitfield(u32)]
-#[derive(FromBytes, IntoBytes, Immutable)]
-pub struct UdSendResult {
-    pub cqe_type: u8,
-    #[bits(9)]
-    pub vendor_error: u16,
-    #[bits(15)]
-    __: u16,
 }

@@ -1,67 +1,149 @@
-//! The RDMA management adapter (RNIC): addresses, CQs and datagram queue pairs.
+//! The RDMA adapter (RNIC): its management, and the RoCEv2 transport.
 
 mod addresses;
+mod attributes;
+mod context;
+mod create_qp;
+mod datagram;
+mod failure;
+mod frame;
+mod limits;
+mod packet;
+mod psn;
 mod qp;
+mod receive;
+mod requester;
 mod requests;
+mod responder;
+mod responses;
+mod send_work;
+
+use std::collections::BTreeMap;
+
+use zerocopy::FromZeros;
 
 use self::addresses::Addresses;
+use self::context::{Context, Shared};
+use self::frame::{Arrival, is_congestion_notice};
+use self::packet::Packet;
+use self::psn::Psn;
 use self::qp::QueuePair;
+use crate::config::{Capabilities, Config};
 use crate::gdma::Gdma;
 use crate::gdma::limits::{MAX_CQS, MAX_WQS};
-use crate::gdma::queues::WqId;
+use crate::gdma::queues::Client;
 use crate::gdma::table::{Generation, HandleKind, HandleTable};
 use crate::host::Io;
-use crate::protocol::queue::SendPosition;
-use crate::protocol::rnic::{CQE_TYPE_UD_SEND, UdSendCqe, UdSendResult, VENDOR_ERR_HW_ERROR};
-use crate::protocol::{AdapterHandle, CqHandle, CqId, QpHandle, SqId};
+use crate::mac::MacAddress;
+use crate::protocol::{AdapterHandle, CqHandle, CqId, EqId, Layout, QpHandle, RqId, SqId};
 use crate::refusal::Refusal;
 use crate::status::RdmaStatus;
 
 struct Adapter {
     addresses: Addresses,
+    notify_eq: EqId,
+    /// Whether the driver has asked for them.
+    error_cqes: bool,
+    received_ecns: u64,
+    /// Frames with a wrong ICRC.
+    corrupt: u64,
+    /// Packets that no queue pair took.
+    dropped: u64,
 }
 
 pub struct Rdma {
+    capabilities: Capabilities,
+    port_macs: Vec<MacAddress>,
     /// The function has room for one, which owns all CQs and QPs here.
     adapters: HandleTable<AdapterHandle, Adapter>,
     cqs: HandleTable<CqHandle, CqId>,
-    qps: HandleTable<QpHandle, QueuePair>,
-    failed_sends: u64,
+    qp_handles: HandleTable<QpHandle, RqId>,
+    qps: BTreeMap<RqId, QueuePair>,
+    shared: Shared,
 }
 
 impl Rdma {
-    pub fn new(generation: Generation) -> Self {
+    pub fn new(config: &Config, generation: Generation) -> Self {
         Self {
+            capabilities: config.capabilities(),
+            port_macs: config.macs().collect(),
             adapters: HandleTable::new(generation, HandleKind::Adapter, 1),
             cqs: HandleTable::new(generation, HandleKind::Cq, MAX_CQS),
-            qps: HandleTable::new(generation, HandleKind::Qp, MAX_WQS),
-            failed_sends: 0,
+            qp_handles: HandleTable::new(generation, HandleKind::Qp, MAX_WQS),
+            qps: BTreeMap::new(),
+            shared: Shared {
+                settings: config.rdma,
+                counters: FromZeros::new_zeroed(),
+                frame: Vec::new(),
+            },
         }
     }
 
     pub fn status(&self) -> Option<RdmaStatus> {
-        let addresses = &self.adapters.values().next()?.addresses;
+        let adapter = self.adapters.values().next()?;
+        let counters = self.shared.counters.numbers();
         Some(RdmaStatus {
-            macs: addresses.macs.clone(),
-            addresses: addresses.ips.clone(),
+            macs: adapter.addresses.macs.clone(),
+            addresses: adapter.addresses.ips.clone(),
             queue_pairs: self.qps.values().map(QueuePair::status).collect(),
+            counters: counters
+                .map(|(name, count)| (name.to_owned(), count))
+                .collect(),
+            corrupt: adapter.corrupt,
+            dropped: adapter.dropped,
         })
     }
 
-    /// There is no RoCE transport, so every send completes with an error.
-    pub fn send(&mut self, io: &mut Io, gdma: &mut Gdma, sq: SqId) -> Result<(), Refusal> {
-        let sq = WqId::Sq(sq);
-        let Some(wqe) = gdma.queues.pop(io.host, sq)? else {
-            return Ok(());
+    /// Serves an SQ of the queue pair `qpn`, which arranges its own next turn.
+    pub fn take_turn(&mut self, io: &mut Io, gdma: &mut Gdma, qpn: RqId, sq: SqId) {
+        if let (Some(qp), Some(adapter)) = (self.qps.get_mut(&qpn), self.adapters.values().next()) {
+            let shared = &mut self.shared;
+            qp.take_turn(&mut Context { io, gdma, shared }, adapter, sq);
+        }
+    }
+
+    /// Takes the doorbell that asks for a CQE at a PSN.
+    pub fn arm(&mut self, gdma: &mut Gdma, rq: RqId, psn: u32) -> Result<(), Refusal> {
+        let qp = match gdma.queues.rqs.get(rq)?.client {
+            Client::Rdma(qpn) if qpn != rq => self.qps.get_mut(&qpn),
+            _ => None,
         };
-        self.failed_sends += 1;
-        let completion = UdSendCqe {
-            result: UdSendResult::new()
-                .with_cqe_type(CQE_TYPE_UD_SEND)
-                .with_vendor_error(VENDOR_ERR_HW_ERROR),
-            position: SendPosition::of(wqe.offset),
+        let qp = qp.ok_or(Refusal::WrongState("only a requester's RQ takes a PSN"))?;
+        qp.arm(gdma, Psn::new(psn));
+        Ok(())
+    }
+
+    /// Takes a frame if it is RoCE for one of the adapter's addresses. Returns whether it was.
+    pub fn receive(&mut self, io: &mut Io, gdma: &mut Gdma, frame: &[u8]) -> bool {
+        let Some((adapter, arrival)) = self
+            .adapters
+            .values_mut()
+            .next()
+            .zip(Arrival::recognise(frame))
+        else {
+            return false;
         };
-        gdma.queues.complete(io, sq, &completion)?;
-        Err(Refusal::Unsupported("sending on an RDMA queue pair"))
+        if !adapter.addresses.has(arrival.dest_mac, arrival.destination) {
+            return false;
+        }
+        let Some(transport) = arrival.verify() else {
+            adapter.corrupt += 1;
+            return true;
+        };
+        let shared = &mut self.shared;
+        shared.counters.rx_pkt += 1;
+        shared.counters.rx_bytes += frame.len() as u64;
+        adapter.received_ecns += u64::from(arrival.met_congestion);
+        if is_congestion_notice(transport) {
+            shared.counters.received_cnps += 1;
+            return true;
+        }
+        let is_taken = Packet::decode(transport).is_some_and(|(packet, payload)| {
+            let cx = &mut Context { io, gdma, shared };
+            let qp = self.qps.get_mut(&packet.dest_qpn);
+            qp.is_some_and(|qp| qp.receive(cx, adapter, &arrival, &packet, payload))
+        });
+        adapter.dropped += u64::from(!is_taken);
+        true
     }
 }

@@ -1,70 +1,322 @@
-//! A queue pair and its states.
+//! A queue pair: its queues, its two halves, and its states.
 
+use super::addresses::Addresses;
+use super::attributes::Attributes;
+use super::context::{Context, Payload};
+use super::failure::{Culprit, Failure};
+use super::frame::Arrival;
+use super::packet::{Operation, Packet};
+use super::psn::Psn;
+use super::requester::Requester;
+use super::responder::Responder;
+use super::{Adapter, datagram, send_work};
+use crate::config::FatalEvent;
 use crate::gdma::Gdma;
 use crate::gdma::queues::WqId;
-use crate::protocol::rnic::{QP_ATTR_STATE, QpState, QpType, SetQpStateReq};
+use crate::protocol::queue::{EqeType, SendPosition};
+use crate::protocol::rnic::{QpState, QpType};
+use crate::protocol::rnic_queue::*;
+use crate::protocol::roce::Service;
 use crate::protocol::{CqId, PdId, RqId, SqId};
-use crate::refusal::{Refusal, require};
+use crate::refusal::Refusal;
 use crate::status::QueuePairStatus;
 
-pub struct QueuePair {
+/// What both halves of a queue pair know of it.
+pub struct Endpoint {
     pub kind: QpType,
-    pub state: QpState,
     pub pd: PdId,
+    /// The requester's SQ.
     pub sq: SqId,
-    pub rq: RqId,
+    /// The responder's RQ.
+    pub qpn: RqId,
+    pub attributes: Attributes,
+}
+
+impl Endpoint {
+    pub fn is_reliable(&self) -> bool {
+        self.kind == QpType::RC
+    }
+
+    fn service(&self) -> Service {
+        match self.kind {
+            QpType::RC => Service::RC,
+            QpType::UC => Service::UC,
+            _ => Service::UD,
+        }
+    }
+
+    pub fn requester_rq(&self) -> RqId {
+        RqId(self.qpn.0 + RQ_SUBTYPE_REQUESTER)
+    }
+
+    /// Software posts nothing here. Its turns are those of the responses.
+    pub fn responder_sq(&self) -> SqId {
+        SqId(self.sq.0 + SQ_SUBTYPE_RESPONDER)
+    }
+
+    fn queues(&self) -> Vec<WqId> {
+        let mut queues = vec![WqId::Sq(self.sq), WqId::Rq(self.qpn)];
+        match self.kind {
+            QpType::RC => {
+                queues.extend([WqId::Sq(self.responder_sq()), WqId::Rq(self.requester_rq())])
+            }
+            QpType::UC => queues.push(WqId::Sq(SqId(self.sq.0 + SQ_SUBTYPE_MM))),
+            _ => {}
+        }
+        queues
+    }
+
+    /// A packet to the connected peer.
+    pub fn packet(&self, operation: Operation, psn: Psn) -> Packet {
+        Packet::new(self.service(), operation, self.attributes.dest_qpn, psn)
+    }
+
+    pub fn transmit(
+        &self,
+        cx: &mut Context,
+        packet: &Packet,
+        payload: Option<Payload>,
+    ) -> Result<(), Refusal> {
+        let path = self.attributes.path.as_ref();
+        cx.transmit(
+            path.ok_or(Refusal::WrongState("the queue pair has no peer"))?,
+            packet,
+            payload,
+        )
+    }
+}
+
+pub struct QueuePair {
+    pub endpoint: Endpoint,
     pub cqs: [CqId; 2],
+    requester: Requester,
+    responder: Responder,
+    /// Why the device put it in error.
+    error: Option<String>,
 }
 
 impl QueuePair {
+    pub fn new(endpoint: Endpoint, cqs: [CqId; 2]) -> Self {
+        Self {
+            endpoint,
+            cqs,
+            requester: Requester::default(),
+            responder: Responder::default(),
+            error: None,
+        }
+    }
+
     pub fn status(&self) -> QueuePairStatus {
         QueuePairStatus {
-            qpn: self.rq.0,
-            kind: format!("{:?}", self.kind),
-            state: format!("{:?}", self.state),
+            qpn: self.endpoint.qpn.0,
+            kind: format!("{:?}", self.endpoint.kind),
+            state: format!("{:?}", self.state()),
+            error: self.error.clone(),
         }
     }
 
-    fn queues(&self) -> [WqId; 2] {
-        [WqId::Sq(self.sq), WqId::Rq(self.rq)]
+    pub fn state(&self) -> QpState {
+        self.endpoint.attributes.state
     }
 
-    /// The driver passes state changes on unchecked.
-    pub fn modify(&mut self, gdma: &mut Gdma, request: &SetQpStateReq) -> Result<(), Refusal> {
-        let next = match request.attr_mask & QP_ATTR_STATE {
-            0 => self.state,
-            _ => request.qp_state,
-        };
-        require(may_change(self.state, next), "qp_state", next.0)?;
-        if next == QpState::RESET {
-            for queue in self.queues() {
-                gdma.queues.wq_mut(queue)?.ring.rewind();
+    pub fn modify(&mut self, cx: &mut Context, adapter: &Adapter, next: Attributes) {
+        match (self.state(), next.state) {
+            (_, QpState::ERR) => self.enter_error(cx, adapter, None),
+            (_, QpState::RESET) => {
+                for queue in self.endpoint.queues() {
+                    if let Ok(queue) = cx.gdma.queues.wq_mut(queue) {
+                        queue.ring.rewind();
+                    }
+                }
+                (self.requester, self.responder, self.error) = Default::default();
             }
+            (QpState::INIT, QpState::RTR) => self.responder.expected = next.rq_psn,
+            (QpState::RTR, QpState::RTS) => self.requester = Requester::starting_at(next.sq_psn),
+            _ => {}
         }
-        self.state = next;
-        Ok(())
+        self.endpoint.attributes = next;
+        cx.gdma.queues.wake(self.endpoint.sq);
     }
 
     pub fn destroy(self, gdma: &mut Gdma) -> Result<(), Refusal> {
-        for queue in self.queues() {
+        for queue in self.endpoint.queues() {
             gdma.queues.remove_wq(queue)?;
         }
-        gdma.memory.release_pd(self.pd)
+        gdma.memory.release_pd(self.endpoint.pd)
     }
-}
 
-/// The state diagram of the InfiniBand specification.
-fn may_change(from: QpState, to: QpState) -> bool {
-    match to {
-        QpState::RESET => true,
-        QpState::ERR => from != QpState::RESET,
-        QpState::INIT => matches!(from, QpState::RESET | QpState::INIT),
-        QpState::RTR => from == QpState::INIT,
-        QpState::RTS => matches!(
-            from,
-            QpState::RTR | QpState::RTS | QpState::SQD | QpState::SQE
-        ),
-        QpState::SQD => matches!(from, QpState::RTS | QpState::SQD),
-        _ => false,
+    pub fn arm(&mut self, gdma: &mut Gdma, psn: Psn) {
+        self.requester.arm(psn);
+        gdma.queues.wake(self.endpoint.sq);
+    }
+
+    /// Serves one of its SQs.
+    pub fn take_turn(&mut self, cx: &mut Context, adapter: &Adapter, sq: SqId) {
+        let qp = &self.endpoint;
+        let outcome = match self.state() {
+            QpState::RESET | QpState::INIT | QpState::ERR => Ok(()),
+            _ if sq != qp.sq => self.respond(cx, sq),
+            QpState::RTS if qp.service() == Service::UD => {
+                self.send_datagram(cx, &adapter.addresses)
+            }
+            QpState::RTS | QpState::SQD if qp.service() != Service::UD => {
+                self.requester.take_turn(cx, qp)
+            }
+            _ => Ok(()),
+        };
+        match outcome {
+            Ok(()) if self.endpoint.is_reliable() => self.requester.report(cx, &self.endpoint),
+            Ok(()) => {}
+            Err(failure) => self.enter_error(cx, adapter, Some(failure)),
+        }
+    }
+
+    fn respond(&mut self, cx: &mut Context, sq: SqId) -> Result<(), Failure> {
+        if cx.gdma.queues.has_work(WqId::Sq(sq)) {
+            let why = Refusal::Unsupported("a WQE on a responder's or a memory-management SQ");
+            return Err(
+                Failure::new(Culprit::Peer, VendorError::TX_RDMA_WQE_UNSUPPORTED).because(why),
+            );
+        }
+        self.responder.responses.take_turn(cx, &self.endpoint)?;
+        if !self.responder.responses.is_empty() {
+            cx.gdma.queues.wake(sq);
+        }
+        Ok(())
+    }
+
+    /// Every datagram gets a CQE. A bad one stops the SQ until it is set to RTS again.
+    fn send_datagram(&mut self, cx: &mut Context, addresses: &Addresses) -> Result<(), Failure> {
+        let qp = &mut self.endpoint;
+        let Some(wqe) = send_work::pop(cx, WqId::Sq(qp.sq))? else {
+            return Ok(());
+        };
+        let psn = qp.attributes.sq_psn;
+        qp.attributes.sq_psn = psn + 1;
+        let mut header = RdmaCqeHeader::of(RdmaCqeType::UD_SEND);
+        if let Err(failure) = datagram::send(cx, qp, addresses, &wqe, psn) {
+            log::warn!("a datagram of QP {} fails: {failure}", qp.qpn.0);
+            failure.count(&mut cx.shared.counters);
+            header.set_vendor_error(failure.code.0);
+            qp.attributes.state = QpState::SQE;
+        }
+        let position = SendPosition::of(wqe.offset);
+        cx.complete(WqId::Sq(qp.sq), &UdSendCqe { header, position });
+        cx.gdma.queues.schedule(qp.sq);
+        Ok(())
+    }
+
+    /// Returns whether the packet was for it.
+    pub fn receive(
+        &mut self,
+        cx: &mut Context,
+        adapter: &Adapter,
+        arrival: &Arrival,
+        packet: &Packet,
+        payload: &[u8],
+    ) -> bool {
+        let (qp, responder) = (&self.endpoint, &mut self.responder);
+        let is_ready = !matches!(
+            qp.attributes.state,
+            QpState::RESET | QpState::INIT | QpState::ERR
+        );
+        let is_from_peer = qp
+            .attributes
+            .path
+            .is_none_or(|path| path.hosts.destination() == arrival.source);
+        if !is_ready || !is_from_peer || packet.service != qp.service() {
+            return false;
+        }
+        let outcome = match packet.service {
+            Service::UD => {
+                datagram::deliver(cx, qp, &mut responder.receive, arrival, packet, payload)
+            }
+            Service::UC => responder
+                .receive_unreliably(cx, qp, packet, payload)
+                .map(|()| true),
+            _ if packet.is_response() => self
+                .requester
+                .receive(cx, qp, packet, payload)
+                .map(|()| true),
+            _ => {
+                responder.receive_reliably(cx, qp, packet, payload);
+                if !responder.responses.is_empty() {
+                    cx.gdma.queues.wake(qp.responder_sq());
+                }
+                Ok(true)
+            }
+        };
+        outcome.unwrap_or_else(|failure| {
+            self.enter_error(cx, adapter, Some(failure));
+            true
+        })
+    }
+
+    /// With no `failure`, software asked for it.
+    ///
+    /// Each side that has work gets exactly one CQE: rdma-core flushes the rest
+    /// itself, and a second would corrupt its lists.
+    pub fn enter_error(&mut self, cx: &mut Context, adapter: &Adapter, failure: Option<Failure>) {
+        if self.state() == QpState::ERR {
+            return;
+        }
+        self.endpoint.attributes.state = QpState::ERR;
+        let qp = &self.endpoint;
+        let culprit = failure.as_ref().map(|failure| failure.culprit);
+        let sends = self.requester.abandon() | cx.gdma.queues.has_work(WqId::Sq(qp.sq));
+        let receives = self.responder.receive.abandon() | cx.gdma.queues.has_work(WqId::Rq(qp.qpn));
+        self.responder.responses = Default::default();
+        for queue in qp.queues() {
+            if let Ok(queue) = cx.gdma.queues.wq_mut(queue) {
+                queue.ring.close();
+            }
+        }
+        let sides = [
+            (WqId::Sq(qp.sq), sends || culprit == Some(Culprit::Send)),
+            (
+                WqId::Rq(qp.qpn),
+                receives || culprit == Some(Culprit::Receive),
+            ),
+        ];
+        for (queue, _) in sides
+            .into_iter()
+            .filter(|&(_, has_work)| has_work && adapter.error_cqes)
+        {
+            let is_send = queue == WqId::Sq(qp.sq);
+            let own = failure
+                .as_ref()
+                .filter(|failure| (failure.culprit == Culprit::Send) == is_send);
+            let code = own.map_or(VendorError::RX_NOT_EMPTY_ON_DISABLE, |failure| failure.code);
+            let (msn, psn) = if is_send {
+                self.requester.report_by_error()
+            } else {
+                Default::default()
+            };
+            let completion = ErrorCqe {
+                header: RdmaCqeHeader::of(RdmaCqeType::ERROR).with_vendor_error(code.0),
+                msn: MsnAndSyndrome::new().with_msn(msn.get()),
+                psn: psn.get(),
+                rsp_msn: self.responder.msn.get(),
+                rsp_psn: self.responder.expected.get(),
+            };
+            cx.complete(queue, &completion);
+        }
+        // What completed before the error may be yet to be reported.
+        cx.gdma.queues.wake(qp.sq);
+
+        let Some(failure) = failure else { return };
+        log::warn!("QP {} is in error: {failure}", qp.qpn.0);
+        failure.count(&mut cx.shared.counters);
+        self.error = Some(failure.to_string());
+        let is_told = adapter.error_cqes && failure.culprit != Culprit::Peer;
+        if !is_told || cx.shared.settings.fatal_event == FatalEvent::Always {
+            let posted = cx.gdma.queues.post_event(
+                cx.io.host,
+                adapter.notify_eq,
+                EqeType::RNIC_QP_FATAL,
+                qp.qpn.0,
+            );
+            cx.io.check("a QP fatal event", posted);
+        }
     }
 }

@@ -2,45 +2,71 @@
 
 use zerocopy::FromZeros;
 
-use super::qp::QueuePair;
+use super::context::Context;
+use super::limits::*;
 use super::{Adapter, Addresses, Rdma};
-use crate::gdma::queues::Client;
 use crate::gdma::{Gdma, limits};
+use crate::host::Io;
 use crate::protocol::message::{Opcode, Reply, Request};
+use crate::protocol::queue::Cqe;
 use crate::protocol::rnic::*;
-use crate::protocol::{CqHandle, Name, RqId};
+use crate::protocol::{CqHandle, Name};
 use crate::refusal::{Refusal, require};
 
-const MAX_QUEUE_SIZE: u32 = 1 << 20;
-const MAX_SEND_SGES: u32 = 30;
-const MAX_RECV_SGES: u32 = 15;
-const MAX_OUTSTANDING_READS: u32 = 16;
-
 impl Rdma {
-    pub fn serve(&mut self, gdma: &mut Gdma, request: &Request) -> Result<Reply, Refusal> {
+    pub fn serve(
+        &mut self,
+        io: &mut Io,
+        gdma: &mut Gdma,
+        request: &Request,
+    ) -> Result<Reply, Refusal> {
         match request.opcode() {
-            Opcode::GET_ADAPTER_CAP => return Ok(capabilities()),
+            Opcode::GET_ADAPTER_CAP => return Ok(capabilities(self.features())),
             Opcode::CREATE_ADAPTER => return self.create_adapter(gdma, &request.body()?),
             _ => {}
         }
         let AdapterRef { adapter } = request.body()?;
-        let addresses = &mut self.adapters.get_mut(adapter)?.addresses;
+        let adapter = self.adapters.get_mut(adapter)?;
         let done = |()| Reply::DONE;
         match request.opcode() {
             Opcode::DESTROY_ADAPTER => self.destroy_adapter(gdma).map(done),
-            Opcode::CONFIG_IP_ADDR => addresses.configure_ip(&request.body()?).map(done),
-            Opcode::CONFIG_MAC_ADDR => addresses.configure_mac(&request.body()?).map(done),
+            Opcode::CONFIG_IP_ADDR => adapter.addresses.configure_ip(&request.body()?).map(done),
+            Opcode::CONFIG_MAC_ADDR => adapter.addresses.configure_mac(&request.body()?).map(done),
             Opcode::CREATE_CQ => self.create_cq(gdma, &request.body()?),
             Opcode::DESTROY_CQ => self.destroy_cq(gdma, &request.body()?).map(done),
             Opcode::CREATE_UD_QP => self.create_ud_qp(gdma, &request.body()?),
-            Opcode::DESTROY_UD_QP => self.destroy_qp(gdma, &request.body()?).map(done),
-            Opcode::SET_QP_STATE => self.modify_qp(gdma, &request.body()?).map(done),
-            Opcode::QUERY_VF_COUNTERS => Ok(Reply::new(VfCountersResp {
-                general_hw_err: self.failed_sends,
-                ..FromZeros::new_zeroed()
-            })),
+            Opcode::CREATE_RC_QP => self.create_rc_qp(gdma, &request.body()?),
+            Opcode::CREATE_UC_QP => self.create_uc_qp(gdma, &request.body()?),
+            Opcode::DESTROY_UD_QP | Opcode::DESTROY_RNIC_QP => {
+                self.destroy_qp(gdma, &request.body()?).map(done)
+            }
+            Opcode::SET_QP_STATE => self.modify_qp(io, gdma, request).map(done),
+            Opcode::QUERY_VF_COUNTERS if self.capabilities.rdma_counters => {
+                Ok(Reply::new(self.shared.counters))
+            }
+            // There is no congestion control, so nothing else here ever happens.
+            Opcode::QUERY_DEVICE_COUNTERS if self.capabilities.rdma_counters => {
+                Ok(Reply::new(DeviceCountersResp {
+                    received_ecns: adapter.received_ecns as u32,
+                    received_cnp_count: self.shared.counters.received_cnps as u32,
+                    ..FromZeros::new_zeroed()
+                }))
+            }
             _ => Err(Refusal::Unsupported("this request")),
         }
+    }
+
+    fn features(&self) -> u64 {
+        let offered = self.capabilities;
+        let flags = [
+            (offered.rdma_error_cqes, FEATURE_CLIENT_ERROR_CQE_SUPPORT),
+            (offered.rdma_counters, FEATURE_DEV_COUNTERS_SUPPORT),
+            (offered.rdma_multi_port, FEATURE_MULTI_PORTS_SUPPORT),
+        ];
+        flags
+            .iter()
+            .filter_map(|&(on, bit)| on.then_some(bit))
+            .sum()
     }
 
     fn create_adapter(
@@ -49,15 +75,31 @@ impl Rdma {
         request: &CreateAdapterReq,
     ) -> Result<Reply, Refusal> {
         gdma.queues.eqs.get(request.notify_eq_id)?;
-        let addresses = Addresses::default();
-        let adapter = self.adapters.insert(Adapter { addresses })?;
+        let error_cqes = request.feature_flags & FEATURE_CLIENT_ERROR_CQE_REQUEST != 0;
+        require(
+            !error_cqes || self.capabilities.rdma_error_cqes,
+            "feature_flags",
+            request.feature_flags,
+        )?;
+        let adapter = self.adapters.insert(Adapter {
+            addresses: Addresses::new(self.port_macs.clone()),
+            notify_eq: request.notify_eq_id,
+            error_cqes,
+            received_ecns: 0,
+            corrupt: 0,
+            dropped: 0,
+        })?;
+        self.shared.counters.zero();
         Ok(Reply::new(AdapterRef { adapter }))
     }
 
     /// Takes what is left with it, because the driver frees the rings anyway.
     fn destroy_adapter(&mut self, gdma: &mut Gdma) -> Result<(), Refusal> {
         self.adapters.drain().for_each(drop);
-        self.qps.drain().try_for_each(|qp| qp.destroy(gdma))?;
+        self.qp_handles.drain().for_each(drop);
+        std::mem::take(&mut self.qps)
+            .into_values()
+            .try_for_each(|qp| qp.destroy(gdma))?;
         self.cqs
             .drain()
             .try_for_each(|cq| gdma.queues.cqs.remove(cq).map(drop))
@@ -67,6 +109,8 @@ impl Rdma {
         gdma.queues.eqs.get(request.eq_id)?;
         gdma.doorbell_pages.get(request.doorbell_page)?;
         self.cqs.check_room()?;
+        let entries = gdma.regions.usable_length(request.gdma_region)? / size_of::<Cqe>() as u64;
+        require(entries <= MAX_ENTRIES.into(), "the number of CQEs", entries)?;
         let plan = gdma.plan_cq(request.gdma_region, None)?;
         let cq_id = gdma.create_cq(plan, Some(request.eq_id))?;
         Ok(Reply::new(CreateCqResp {
@@ -86,68 +130,35 @@ impl Rdma {
         gdma.queues.cqs.remove(cq).map(drop)
     }
 
-    fn create_ud_qp(&mut self, gdma: &mut Gdma, request: &CreateUdQpReq) -> Result<Reply, Refusal> {
-        let reserved_qpn = match request.qp_type {
-            QpType::GSI if gdma.queues.rqs.get(GSI_QPN).is_ok() => {
-                let (kind, id) = (RqId::KIND, GSI_QPN.0.into());
-                return Err(Refusal::InUse { kind, id });
-            }
-            QpType::GSI => Some(GSI_QPN),
-            QpType::UD => gdma.queues.rqs.vacant().map(|_| None)?,
-            other => return Err(Refusal::invalid("qp_type", other.0)),
-        };
-        gdma.queues.sqs.vacant()?;
-        self.qps.check_room()?;
-        let pd = gdma.memory.pd_id(request.pd_handle)?;
-        let send_cq = *self.cqs.get(request.send_cq_handle)?;
-        let recv_cq = *self.cqs.get(request.recv_cq_handle)?;
-        gdma.doorbell_pages.get(request.doorbell_page)?;
-        require(
-            request.max_send_sge <= MAX_SEND_SGES,
-            "max_send_sge",
-            request.max_send_sge,
-        )?;
-        require(
-            request.max_recv_sge <= MAX_RECV_SGES,
-            "max_recv_sge",
-            request.max_recv_sge,
-        )?;
-        require(
-            request.send_region != request.recv_region,
-            "dma_region",
-            request.recv_region.0,
-        )?;
-        let send_plan = gdma.plan_wq(request.send_region, None)?;
-        let recv_plan = gdma.plan_wq(request.recv_region, None)?;
-
-        let sq_id = gdma.create_sq(send_plan, send_cq, Client::Rdma)?;
-        let rq_id = gdma.create_rq(recv_plan, recv_cq, Client::Rdma, reserved_qpn)?;
-        gdma.memory.hold_pd(pd)?;
-        let qp_handle = self.qps.insert(QueuePair {
-            kind: request.qp_type,
-            state: QpState::RESET,
-            pd,
-            sq: sq_id,
-            rq: rq_id,
-            cqs: [send_cq, recv_cq],
-        })?;
-        Ok(Reply::new(CreateUdQpResp {
-            qp_handle,
-            sq_id,
-            rq_id,
-        }))
-    }
-
-    fn modify_qp(&mut self, gdma: &mut Gdma, request: &SetQpStateReq) -> Result<(), Refusal> {
-        self.qps.get_mut(request.qp_handle)?.modify(gdma, request)
+    fn modify_qp(
+        &mut self,
+        io: &mut Io,
+        gdma: &mut Gdma,
+        request: &Request,
+    ) -> Result<(), Refusal> {
+        let body: SetQpStateReq = request.body()?;
+        let adapter = self.adapters.get(body.adapter)?;
+        if let Some(qp) = self.qps.get_mut(self.qp_handles.get(body.qp_handle)?) {
+            let is_whole = request.holds_all_of::<SetQpStateReq>();
+            let next = qp.endpoint.attributes.modified(
+                qp.endpoint.kind,
+                &body,
+                is_whole,
+                &adapter.addresses,
+            )?;
+            let shared = &mut self.shared;
+            qp.modify(&mut Context { io, gdma, shared }, adapter, next);
+        }
+        Ok(())
     }
 
     fn destroy_qp(&mut self, gdma: &mut Gdma, request: &DestroyQpReq) -> Result<(), Refusal> {
-        self.qps.remove(request.qp_handle)?.destroy(gdma)
+        let qpn = self.qp_handles.remove(request.qp_handle)?;
+        self.qps.remove(&qpn).map_or(Ok(()), |qp| qp.destroy(gdma))
     }
 }
 
-fn capabilities() -> Reply {
+fn capabilities(feature_flags: u64) -> Reply {
     Reply::new(AdapterCapsResp {
         max_sq_id: limits::WQ_IDS.end - 1,
         max_rq_id: limits::WQ_IDS.end - 1,
@@ -164,6 +175,8 @@ fn capabilities() -> Reply {
         max_responder_rq_size: MAX_QUEUE_SIZE,
         max_send_sge_count: MAX_SEND_SGES,
         max_recv_sge_count: MAX_RECV_SGES,
+        mw_count: limits::MAX_MWS,
+        feature_flags,
         ..FromZeros::new_zeroed()
     })
 }

@@ -19,6 +19,7 @@ pub struct Machine {
     pub accesses: usize,
     pub interrupts: Vec<u16>,
     pub frames: Vec<(usize, Vec<u8>)>,
+    pub looped: Vec<Vec<u8>>,
 }
 
 impl Machine {
@@ -48,6 +49,10 @@ impl Host for Machine {
 
     fn transmit(&mut self, port: usize, frame: &[u8]) {
         self.frames.push((port, frame.to_vec()));
+    }
+
+    fn loop_back(&mut self, _: usize, frame: &[u8]) {
+        self.looped.push(frame.to_vec());
     }
 }
 
@@ -81,7 +86,7 @@ impl Ring {
     pub fn put(&mut self, machine: &mut Machine, flags: WqeFlags, oob: &[u8], sges: &[Sge]) {
         let flags = flags
             .with_num_sge(sges.len() as u8)
-            .with_inline_oob_size_div4(oob.len() as u32 / 4);
+            .with_inline_oob_size_div4(INLINE_OOB_EXTRA_LARGE.min(oob.len() as u32) / 4);
         let header = WqeHeader {
             flags,
             ..FromZeros::new_zeroed()
@@ -97,6 +102,8 @@ impl Ring {
 pub struct Driver {
     pub device: Device,
     pub machine: Machine,
+    /// The most that the device gets after each doorbell.
+    pub polls: usize,
     next_free: u64,
     pub doorbell_page: DoorbellPage,
     pub eq: Ring,
@@ -117,7 +124,9 @@ impl Driver {
                 accesses: 0,
                 interrupts: Vec::new(),
                 frames: Vec::new(),
+                looped: Vec::new(),
             },
+            polls: usize::MAX,
             next_free: PAGE_SIZE,
             doorbell_page: DoorbellPage(0),
             eq: Ring::default(),
@@ -143,12 +152,14 @@ impl Driver {
     }
 
     pub fn settle(&mut self) {
-        while self.device.poll(&mut self.machine) {}
+        (0..self.polls).all(|_| self.device.poll(&mut self.machine));
     }
 
     pub fn allocate(&mut self, size: usize) -> u64 {
         let address = self.next_free;
         self.next_free += size.next_multiple_of(PAGE) as u64;
+        let memory = &mut self.machine.memory;
+        memory.resize(memory.len().max(self.next_free as usize), 0);
         address
     }
 

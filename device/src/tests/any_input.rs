@@ -6,15 +6,15 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use zerocopy::IntoBytes;
 
-use super::driver::{Driver, PAGE, sge};
 use super::frames::{V4, V6, pattern, tcp, udp};
 use super::port::Port;
-use super::rdma::Rnic;
 use crate::Region;
 use crate::pci::reg;
 use crate::protocol::eth::CqeType;
 use crate::protocol::message::{DeviceType, Opcode};
 use crate::protocol::queue::{DoorbellRegister, WqeFlags};
+use crate::test_driver::hwc::{Driver, PAGE, sge};
+use crate::test_driver::rnic::Rnic;
 
 #[derive(Clone, Debug)]
 enum Action {

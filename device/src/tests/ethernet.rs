@@ -2,12 +2,12 @@
 
 use etherparse::{NetSlice, SlicedPacket, TransportSlice};
 
-use super::driver::{Driver, PAGE, sge};
 use super::frames::*;
 use super::port::Port;
 use crate::protocol::eth::*;
 use crate::protocol::message::{Opcode, StatusCode};
 use crate::protocol::queue::WqeFlags;
+use crate::test_driver::hwc::{Driver, PAGE, sge};
 
 fn port() -> (Driver, Port) {
     let mut driver = Driver::new();

@@ -2,7 +2,6 @@
 
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::driver::{Driver, PAGE, region_request, sge};
 use super::frames::{V4, pattern, udp};
 use super::port::{Port, VECTOR, wq_request};
 use crate::gdma::limits::MAX_REGION_PAGES;
@@ -11,6 +10,7 @@ use crate::protocol::gdma::*;
 use crate::protocol::message::{DeviceType, Opcode, StatusCode};
 use crate::protocol::queue::*;
 use crate::protocol::*;
+use crate::test_driver::hwc::{Driver, PAGE, region_request, sge};
 
 fn create_mr(
     driver: &mut Driver,
@@ -62,7 +62,7 @@ fn requests_that_cannot_be_served_get_their_own_errors() {
         StatusCode::CMD_UNSUPPORTED
     );
     assert_eq!(
-        driver.status_of(Opcode::ALLOC_DM, &[0u64; 2]),
+        driver.status_of(Opcode::ALLOCATE_RESOURCE_RANGE, &[0u64; 2]),
         StatusCode::CMD_UNSUPPORTED
     );
     assert_eq!(

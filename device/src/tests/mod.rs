@@ -1,12 +1,13 @@
 //! Tests in which a small driver works the device, with no VM.
 
 mod any_input;
-mod driver;
 mod ethernet;
 mod frames;
 mod function;
 mod gdma;
+mod lossy_link;
 mod pacing;
 mod port;
 mod rdma;
 mod reset;
+mod transport;

@@ -2,11 +2,11 @@
 
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-use super::driver::{Driver, PAGE, Ring, sge};
 use crate::protocol::eth::*;
 use crate::protocol::message::{DeviceType, Opcode, RequestHeader};
 use crate::protocol::queue::*;
 use crate::protocol::*;
+use crate::test_driver::hwc::{Driver, PAGE, Ring, sge};
 
 pub const VECTOR: u16 = 3;
 /// The key of Microsoft's published RSS test vectors.

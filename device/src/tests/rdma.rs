@@ -2,93 +2,21 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use zerocopy::{FromBytes, FromZeros};
+use zerocopy::FromZeros;
 
-use super::driver::{Driver, PAGE, Ring};
-use crate::protocol::gdma::CreatePdResp;
-use crate::protocol::message::{DeviceType, Opcode, StatusCode};
-use crate::protocol::queue::{Cqe, DoorbellRegister, WqeFlags};
+use crate::protocol::gdma::*;
+use crate::protocol::message::{Opcode, StatusCode};
 use crate::protocol::rnic::*;
 use crate::protocol::*;
-
-pub struct Rnic {
-    pub adapter: AdapterHandle,
-    pd: PdHandle,
-    cq_handle: CqHandle,
-    cq: Ring,
-    qp: CreateUdQpResp,
-    sq: Ring,
-}
-
-impl Rnic {
-    /// An adapter with a GSI queue pair in the RESET state.
-    pub fn open(driver: &mut Driver) -> Self {
-        let eq_id = EqId(driver.create_eq(DeviceType::MANA_IB, 0).id);
-        let request = CreateAdapterReq {
-            notify_eq_id: eq_id,
-            ..FromZeros::new_zeroed()
-        };
-        let adapter = driver.request(Opcode::CREATE_ADAPTER, &request);
-        let pd: CreatePdResp = driver.request(Opcode::CREATE_PD, &0u64);
-        let (cq, gdma_region) = driver.region_ring(PAGE as u32);
-        let request = CreateCqReq {
-            adapter,
-            gdma_region,
-            eq_id,
-            doorbell_page: driver.doorbell_page,
-        };
-        let created: CreateCqResp = driver.request(Opcode::CREATE_CQ, &request);
-        let mut rnic = Self {
-            adapter,
-            pd: pd.pd_handle,
-            cq_handle: created.cq_handle,
-            cq,
-            qp: FromZeros::new_zeroed(),
-            sq: Ring::default(),
-        };
-        let (request, sq) = rnic.qp_request(driver, QpType::GSI);
-        rnic.qp = driver.request(Opcode::CREATE_UD_QP, &request);
-        rnic.sq = Ring {
-            id: rnic.qp.sq_id.0,
-            ..sq
-        };
-        rnic
-    }
-
-    fn qp_request(&self, driver: &mut Driver, qp_type: QpType) -> (CreateUdQpReq, Ring) {
-        let (sq, send_region) = driver.region_ring(PAGE as u32);
-        let request = CreateUdQpReq {
-            adapter: self.adapter,
-            pd_handle: self.pd,
-            send_cq_handle: self.cq_handle,
-            recv_cq_handle: self.cq_handle,
-            send_region,
-            recv_region: driver.region_ring(PAGE as u32).1,
-            qp_type,
-            doorbell_page: driver.doorbell_page,
-            ..FromZeros::new_zeroed()
-        };
-        (request, sq)
-    }
-
-    fn set_state(&self, driver: &mut Driver, qp_state: QpState) -> StatusCode {
-        let request = SetQpStateReq {
-            adapter: self.adapter,
-            qp_handle: self.qp.qp_handle,
-            attr_mask: QP_ATTR_STATE,
-            qp_state,
-            ..FromZeros::new_zeroed()
-        };
-        driver.status_of(Opcode::SET_QP_STATE, &request)
-    }
-}
+use crate::test_driver::hwc::Driver;
+use crate::test_driver::rnic::Rnic;
 
 #[test]
 fn there_is_one_gsi_queue_pair_and_its_number_is_1() {
     let mut driver = Driver::new();
     let rnic = Rnic::open(&mut driver);
-    assert_eq!((rnic.qp.rq_id, rnic.qp.sq_id.0 % 4), (RqId(1), 0));
-    let (mut second, _) = rnic.qp_request(&mut driver, QpType::GSI);
+    assert_eq!((rnic.gsi.rq_id, rnic.gsi.sq_id.0 % 4), (RqId(1), 0));
+    let (mut second, _) = rnic.ud_request(&mut driver, QpType::GSI);
     assert_eq!(
         driver.status_of(Opcode::CREATE_UD_QP, &second),
         StatusCode::DEVICE_BUSY
@@ -102,6 +30,10 @@ fn there_is_one_gsi_queue_pair_and_its_number_is_1() {
 fn state_changes_are_validated() {
     let mut driver = Driver::new();
     let rnic = Rnic::open(&mut driver);
+    let request = SetQpStateReq {
+        qp_handle: rnic.gsi.qp_handle,
+        ..FromZeros::new_zeroed()
+    };
     let steps = [
         (QpState::RTS, false),
         (QpState::INIT, true),
@@ -116,7 +48,7 @@ fn state_changes_are_validated() {
     ];
     for (state, allowed) in steps {
         assert_eq!(
-            rnic.set_state(&mut driver, state) == StatusCode::SUCCESS,
+            rnic.set_state(&mut driver, QpType::GSI, state, &request) == StatusCode::SUCCESS,
             allowed,
             "{state:?}"
         );
@@ -178,23 +110,87 @@ fn a_queue_pair_holds_its_cq_and_pd_until_the_adapter_goes() {
 }
 
 #[test]
-fn the_missing_data_path_gives_errors() {
+fn advertised_limits_are_enforced() {
     let mut driver = Driver::new();
-    let mut rnic = Rnic::open(&mut driver);
+    let rnic = Rnic::open(&mut driver);
+    let caps: AdapterCapsResp = driver.request(Opcode::GET_ADAPTER_CAP, &());
+    let (fits, _) = rnic.ud_request(&mut driver, QpType::UD);
+    let fits = CreateUdQpReq {
+        max_send_wr: caps.max_requester_sq_size / 512,
+        max_send_sge: caps.max_send_sge_count,
+        max_recv_sge: caps.max_recv_sge_count,
+        ..fits
+    };
+    for request in [
+        CreateUdQpReq {
+            max_send_wr: fits.max_send_wr + 1,
+            ..fits
+        },
+        CreateUdQpReq {
+            max_send_sge: fits.max_send_sge + 1,
+            ..fits
+        },
+        CreateUdQpReq {
+            max_recv_sge: fits.max_recv_sge + 1,
+            ..fits
+        },
+        CreateUdQpReq {
+            recv_region: fits.send_region,
+            ..fits
+        },
+    ] {
+        assert_eq!(
+            driver.status_of(Opcode::CREATE_UD_QP, &request),
+            StatusCode::INVALID_PARAMETER
+        );
+    }
+    driver.request::<()>(Opcode::CREATE_UD_QP, &fits);
+
+    let window = CreateMrReq {
+        pd_handle: rnic.pd,
+        mr_type: MrType::MW2,
+        ..FromZeros::new_zeroed()
+    };
+    (0..caps.mw_count).for_each(|_| driver.request(Opcode::CREATE_MR, &window));
     assert_eq!(
-        driver.status_of(Opcode::CREATE_RC_QP, &rnic.adapter),
-        StatusCode::CMD_UNSUPPORTED
+        driver.status_of(Opcode::CREATE_MR, &window),
+        StatusCode::INSUFFICIENT_RESOURCES
     );
-    rnic.sq
-        .put(&mut driver.machine, WqeFlags::new(), &[0; 24], &[]);
-    driver.ring_wq(DoorbellRegister::SQ, rnic.sq);
-    let cqe: Cqe = rnic.cq.take(&mut driver.machine).unwrap();
-    assert_ne!(
-        UdSendCqe::read_from_prefix(&cqe.data)
-            .unwrap()
-            .0
-            .result
-            .vendor_error(),
-        0
+}
+
+#[test]
+fn device_memory_is_finite_and_held_by_its_mrs() {
+    let mut driver = Driver::new();
+    let rnic = Rnic::open(&mut driver);
+    let all = AllocDmReq {
+        length: 1 << 20,
+        alignment: 0,
+        flags: 0,
+    };
+    let dm: DmHandle = driver.request(Opcode::ALLOC_DM, &all);
+    assert_eq!(
+        driver.status_of(Opcode::ALLOC_DM, &all),
+        StatusCode::INSUFFICIENT_RESOURCES
     );
+    let mut request = CreateMrReq {
+        pd_handle: rnic.pd,
+        mr_type: MrType::DM,
+        dma_region_handle: RegionHandle(dm.0),
+        virtual_address: 1,
+        dm_length: all.length,
+        ..FromZeros::new_zeroed()
+    };
+    assert_eq!(
+        driver.status_of(Opcode::CREATE_MR, &request),
+        StatusCode::INVALID_PARAMETER
+    );
+    request.virtual_address = 0;
+    let mr: MrHandle = driver.request(Opcode::CREATE_MR, &request);
+    assert_eq!(
+        driver.status_of(Opcode::DESTROY_DM, &dm),
+        StatusCode::DEVICE_BUSY
+    );
+    driver.request::<()>(Opcode::DESTROY_MR, &mr);
+    driver.request::<()>(Opcode::DESTROY_DM, &dm);
+    driver.request::<()>(Opcode::ALLOC_DM, &all);
 }

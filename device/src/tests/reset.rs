@@ -2,14 +2,14 @@
 
 use zerocopy::FromZeros;
 
-use super::driver::{Driver, PAGE};
 use super::frames::pattern;
 use super::port::{Port, VECTOR};
-use super::rdma::Rnic;
 use crate::protocol::bootstrap::{SmcMessage, SmcType};
 use crate::protocol::eth::CqeType;
 use crate::protocol::message::{DeviceType, Opcode, StatusCode};
 use crate::protocol::queue::{Eqe, EqeType};
+use crate::test_driver::hwc::{Driver, PAGE};
+use crate::test_driver::rnic::Rnic;
 use crate::{Config, Objects, ServiceError, State};
 
 fn reset(driver: &mut Driver) -> Result<(), ServiceError> {

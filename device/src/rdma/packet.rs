@@ -1,0 +1,193 @@
+//! The transport headers of a packet, to and from their bytes.
+
+use zerocopy::big_endian::U32;
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::psn::Psn;
+use crate::protocol::RqId;
+use crate::protocol::roce::*;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    Send,
+    Write,
+    ReadRequest,
+    ReadResponse,
+    Acknowledge,
+    /// A request that the device cannot carry out, such as an atomic one.
+    Unsupported,
+}
+
+/// A packet's place in its message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Position {
+    First,
+    Middle,
+    Last,
+    Only,
+}
+
+impl Position {
+    pub fn of(index: u32, count: u32) -> Self {
+        match (index == 0, index + 1 == count) {
+            (true, true) => Self::Only,
+            (true, false) => Self::First,
+            (false, true) => Self::Last,
+            (false, false) => Self::Middle,
+        }
+    }
+
+    pub fn is_first(self) -> bool {
+        matches!(self, Self::First | Self::Only)
+    }
+
+    pub fn is_last(self) -> bool {
+        matches!(self, Self::Last | Self::Only)
+    }
+}
+
+/// What the low five bits of an opcode mean, and whether an immediate follows.
+const OPCODES: [(Operation, Position, bool); 18] = {
+    use Operation::*;
+    use Position::*;
+    [
+        (Send, First, false),
+        (Send, Middle, false),
+        (Send, Last, false),
+        (Send, Last, true),
+        (Send, Only, false),
+        (Send, Only, true),
+        (Write, First, false),
+        (Write, Middle, false),
+        (Write, Last, false),
+        (Write, Last, true),
+        (Write, Only, false),
+        (Write, Only, true),
+        (ReadRequest, Only, false),
+        (ReadResponse, First, false),
+        (ReadResponse, Middle, false),
+        (ReadResponse, Last, false),
+        (ReadResponse, Only, false),
+        (Acknowledge, Only, false),
+    ]
+};
+
+/// How many packets, and so PSNs, a message takes.
+pub fn packet_count(length: u32, mtu: u32) -> u32 {
+    length.div_ceil(mtu).max(1)
+}
+
+/// The opcode decides which of the optional headers are on the wire.
+#[derive(Clone, Copy, Debug)]
+pub struct Packet {
+    pub service: Service,
+    pub operation: Operation,
+    pub position: Position,
+    pub dest_qpn: RqId,
+    pub psn: Psn,
+    pub ack_requested: bool,
+    pub solicited: bool,
+    pub deth: Option<Deth>,
+    pub reth: Option<Reth>,
+    pub aeth: Option<Aeth>,
+    pub immediate: Option<u32>,
+}
+
+impl Packet {
+    pub fn new(service: Service, operation: Operation, dest_qpn: RqId, psn: Psn) -> Self {
+        Self {
+            service,
+            operation,
+            position: Position::Only,
+            dest_qpn,
+            psn,
+            ack_requested: false,
+            solicited: false,
+            deth: None,
+            reth: None,
+            aeth: None,
+            immediate: None,
+        }
+    }
+
+    pub fn needs_reth(&self) -> bool {
+        matches!(self.operation, Operation::Write | Operation::ReadRequest)
+            && self.position.is_first()
+    }
+
+    pub fn needs_aeth(&self) -> bool {
+        self.is_response() && self.position != Position::Middle
+    }
+
+    pub fn is_response(&self) -> bool {
+        matches!(
+            self.operation,
+            Operation::ReadResponse | Operation::Acknowledge
+        )
+    }
+
+    /// Appends the headers for a payload that `pad_count` bytes will follow.
+    pub fn encode(&self, pad_count: usize, out: &mut Vec<u8>) {
+        let meaning = (self.operation, self.position, self.immediate.is_some());
+        let operation = OPCODES.iter().position(|known| *known == meaning);
+        let bth = Bth {
+            opcode: BthOpcode::new()
+                .with_service(self.service.0)
+                .with_operation(operation.unwrap_or(OPCODES.len() + 1)),
+            // A queue pair with no alternate path counts as migrated.
+            flags: BthFlags::new()
+                .with_pad_count(pad_count)
+                .with_migrated(true)
+                .with_solicited(self.solicited),
+            pkey: DEFAULT_PKEY.into(),
+            congestion: 0,
+            dest_qp: U24::new(self.dest_qpn.0),
+            ack: BthAck::new().with_requested(self.ack_requested),
+            psn: U24::new(self.psn.get()),
+        };
+        out.extend_from_slice(bth.as_bytes());
+        out.extend_from_slice(self.deth.as_slice().as_bytes());
+        out.extend_from_slice(self.reth.as_slice().as_bytes());
+        out.extend_from_slice(self.aeth.as_slice().as_bytes());
+        out.extend_from_slice(self.immediate.map(U32::new).as_slice().as_bytes());
+    }
+
+    /// Splits what lies between the UDP header and the ICRC into headers and payload.
+    pub fn decode(bytes: &[u8]) -> Option<(Self, &[u8])> {
+        let (bth, mut rest) = Bth::read_from_prefix(bytes).ok()?;
+        if bth.flags.version() != 0 || bth.pkey.get() | PKEY_MEMBERSHIP != DEFAULT_PKEY {
+            return None;
+        }
+        let unknown = (Operation::Unsupported, Position::Only, false);
+        let (operation, position, has_immediate) =
+            *OPCODES.get(bth.opcode.operation()).unwrap_or(&unknown);
+        let service = Service(bth.opcode.service());
+        let mut packet = Self {
+            position,
+            ack_requested: bth.ack.requested(),
+            solicited: bth.flags.solicited(),
+            ..Self::new(
+                service,
+                operation,
+                RqId(bth.dest_qp.get()),
+                Psn::new(bth.psn.get()),
+            )
+        };
+        packet.deth = take_if(service == Service::UD, &mut rest)?;
+        packet.reth = take_if(packet.needs_reth(), &mut rest)?;
+        packet.aeth = take_if(packet.needs_aeth(), &mut rest)?;
+        packet.immediate = take_if(has_immediate, &mut rest)?.map(U32::get);
+        let size = rest.len().checked_sub(bth.flags.pad_count())?;
+        Some((packet, &rest[..size]))
+    }
+}
+
+/// Fails if the header is `present` and cut short.
+fn take_if<Header: FromBytes>(present: bool, bytes: &mut &[u8]) -> Option<Option<Header>> {
+    if !present {
+        return Some(None);
+    }
+    let (header, rest) = Header::read_from_prefix(bytes).ok()?;
+    *bytes = rest;
+    Some(Some(header))
+}

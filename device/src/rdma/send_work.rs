@@ -1,0 +1,173 @@
+//! A WQE of a connected queue pair, checked and ready to be cut into packets.
+
+use zerocopy::transmute;
+
+use super::context::{Context, Payload};
+use super::failure::{Culprit, Failure};
+use super::limits::MAX_MESSAGE_SIZE;
+use super::packet::{Operation, Packet, Position, packet_count};
+use super::psn::Psn;
+use super::qp::Endpoint;
+use crate::gdma::memory::{Buffer, total_size};
+use crate::gdma::queues::WqId;
+use crate::gdma::work_ring::Wqe;
+use crate::protocol::gdma::{ACCESS_LOCAL_READ, ACCESS_LOCAL_WRITE};
+use crate::protocol::queue::Sge;
+use crate::protocol::rnic_queue::{SendControl, SendOob, VendorError, WqeType};
+use crate::protocol::roce::Reth;
+use crate::refusal::Refusal;
+
+pub struct SendWork {
+    pub operation: Operation,
+    pub control: SendControl,
+    /// Of its WQE in the SQ.
+    pub offset: u32,
+    pub first_psn: Psn,
+    pub packets: u32,
+    length: u32,
+    immediate: Option<u32>,
+    remote_address: u64,
+    rkey: u32,
+    /// Where a READ's data goes, or any other's comes from.
+    sges: Vec<Sge>,
+}
+
+impl SendWork {
+    /// Takes the next WQE, which must begin at `psn`: software numbers the packets.
+    pub fn fetch(cx: &mut Context, qp: &Endpoint, psn: Psn) -> Result<Option<Self>, Failure> {
+        let Some(wqe) = pop(cx, WqId::Sq(qp.sq))? else {
+            return Ok(None);
+        };
+        let oob: SendOob = transmute!(wqe.oob);
+        let [write_immediate, ..]: [u32; 4] = transmute!(wqe.extra_oob);
+        let (operation, immediate) = match WqeType(oob.control.wqe_type()) {
+            WqeType::RC_SEND => (Operation::Send, None),
+            WqeType::RC_SEND_IMM => (Operation::Send, Some(oob.address_hi)),
+            WqeType::WRITE => (Operation::Write, None),
+            WqeType::WRITE_IMM => (Operation::Write, Some(write_immediate)),
+            WqeType::READ if qp.is_reliable() => (Operation::ReadRequest, None),
+            other => {
+                return Err(bad(
+                    VendorError::TX_RDMA_WQE_UNSUPPORTED,
+                    "wqe_type",
+                    other.0,
+                ));
+            }
+        };
+        let mtu = wqe.flags.client_data_unit();
+        if u32::from(mtu) != qp.attributes.mtu {
+            return Err(bad(VendorError::TX_RDMA_MTU_ERR, "client_data_unit", mtu));
+        }
+        if oob.control.psn() != psn.get() {
+            return Err(bad(
+                VendorError::TX_RDMA_MALFORMED_WQE_FIELD,
+                "psn",
+                oob.control.psn(),
+            ));
+        }
+        let sges = match operation {
+            Operation::ReadRequest => read_destination(cx, qp, psn)?,
+            _ => wqe.sges().to_vec(),
+        };
+        let length = total_size(&sges);
+        if length > MAX_MESSAGE_SIZE.into()
+            || (operation != Operation::Send && length != oob.dma_len.into())
+        {
+            return Err(bad(
+                VendorError::TX_RDMA_WQE_LEN_ERR,
+                "the message's length",
+                length,
+            ));
+        }
+        let work = Self {
+            operation,
+            control: oob.control,
+            offset: wqe.offset,
+            first_psn: psn,
+            packets: packet_count(length as u32, qp.attributes.mtu),
+            length: length as u32,
+            immediate,
+            remote_address: u64::from(oob.address_hi) << 32 | u64::from(oob.address_low),
+            rkey: oob.rkey,
+            sges,
+        };
+        let checked = cx.gdma.memory.check(work.buffer(qp));
+        checked.map_err(|refusal| Failure::access(Culprit::Send, refusal))?;
+        Ok(Some(work))
+    }
+
+    pub fn is_read(&self) -> bool {
+        self.operation == Operation::ReadRequest
+    }
+
+    /// The PSN after its last.
+    pub fn end_psn(&self) -> Psn {
+        self.first_psn + self.packets
+    }
+
+    fn buffer(&self, qp: &Endpoint) -> Buffer<'_> {
+        Buffer {
+            pd: qp.pd,
+            sges: &self.sges,
+            access: if self.is_read() {
+                ACCESS_LOCAL_WRITE
+            } else {
+                ACCESS_LOCAL_READ
+            },
+        }
+    }
+
+    /// The part of the message that has `psn`.
+    pub fn payload(&self, qp: &Endpoint, psn: Psn) -> Payload<'_> {
+        let offset = (psn - self.first_psn) * qp.attributes.mtu;
+        Payload {
+            buffer: self.buffer(qp),
+            offset,
+            size: (self.length - offset).min(qp.attributes.mtu),
+        }
+    }
+
+    /// The headers of the packet with `psn`. A READ asks for all from there on.
+    pub fn packet(&self, qp: &Endpoint, psn: Psn) -> Packet {
+        let mut packet = qp.packet(self.operation, psn);
+        if !self.is_read() {
+            packet.position = Position::of(psn - self.first_psn, self.packets);
+        }
+        if packet.needs_reth() {
+            let offset = self.payload(qp, psn).offset;
+            packet.reth = Some(Reth {
+                virtual_address: self.remote_address.wrapping_add(offset.into()).into(),
+                rkey: self.rkey.into(),
+                dma_length: (self.length - offset).into(),
+            });
+        }
+        if packet.position.is_last() {
+            packet.immediate = self.immediate;
+            let consumes_receive = self.operation == Operation::Send || self.immediate.is_some();
+            packet.solicited = self.control.solicited() && consumes_receive;
+        }
+        packet
+    }
+}
+
+pub fn pop(cx: &mut Context, queue: WqId) -> Result<Option<Wqe>, Failure> {
+    let popped = cx.gdma.queues.pop(cx.io.host, queue);
+    popped.map_err(|refusal| Failure::send(VendorError::TX_GDMA_CORRUPTED_WQE).because(refusal))
+}
+
+pub fn bad(code: VendorError, field: &'static str, value: impl Into<u64>) -> Failure {
+    Failure::send(code).because(Refusal::invalid(field, value))
+}
+
+/// A READ's buffers are posted beforehand on the requester's RQ, with its PSN.
+fn read_destination(cx: &mut Context, qp: &Endpoint, psn: Psn) -> Result<Vec<Sge>, Failure> {
+    let starts_at = |wqe: &Wqe| {
+        let [psn_start, ..]: [u32; 6] = transmute!(wqe.oob);
+        Psn::new(psn_start)
+    };
+    match pop(cx, WqId::Rq(qp.requester_rq()))? {
+        Some(wqe) if starts_at(&wqe) == psn => Ok(wqe.sges().to_vec()),
+        _ => Err(Failure::send(VendorError::TX_RDMA_MALFORMED_WQE_FIELD)
+            .because(Refusal::WrongState("no buffer was posted for the READ"))),
+    }
+}

@@ -1,0 +1,319 @@
+//! What rdma-core does with a connected queue pair.
+
+use std::net::IpAddr;
+
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
+
+use super::hwc::{Driver, PAGE, Ring};
+use super::rnic::{ALL_ACCESS, Rnic, gid, mac};
+use crate::Config;
+use crate::protocol::message::{Opcode, StatusCode};
+use crate::protocol::queue::*;
+use crate::protocol::rnic::*;
+use crate::protocol::rnic_queue::*;
+
+pub const IMMEDIATE: u32 = 0x0102_0304;
+const PSN_MASK: u32 = 0xff_ffff;
+
+/// What a CQE says.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Completion {
+    /// Of so many sends in all.
+    Sent(usize),
+    Received {
+        kind: RdmaCqeType,
+        length: u32,
+        immediate: u32,
+    },
+    SendFailed {
+        sent: usize,
+        code: VendorError,
+    },
+    ReceiveFailed(VendorError),
+}
+
+/// A device with one queue pair.
+pub struct Node {
+    pub driver: Driver,
+    pub rnic: Rnic,
+    pub address: IpAddr,
+    pub kind: QpType,
+    /// Change them before connecting.
+    pub attributes: SetQpStateReq,
+    pub cq: Ring,
+    pub sq: Ring,
+    pub rq: Ring,
+    read_rq: Ring,
+    /// For each send, the PSN after its last.
+    pub end_psns: Vec<u32>,
+    sent: usize,
+}
+
+impl Node {
+    /// Its MAC address follows from `index`.
+    pub fn new(index: u8, address: IpAddr, kind: QpType) -> Self {
+        let mut driver = Driver::power_on(Config::default().for_device(index));
+        driver.establish();
+        let rnic = Rnic::open(&mut driver);
+        rnic.add_address(&mut driver, address);
+        let (cq, cq_handle) = rnic.create_cq(&mut driver);
+        let [mut sq, other_sq, mut rq, mut read_rq] =
+            [(); 4].map(|()| driver.region_ring(4 * PAGE as u32));
+        let qp_handle = if kind == QpType::RC {
+            let request = CreateRcQpReq {
+                adapter: rnic.adapter,
+                pd_handle: rnic.pd,
+                send_cq_handle: cq_handle,
+                recv_cq_handle: cq_handle,
+                requester_sq_region: sq.1,
+                responder_sq_region: other_sq.1,
+                requester_rq_region: read_rq.1,
+                responder_rq_region: rq.1,
+                flags: RC_FLAG_NO_FMR,
+                doorbell_page: driver.doorbell_page,
+                ..FromZeros::new_zeroed()
+            };
+            let qp: CreateRcQpResp = driver.request(Opcode::CREATE_RC_QP, &request);
+            (sq.0.id, rq.0.id, read_rq.0.id) = (
+                qp.requester_sq_id.0,
+                qp.responder_rq_id.0,
+                qp.requester_rq_id.0,
+            );
+            qp.qp_handle
+        } else {
+            let request = CreateUcQpReq {
+                adapter: rnic.adapter,
+                pd_handle: rnic.pd,
+                send_cq_handle: cq_handle,
+                recv_cq_handle: cq_handle,
+                send_region: sq.1,
+                recv_region: rq.1,
+                mm_region: other_sq.1,
+                doorbell_page: driver.doorbell_page,
+                ..FromZeros::new_zeroed()
+            };
+            let qp: CreateUcQpResp = driver.request(Opcode::CREATE_UC_QP, &request);
+            (sq.0.id, rq.0.id) = (qp.sq_id.0, qp.rq_id.0);
+            qp.qp_handle
+        };
+        let attributes = SetQpStateReq {
+            qp_handle,
+            path_mtu: 1,
+            max_dest_rd_atomic: 2,
+            max_rd_atomic: 2,
+            retry_cnt: 7,
+            rnr_retry: 7,
+            min_rnr_timer: 12,
+            local_ack_timeout: 14,
+            qp_access_flags: QP_ACCESS_REMOTE_READ | QP_ACCESS_REMOTE_WRITE,
+            ..FromZeros::new_zeroed()
+        };
+        Self {
+            driver,
+            rnic,
+            address,
+            kind,
+            attributes,
+            cq,
+            sq: sq.0,
+            rq: rq.0,
+            read_rq: read_rq.0,
+            end_psns: Vec::new(),
+            sent: 0,
+        }
+    }
+
+    pub fn set_state(&mut self, state: QpState) -> StatusCode {
+        self.rnic
+            .set_state(&mut self.driver, self.kind, state, &self.attributes)
+    }
+
+    pub fn aim_at(&mut self, peer: &Self) {
+        let ((kind, src_addr), (_, dest_addr)) = (gid(self.address), gid(peer.address));
+        (self.attributes.dest_qpn, self.attributes.rq_psn) = (peer.rq.id, peer.attributes.sq_psn);
+        self.attributes.ah_attr = AhAttr {
+            src_addr,
+            dest_addr,
+            src_mac: mac(&self.driver),
+            dest_mac: mac(&peer.driver),
+            src_addr_type: kind.0 as u8,
+            dest_addr_type: kind.0 as u8,
+            hop_limit: 64,
+            ..FromZeros::new_zeroed()
+        };
+    }
+
+    pub fn connect(&mut self, peer: &Self) {
+        self.aim_at(peer);
+        for state in [QpState::INIT, QpState::RTR, QpState::RTS] {
+            assert_eq!(
+                self.set_state(state),
+                StatusCode::SUCCESS,
+                "{}",
+                self.driver.last_refusal()
+            );
+        }
+        if self.kind == QpType::RC {
+            self.arm(self.attributes.sq_psn);
+        }
+    }
+
+    pub fn arm(&mut self, psn: u32) {
+        let doorbell = WqDoorbell::new()
+            .with_id(self.read_rq.id)
+            .with_wqe_cnt(RQ_CLIENT_ARM_NORMAL);
+        self.driver.ring(
+            DoorbellRegister::RQ_CLIENT,
+            doorbell.with_tail_ptr(psn).into(),
+        );
+    }
+
+    pub fn buffer(&mut self, size: usize) -> Sge {
+        let (sge, _) = self
+            .rnic
+            .register(&mut self.driver, size.max(1), ALL_ACCESS);
+        Sge {
+            size: size as u32,
+            ..sge
+        }
+    }
+
+    pub fn bytes(&mut self, buffer: Sge) -> &mut [u8] {
+        self.driver
+            .machine
+            .at(buffer.address, buffer.size as usize)
+            .unwrap()
+    }
+
+    pub fn post_receive(&mut self, sges: &[Sge]) {
+        self.rq
+            .put(&mut self.driver.machine, WqeFlags::new(), &[0; 8], sges);
+        self.driver.ring_wq(DoorbellRegister::RQ, self.rq);
+    }
+
+    pub fn post(&mut self, kind: WqeType, local: &[Sge], remote: Sge) {
+        self.stage(kind, local, remote, false);
+        self.driver.ring_wq(DoorbellRegister::SQ, self.sq);
+    }
+
+    /// Writes a WQE without ringing for it.
+    pub fn stage(&mut self, kind: WqeType, mut local: &[Sge], remote: Sge, fence: bool) {
+        let (mtu, psn) = (
+            128 << self.attributes.path_mtu,
+            self.psn_after(self.end_psns.len()),
+        );
+        let dma_len: u32 = local.iter().map(|sge| sge.size).sum();
+        self.end_psns
+            .push((psn + dma_len.div_ceil(mtu).max(1)) & PSN_MASK);
+        if kind == WqeType::READ {
+            self.read_rq.put(
+                &mut self.driver.machine,
+                WqeFlags::new(),
+                [psn, 0].as_bytes(),
+                local,
+            );
+            self.driver.ring_wq(DoorbellRegister::RQ, self.read_rq);
+            local = &[];
+        }
+        let oob = SendOob {
+            control: SendControl::new()
+                .with_wqe_type(kind.0)
+                .with_signaled(true)
+                .with_fence(fence)
+                .with_psn(psn),
+            ssn: self.end_psns.len() as u32,
+            address_hi: if kind == WqeType::RC_SEND_IMM {
+                IMMEDIATE
+            } else {
+                (remote.address >> 32) as u32
+            },
+            address_low: remote.address as u32,
+            rkey: remote.mem_key.0,
+            dma_len,
+        };
+        let mut oob = oob.as_bytes().to_vec();
+        if kind == WqeType::WRITE_IMM {
+            oob.extend([IMMEDIATE, 0, 0, 0].as_bytes());
+        }
+        self.sq.put(
+            &mut self.driver.machine,
+            WqeFlags::new().with_client_data_unit(mtu as u16),
+            &oob,
+            local,
+        );
+    }
+
+    fn psn_after(&self, sends: usize) -> u32 {
+        *self.end_psns[..sends]
+            .last()
+            .unwrap_or(&self.attributes.sq_psn)
+    }
+
+    /// Counts the sends that lie before `psn` as done.
+    fn retire(&mut self, psn: u32) -> usize {
+        let is_done = |end: &&u32| psn.wrapping_sub(**end) & PSN_MASK < PSN_MASK / 2;
+        self.sent += self.end_psns[self.sent..]
+            .iter()
+            .take_while(is_done)
+            .count();
+        self.sent
+    }
+
+    pub fn poll(&mut self) -> Option<Completion> {
+        let cqe: Cqe = self.cq.take(&mut self.driver.machine)?;
+        let (error, _) = ErrorCqe::read_from_prefix(&cqe.data).unwrap();
+        let code = VendorError(error.header.vendor_error());
+        Some(match RdmaCqeType(error.header.cqe_type()) {
+            RdmaCqeType::ERROR if cqe.info.is_sq() => Completion::SendFailed {
+                sent: self.retire(error.psn),
+                code,
+            },
+            RdmaCqeType::ERROR => Completion::ReceiveFailed(code),
+            RdmaCqeType::UD_SEND => Completion::Sent(self.retire(self.end_psns[self.sent])),
+            RdmaCqeType::ARMED_CMPL => {
+                let next = (ArmedCqe::read_from_prefix(&cqe.data).unwrap().0.psn + 1) & PSN_MASK;
+                self.arm(next);
+                Completion::Sent(self.retire(next))
+            }
+            kind => {
+                let (received, _) = RecvCqe::read_from_prefix(&cqe.data).unwrap();
+                Completion::Received {
+                    kind,
+                    length: received.msg_len,
+                    immediate: received.imm_data,
+                }
+            }
+        })
+    }
+
+    pub fn completions(&mut self) -> Vec<Completion> {
+        std::iter::from_fn(|| self.poll()).collect()
+    }
+
+    pub fn take_frames(&mut self) -> Vec<Vec<u8>> {
+        self.driver
+            .machine
+            .frames
+            .drain(..)
+            .map(|(_, frame)| frame)
+            .collect()
+    }
+
+    pub fn receive(&mut self, frame: &[u8]) {
+        self.driver
+            .device
+            .receive(&mut self.driver.machine, 0, frame);
+    }
+}
+
+/// Carries frames both ways until there are none.
+pub fn exchange(a: &mut Node, b: &mut Node) {
+    while carry(a, b) | carry(b, a) {}
+}
+
+fn carry(from: &mut Node, to: &mut Node) -> bool {
+    let frames = from.take_frames();
+    frames.iter().for_each(|frame| to.receive(frame));
+    to.driver.settle();
+    !frames.is_empty()
+}
