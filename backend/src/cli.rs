@@ -12,7 +12,7 @@ use log::LevelFilter;
 use manasim_device::{Config, PortCount};
 use manasim_qemu::attach;
 
-use crate::control::{self, Command as ControlCommand};
+use crate::ctl::Ctl;
 use crate::serve::{self, Endpoint, Setup};
 use crate::wire::Cabling;
 use crate::{config_file, logger};
@@ -60,6 +60,9 @@ struct Serve {
     /// Write what the ports send and receive to this pcapng file
     #[arg(long, value_name = "FILE")]
     pcap: Option<PathBuf>,
+    /// Write requests, replies, events, faults and findings to this file, as JSON lines
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
     /// How much to log on standard error: off, error, warn, info or debug
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     log_level: LevelFilter,
@@ -83,31 +86,6 @@ struct QemuArgs {
     /// Otherwise they suit an unquoted $(manasim qemu-args ...)
     #[arg(long)]
     quote: bool,
-}
-
-#[derive(Args)]
-struct Ctl {
-    /// The socket given to `manasim serve --control-path`
-    #[arg(long, value_name = "PATH", env = "MANASIM_CONTROL_PATH", global = true)]
-    control_path: Option<PathBuf>,
-    #[command(subcommand)]
-    command: CtlCommand,
-}
-
-#[derive(Subcommand)]
-enum CtlCommand {
-    /// Show the device's state, objects and counters
-    Status {
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
-    },
-    /// Begin a service reset
-    Reset,
-    /// Take the link of all ports down
-    LinkDown,
-    /// Bring it up again
-    LinkUp,
 }
 
 /// Runs `manasim` with these arguments, the first of which is its name.
@@ -143,6 +121,7 @@ impl Serve {
             control_path: self.control_path,
             wires: self.wire,
             pcap: self.pcap,
+            trace: self.trace,
         })
     }
 }
@@ -164,28 +143,7 @@ impl QemuArgs {
     }
 }
 
-impl Ctl {
-    fn run(self) -> Result<()> {
-        let path = self.control_path.context(
-            "give --control-path or set MANASIM_CONTROL_PATH, \
-             with the path that `manasim serve --control-path` was given",
-        )?;
-        match self.command {
-            CtlCommand::Reset => control::call(&path, ControlCommand::Reset {}).map(drop),
-            CtlCommand::LinkDown => control::call(&path, ControlCommand::LinkDown {}).map(drop),
-            CtlCommand::LinkUp => control::call(&path, ControlCommand::LinkUp {}).map(drop),
-            CtlCommand::Status { json } => {
-                let status = control::call(&path, ControlCommand::Status {})?;
-                match json {
-                    true => print(&status.to_string()),
-                    false => print(control::describe(&serde_json::from_value(status)?).trim_end()),
-                }
-            }
-        }
-    }
-}
-
-fn print(text: &str) -> Result<()> {
+pub fn print(text: &str) -> Result<()> {
     match writeln!(io::stdout(), "{text}") {
         // The reader, `grep -q` perhaps, has seen enough.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),

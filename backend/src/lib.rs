@@ -6,6 +6,7 @@
 mod cli;
 mod config_file;
 mod control;
+mod ctl;
 mod interrupts;
 mod logger;
 mod memory;
@@ -13,6 +14,7 @@ mod nic;
 mod outbox;
 mod serve;
 mod socket;
+mod trace;
 mod vfio;
 mod wire;
 
@@ -20,6 +22,7 @@ pub use cli::main;
 #[doc(hidden)]
 pub use {
     config_file::{parse_versioned, to_config_file},
-    manasim_device::{Config, PortCount},
+    control::status,
+    manasim_device::{Config, Finding, FindingKind, PortCount, Status},
     wire::{Cabling, WireSpec},
 };

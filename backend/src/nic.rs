@@ -3,10 +3,11 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use manasim_device::{Config, Device, DmaError, Host, ServiceError};
+use manasim_device::{Config, Device, DmaError, Host};
 
 use crate::interrupts::Interrupts;
 use crate::memory::GuestMemory;
+use crate::trace::Trace;
 use crate::wire::{FrameQueue, Network};
 
 /// Everything on the device's outside.
@@ -50,12 +51,15 @@ pub struct Nic {
     pub epoch: Instant,
     /// Changes places with the bus's queue while its frames are delivered.
     in_flight: FrameQueue,
+    trace: Option<Trace>,
 }
 
 impl Nic {
     /// Does a bounded amount of pending work. Returns whether more is pending.
     pub fn run(&mut self) -> bool {
         let more = self.device.poll(&mut self.bus);
+        self.trace
+            .take_if(|trace| !trace.write(&self.device.take_trace()));
         if self.bus.sent.is_empty() && self.bus.looped.is_empty() {
             return more;
         }
@@ -74,10 +78,6 @@ impl Nic {
     pub fn serve_wire(&mut self, index: usize) {
         let ports = &mut |port, frame: &[u8]| self.device.receive(&mut self.bus, port, frame);
         self.network.serve_wire(index, ports);
-    }
-
-    pub fn service_reset(&mut self) -> Result<(), ServiceError> {
-        self.device.service_reset(&mut self.bus)
     }
 
     pub fn reset_function(&mut self) {
@@ -99,11 +99,16 @@ impl Nic {
 pub struct SharedNic(Arc<Mutex<Nic>>);
 
 impl SharedNic {
-    pub fn new(config: Config, network: Network) -> Self {
+    pub fn new(config: Config, network: Network, trace: Option<Trace>) -> Self {
+        let mut device = Device::new(config);
+        if trace.is_some() {
+            device.take_trace();
+        }
         Self(Arc::new(Mutex::new(Nic {
             network,
             epoch: Instant::now(),
-            device: Device::new(config),
+            device,
+            trace,
             bus: Bus::default(),
             attached: false,
             in_flight: FrameQueue::default(),

@@ -16,6 +16,7 @@ use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFl
 use crate::control::ControlServer;
 use crate::nic::SharedNic;
 use crate::socket::{self, Listener, Source};
+use crate::trace::Trace;
 use crate::vfio::VfioServer;
 use crate::wire::{Cabling, Capture, Network};
 
@@ -48,6 +49,7 @@ pub struct Setup {
     pub control_path: Option<PathBuf>,
     pub wires: Vec<Cabling>,
     pub pcap: Option<PathBuf>,
+    pub trace: Option<PathBuf>,
 }
 
 pub fn run(setup: Setup) -> Result<()> {
@@ -57,6 +59,7 @@ pub fn run(setup: Setup) -> Result<()> {
         control_path,
         wires,
         pcap,
+        trace,
     } = setup;
     // From here on a signal waits for the loop, which removes the sockets.
     let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
@@ -71,7 +74,8 @@ pub fn run(setup: Setup) -> Result<()> {
     let mut network = Network::new(ports, &wires)?;
     // This comes last, so that a start that fails spares an earlier capture.
     network.capture = pcap.map(|path| Capture::create(&path, ports)).transpose()?;
-    let nic = SharedNic::new(config, network);
+    let trace = trace.as_deref().map(Trace::create).transpose()?;
+    let nic = SharedNic::new(config, network, trace);
     let stop = Stop::default();
     let mut events = EventManager::<Box<dyn MutEventSubscriber>>::new()?;
     events.add_subscriber(Box::new(Signals {

@@ -1,11 +1,13 @@
 //! The function's address spaces, and the map of BAR0.
 
+use std::ops::Range;
+
 use zerocopy::{FromZeros, IntoBytes};
 
 use crate::config::Function;
 use crate::pci::CONFIG_SIZE;
 use crate::protocol::bootstrap::{PfRegisters, Registers};
-use crate::protocol::{DoorbellPage, PAGE_SIZE};
+use crate::protocol::{DoorbellPage, Field, Layout, PAGE_SIZE};
 
 pub const SHM_OFFSET: u64 = 0x1000;
 pub const DOORBELL_OFFSET: u64 = 0x1_0000;
@@ -42,9 +44,22 @@ pub fn doorbell_address(offset: u64) -> Option<(DoorbellPage, u16)> {
     Some((page, (offset % PAGE_SIZE) as u16))
 }
 
-pub fn read_registers(function: Function, offset: u64, data: &mut [u8]) {
-    let (db_page_offset, db_page_size, shm_offset) =
-        (DOORBELL_OFFSET, PAGE_SIZE as u16, SHM_OFFSET);
+pub const REGISTERS: Registers = Registers {
+    reserved1: 0,
+    db_page_offset: DOORBELL_OFFSET,
+    db_page_size: PAGE_SIZE as u16,
+    reserved2: [0; 6],
+    shm_offset: SHM_OFFSET,
+};
+
+/// The start of BAR0, which has the same `values` elsewhere on a PF.
+pub fn registers(function: Function, values: Registers) -> Vec<u8> {
+    let Registers {
+        db_page_offset,
+        db_page_size,
+        shm_offset,
+        ..
+    } = values;
     if function == Function::Pf {
         let registers = PfRegisters {
             db_page_offset,
@@ -52,16 +67,23 @@ pub fn read_registers(function: Function, offset: u64, data: &mut [u8]) {
             shm_offset,
             ..FromZeros::new_zeroed()
         };
-        read_window(registers.as_bytes(), offset, data);
+        registers.as_bytes().to_vec()
     } else {
-        let registers = Registers {
-            db_page_offset,
-            db_page_size,
-            shm_offset,
-            ..FromZeros::new_zeroed()
-        };
-        read_window(registers.as_bytes(), offset, data);
+        values.as_bytes().to_vec()
     }
+}
+
+/// Where the register of that name lies.
+pub fn register_place(function: Function, name: &str) -> Option<Range<usize>> {
+    let fields = if function == Function::Pf {
+        PfRegisters::FIELDS
+    } else {
+        Registers::FIELDS
+    };
+    fields
+        .iter()
+        .find(|field| field.name == name)
+        .map(Field::bytes)
 }
 
 /// Copies what `window` holds from `offset` on, and leaves the rest of `data`.

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::fault::{FaultRule, MAX_RULES};
 use crate::mac::MacAddress;
+use crate::service::ServiceSettings;
 
 /// A setting that the device cannot work with.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -58,7 +60,7 @@ impl FromStr for PortCount {
 
 /// How the device presents itself. Every setting has a default, and the others
 /// are set by deserializing.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Config {
     /// The number of Ethernet ports (vPorts).
@@ -72,6 +74,8 @@ pub struct Config {
     pub(crate) limits: Limits,
     capabilities: CapabilityChoices,
     pub(crate) rdma: RdmaSettings,
+    pub(crate) service: ServiceSettings,
+    pub(crate) fault: Rules,
 }
 
 impl Default for Config {
@@ -86,20 +90,46 @@ impl Default for Config {
             limits: Limits::default(),
             capabilities: CapabilityChoices::default(),
             rdma: RdmaSettings::default(),
+            service: ServiceSettings::default(),
+            fault: Rules::default(),
         }
     }
 }
 
 impl Config {
     /// The same settings for the `index`th of several devices on one network,
-    /// with every address 256 higher for each.
+    /// with every address 256 higher for each. Only the first has the fault rules.
     #[must_use]
     pub fn for_device(&self, index: u8) -> Self {
         let mut config = self.clone();
-        for PortMac(mac) in config.macs.iter_mut().chain([&mut config.mac]) {
+        if index > 0 {
+            config.fault.0.clear();
+        }
+        for PortMac(mac) in config
+            .macs
+            .iter_mut()
+            .chain([&mut config.mac])
+            .chain(&mut config.service.returns.mac)
+        {
             *mac = mac.plus(u32::from(index) << 8);
         }
         config
+    }
+
+    pub(crate) fn change_after_service(&mut self) {
+        let Changes {
+            ports,
+            mac,
+            profile,
+            limits,
+        } = self.service.returns;
+        // The wires are there for good, so there can only be fewer ports.
+        self.ports.0 = ports.map_or(self.ports.0, |ports| ports.0.min(self.ports.0));
+        self.profile = profile.unwrap_or(self.profile);
+        self.limits = limits.unwrap_or(self.limits);
+        if let Some(mac) = mac {
+            (self.mac, self.macs) = (mac, Vec::new());
+        }
     }
 
     pub(crate) fn macs(&self) -> impl Iterator<Item = MacAddress> {
@@ -139,6 +169,33 @@ impl TryFrom<MacAddress> for PortMac {
             return Err(ConfigError::MacNotUnicast(mac));
         }
         Ok(Self(mac))
+    }
+}
+
+/// The settings that can differ after a service event.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Changes {
+    ports: Option<PortCount>,
+    mac: Option<PortMac>,
+    profile: Option<Profile>,
+    limits: Option<Limits>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Vec<FaultRule>")]
+pub struct Rules(pub Vec<FaultRule>);
+
+impl TryFrom<Vec<FaultRule>> for Rules {
+    type Error = String;
+
+    fn try_from(rules: Vec<FaultRule>) -> Result<Self, String> {
+        match rules.len() {
+            ..=MAX_RULES => Ok(Self(rules)),
+            count => Err(format!(
+                "the device holds {MAX_RULES} fault rules, not {count}"
+            )),
+        }
     }
 }
 

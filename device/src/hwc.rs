@@ -1,5 +1,8 @@
 //! The hardware channel (HWC), which carries requests and replies.
 
+use std::collections::VecDeque;
+use std::time::Duration;
+
 use zerocopy::FromZeros;
 
 use crate::gdma::memory::total_size;
@@ -8,7 +11,7 @@ use crate::gdma::queues::{Client, Cq, Eq, Wq, WqId};
 use crate::gdma::region::DmaRegion;
 use crate::gdma::work_ring::WorkRing;
 use crate::gdma::{Gdma, limits};
-use crate::host::{Host, Io};
+use crate::host::Io;
 use crate::pci::MSIX_VECTORS;
 use crate::protocol::bootstrap::{HwcRxOob, InitData, InitEqIdDb, InitKey, SmcMessage};
 use crate::protocol::message::MAX_MESSAGE_SIZE;
@@ -17,6 +20,7 @@ use crate::protocol::{CqId, EqId, PAGE_SIZE, PdId, RqId, SqId};
 use crate::refusal::{Refusal, require};
 
 const RING_SIZE: u32 = PAGE_SIZE as u32;
+const MAX_WAITING_REPLIES: usize = 1024;
 
 pub struct Hwc {
     pub eq: EqId,
@@ -24,15 +28,15 @@ pub struct Hwc {
     pub sq: SqId,
     pub rq: RqId,
     pd: PdId,
+    /// It takes requests, and does nothing with them.
+    pub is_dead: bool,
+    /// Replies that wait for their time or for a buffer, earliest first.
+    replies: VecDeque<(Duration, Vec<u8>)>,
 }
 
 impl Hwc {
     /// Builds the channel's queues and tells the driver about them.
-    pub fn establish(
-        host: &mut dyn Host,
-        gdma: &mut Gdma,
-        message: &SmcMessage,
-    ) -> Result<Self, Refusal> {
+    pub fn establish(io: &mut Io, gdma: &mut Gdma, message: &SmcMessage) -> Result<Self, Refusal> {
         let vector = message.eq_msix_index;
         require(vector < MSIX_VECTORS, "eq_msix_index", vector)?;
         let registration = gdma.new_registration()?;
@@ -41,7 +45,7 @@ impl Hwc {
 
         // The driver arms neither of these before their first use.
         let ring = NotifyRing::new(eq, RING_SIZE, true);
-        let eq = queues.eqs.insert(Eq { ring, vector })?;
+        let eq = queues.eqs.insert(Eq::new(ring, vector, true))?;
         let ring = NotifyRing::new(cq, RING_SIZE, true);
         let cq = queues.cqs.insert(Cq::new(ring, Some(eq)))?;
         let work_queue = |region, max_wqe_size| Wq {
@@ -56,7 +60,7 @@ impl Hwc {
         let identity = InitEqIdDb::new()
             .with_eq_id(eq.0 as u16)
             .with_doorbell(registration.doorbell.0 as u16);
-        queues.post_event(host, eq, EqeType::HWC_INIT_EQ_ID_DB, identity.into())?;
+        queues.post_event(io, eq, EqeType::HWC_INIT_EQ_ID_DB, identity.into())?;
         let pd = registration.access.pd;
         for (key, value) in [
             (InitKey::CQID, cq.0),
@@ -73,10 +77,18 @@ impl Hwc {
             (InitKey::PF_DEST_CQ_ID, 0),
         ] {
             let data = InitData::new().with_key(key.0).with_value(value);
-            queues.post_event(host, eq, EqeType::HWC_INIT_DATA, data.into())?;
+            queues.post_event(io, eq, EqeType::HWC_INIT_DATA, data.into())?;
         }
-        queues.post_event(host, eq, EqeType::HWC_INIT_DONE, 0)?;
-        Ok(Self { eq, cq, sq, rq, pd })
+        queues.post_event(io, eq, EqeType::HWC_INIT_DONE, 0)?;
+        Ok(Self {
+            eq,
+            cq,
+            sq,
+            rq,
+            pd,
+            is_dead: false,
+            replies: VecDeque::new(),
+        })
     }
 
     /// A request waits in its ring until there is a buffer for the reply.
@@ -87,25 +99,46 @@ impl Hwc {
             .is_ok_and(|rq| rq.ring.has_work())
     }
 
-    pub fn receive(
-        &self,
-        host: &mut dyn Host,
-        gdma: &mut Gdma,
-    ) -> Result<Option<Vec<u8>>, Refusal> {
-        let Some(wqe) = gdma.queues.pop(host, WqId::Sq(self.sq))? else {
+    pub fn receive(&self, io: &mut Io, gdma: &mut Gdma) -> Result<Option<Vec<u8>>, Refusal> {
+        let Some(wqe) = gdma.queues.pop(io, WqId::Sq(self.sq))? else {
             return Ok(None);
         };
         let size = total_size(wqe.sges());
         require(size <= MAX_MESSAGE_SIZE as u64, "request size", size)?;
         let mut message = Vec::new();
         gdma.memory
-            .gather(host, self.pd, wqe.sges(), &mut message)?;
+            .gather(io.host, self.pd, wqe.sges(), &mut message)?;
         Ok(Some(message))
     }
 
-    pub fn send(&self, io: &mut Io, gdma: &mut Gdma, reply: &[u8]) -> Result<(), Refusal> {
+    pub fn reply_at(&mut self, time: Duration, reply: Vec<u8>) -> Result<(), Refusal> {
+        if self.replies.len() == MAX_WAITING_REPLIES {
+            return Err(Refusal::Exhausted("reply that waits"));
+        }
+        let place = self.replies.partition_point(|&(due, _)| due <= time);
+        self.replies.insert(place, (time, reply));
+        Ok(())
+    }
+
+    pub fn next_deadline(&self, gdma: &Gdma) -> Option<Duration> {
+        self.replies
+            .front()
+            .filter(|_| !self.is_dead && self.can_reply(gdma))
+            .map(|&(due, _)| due)
+    }
+
+    pub fn send_replies(&mut self, io: &mut Io, gdma: &mut Gdma) {
+        while self.next_deadline(gdma).is_some_and(|due| due <= io.now)
+            && let Some((_, reply)) = self.replies.pop_front()
+        {
+            let sent = self.send(io, gdma, &reply);
+            io.check("a reply", sent);
+        }
+    }
+
+    fn send(&self, io: &mut Io, gdma: &mut Gdma, reply: &[u8]) -> Result<(), Refusal> {
         let rq = WqId::Rq(self.rq);
-        let wqe = gdma.queues.pop(io.host, rq)?;
+        let wqe = gdma.queues.pop(io, rq)?;
         let wqe = wqe.ok_or(Refusal::WrongState("the HWC has no receive buffer"))?;
         gdma.memory.scatter(io.host, self.pd, wqe.sges(), reply)?;
         let completion = HwcRxOob {

@@ -14,9 +14,13 @@ mod bar;
 mod config;
 mod device;
 mod eth;
+mod exchange;
+mod fault;
 mod gdma;
 mod host;
 mod hwc;
+mod journal;
+mod ledger;
 mod link;
 mod mac;
 mod pci;
@@ -34,12 +38,16 @@ mod tests;
 pub use bar::Region;
 pub use config::{Config, ConfigError, PortCount};
 pub use device::Device;
+pub use fault::{FaultRule, TooManyRules};
 pub use host::{DmaError, Host};
+pub use journal::TraceRecord;
+pub use ledger::{Finding, FindingKind, Origin};
 pub use mac::MacAddress;
 pub use pci::MSIX_VECTORS;
-pub use service::ServiceError;
+pub use service::{IdKind, ServiceError, ServiceEvent};
 pub use status::{
-    Objects, PortCounters, PortStatus, QueuePairStatus, RdmaStatus, State, Status, Tally, Traffic,
+    FaultStatus, Objects, PortCounters, PortStatus, QueuePairStatus, RdmaStatus, State, Status,
+    Tally, Traffic,
 };
 #[cfg(feature = "bench")]
 #[doc(hidden)]

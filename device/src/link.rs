@@ -28,7 +28,7 @@ impl Session {
         let posted =
             self.gdma
                 .queues
-                .post_event(io.host, self.hwc.eq, EqeType::HWC_SOC_RECONFIG_DATA, data);
+                .post_event(io, self.hwc.eq, EqeType::HWC_SOC_RECONFIG_DATA, data);
         io.check("a link event", posted);
         self.announced_link = Some(io.link_up);
     }

@@ -1,6 +1,7 @@
 //! Why the device turns down something that the driver asked for.
 
 use crate::host::DmaError;
+use crate::protocol::WqHandle;
 use crate::protocol::message::StatusCode;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -23,6 +24,10 @@ pub enum Refusal {
     WrongState(&'static str),
     #[error("memory key {key:#x} {why}")]
     Protection { key: u32, why: Violation },
+    #[error("{0}")]
+    Overrun(&'static str),
+    #[error("it is steered to WQ object {:#x}, which is gone", .0.0)]
+    DeadSteering(WqHandle),
     #[error(transparent)]
     Dma(#[from] DmaError),
 }
@@ -50,9 +55,11 @@ impl Refusal {
         match self {
             Self::Unsupported(_) => StatusCode::CMD_UNSUPPORTED,
             Self::Short { .. } | Self::Invalid { .. } => StatusCode::INVALID_PARAMETER,
-            Self::Unknown { .. } | Self::Stale { .. } => StatusCode::INVALID_HANDLE,
+            Self::Unknown { .. } | Self::Stale { .. } | Self::DeadSteering(_) => {
+                StatusCode::INVALID_HANDLE
+            }
             Self::InUse { .. } => StatusCode::DEVICE_BUSY,
-            Self::Exhausted(_) => StatusCode::INSUFFICIENT_RESOURCES,
+            Self::Exhausted(_) | Self::Overrun(_) => StatusCode::INSUFFICIENT_RESOURCES,
             Self::WrongState(_) => StatusCode::INVALID_DEVICE_STATE,
             Self::Protection { .. } | Self::Dma(_) => StatusCode::ACCESS_VIOLATION,
         }

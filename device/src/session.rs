@@ -7,14 +7,15 @@ use crate::eth::Ethernet;
 use crate::gdma::Gdma;
 use crate::gdma::queues::Client;
 use crate::gdma::table::Generation;
-use crate::host::{Host, Io};
+use crate::host::Io;
 use crate::hwc::Hwc;
+use crate::ledger::Occasion;
 use crate::protocol::bootstrap::SmcMessage;
-use crate::protocol::message::{DeviceType, Opcode, Reply, Request};
 use crate::protocol::queue::Doorbell;
 use crate::protocol::{DoorbellPage, SqId};
 use crate::rdma::Rdma;
 use crate::refusal::Refusal;
+use crate::service::{Sends, flush_send};
 
 pub struct Session {
     pub gdma: Gdma,
@@ -23,22 +24,25 @@ pub struct Session {
     pub rdma: Rdma,
     /// Whether the driver was told that the link is up. `None` has it told again.
     pub announced_link: Option<bool>,
+    /// A service reset has begun, in which only the HWC still works.
+    pub in_service: Option<Sends>,
 }
 
 impl Session {
     pub fn establish(
-        host: &mut dyn Host,
+        io: &mut Io,
         config: &Config,
         generation: Generation,
         message: &SmcMessage,
     ) -> Result<Self, Refusal> {
         let mut gdma = Gdma::new(config, generation);
         Ok(Self {
-            hwc: Hwc::establish(host, &mut gdma, message)?,
+            hwc: Hwc::establish(io, &mut gdma, message)?,
             gdma,
             ethernet: Ethernet::new(config, generation)?,
             rdma: Rdma::new(config, generation),
             announced_link: Some(true),
+            in_service: None,
         })
     }
 
@@ -70,7 +74,8 @@ impl Session {
     /// Serves the SQs in turn, a WQE or a burst each, so that none starves another.
     pub fn poll(&mut self, io: &mut Io) -> bool {
         self.ethernet.flush_batches(io, &mut self.gdma.queues);
-        self.gdma.queues.run_timers(io.now);
+        self.gdma.queues.catch_up(io);
+        self.hwc.send_replies(io, &mut self.gdma);
         while io.spend()
             && let Some((sq, client)) = self.gdma.queues.next_ready()
         {
@@ -82,6 +87,16 @@ impl Session {
     }
 
     fn take_turn(&mut self, io: &mut Io, sq: SqId, client: Client) {
+        if let Some(sends) = self.in_service.filter(|_| client != Client::Hwc) {
+            return flush_send(
+                io,
+                &mut self.gdma.queues,
+                sends,
+                &self.ethernet.cabling(),
+                client,
+                sq,
+            );
+        }
         let served = match client {
             Client::Hwc if !self.hwc.can_reply(&self.gdma) => return,
             Client::Hwc => self.serve_request(io),
@@ -92,41 +107,21 @@ impl Session {
             Client::Rdma(qpn) => return self.rdma.take_turn(io, &mut self.gdma, qpn, sq),
         };
         if let Err(refusal) = served {
-            io.counters
-                .report(format_args!("a WQE of SQ {}", sq.0), &refusal);
+            io.counters.report(
+                Occasion::Work,
+                format_args!("a WQE of SQ {}", sq.0),
+                &refusal,
+            );
         }
         self.gdma.queues.schedule(sq);
     }
 
-    fn serve_request(&mut self, io: &mut Io) -> Result<(), Refusal> {
-        let Some(message) = self.hwc.receive(io.host, &mut self.gdma)? else {
-            return Ok(());
-        };
-        let request = Request::new(&message)?;
-        let opcode = request.opcode();
-        let reply = self.dispatch(io, &request).unwrap_or_else(|refusal| {
-            io.counters
-                .report(format_args!("request {opcode:?}"), &refusal);
-            Reply::bare(refusal.status())
-        });
-        log::debug!("request {opcode:?}: {:?}", reply.status);
-        io.counters.requests += 1;
-        self.hwc
-            .send(io, &mut self.gdma, &reply.encode(&request.header))
-    }
-
-    fn dispatch(&mut self, io: &mut Io, request: &Request) -> Result<Reply, Refusal> {
-        let adapter = request.opcode().served_by();
-        if adapter == DeviceType::HWC {
-            return self.gdma.serve(io, request, self.hwc.eq);
-        }
-        // Linux 7.3 asks for the number of ports before it registers.
-        if request.opcode() != Opcode::QUERY_DEV_CONFIG {
-            self.gdma.check_registered(adapter)?;
-        }
-        match adapter {
-            DeviceType::MANA => self.ethernet.serve(io, &mut self.gdma, request),
-            _ => self.rdma.serve(io, &mut self.gdma, request),
-        }
+    pub fn next_deadline(&self) -> Option<Duration> {
+        self.gdma
+            .queues
+            .next_deadline()
+            .into_iter()
+            .chain(self.hwc.next_deadline(&self.gdma))
+            .min()
     }
 }

@@ -6,6 +6,9 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::fault::FaultRule;
+use crate::journal::{Entry, Journal};
+use crate::ledger::{Finding, Ledger, Occasion};
 use crate::mac::MacAddress;
 use crate::refusal::Refusal;
 
@@ -19,7 +22,7 @@ pub struct Status {
     pub generation: u64,
     /// How many service resets the device has begun.
     pub service_resets: u64,
-    /// How many HWC requests it has answered.
+    /// How many HWC requests it has taken.
     pub requests: u64,
     /// How many requests, doorbells and WQEs it has refused.
     pub refusals: u64,
@@ -33,6 +36,26 @@ pub struct Status {
     pub ports: Vec<PortStatus>,
     /// The RDMA adapter, once the driver has created it.
     pub rdma: Option<RdmaStatus>,
+    /// The fault rules, and those that were cleared before they fired.
+    pub faults: Vec<FaultStatus>,
+    /// The first thousand mistakes that the ledger has found.
+    pub findings: Vec<Finding>,
+}
+
+/// A fault rule and what has become of it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct FaultStatus {
+    /// Rules are numbered from 1.
+    pub id: u64,
+    /// As it was given.
+    pub rule: FaultRule,
+    /// How often its trigger has come and matched.
+    pub seen: u64,
+    /// How often it has acted.
+    pub fired: u64,
+    /// It was cleared, and is listed only because it never fired.
+    pub cleared: bool,
 }
 
 /// Where the device is in its life cycle.
@@ -195,7 +218,7 @@ pub struct QueuePairStatus {
     pub error: Option<String>,
 }
 
-/// The counts that outlive resets.
+/// The counts and records that outlive resets.
 #[derive(Default)]
 pub(crate) struct Counters {
     pub service_resets: u64,
@@ -203,14 +226,22 @@ pub(crate) struct Counters {
     pub refusals: u64,
     pub last_refusal: Option<String>,
     pub ports: Vec<PortCounters>,
+    pub ledger: Ledger,
+    pub journal: Journal,
 }
 
 impl Counters {
     /// Every refusal passes through here.
-    pub fn report(&mut self, what: fmt::Arguments<'_>, refusal: &Refusal) {
+    pub fn report(&mut self, occasion: Occasion, what: fmt::Arguments<'_>, refusal: &Refusal) {
         let text = format!("{what}: {refusal}");
         log::warn!("refused {text}");
         self.refusals += 1;
+        // A queue or a buffer can fail for every frame.
+        if self.last_refusal.as_ref() != Some(&text) || matches!(occasion, Occasion::Request(_)) {
+            self.journal
+                .record(|| Entry::Refusal { text: text.clone() });
+        }
         self.last_refusal = Some(text);
+        self.ledger.judge(&mut self.journal, occasion, refusal);
     }
 }

@@ -6,13 +6,19 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use serde::Serialize;
 use serde_json::Value;
 
-use super::{Command, Outcome, Reply, VERSION};
+use super::{Outcome, Query, Reply, StatusResult, VERSION};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 
-pub fn call(path: &Path, command: Command) -> Result<Value> {
+/// Asks the server at `path` for its status.
+pub fn status(path: &Path) -> Result<StatusResult> {
+    Ok(serde_json::from_value(call(path, Query::Status {})?)?)
+}
+
+pub fn call(path: &Path, command: impl Serialize) -> Result<Value> {
     let reply = exchange(path, command).with_context(|| {
         format!(
             "cannot talk to `manasim serve --control-path {}`",
@@ -25,7 +31,7 @@ pub fn call(path: &Path, command: Command) -> Result<Value> {
     }
 }
 
-fn exchange(path: &Path, command: Command) -> Result<Reply> {
+fn exchange(path: &Path, command: impl Serialize) -> Result<Reply> {
     let mut request = serde_json::to_value(command)?;
     request["version"] = VERSION.into();
     let mut stream = UnixStream::connect(path)?;

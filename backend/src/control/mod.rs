@@ -3,27 +3,21 @@
 //! Guests can reach it, so no command may name a path or run a program.
 
 mod client;
+mod commands;
 mod report;
 mod server;
+
+use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::client::call;
-pub use self::report::describe;
+pub use self::client::{call, status};
+pub use self::commands::{Order, Query};
+pub use self::report::{describe, describe_fault};
 pub use self::server::ControlServer;
 
 const VERSION: u64 = 1;
-
-/// The braces make serde refuse fields that a command does not have.
-#[derive(Serialize, Deserialize)]
-#[serde(tag = "command", rename_all = "kebab-case", deny_unknown_fields)]
-pub enum Command {
-    Status {},
-    Reset {},
-    LinkDown {},
-    LinkUp {},
-}
 
 #[derive(Serialize, Deserialize)]
 struct Reply {
@@ -48,12 +42,22 @@ struct Failure {
     message: String,
 }
 
+impl Failure {
+    fn new(code: &str, message: impl Display) -> Self {
+        Self {
+            code: code.to_owned(),
+            message: message.to_string(),
+        }
+    }
+}
+
 /// The result of `status`.
 #[derive(Serialize, Deserialize)]
 pub struct StatusResult {
     /// Whether a vfio-user client has the device.
     attached: bool,
     #[serde(flatten)]
-    device: manasim_device::Status,
+    /// What the model says of itself.
+    pub device: manasim_device::Status,
     wires: Vec<crate::wire::WireStatus>,
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use manasim_device::{PortStatus, RdmaStatus, State, Traffic};
+use manasim_device::{FaultStatus, PortStatus, RdmaStatus, State, Traffic};
 
 use super::StatusResult;
 use crate::wire::WireStatus;
@@ -48,7 +48,25 @@ pub fn describe(status: &StatusResult) -> String {
     rows.extend(ports.map(|(index, port)| row(&format!("port {index}"), describe_port(port))));
     rows.extend(status.wires.iter().map(describe_wire));
     rows.extend(device.rdma.iter().flat_map(describe_rdma));
+    rows.extend(
+        device
+            .faults
+            .iter()
+            .map(|fault| row("fault", describe_fault(fault))),
+    );
+    rows.extend(device.findings.iter().map(|finding| match finding.count {
+        1 => row("finding", &finding.text),
+        count => row("finding", format!("{} ({count} times)", finding.text)),
+    }));
     rows.concat()
+}
+
+pub fn describe_fault(fault: &FaultStatus) -> String {
+    let cleared = if fault.cleared { ", cleared" } else { "" };
+    format!(
+        "{}: {} (seen {}, fired {}{cleared})",
+        fault.id, fault.rule, fault.seen, fault.fired
+    )
 }
 
 fn row(label: &str, value: impl Display) -> String {
@@ -96,7 +114,16 @@ fn describe_rdma(rdma: &RdmaStatus) -> Vec<String> {
         .iter()
         .map(|address| row("rdma address", address));
     let queue_pairs = rdma.queue_pairs.iter();
-    let queue_pairs =
-        queue_pairs.map(|qp| row("rdma qp", format!("{} {} {}", qp.qpn, qp.kind, qp.state)));
+    let queue_pairs = queue_pairs.map(|qp| {
+        let why = qp
+            .error
+            .as_ref()
+            .map(|error| format!(", by {error}"))
+            .unwrap_or_default();
+        row(
+            "rdma qp",
+            format!("{} {} {}{why}", qp.qpn, qp.kind, qp.state),
+        )
+    });
     macs.chain(addresses).chain(queue_pairs).collect()
 }

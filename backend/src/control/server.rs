@@ -1,16 +1,15 @@
 //! The server's side of the control protocol.
 
 use std::collections::HashMap;
-use std::fmt::Display;
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 
 use event_manager::{EventOps, EventSet, Events, MutEventSubscriber};
-use manasim_device::ServiceError;
 use serde_json::{Map, Value, json};
 
-use super::{Command, Failure, Outcome, Reply, StatusResult, VERSION};
+use super::commands::execute;
+use super::{Failure, Outcome, Reply, VERSION};
 use crate::nic::SharedNic;
 use crate::outbox::Outbox;
 use crate::serve::Stop;
@@ -45,7 +44,7 @@ impl ControlServer {
         };
         if self.clients.len() == MAX_CLIENTS {
             let message = format!("there are {MAX_CLIENTS} control clients already");
-            client.reply(None, Err(failure("too-many-clients", message)));
+            client.reply(None, Err(Failure::new("too-many-clients", message)));
             let _ = client.outbox.flush(&client.stream);
         } else if ops.add(Events::new(&client.stream, EventSet::IN)).is_ok() {
             self.clients.insert(client.stream.as_raw_fd(), client);
@@ -114,17 +113,17 @@ impl Client {
     fn answer(&mut self, line: &[u8], nic: &SharedNic) {
         if line.len() > MAX_LINE {
             let message = format!("a request may have at most {MAX_LINE} bytes");
-            return self.reply(None, Err(failure("bad-request", message)));
+            return self.reply(None, Err(Failure::new("bad-request", message)));
         }
         match serde_json::from_slice::<Map<String, Value>>(line) {
             Ok(mut request) => {
                 let id = request.remove("id");
-                self.reply(id, parse(request).and_then(|command| execute(command, nic)));
+                self.reply(id, execute(request, &mut nic.lock()));
             }
             Err(_) if line.trim_ascii().is_empty() => {}
             Err(error) => {
                 let message = format!("the line is not a JSON object: {error}");
-                self.reply(None, Err(failure("bad-request", message)));
+                self.reply(None, Err(Failure::new("bad-request", message)));
             }
         }
     }
@@ -136,46 +135,5 @@ impl Client {
             outcome: outcome.map_or_else(Outcome::Error, Outcome::Result),
         };
         self.outbox.push(format!("{}\n", json!(reply)).as_bytes());
-    }
-}
-
-fn failure(code: &str, message: impl Display) -> Failure {
-    Failure {
-        code: code.to_owned(),
-        message: message.to_string(),
-    }
-}
-
-fn parse(mut request: Map<String, Value>) -> Result<Command, Failure> {
-    if request.remove("version") != Some(VERSION.into()) {
-        let message = format!("this manasim takes requests with \"version\": {VERSION}");
-        return Err(failure("unsupported-version", message));
-    }
-    serde_json::from_value(request.into()).map_err(|error| failure("bad-request", error))
-}
-
-fn execute(command: Command, nic: &SharedNic) -> Result<Value, Failure> {
-    let mut nic = nic.lock();
-    // Whatever the guest did before it asked should show.
-    nic.run();
-    match command {
-        Command::Status {} => Ok(json!(StatusResult {
-            attached: nic.attached,
-            device: nic.device.status(),
-            wires: nic.network.status(),
-        })),
-        Command::LinkDown {} | Command::LinkUp {} => {
-            nic.device.set_link(matches!(command, Command::LinkUp {}));
-            nic.run();
-            Ok(json!({}))
-        }
-        Command::Reset {} => nic.service_reset().map(|()| json!({})).map_err(|error| {
-            let code = match error {
-                ServiceError::NoDriver => "no-driver",
-                ServiceError::InService => "in-service",
-                _ => "undeliverable",
-            };
-            failure(code, format_args!("cannot reset: {error}"))
-        }),
     }
 }

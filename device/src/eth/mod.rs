@@ -16,7 +16,7 @@ use etherparse::Ethernet2Header;
 use self::clamp::Clamp;
 use self::coalesce::{Batch, Coalescing};
 use self::rss::Steering;
-pub use self::tx::fail_send;
+pub use self::tx::discard_send;
 use crate::config::{Capabilities, Config, Function, Limits};
 use crate::gdma::limits::MAX_WQS;
 use crate::gdma::queues::WqId;
@@ -105,8 +105,12 @@ impl Ethernet {
         })
     }
 
+    pub fn has_port(&self, port: usize) -> bool {
+        port < self.ports.len()
+    }
+
     pub fn rx_enabled(&self, port: usize) -> bool {
-        self.vports[self.ports[port].receiver.0].steering.rx_enabled
+        self.has_port(port) && self.vports[self.ports[port].receiver.0].steering.rx_enabled
     }
 
     pub fn has_configured_port(&self) -> bool {

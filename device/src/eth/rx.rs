@@ -71,9 +71,10 @@ impl Ethernet {
         };
 
         let target = steering.target(hash);
-        let delivery = match target.and_then(|rq| Some((rq, self.wq_objects.get_mut(rq).ok()?))) {
+        let delivery = match target.map(|rq| (rq, self.wq_objects.get_mut(rq))) {
             None => Ok(Delivery::NoBuffer),
-            Some((handle, rq)) => {
+            Some((handle, Err(_))) => Err(Refusal::DeadSteering(handle)),
+            Some((handle, Ok(rq))) => {
                 let delivery = rq.deliver(io, gdma, pd, *coalescing, &packet);
                 if rq.batch.is_some() && !self.batching.contains(&handle) {
                     self.batching.push(handle);
@@ -81,7 +82,7 @@ impl Ethernet {
                 delivery
             }
         };
-        let delivery = io.check("a receive WQE", delivery);
+        let delivery = io.check("a frame", delivery);
         let counters = &mut io.counters.ports[port];
         match delivery {
             Some(Delivery::Stored) => counters.rx.count(frame),
@@ -111,7 +112,7 @@ impl WqObject {
         mode: Coalescing,
         packet: &Packet,
     ) -> Result<Delivery, Refusal> {
-        let Some(wqe) = gdma.queues.pop(io.host, self.queue)? else {
+        let Some(wqe) = gdma.queues.pop(io, self.queue)? else {
             return Ok(Delivery::NoBuffer);
         };
         let stored = packet.frame.len() as u64 <= total_size(wqe.sges()) && {

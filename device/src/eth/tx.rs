@@ -37,12 +37,12 @@ impl Ethernet {
         sq: SqId,
     ) -> Result<(), Refusal> {
         let port = self.vports[vport.0].port;
-        let Some(wqe) = gdma.queues.pop(io.host, WqId::Sq(sq))? else {
+        let Some(wqe) = gdma.queues.pop(io, WqId::Sq(sq))? else {
             return Ok(());
         };
         let oob: TxOob = transmute!(wqe.oob);
         match self.transmit(io, gdma, vport, &wqe, &oob) {
-            Ok(()) if oob.short.suppress_txcqe_gen() => Ok(()),
+            Ok(()) if !wants_cqe(&wqe) => Ok(()),
             Ok(()) => complete(io, &mut gdma.queues, port, sq, &wqe, CqeType::TX_OKAY),
             Err(error) => complete(io, &mut gdma.queues, port, sq, &wqe, error),
         }
@@ -105,17 +105,25 @@ impl Ethernet {
     }
 }
 
-/// Fails the next WQE of `sq` without a look at its buffers.
-pub fn fail_send(
+/// Completes the next WQE of `sq` without a look at its buffers.
+pub fn discard_send(
     io: &mut Io,
     queues: &mut Queues,
     port: Option<usize>,
     sq: SqId,
+    outcome: CqeType,
 ) -> Result<(), Refusal> {
-    match queues.pop(io.host, WqId::Sq(sq))? {
-        Some(wqe) => complete(io, queues, port, sq, &wqe, CqeType::TX_VF_DISABLED),
-        None => Ok(()),
+    match queues.pop(io, WqId::Sq(sq))? {
+        Some(wqe) if outcome != CqeType::TX_OKAY || wants_cqe(&wqe) => {
+            complete(io, queues, port, sq, &wqe, outcome)
+        }
+        _ => Ok(()),
     }
+}
+
+fn wants_cqe(wqe: &Wqe) -> bool {
+    let oob: TxOob = transmute!(wqe.oob);
+    !oob.short.suppress_txcqe_gen()
 }
 
 fn complete(

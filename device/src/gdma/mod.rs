@@ -1,5 +1,6 @@
 //! GDMA: the queues and memory objects that both adapters are built from.
 
+mod completions;
 mod device_memory;
 pub mod limits;
 pub mod memory;

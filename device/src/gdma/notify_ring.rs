@@ -43,6 +43,10 @@ impl<Entry: Layout> NotifyRing<Entry> {
         }
     }
 
+    pub fn entries(&self) -> u32 {
+        self.entries
+    }
+
     fn span(&self) -> u32 {
         self.entries * OWNER_LAPS
     }

@@ -1,4 +1,4 @@
-//! All queues of the function, and the path from a completion to an interrupt.
+//! All queues of the function, their doorbells and their turns.
 //!
 //! A doorbell only records work. DMA and interrupts happen later, when the
 //! device is polled, so that they can wait for bus mastering and be batched.
@@ -6,22 +6,36 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
-use zerocopy::{FromZeros, IntoBytes};
-
 use super::limits::{CQ_IDS, EQ_IDS, WQ_ID_STEP, WQ_IDS};
 use super::notify_ring::NotifyRing;
 use super::table::{Generation, IdTable};
 use super::timers::Timers;
 use super::work_ring::{WorkRing, Wqe};
 use crate::eth::VportIndex;
-use crate::host::{Host, Io};
-use crate::protocol::queue::{Cqe, CqeInfo, Doorbell, Eqe, EqeType};
-use crate::protocol::{CqId, EqId, Layout, RqId, SqId};
+use crate::host::Io;
+use crate::ledger::Object;
+use crate::protocol::queue::{Cqe, Doorbell, Eqe};
+use crate::protocol::{CqId, EqId, RqId, SqId};
 use crate::refusal::Refusal;
+use crate::service::IdKind;
 
 pub struct Eq {
     pub ring: NotifyRing<Eqe>,
     pub vector: u16,
+    pub is_hwc: bool,
+    /// What faults hold back.
+    pub(super) withheld: Vec<Eqe>,
+}
+
+impl Eq {
+    pub fn new(ring: NotifyRing<Eqe>, vector: u16, is_hwc: bool) -> Self {
+        Self {
+            ring,
+            vector,
+            is_hwc,
+            withheld: Vec::new(),
+        }
+    }
 }
 
 pub struct Cq {
@@ -29,7 +43,9 @@ pub struct Cq {
     pub eq: Option<EqId>,
     pub moderation: Moderation,
     /// The completions that its delayed event stands for.
-    held: u32,
+    pub(super) held: u32,
+    /// What faults hold back.
+    pub(super) withheld: Vec<Cqe>,
 }
 
 impl Cq {
@@ -39,6 +55,7 @@ impl Cq {
             eq,
             moderation: Moderation::default(),
             held: 0,
+            withheld: Vec::new(),
         }
     }
 }
@@ -72,6 +89,13 @@ pub enum WqId {
 }
 
 impl WqId {
+    pub fn object(self) -> Object {
+        match self {
+            Self::Sq(id) => Object::of(id),
+            Self::Rq(id) => Object::of(id),
+        }
+    }
+
     pub fn number(self) -> u32 {
         match self {
             Self::Sq(SqId(number)) | Self::Rq(RqId(number)) => number,
@@ -88,13 +112,15 @@ pub struct Queues {
     ready: VecDeque<SqId>,
     is_ready: BTreeSet<SqId>,
     /// CQs that owe their EQ an event.
-    due_events: BTreeSet<CqId>,
+    pub(super) due_events: BTreeSet<CqId>,
     /// CQs whose event is being moderated.
     delayed_events: Timers<CqId>,
     /// SQs that wait for their bandwidth clamp or for a response.
     paused: Timers<SqId>,
     /// EQs that owe their vector an interrupt.
-    due_interrupts: BTreeSet<EqId>,
+    pub(super) due_interrupts: BTreeSet<EqId>,
+    /// What faults hold back is due.
+    pub(super) is_releasing: bool,
 }
 
 impl Queues {
@@ -110,6 +136,7 @@ impl Queues {
             delayed_events: Timers::new(),
             paused: Timers::new(),
             due_interrupts: BTreeSet::new(),
+            is_releasing: false,
         }
     }
 
@@ -171,7 +198,7 @@ impl Queues {
     }
 
     /// Makes an event for `count` completions due, now or when moderation allows.
-    fn moderate(&mut self, now: Duration, id: CqId, count: u32) -> Result<(), Refusal> {
+    pub(super) fn moderate(&mut self, now: Duration, id: CqId, count: u32) -> Result<(), Refusal> {
         let cq = self.cqs.get_mut(id)?;
         let Moderation { usec, comps } = cq.moderation;
         cq.held = count;
@@ -205,7 +232,12 @@ impl Queues {
             .min()
     }
 
-    pub fn run_timers(&mut self, now: Duration) {
+    /// Does what has become due since the last poll.
+    pub fn catch_up(&mut self, io: &mut Io) {
+        let now = io.now;
+        if std::mem::take(&mut self.is_releasing) {
+            self.deliver_held(io);
+        }
         while let Some(cq) = self.delayed_events.pop_due(now) {
             self.release(cq);
             self.due_events.insert(cq);
@@ -252,77 +284,17 @@ impl Queues {
         None
     }
 
-    pub fn pop(&mut self, host: &mut dyn Host, id: WqId) -> Result<Option<Wqe>, Refusal> {
-        self.wq_mut(id)?.ring.pop(host)
+    pub fn pop(&mut self, io: &mut Io, id: WqId) -> Result<Option<Wqe>, Refusal> {
+        io.counters.ledger.subject = Some(id.object());
+        self.wq_mut(id)?.ring.pop(io.host)
     }
 
-    /// Posts a CQE for a work queue, with `data` at its start.
-    pub fn complete<Data: Layout>(
-        &mut self,
-        io: &mut Io,
-        wq: WqId,
-        data: &Data,
-    ) -> Result<(), Refusal> {
-        let mut cqe = Cqe::new_zeroed();
-        const { assert!(size_of::<Data>() <= size_of::<Cqe>() - size_of::<CqeInfo>()) };
-        cqe.data[..size_of::<Data>()].copy_from_slice(IntoBytes::as_bytes(data));
-        cqe.info = CqeInfo::new()
-            .with_wq_num(wq.number())
-            .with_is_sq(matches!(wq, WqId::Sq(_)));
-        let id = self.wq_mut(wq)?.cq;
-        let cq = self.cqs.get_mut(id)?;
-        if cq.ring.push(io.host, &cqe)? || cq.held > 0 {
-            let count = cq.held.saturating_add(1);
-            self.moderate(io.now, id, count)?;
-        }
-        Ok(())
-    }
-
-    pub fn post_event(
-        &mut self,
-        host: &mut dyn Host,
-        id: EqId,
-        kind: EqeType,
-        detail: u32,
-    ) -> Result<(), Refusal> {
-        let eq = self.eqs.get_mut(id)?;
-        if eq.ring.is_full() {
-            return Err(Refusal::Exhausted("event on that EQ"));
-        }
-        let eqe = Eqe {
-            details: [detail, 0, 0],
-            kind,
-            ..FromZeros::new_zeroed()
-        };
-        if eq.ring.push(host, &eqe)? {
-            self.due_interrupts.insert(id);
-        }
-        Ok(())
-    }
-
-    /// Posts the completion events that are due.
-    pub fn flush_events(&mut self, io: &mut Io) {
-        while let Some(cq) = self.due_events.pop_first() {
-            if let Ok(&Cq { eq: Some(eq), .. }) = self.cqs.get(cq) {
-                let posted = self.post_event(io.host, eq, EqeType::COMPLETION, cq.0);
-                io.check("a completion event", posted);
-            }
-        }
-    }
-
-    /// Posts the events and raises the interrupts that are due.
-    pub fn notify(&mut self, io: &mut Io) {
-        self.flush_events(io);
-        let mut raised = 0u64;
-        const { assert!(crate::pci::MSIX_VECTORS as u32 <= u64::BITS) };
-        while let Some(eq) = self.due_interrupts.pop_first() {
-            // The driver looks at every EQ of a vector, so once is enough.
-            if let Ok(&Eq { vector, .. }) = self.eqs.get(eq)
-                && raised & 1 << vector == 0
-            {
-                raised |= 1 << vector;
-                io.host.interrupt(vector);
-            }
+    pub fn choose_next_id(&mut self, kind: IdKind, id: u32) -> Result<(), Refusal> {
+        match kind {
+            IdKind::Eq => self.eqs.aim_at(id),
+            IdKind::Cq => self.cqs.aim_at(id),
+            IdKind::Sq => self.sqs.aim_at(id),
+            IdKind::Rq => self.rqs.aim_at(id),
         }
     }
 }

@@ -108,7 +108,7 @@ impl Gdma {
         // The driver takes the test event as proof that no other is on its way.
         self.queues.flush_events(io);
         self.queues
-            .post_event(io.host, request.queue_index, EqeType::TEST_EVENT, 0)?;
+            .post_event(io, request.queue_index, EqeType::TEST_EVENT, 0)?;
         Ok(Reply::DONE)
     }
 
@@ -130,11 +130,12 @@ impl Gdma {
         self.queues.eqs.vacant()?;
 
         let region = self.regions.table.remove(plan.region)?;
-        let queue_index = self.queues.eqs.insert(Eq {
-            // The driver never arms an EQ before its first event.
-            ring: NotifyRing::new(region, plan.size, true),
-            vector: vector as u16,
-        })?;
+        // The driver never arms an EQ before its first event.
+        let ring = NotifyRing::new(region, plan.size, true);
+        let queue_index = self
+            .queues
+            .eqs
+            .insert(Eq::new(ring, vector as u16, false))?;
         Ok(Reply::new(CreateQueueResp { queue_index }))
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::protocol::Name;
-use crate::refusal::Refusal;
+use crate::refusal::{Refusal, require};
 
 /// The life of one HWC. Every object belongs to exactly one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -171,6 +171,27 @@ impl<I: Name<Raw = u32>, T> IdTable<I, T> {
 
     pub fn remove(&mut self, id: I) -> Result<T, Refusal> {
         self.entries.remove(&id).ok_or_else(|| unknown(id))
+    }
+
+    /// Makes `id` the next that it hands out.
+    pub fn aim_at(&mut self, id: u32) -> Result<(), Refusal> {
+        require(
+            self.ids.contains(&id) && (id - self.ids.start).is_multiple_of(self.step),
+            "the id",
+            id,
+        )?;
+        if self.entries.contains_key(&I::new(id)) {
+            return Err(Refusal::InUse {
+                kind: I::KIND,
+                id: id.into(),
+            });
+        }
+        self.next_slot = (id - self.ids.start) / self.step;
+        Ok(())
+    }
+
+    pub fn ids(&self) -> Vec<I> {
+        self.entries.keys().copied().collect()
     }
 
     pub fn retain(&mut self, mut keep: impl FnMut(I, &T) -> bool) {

@@ -87,8 +87,12 @@ impl WorkRing {
             Move::To(position) => position,
             Move::By(bytes) => self.head.wrapping_add(bytes),
         };
-        let valid = head.is_multiple_of(WQE_BU_SIZE) && head.wrapping_sub(self.tail) <= self.size;
-        require(valid, "producer position", head)?;
+        require(head.is_multiple_of(WQE_BU_SIZE), "producer position", head)?;
+        if head.wrapping_sub(self.tail) > self.size {
+            return Err(Refusal::Overrun(
+                "the producer position passes WQEs that the device has not read",
+            ));
+        }
         self.head = head;
         Ok(())
     }

@@ -89,7 +89,25 @@ pub struct InitData {
     pub key: u8,
 }
 
+impl InitData {
+    pub const MAX_VALUE: u32 = (1 << Self::VALUE_BITS) - 1;
+}
+
+/// The data of `HWC_SOC_SERVICE`.
+#[bitfield(u32)]
+pub struct SocService {
+    #[bits(28)]
+    __: u32,
+    #[bits(4)]
+    pub kind: u8,
+}
+
 open_enums! {
+    enum ServiceType: u8 {
+        RDMA_SUSPEND = 1,
+        RDMA_RESUME = 2,
+    }
+
     enum SmcType: u8 {
         ESTABLISH_HWC = 1,
         DESTROY_HWC = 2,
@@ -110,6 +128,7 @@ open_enums! {
     }
 
     enum ReconfigKey: u8 {
+        CFG_HWC_TIMEOUT = 1,
         HW_LINK_CONNECT = 2,
         HW_LINK_DISCONNECT = 3,
     }

@@ -4,7 +4,9 @@ use bitfield_struct::bitfield;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::queue::{QueueType, SendPosition};
-use super::{CqId, DoorbellPage, EqId, PdId, RegionHandle, VportHandle, WqHandle};
+use super::{
+    CqId, DoorbellPage, EqId, Field, FilterHandle, PdId, RegionHandle, VportHandle, WqHandle,
+};
 
 pub const HASH_KEY_SIZE: usize = 40;
 /// The parent of a CQ that raises no events.
@@ -170,6 +172,16 @@ layouts! {
         reserved: [u8; 18],
     }
 
+    /// The reply to `REGISTER_HW_PORT`, and the request to undo it.
+    struct HwVportRef[8] {
+        hw_vport_handle: VportHandle,
+    }
+
+    /// The reply to `REGISTER_FILTER`, and the request to undo it.
+    struct FilterRef[8] {
+        filter_handle: FilterHandle,
+    }
+
     struct QueryLinkConfigReq[8] {
         vport: VportHandle,
     }
@@ -313,6 +325,15 @@ pub struct CqeHeader {
 }
 
 impl CqeHeader {
+    pub const CQE_TYPE: Field =
+        Field::bits("cqe_type", 0, Self::CQE_TYPE_OFFSET, Self::CQE_TYPE_BITS);
+    pub const VENDOR_ERR: Field = Field::bits(
+        "vendor_err",
+        0,
+        Self::VENDOR_ERR_OFFSET,
+        Self::VENDOR_ERR_BITS,
+    );
+
     pub fn of(kind: CqeType) -> Self {
         Self::new()
             .with_cqe_type(kind.0)

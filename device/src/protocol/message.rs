@@ -78,6 +78,7 @@ open_enums! {
         MORE_ENTRIES = 0x105,
         CMD_UNSUPPORTED = 0xffff_ffff,
         DEVICE_BUSY = 0x8000_0011,
+        UNSUCCESSFUL = 0xc000_0001,
         ACCESS_VIOLATION = 0xc000_0005,
         INVALID_HANDLE = 0xc000_0008,
         INVALID_PARAMETER = 0xc000_000d,
@@ -145,6 +146,10 @@ impl<'a> Request<'a> {
         Ok(Self { header, bytes })
     }
 
+    pub fn bytes(&self) -> &[u8] {
+        self.bytes
+    }
+
     pub fn opcode(&self) -> Opcode {
         self.header.req.msg_type
     }
@@ -204,6 +209,11 @@ impl Reply {
             status: StatusCode::SUCCESS,
             body: body.as_bytes().to_vec(),
         }
+    }
+
+    pub fn status_in(encoded: &[u8]) -> StatusCode {
+        ReplyHeader::read_from_prefix(encoded)
+            .map_or(StatusCode::UNSUCCESSFUL, |(header, _)| header.status)
     }
 
     /// The reply in exactly the size and version that `request` asked for: the

@@ -30,8 +30,13 @@ macro_rules! layouts {
             $(const OLDEST_SIZE: usize = $oldest;)?
             const FIELDS: &[$crate::protocol::Field] = &[$($crate::protocol::Field {
                 name: stringify!($field),
-                offset: std::mem::offset_of!($name, $field),
-                size: size_of::<$type>(),
+                start: 8 * std::mem::offset_of!($name, $field),
+                width: 8 * size_of::<$type>(),
+                object: {
+                    #[allow(unused_imports)]
+                    use $crate::protocol::field::NamesNoObject;
+                    <$type>::OBJECT
+                },
             },)*];
         }
     )*};
@@ -62,6 +67,10 @@ macro_rules! names {
 
         impl Layout for $name {}
 
+        impl $name {
+            pub const OBJECT: Option<&str> = Some($kind);
+        }
+
         impl Name for $name {
             type Raw = $repr;
             const KIND: &str = $kind;
@@ -78,7 +87,9 @@ macro_rules! names {
 }
 
 pub mod bootstrap;
+pub mod catalog;
 pub mod eth;
+mod field;
 pub mod gdma;
 pub mod message;
 pub mod queue;
@@ -88,6 +99,8 @@ pub mod roce;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+pub use self::field::Field;
+
 /// The unit of DMA pages, HWC rings and doorbell pages.
 pub const PAGE_SIZE: u64 = 4096;
 
@@ -96,29 +109,10 @@ pub trait Layout: Sized + FromBytes + IntoBytes + Immutable {
     const OLDEST_SIZE: usize = size_of::<Self>();
     const FIELDS: &[Field] = &[];
 
-    /// The name and value of each field that fits a number.
+    /// The name and value of each field.
     fn numbers(&self) -> impl Iterator<Item = (&'static str, u64)> {
         let fields = Self::FIELDS.iter();
         fields.filter_map(|field| Some((field.name, field.get(self.as_bytes())?)))
-    }
-}
-
-/// A field of a layout, for those who know it by name.
-#[derive(Clone, Copy, Debug)]
-pub struct Field {
-    pub name: &'static str,
-    pub offset: usize,
-    pub size: usize,
-}
-
-impl Field {
-    /// Its value, if `bytes` hold it and it fits a number.
-    pub fn get(&self, bytes: &[u8]) -> Option<u64> {
-        let mut number = [0; 8];
-        number
-            .get_mut(..self.size)?
-            .copy_from_slice(bytes.get(self.offset..self.offset + self.size)?);
-        Some(u64::from_le_bytes(number))
     }
 }
 

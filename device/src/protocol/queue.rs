@@ -3,7 +3,7 @@
 use bitfield_struct::bitfield;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::{CqId, EqId, MemKey, RqId, SqId};
+use super::{CqId, EqId, Field, MemKey, RqId, SqId};
 
 /// A WQE's size is a multiple of this basic unit.
 pub const WQE_BU_SIZE: u32 = 32;
@@ -34,7 +34,9 @@ open_enums! {
         HWC_INIT_EQ_ID_DB = 129,
         HWC_INIT_DATA = 130,
         HWC_INIT_DONE = 131,
+        HWC_FPGA_RECONFIG = 132,
         HWC_SOC_RECONFIG_DATA = 133,
+        HWC_SOC_SERVICE = 134,
         HWC_RESET_REQUEST = 135,
         RNIC_QP_FATAL = 176,
     }
@@ -107,6 +109,10 @@ pub struct CqeInfo {
     pub owner_bits: u8,
 }
 
+impl CqeInfo {
+    pub const QUEUE: Field = Field::bits("queue", 0, Self::WQ_NUM_OFFSET, Self::WQ_NUM_BITS);
+}
+
 /// Where in its SQ a completed send lies.
 #[bitfield(u32)]
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -119,6 +125,13 @@ pub struct SendPosition {
 }
 
 impl SendPosition {
+    pub const WQE_OFFSET: Field = Field::bits(
+        "wqe_offset",
+        0,
+        Self::WQE_OFFSET_OFFSET,
+        Self::WQE_OFFSET_BITS,
+    );
+
     pub fn of(byte_offset: u32) -> Self {
         Self::new().with_wqe_offset(byte_offset / WQE_BU_SIZE)
     }
@@ -201,6 +214,14 @@ pub enum Doorbell {
 }
 
 impl Doorbell {
+    pub fn queue(self) -> u32 {
+        match self {
+            Self::Sq(SqId(id), _) | Self::Rq(RqId(id), _) | Self::PsnArm(RqId(id), _) => id,
+            Self::Cq { id: CqId(id), .. } | Self::Eq { id: EqId(id), .. } => id,
+            Self::Dim(dim) => dim.id(),
+        }
+    }
+
     pub fn decode(register: DoorbellRegister, data: &[u8]) -> Option<Self> {
         match data.try_into() {
             Ok(dword) => Self::short(register, u32::from_le_bytes(dword).into()),

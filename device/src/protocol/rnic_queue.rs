@@ -3,6 +3,7 @@
 use bitfield_struct::bitfield;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::Field;
 use super::queue::SendPosition;
 
 // A queue pair has a block of four ids in each direction, of which the
@@ -64,6 +65,7 @@ open_enums! {
         TX_ATB_MSG_ADDR_RANGE = 0x207,
         TX_ATB_MSG_CONFIG_ERR = 0x208,
         TX_PCIE_MSG = 0x209,
+        TX_GDMA_INVALID_STATE = 0x20a,
         TX_RDMA_MALFORMED_WQE_FIELD = 0x211,
         TX_RDMA_INVALID_SGID = 0x214,
         TX_RDMA_WQE_UNSUPPORTED = 0x215,
@@ -167,6 +169,15 @@ pub struct RdmaCqeHeader {
 }
 
 impl RdmaCqeHeader {
+    pub const CQE_TYPE: Field =
+        Field::bits("cqe_type", 0, Self::CQE_TYPE_OFFSET, Self::CQE_TYPE_BITS);
+    pub const VENDOR_ERROR: Field = Field::bits(
+        "vendor_error",
+        0,
+        Self::VENDOR_ERROR_OFFSET,
+        Self::VENDOR_ERROR_BITS,
+    );
+
     pub fn of(kind: RdmaCqeType) -> Self {
         Self::new().with_cqe_type(kind.0)
     }

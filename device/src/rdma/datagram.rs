@@ -14,12 +14,16 @@ use super::qp::Endpoint;
 use super::receive::Receive;
 use super::send_work::bad;
 use crate::gdma::memory::{Buffer, total_size};
+use crate::gdma::queues::{Queues, WqId};
 use crate::gdma::work_ring::Wqe;
-use crate::protocol::RqId;
+use crate::host::Io;
 use crate::protocol::gdma::ACCESS_LOCAL_READ;
-use crate::protocol::queue::Sge;
-use crate::protocol::rnic_queue::{AddressVector, RdmaCqeType, UdSendOob, VendorError, WqeType};
+use crate::protocol::queue::{SendPosition, Sge};
+use crate::protocol::rnic_queue::{
+    AddressVector, RdmaCqeHeader, RdmaCqeType, UdSendCqe, UdSendOob, VendorError, WqeType,
+};
 use crate::protocol::roce::{Deth, GRH_SIZE, Service, U24};
+use crate::protocol::{RqId, SqId};
 use crate::refusal::Refusal;
 
 /// A Q_Key with this bit stands for the queue pair's own.
@@ -93,6 +97,26 @@ pub fn send(
         size: size as u32,
     };
     cx.transmit(&path, &packet, Some(payload)).map_err(refused)
+}
+
+pub fn completion(wqe: &Wqe, code: VendorError) -> UdSendCqe {
+    UdSendCqe {
+        header: RdmaCqeHeader::of(RdmaCqeType::UD_SEND).with_vendor_error(code.0),
+        position: SendPosition::of(wqe.offset),
+    }
+}
+
+/// Completes the next WQE of `sq` without a look at its buffers.
+pub fn discard_datagram(
+    io: &mut Io,
+    queues: &mut Queues,
+    sq: SqId,
+    code: VendorError,
+) -> Result<(), Refusal> {
+    let wqe = queues.pop(io, WqId::Sq(sq))?;
+    wqe.map_or(Ok(()), |wqe| {
+        queues.complete(io, WqId::Sq(sq), &completion(&wqe, code))
+    })
 }
 
 fn readable<'a>(qp: &Endpoint, sges: &'a [Sge]) -> Buffer<'a> {

@@ -2,9 +2,11 @@
 
 use std::fmt;
 
-use crate::protocol::rnic::VfCountersResp;
+use super::context::Context;
+use crate::ledger::Occasion;
 use crate::protocol::rnic_queue::VendorError;
 use crate::refusal::{Refusal, Violation};
+use crate::status::Counters;
 
 /// Whose work went wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,7 +15,7 @@ pub enum Culprit {
     Send,
     /// The oldest receive that has not completed.
     Receive,
-    /// A request of the peer, for which nothing was posted here.
+    /// Nothing that was posted here: a request of the peer, or a fault.
     Peer,
 }
 
@@ -75,8 +77,16 @@ impl Failure {
         )
     }
 
-    pub fn count(&self, counters: &mut VfCountersResp) {
+    /// Counts it, and shows its cause to the ledger.
+    pub fn record(&self, cx: &mut Context) {
         use VendorError as E;
+        if let Some(cause) = &self.cause {
+            let Counters {
+                ledger, journal, ..
+            } = cx.io.counters;
+            ledger.judge(journal, Occasion::Work, cause);
+        }
+        let counters = &mut cx.shared.counters;
         counters.total_fatal_err += 1;
         *match self.code {
             _ if self.is_remote_access() => &mut counters.responder_rem_access_err,

@@ -24,6 +24,8 @@ use zerocopy::FromZeros;
 
 use self::addresses::Addresses;
 use self::context::{Context, Shared};
+pub use self::datagram::discard_datagram;
+use self::failure::{Culprit, Failure};
 use self::frame::{Arrival, is_congestion_notice};
 use self::packet::Packet;
 use self::psn::Psn;
@@ -35,6 +37,8 @@ use crate::gdma::queues::Client;
 use crate::gdma::table::{Generation, HandleKind, HandleTable};
 use crate::host::Io;
 use crate::mac::MacAddress;
+use crate::protocol::rnic::{GSI_QPN, QpState};
+use crate::protocol::rnic_queue::VendorError;
 use crate::protocol::{AdapterHandle, CqHandle, CqId, EqId, Layout, QpHandle, RqId, SqId};
 use crate::refusal::Refusal;
 use crate::status::RdmaStatus;
@@ -113,6 +117,37 @@ impl Rdma {
         Ok(())
     }
 
+    /// Without a `qpn`, fails all that are in use except the GSI queue pair.
+    pub fn fail_queue_pairs(
+        &mut self,
+        io: &mut Io,
+        gdma: &mut Gdma,
+        qpn: Option<RqId>,
+    ) -> Result<(), Refusal> {
+        let is_chosen = |qp: &&mut QueuePair| {
+            let own = qp.endpoint.qpn;
+            qpn.map_or(own != GSI_QPN, |qpn| own == qpn)
+                && !matches!(qp.state(), QpState::RESET | QpState::ERR)
+        };
+        let mut chosen = self.qps.values_mut().filter(is_chosen).peekable();
+        let adapter = chosen.peek().and(self.adapters.values().next());
+        let adapter = adapter.ok_or(Refusal::WrongState("no such queue pair is in use"))?;
+        let cx = &mut Context {
+            io,
+            gdma,
+            shared: &mut self.shared,
+        };
+        for qp in chosen {
+            let failure = Failure::new(Culprit::Peer, VendorError::RX_NOT_EMPTY_ON_DISABLE);
+            qp.enter_error(
+                cx,
+                adapter,
+                Some(failure.because(Refusal::WrongState("a fatal error was ordered"))),
+            );
+        }
+        Ok(())
+    }
+
     /// Takes a frame if it is RoCE for one of the adapter's addresses. Returns whether it was.
     pub fn receive(&mut self, io: &mut Io, gdma: &mut Gdma, frame: &[u8]) -> bool {
         let Some((adapter, arrival)) = self
@@ -146,4 +181,8 @@ impl Rdma {
         adapter.dropped += u64::from(!is_taken);
         true
     }
+}
+
+pub fn is_roce(frame: &[u8]) -> bool {
+    Arrival::recognise(frame).is_some()
 }

@@ -13,7 +13,7 @@ use super::{Adapter, datagram, send_work};
 use crate::config::FatalEvent;
 use crate::gdma::Gdma;
 use crate::gdma::queues::WqId;
-use crate::protocol::queue::{EqeType, SendPosition};
+use crate::protocol::queue::EqeType;
 use crate::protocol::rnic::{QpState, QpType};
 use crate::protocol::rnic_queue::*;
 use crate::protocol::roce::Service;
@@ -193,15 +193,14 @@ impl QueuePair {
         };
         let psn = qp.attributes.sq_psn;
         qp.attributes.sq_psn = psn + 1;
-        let mut header = RdmaCqeHeader::of(RdmaCqeType::UD_SEND);
+        let mut code = VendorError::OK;
         if let Err(failure) = datagram::send(cx, qp, addresses, &wqe, psn) {
             log::warn!("a datagram of QP {} fails: {failure}", qp.qpn.0);
-            failure.count(&mut cx.shared.counters);
-            header.set_vendor_error(failure.code.0);
+            failure.record(cx);
+            code = failure.code;
             qp.attributes.state = QpState::SQE;
         }
-        let position = SendPosition::of(wqe.offset);
-        cx.complete(WqId::Sq(qp.sq), &UdSendCqe { header, position });
+        cx.complete(WqId::Sq(qp.sq), &datagram::completion(&wqe, code));
         cx.gdma.queues.schedule(qp.sq);
         Ok(())
     }
@@ -227,6 +226,7 @@ impl QueuePair {
         if !is_ready || !is_from_peer || packet.service != qp.service() {
             return false;
         }
+        cx.io.counters.ledger.subject = Some(WqId::Rq(qp.qpn).object());
         let outcome = match packet.service {
             Service::UD => {
                 datagram::deliver(cx, qp, &mut responder.receive, arrival, packet, payload)
@@ -306,12 +306,12 @@ impl QueuePair {
 
         let Some(failure) = failure else { return };
         log::warn!("QP {} is in error: {failure}", qp.qpn.0);
-        failure.count(&mut cx.shared.counters);
+        failure.record(cx);
         self.error = Some(failure.to_string());
         let is_told = adapter.error_cqes && failure.culprit != Culprit::Peer;
         if !is_told || cx.shared.settings.fatal_event == FatalEvent::Always {
             let posted = cx.gdma.queues.post_event(
-                cx.io.host,
+                cx.io,
                 adapter.notify_eq,
                 EqeType::RNIC_QP_FATAL,
                 qp.qpn.0,

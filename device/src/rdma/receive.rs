@@ -26,7 +26,7 @@ impl Receive {
             && let Some(wqe) = cx
                 .gdma
                 .queues
-                .pop(cx.io.host, WqId::Rq(qp.qpn))
+                .pop(cx.io, WqId::Rq(qp.qpn))
                 .map_err(malformed)?
         {
             self.offset = Some(wqe.offset);

@@ -71,7 +71,7 @@ impl SendWork {
         };
         let length = total_size(&sges);
         if length > MAX_MESSAGE_SIZE.into()
-            || (operation != Operation::Send && length != oob.dma_len.into())
+            || (operation != Operation::Send && length != u64::from(oob.dma_len))
         {
             return Err(bad(
                 VendorError::TX_RDMA_WQE_LEN_ERR,
@@ -151,7 +151,7 @@ impl SendWork {
 }
 
 pub fn pop(cx: &mut Context, queue: WqId) -> Result<Option<Wqe>, Failure> {
-    let popped = cx.gdma.queues.pop(cx.io.host, queue);
+    let popped = cx.gdma.queues.pop(cx.io, queue);
     popped.map_err(|refusal| Failure::send(VendorError::TX_GDMA_CORRUPTED_WQE).because(refusal))
 }
 

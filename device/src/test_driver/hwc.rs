@@ -155,6 +155,10 @@ impl Driver {
         (0..self.polls).all(|_| self.device.poll(&mut self.machine));
     }
 
+    pub fn order(&mut self, event: crate::ServiceEvent) {
+        self.device.order(&mut self.machine, event).unwrap();
+    }
+
     pub fn allocate(&mut self, size: usize) -> u64 {
         let address = self.next_free;
         self.next_free += size.next_multiple_of(PAGE) as u64;

@@ -99,7 +99,11 @@ fn act(driver: &mut Driver, port: &mut Port, handles: &[u64], action: Action) {
             driver.device.write(region, offset, &data);
             driver.device.read(region, offset, &mut [0; 8]);
         }
-        Action::Reset => drop(driver.device.service_reset(&mut driver.machine)),
+        Action::Reset => drop(
+            driver
+                .device
+                .order(&mut driver.machine, crate::ServiceEvent::Reset),
+        ),
     }
     driver.settle();
 }

@@ -9,7 +9,7 @@ use crate::protocol::message::{DeviceType, Opcode};
 use crate::test_driver::hwc::Driver;
 use crate::{Config, Region, ServiceError, State};
 
-fn read<T: FromBytes + IntoBytes>(driver: &Driver, region: Region, offset: usize) -> T {
+fn read<T: FromBytes + IntoBytes>(driver: &mut Driver, region: Region, offset: usize) -> T {
     let mut value = T::new_zeroed();
     driver
         .device
@@ -21,13 +21,13 @@ fn read<T: FromBytes + IntoBytes>(driver: &Driver, region: Region, offset: usize
 fn firmware_can_size_the_bars_but_not_change_the_identity() {
     let mut driver = Driver::power_on(Config::default());
     driver.device.write(Region::Config, 0, &[0xff; 0x40]);
-    assert_eq!(read::<u32>(&driver, Region::Config, 0), 0x00ba_1414);
+    assert_eq!(read::<u32>(&mut driver, Region::Config, 0), 0x00ba_1414);
     for (register, region) in [
         (reg::BASE_ADDRESS_0, Region::Bar0),
         (reg::BASE_ADDRESS_2, Region::Bar2),
     ] {
         assert_eq!(
-            read::<u64>(&driver, Region::Config, register),
+            read::<u64>(&mut driver, Region::Config, register),
             region.size().wrapping_neg() | 0xc
         );
     }
@@ -36,9 +36,9 @@ fn firmware_can_size_the_bars_but_not_change_the_identity() {
 #[test]
 fn registers_read_as_all_ones_unless_memory_is_enabled() {
     let mut driver = Driver::power_on(Config::default());
-    assert_eq!(read::<u32>(&driver, Region::Bar0, 0x10), 4096);
+    assert_eq!(read::<u32>(&mut driver, Region::Bar0, 0x10), 4096);
     driver.set_command(0);
-    assert_eq!(read::<u32>(&driver, Region::Bar0, 0x10), u32::MAX);
+    assert_eq!(read::<u32>(&mut driver, Region::Bar0, 0x10), u32::MAX);
 }
 
 #[test]
@@ -53,7 +53,9 @@ fn without_bus_mastering_work_waits_and_frames_are_dropped() {
     driver.post_request(Opcode::LIST_DEVICES, DeviceType::NONE, &[], 0);
     assert!(port.arrive(&mut driver, &udp(V4, b"lost")).is_none());
     assert_eq!(
-        driver.device.service_reset(&mut driver.machine),
+        driver
+            .device
+            .order(&mut driver.machine, crate::ServiceEvent::Reset),
         Err(ServiceError::NotBusMaster)
     );
     assert_eq!(
@@ -88,7 +90,7 @@ fn an_flr_clears_the_objects_and_the_configuration() {
         (status.state, status.objects),
         (State::Idle, Default::default())
     );
-    assert_eq!(read::<u16>(&driver, Region::Config, reg::COMMAND), 0);
+    assert_eq!(read::<u16>(&mut driver, Region::Config, reg::COMMAND), 0);
 
     driver.set_command(reg::COMMAND_MEMORY | reg::COMMAND_MASTER);
     driver.establish();

@@ -2,9 +2,11 @@
 
 mod any_input;
 mod ethernet;
+mod faults;
 mod frames;
 mod function;
 mod gdma;
+mod ledger;
 mod lossy_link;
 mod pacing;
 mod port;

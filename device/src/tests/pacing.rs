@@ -150,7 +150,7 @@ fn a_dead_link_drops_frames_and_only_an_aware_driver_is_told() {
         let mut port = Port::open(&mut driver, 0);
         port.give_buffer(&mut driver, 0, PAGE);
 
-        driver.device.set_link(false);
+        driver.order(crate::ServiceEvent::LinkDown);
         assert_eq!(
             port.send(&mut driver, port.oob(), &pattern(60)),
             Some(CqeType::TX_OKAY)
@@ -158,7 +158,7 @@ fn a_dead_link_drops_frames_and_only_an_aware_driver_is_told() {
         assert!(
             driver.machine.frames.is_empty() && port.arrive(&mut driver, &pattern(60)).is_none()
         );
-        driver.device.set_link(true);
+        driver.order(crate::ServiceEvent::LinkUp);
         assert!(port.arrive(&mut driver, &pattern(60)).is_some());
         let events = std::iter::from_fn(|| driver.eq.take::<Eqe>(&mut driver.machine));
         let keys: Vec<_> = events

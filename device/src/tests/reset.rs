@@ -13,7 +13,9 @@ use crate::test_driver::rnic::Rnic;
 use crate::{Config, Objects, ServiceError, State};
 
 fn reset(driver: &mut Driver) -> Result<(), ServiceError> {
-    driver.device.service_reset(&mut driver.machine)?;
+    driver
+        .device
+        .order(&mut driver.machine, crate::ServiceEvent::Reset)?;
     driver.settle();
     Ok(())
 }
@@ -56,7 +58,7 @@ fn the_event_reaches_a_driver_that_is_inside_its_handler() {
     driver.post_request(Opcode::LIST_DEVICES, DeviceType::NONE, &[], 0);
     driver.machine.interrupts.clear();
     reset(&mut driver).unwrap();
-    assert_eq!(driver.machine.interrupts, [], "the EQ is not armed");
+    assert_eq!(driver.machine.interrupts, [0u16; 0], "the EQ is not armed");
     assert!(driver.take_reply().is_some());
     assert_eq!(driver.machine.interrupts, [0]);
 }
@@ -114,4 +116,79 @@ fn a_reset_needs_a_running_driver() {
     assert_eq!(reset(&mut driver), Ok(()));
     assert_eq!(reset(&mut driver), Err(ServiceError::InService));
     assert_eq!(driver.device.status().service_resets, 1);
+}
+
+fn driver_with(settings: &str) -> Driver {
+    let mut driver = Driver::power_on(toml::from_str(&format!("[service]\n{settings}")).unwrap());
+    driver.establish();
+    driver
+}
+
+#[test]
+fn a_setting_decides_what_becomes_of_sends() {
+    for (tx, completion) in [("succeeds", Some(CqeType::TX_OKAY)), ("stalls", None)] {
+        let mut driver = driver_with(&format!("tx = '{tx}'"));
+        let mut port = Port::open(&mut driver, 0);
+        reset(&mut driver).unwrap();
+        assert_eq!(port.send(&mut driver, port.oob(), &pattern(60)), completion);
+        assert!(driver.machine.frames.is_empty());
+    }
+}
+
+#[test]
+fn an_hwc_can_answer_while_traffic_has_stopped() {
+    let mut driver = driver_with("hwc = 'answers'");
+    let mut port = Port::open(&mut driver, 0);
+    port.give_buffer(&mut driver, 0, PAGE);
+    reset(&mut driver).unwrap();
+    assert!(port.arrive(&mut driver, &pattern(60)).is_none());
+    assert_eq!(
+        port.send(&mut driver, port.oob(), &pattern(60)),
+        Some(CqeType::TX_VF_DISABLED)
+    );
+    driver.request::<()>(Opcode::FENCE_RQ, &port.rx[0].handle);
+    assert_eq!(reset(&mut driver), Err(ServiceError::InService));
+}
+
+#[test]
+fn a_device_that_is_away_answers_when_it_is_back_and_may_have_changed() {
+    let mut driver = driver_with("away-ms = 500\nshared-memory = 'silent'\nreturns.ports = 1");
+    reset(&mut driver).unwrap();
+    let destroy = [SmcType::DESTROY_HWC.0, 0, 0, 0];
+    driver
+        .device
+        .write(crate::Region::Bar0, crate::bar::SHM_OFFSET + 28, &destroy);
+    driver.settle();
+    assert_eq!(driver.device.status().state, State::InService);
+    let back = driver.device.next_deadline().unwrap();
+    assert_eq!(back.as_millis(), 500);
+    driver.device.set_time(back);
+    driver.settle();
+    assert_eq!(driver.device.status().state, State::Idle);
+    driver.establish();
+    driver.device.receive(&mut driver.machine, 1, &pattern(60));
+    assert_eq!(driver.device.status().ports.len(), 1);
+}
+
+#[test]
+fn a_setting_decides_what_becomes_of_the_kernels_datagrams() {
+    use crate::protocol::queue::{Cqe, DoorbellRegister, WqeFlags};
+    for (gsi, failed) in [
+        ("fails", Some(true)),
+        ("succeeds", Some(false)),
+        ("stalls", None),
+    ] {
+        let mut driver = driver_with(&format!("gsi = '{gsi}'"));
+        let mut rnic = Rnic::open(&mut driver);
+        reset(&mut driver).unwrap();
+        rnic.gsi_sq
+            .put(&mut driver.machine, WqeFlags::new(), &[0; 24], &[]);
+        driver.ring_wq(DoorbellRegister::SQ, rnic.gsi_sq);
+        assert_eq!(
+            rnic.cq
+                .take::<Cqe>(&mut driver.machine)
+                .map(|cqe| cqe.data[1] != 0),
+            failed
+        );
+    }
 }

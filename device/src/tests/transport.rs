@@ -279,7 +279,7 @@ fn a_reset_stops_a_transfer() {
     for node in [&mut a, &mut b] {
         node.driver
             .device
-            .service_reset(&mut node.driver.machine)
+            .order(&mut node.driver.machine, crate::ServiceEvent::Reset)
             .unwrap();
         node.driver.machine.accesses = 0;
     }

@@ -1,0 +1,126 @@
+//! The commands, and what the server does for each.
+
+use manasim_device::{FaultRule, ServiceError, ServiceEvent};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::{Failure, StatusResult, VERSION};
+use crate::nic::Nic;
+
+/// The braces make serde refuse fields that a command does not have.
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "command", rename_all = "kebab-case", deny_unknown_fields)]
+pub enum Query {
+    Status {},
+    FaultAdd { rule: FaultRule },
+    FaultList {},
+    FaultClear {},
+}
+
+#[derive(Serialize, Deserialize, clap::Subcommand)]
+#[serde(tag = "command", rename_all = "kebab-case", deny_unknown_fields)]
+pub enum Order {
+    /// Begin a service reset
+    Reset {},
+    /// Announce an FPGA reconfiguration
+    FpgaReconfig {},
+    /// Ask the driver to remove the RDMA device
+    RdmaSuspend {},
+    /// Ask it to add that again
+    RdmaResume {},
+    /// Take the link of all ports down
+    LinkDown {},
+    /// Bring it up again
+    LinkUp {},
+    /// Reset the function without telling the guest
+    Flr {},
+    /// Ignore all requests until the driver sets the HWC up again
+    HwcDead {},
+    /// Tell the driver a new timeout for its requests
+    HwcTimeout {
+        /// In milliseconds
+        ms: u32,
+    },
+    /// Hold every TX completion from now on
+    TxStall {},
+    /// End a TX stall, and deliver the completions and events that are held
+    Release {},
+    /// Put an RDMA queue pair in error, with a fatal event
+    QpFatal {
+        /// Its number [default: all that are in use, except the GSI queue pair]
+        qpn: Option<u32>,
+    },
+}
+
+impl From<Order> for ServiceEvent {
+    fn from(order: Order) -> Self {
+        match order {
+            Order::Reset {} => Self::Reset,
+            Order::FpgaReconfig {} => Self::FpgaReconfig,
+            Order::RdmaSuspend {} => Self::RdmaSuspend,
+            Order::RdmaResume {} => Self::RdmaResume,
+            Order::LinkDown {} => Self::LinkDown,
+            Order::LinkUp {} => Self::LinkUp,
+            Order::Flr {} => Self::Flr,
+            Order::HwcDead {} => Self::HwcDead,
+            Order::HwcTimeout { ms } => Self::HwcTimeout { ms },
+            Order::TxStall {} => Self::TxStall,
+            Order::Release {} => Self::Release,
+            Order::QpFatal { qpn } => Self::QpFatal { qpn },
+        }
+    }
+}
+
+pub fn execute(mut request: Map<String, Value>, nic: &mut Nic) -> Result<Value, Failure> {
+    if request.remove("version") != Some(VERSION.into()) {
+        let message = format!("this manasim takes requests with \"version\": {VERSION}");
+        return Err(Failure::new("unsupported-version", message));
+    }
+    let name = request.get("command").and_then(Value::as_str);
+    let is_order = name.is_some_and(<Order as clap::Subcommand>::has_subcommand);
+    let bad = |error| Failure::new("bad-request", error);
+    // Whatever the guest did before it asked should show.
+    nic.run();
+    let result = match is_order {
+        true => order(serde_json::from_value(request.into()).map_err(bad)?, nic),
+        false => query(serde_json::from_value(request.into()).map_err(bad)?, nic),
+    };
+    nic.run();
+    result
+}
+
+fn query(query: Query, nic: &mut Nic) -> Result<Value, Failure> {
+    Ok(match query {
+        Query::Status {} => json!(StatusResult {
+            attached: nic.attached,
+            device: nic.device.status(),
+            wires: nic.network.status(),
+        }),
+        Query::FaultAdd { rule } => {
+            let id = nic
+                .device
+                .add_fault(rule)
+                .map_err(|error| Failure::new("too-many-rules", error))?;
+            json!({"id": id})
+        }
+        Query::FaultList {} => json!({"faults": nic.device.status().faults}),
+        Query::FaultClear {} => {
+            nic.device.clear_faults();
+            json!({})
+        }
+    })
+}
+
+fn order(order: Order, nic: &mut Nic) -> Result<Value, Failure> {
+    let event = ServiceEvent::from(order);
+    let outcome = nic.device.order(&mut nic.bus, event);
+    outcome.map(|()| json!({})).map_err(|error| {
+        let code = match error {
+            ServiceError::NoDriver => "no-driver",
+            ServiceError::InService => "in-service",
+            ServiceError::Inapplicable(_) => "inapplicable",
+            _ => "undeliverable",
+        };
+        Failure::new(code, format_args!("cannot order {}: {error}", event.name()))
+    })
+}

@@ -1,0 +1,38 @@
+//! The trace file: a line with its version, and a line of JSON for each record.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use manasim_device::TraceRecord;
+use serde_json::json;
+
+const VERSION: u32 = 1;
+
+pub struct Trace(BufWriter<File>);
+
+impl Trace {
+    pub fn create(path: &Path) -> Result<Self> {
+        let create = || {
+            let mut file = File::create(path)?;
+            let header =
+                json!({"type": "trace", "version": VERSION, "manasim": env!("CARGO_PKG_VERSION")});
+            writeln!(file, "{header}")?;
+            io::Result::Ok(Self(BufWriter::new(file)))
+        };
+        create().with_context(|| format!("cannot write the trace {}", path.display()))
+    }
+
+    /// Returns whether it can go on. The device does, in any case.
+    pub fn write(&mut self, records: &[TraceRecord]) -> bool {
+        let written = records.iter().try_for_each(|record| {
+            serde_json::to_writer(&mut self.0, record)?;
+            self.0.write_all(b"\n")
+        });
+        let written = written.and_then(|()| self.0.flush());
+        written
+            .inspect_err(|error| log::error!("the trace ends here: {error}"))
+            .is_ok()
+    }
+}

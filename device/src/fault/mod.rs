@@ -1,0 +1,228 @@
+//! Fault rules. They act at a few seams, and no request handler knows of them.
+
+mod frames;
+mod rule;
+pub mod site;
+mod text;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+pub use self::frames::{Course, Frames};
+use self::rule::Action;
+pub use self::rule::FaultRule;
+use self::site::Site;
+use crate::journal::{Entry, Journal};
+use crate::protocol::Field;
+use crate::protocol::message::StatusCode;
+use crate::service::ServiceEvent;
+use crate::status::FaultStatus;
+
+/// The most rules, counting those that were cleared before they fired.
+pub const MAX_RULES: usize = 256;
+const MAX_ORDERS: usize = 1024;
+
+/// The device has no room for another rule.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the device holds {MAX_RULES} fault rules already")]
+#[non_exhaustive]
+pub struct TooManyRules;
+
+struct Active {
+    id: u64,
+    rule: FaultRule,
+    /// When it begins to count. `None` while it waits for a reset.
+    from: Option<Duration>,
+    random: fastrand::Rng,
+    seen: u64,
+    fired: u64,
+    /// Of those, the service events that could not be carried out.
+    missed: u64,
+    is_cleared: bool,
+}
+
+impl Active {
+    fn is_live(&self) -> bool {
+        !self.is_cleared && self.fired < self.rule.times
+    }
+
+    fn fires(&mut self, now: Duration, facts: &[u8]) -> bool {
+        let is_met = |&(field, value): &(Field, u64)| field.get(facts) == Some(value);
+        if self.from.is_none_or(|from| now < from) || !self.rule.conditions.iter().all(is_met) {
+            return false;
+        }
+        self.seen += 1;
+        self.seen >= self.rule.nth && self.random.f64() < self.rule.chance
+    }
+}
+
+/// What the rules that fired want done with one request, completion or frame.
+#[derive(Default)]
+pub struct Effects {
+    pub fail: Option<StatusCode>,
+    pub drop: bool,
+    pub delay: Duration,
+    pub repeats: usize,
+    pub overrides: Vec<(Field, u64)>,
+    pub hold: bool,
+    /// A random number that chooses the bit to flip.
+    pub corrupt: Option<u64>,
+    pub reorder: bool,
+}
+
+impl Effects {
+    pub fn alter(&self, bytes: &mut [u8]) {
+        for (field, value) in &self.overrides {
+            if !field.set(bytes, *value) {
+                log::warn!(
+                    "cannot override {}: this driver's reply is too short for it",
+                    field.name
+                );
+            }
+        }
+    }
+
+    /// How many times the thing is to be delivered.
+    pub fn copies(&self) -> usize {
+        if self.drop { 0 } else { 1 + self.repeats }
+    }
+}
+
+#[derive(Default)]
+pub struct Faults {
+    rules: Vec<Active>,
+    last_id: u64,
+    /// Service events that wait for the end of the step that fired them, with their rules.
+    orders: VecDeque<(u64, ServiceEvent)>,
+    pub frames: Frames,
+    /// Every TX completion is held.
+    pub tx_stalled: bool,
+}
+
+impl Faults {
+    pub fn add(&mut self, now: Duration, rule: FaultRule) -> Result<u64, TooManyRules> {
+        if self.rules.len() == MAX_RULES {
+            let cleared = self.rules.iter().position(|active| active.is_cleared);
+            self.rules.remove(cleared.ok_or(TooManyRules)?);
+        }
+        self.last_id += 1;
+        log::info!("fault {} is {rule}", self.last_id);
+        self.rules.push(Active {
+            id: self.last_id,
+            from: (!rule.waits_for_reset()).then(|| now.saturating_add(rule.after)),
+            random: fastrand::Rng::with_seed(rule.seed),
+            rule,
+            seen: 0,
+            fired: 0,
+            missed: 0,
+            is_cleared: false,
+        });
+        Ok(self.last_id)
+    }
+
+    /// A rule that never fired stays on record, because that spoils a test.
+    pub fn clear(&mut self) {
+        self.rules
+            .retain(|active| active.fired == active.missed && !active.rule.is_optional());
+        self.rules
+            .iter_mut()
+            .for_each(|active| active.is_cleared = true);
+    }
+
+    pub fn status(&self) -> Vec<FaultStatus> {
+        let describe = |active: &Active| FaultStatus {
+            id: active.id,
+            rule: active.rule.clone(),
+            seen: active.seen,
+            fired: active.fired - active.missed,
+            cleared: active.is_cleared,
+        };
+        self.rules.iter().map(describe).collect()
+    }
+
+    pub fn note_reset(&mut self, now: Duration) {
+        for active in &mut self.rules {
+            active
+                .from
+                .get_or_insert(now.saturating_add(active.rule.after));
+        }
+    }
+
+    pub fn watches(&self, site: Site) -> bool {
+        self.rules
+            .iter()
+            .any(|active| active.rule.site.covers(site) && active.is_live())
+    }
+
+    /// Shows the rules something that is about to happen at `site`.
+    pub fn meet(&mut self, journal: &mut Journal, site: Site, facts: &[u8]) -> Effects {
+        self.meet_if(journal, site, facts, |_| true)
+    }
+
+    /// The same, but an override sees it only if one of its fields `is_wanted`.
+    pub fn meet_if(
+        &mut self,
+        journal: &mut Journal,
+        site: Site,
+        facts: &[u8],
+        is_wanted: impl Fn(&Field) -> bool,
+    ) -> Effects {
+        let mut effects = Effects::default();
+        for active in &mut self.rules {
+            let is_idle = matches!(&active.rule.action, Action::Override(fields) if !fields.iter().any(|(field, _)| is_wanted(field)));
+            if !active.rule.site.covers(site)
+                || !active.is_live()
+                || is_idle
+                || !active.fires(journal.now, facts)
+            {
+                continue;
+            }
+            active.fired += 1;
+            journal.record(|| Entry::Fault {
+                id: active.id,
+                rule: active.rule.to_string(),
+            });
+            log::info!("fault {} fires: {}", active.id, active.rule);
+            match &active.rule.action {
+                Action::Fail(status) => effects.fail = Some(*status),
+                Action::Drop => effects.drop = true,
+                Action::Delay(time) => effects.delay = effects.delay.saturating_add(*time),
+                Action::Repeat => effects.repeats += 1,
+                Action::Override(fields) => effects.overrides.extend(fields),
+                Action::Hold => effects.hold = true,
+                Action::Corrupt => effects.corrupt = Some(active.random.u64(..)),
+                Action::Reorder => effects.reorder = true,
+                Action::Order(_) if self.orders.len() == MAX_ORDERS => active.missed += 1,
+                Action::Order(event) => self.orders.push_back((active.id, *event)),
+            }
+        }
+        effects
+    }
+
+    pub fn has_orders(&self) -> bool {
+        !self.orders.is_empty()
+    }
+
+    /// Each with the id of its rule.
+    pub fn take_orders(&mut self) -> VecDeque<(u64, ServiceEvent)> {
+        std::mem::take(&mut self.orders)
+    }
+
+    pub fn note_miss(&mut self, id: u64) {
+        self.rules
+            .iter_mut()
+            .filter(|active| active.id == id)
+            .for_each(|active| active.missed += 1);
+    }
+
+    pub fn next_deadline(&self) -> Option<Duration> {
+        let timed = self
+            .rules
+            .iter()
+            .filter(|active| active.rule.site == Site::Now && active.is_live());
+        timed
+            .filter_map(|active| active.from)
+            .chain(self.frames.earliest())
+            .min()
+    }
+}

@@ -1,0 +1,259 @@
+//! A rule that has been checked: when it fires, and what it does.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::site::Site;
+use super::text::{Number, RuleText, look_up};
+use crate::protocol::Field;
+use crate::protocol::message::StatusCode;
+use crate::service::{IdKind, ServiceEvent};
+
+/// A fault, and when to inject it. It is made by deserializing, which refuses
+/// whatever the device could not carry out.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "RuleText", into = "RuleText")]
+pub struct FaultRule {
+    text: Box<RuleText>,
+    pub(super) site: Site,
+    pub(super) conditions: Vec<(Field, u64)>,
+    pub(super) after: Duration,
+    pub(super) nth: u64,
+    pub(super) times: u64,
+    pub(super) chance: f64,
+    pub(super) seed: u64,
+    pub(super) action: Action,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    Fail(StatusCode),
+    Drop,
+    Delay(Duration),
+    Repeat,
+    Override(Vec<(Field, u64)>),
+    Hold,
+    Corrupt,
+    Reorder,
+    Order(ServiceEvent),
+}
+
+impl FaultRule {
+    pub(super) fn waits_for_reset(&self) -> bool {
+        self.text.after_reset
+    }
+
+    /// Whether a scenario may pass although it never fired.
+    pub fn is_optional(&self) -> bool {
+        self.text.optional
+    }
+}
+
+impl fmt::Display for FaultRule {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.text.fmt(out)
+    }
+}
+
+impl From<FaultRule> for RuleText {
+    fn from(rule: FaultRule) -> Self {
+        *rule.text
+    }
+}
+
+impl TryFrom<RuleText> for FaultRule {
+    type Error = String;
+
+    fn try_from(text: RuleText) -> Result<Self, String> {
+        let site = look_up("request or other trigger", &text.on, Site::all())?;
+        let what = format!("field to match on {}", text.on);
+        let chance = text.chance.unwrap_or(1.0);
+        if !(chance > 0.0 && chance <= 1.0) {
+            return Err(format!("a chance is above 0 and at most 1, not {chance}"));
+        }
+        if text.seed.is_some() && text.chance.is_none() && text.action != "corrupt" {
+            return Err("a seed needs a chance".into());
+        }
+        if site == Site::Now
+            && (text.nth.is_some() || text.times.is_some() || text.chance.is_some())
+        {
+            return Err("now comes once, so it takes no nth, times or chance".into());
+        }
+        Ok(Self {
+            conditions: values(&what, &text.conditions, &site.fields_to_match())?,
+            after: text.after.as_deref().map_or(Ok(Duration::ZERO), duration)?,
+            nth: text.nth.as_ref().map_or(Ok(1), |nth| nth.count("nth"))?,
+            times: match &text.times {
+                Some(Number::Text(word)) if word == "always" => u64::MAX,
+                Some(times) => times
+                    .count("times")
+                    .map_err(|error| format!("{error}; it may also be \"always\""))?,
+                None if text.chance.is_some() => u64::MAX,
+                None => 1,
+            },
+            seed: text
+                .seed
+                .as_ref()
+                .map_or(Ok(1), |seed| seed.within("seed", u64::MAX))?,
+            action: action(site, &text)?,
+            text: Box::new(text),
+            site,
+            chance,
+        })
+    }
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    humantime::parse_duration(text)
+        .map_err(|_| format!("{text:?} is not a time such as \"500ms\" or \"2s\""))
+}
+
+fn values(
+    what: &str,
+    given: &BTreeMap<String, Number>,
+    fields: &[Field],
+) -> Result<Vec<(Field, u64)>, String> {
+    let value = |(name, number): (&String, &Number)| {
+        let field = look_up(what, name, fields.iter().map(|field| (field.name, *field)))?;
+        Ok((field, number.within(field.name, field.mask())?))
+    };
+    given.iter().map(value).collect()
+}
+
+/// The actions that need no more than their name, and a stand-in for each other.
+fn actions() -> impl Iterator<Item = (&'static str, Action)> {
+    let on_the_spot = [
+        ("fail", Action::Fail(StatusCode::UNSUCCESSFUL)),
+        ("drop", Action::Drop),
+        ("delay", Action::Delay(Duration::ZERO)),
+        ("repeat", Action::Repeat),
+        ("override", Action::Override(Vec::new())),
+        ("hold", Action::Hold),
+        ("corrupt", Action::Corrupt),
+        ("reorder", Action::Reorder),
+    ];
+    let events = ServiceEvent::EXAMPLES
+        .into_iter()
+        .map(|event| (event.name(), Action::Order(event)));
+    on_the_spot.into_iter().chain(events)
+}
+
+impl Action {
+    fn suits(&self, site: Site) -> bool {
+        match (self, site) {
+            (Self::Order(_), _) => true,
+            (Self::Override(_), _) => !site.fields_to_set().is_empty(),
+            (_, Site::Now | Site::Register) => false,
+            (Self::Drop, _) => true,
+            (Self::Fail(_), _) => matches!(site, Site::Request(_) | Site::SharedMemory(_)),
+            (Self::Delay(_), _) => matches!(site, Site::Request(_) | Site::Frame(_)),
+            (Self::Repeat, _) => matches!(
+                site,
+                Site::Request(_) | Site::Completion(_) | Site::Event | Site::Frame(_)
+            ),
+            (Self::Hold, _) => matches!(site, Site::Completion(_) | Site::Event),
+            (Self::Corrupt | Self::Reorder, _) => matches!(site, Site::Frame(_)),
+        }
+    }
+}
+
+fn action(site: Site, text: &RuleText) -> Result<Action, String> {
+    let name = &text.action;
+    let mut action = look_up("action", name, actions())?;
+    if !action.suits(site) {
+        let suitable = actions()
+            .filter(|(_, action)| action.suits(site) && !matches!(action, Action::Order(_)));
+        let names: String = suitable.map(|(name, _)| format!("{name}, ")).collect();
+        return Err(format!(
+            "{name} does not apply on {}, which takes: {names}any service event",
+            text.on
+        ));
+    }
+    // Each action takes what it needs, and what is left is a mistake.
+    let (mut status, mut delay, mut set) =
+        (text.status.as_ref(), text.delay.as_deref(), Some(&text.set));
+    match &mut action {
+        Action::Fail(code) => {
+            let most = if matches!(site, Site::Request(_)) {
+                u32::MAX
+            } else {
+                u8::MAX.into()
+            };
+            code.0 = status.take().map_or(Ok(code.0.into()), |status| {
+                status.within("status", most.into())
+            })? as u32;
+            if *code == StatusCode::SUCCESS {
+                return Err("status 0 is no failure".into());
+            }
+        }
+        Action::Delay(time) => {
+            *time = duration(delay.take().ok_or("delay needs a delay, such as \"2s\"")?)?
+        }
+        Action::Override(fields) => {
+            *fields = values(
+                &format!("field to set on {}", text.on),
+                &text.set,
+                &site.fields_to_set(),
+            )?;
+            set.take()
+                .filter(|set| !set.is_empty())
+                .ok_or("override needs a field to set")?;
+        }
+        Action::Order(event) => *event = with_parameters(*event, set.take().unwrap_or(&text.set))?,
+        _ => {}
+    }
+    let left = [
+        ("status", status.is_some()),
+        ("delay", delay.is_some()),
+        ("set", set.is_some_and(|set| !set.is_empty())),
+    ];
+    match left.iter().find(|(_, is_left)| *is_left) {
+        Some((key, _)) => Err(format!("{name} takes no {key}")),
+        None => Ok(action),
+    }
+}
+
+fn with_parameters(
+    event: ServiceEvent,
+    set: &BTreeMap<String, Number>,
+) -> Result<ServiceEvent, String> {
+    let parameter = |name, width| Field::bits(name, 0, 0, width);
+    let known = match event {
+        ServiceEvent::HwcTimeout { .. } => vec![parameter("ms", 24)],
+        ServiceEvent::QpFatal { .. } => vec![parameter("qpn", 24)],
+        ServiceEvent::PostEvent { .. } => vec![parameter("kind", 8), parameter("detail", 32)],
+        ServiceEvent::NextId { .. } => IdKind::ALL.map(|(name, _)| parameter(name, 24)).to_vec(),
+        _ => Vec::new(),
+    };
+    let given = values(&format!("parameter of {}", event.name()), set, &known)?;
+    let get = |name| {
+        given
+            .iter()
+            .find(|(field, _)| field.name == name)
+            .map(|&(_, value)| value as u32)
+    };
+    let need = |name| get(name).ok_or_else(|| format!("{} needs {name} to be set", event.name()));
+    Ok(match event {
+        ServiceEvent::HwcTimeout { .. } => ServiceEvent::HwcTimeout { ms: need("ms")? },
+        ServiceEvent::QpFatal { .. } => ServiceEvent::QpFatal { qpn: get("qpn") },
+        ServiceEvent::PostEvent { .. } => ServiceEvent::PostEvent {
+            kind: need("kind")? as u8,
+            detail: get("detail").unwrap_or(0),
+        },
+        ServiceEvent::NextId { .. } => {
+            let chosen = IdKind::ALL.iter().find_map(|&(name, kind)| {
+                Some(ServiceEvent::NextId {
+                    kind,
+                    id: get(name)?,
+                })
+            });
+            chosen
+                .filter(|_| given.len() == 1)
+                .ok_or("next-id needs one of eq, cq, sq and rq to be set")?
+        }
+        other => other,
+    })
+}

@@ -1,0 +1,207 @@
+//! The places at which a rule can act, and the fields that it can name there.
+
+use std::mem::offset_of;
+
+use crate::protocol::bootstrap::{HwcRxOob, Registers, SmcType};
+use crate::protocol::catalog::{CATALOG, Entry, REPLY_HEADER, REQUEST_HEADER};
+use crate::protocol::eth::{CqeHeader, RxCompOob, RxPerPacketInfo, TxCompOob};
+use crate::protocol::message::Opcode;
+use crate::protocol::queue::{Cqe, CqeInfo, SendPosition};
+use crate::protocol::rnic_queue::{ArmedCqe, RdmaCqeHeader, RecvCqe, UdSendCqe};
+use crate::protocol::{Field, Layout};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CompletionKind {
+    Hwc,
+    Tx,
+    Rx,
+    /// Of an RDMA queue pair, as is the next.
+    Send,
+    Recv,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Out,
+    In,
+}
+
+/// In a rule, `None` stands for any.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Site {
+    Now,
+    Request(Option<Opcode>),
+    SharedMemory(SmcType),
+    Register,
+    Doorbell,
+    Completion(Option<CompletionKind>),
+    Event,
+    Interrupt,
+    Frame(Option<Direction>),
+}
+
+const NAMED: &[(&str, Site)] = &[
+    ("now", Site::Now),
+    ("request", Site::Request(None)),
+    ("ESTABLISH_HWC", Site::SharedMemory(SmcType::ESTABLISH_HWC)),
+    ("DESTROY_HWC", Site::SharedMemory(SmcType::DESTROY_HWC)),
+    ("register", Site::Register),
+    ("doorbell", Site::Doorbell),
+    ("completion", Site::Completion(None)),
+    (
+        "hwc-completion",
+        Site::Completion(Some(CompletionKind::Hwc)),
+    ),
+    ("tx-completion", Site::Completion(Some(CompletionKind::Tx))),
+    ("rx-completion", Site::Completion(Some(CompletionKind::Rx))),
+    (
+        "send-completion",
+        Site::Completion(Some(CompletionKind::Send)),
+    ),
+    (
+        "recv-completion",
+        Site::Completion(Some(CompletionKind::Recv)),
+    ),
+    ("event", Site::Event),
+    ("interrupt", Site::Interrupt),
+    ("frame", Site::Frame(None)),
+    ("tx-frame", Site::Frame(Some(Direction::Out))),
+    ("rx-frame", Site::Frame(Some(Direction::In))),
+];
+
+/// Defines what a rule can match on at a site, as plain numbers.
+macro_rules! facts {
+    ($($name:ident { $($field:ident),* })*) => {$(
+        #[repr(C)]
+        #[derive(Clone, Copy, zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable)]
+        pub struct $name {
+            $(pub $field: u32,)*
+        }
+
+        impl Layout for $name {
+            const FIELDS: &[Field] = &[$(Field::bits(stringify!($field), offset_of!($name, $field), 0, 32),)*];
+        }
+    )*};
+}
+
+facts! {
+    DoorbellFacts { register, page, queue }
+    EventFacts { kind, detail, eq, is_hwc }
+    InterruptFacts { vector }
+    FrameFacts { port, length, is_roce }
+    CqeFacts { cq, owner }
+}
+
+/// A rule matches on a CQE followed by its facts.
+#[repr(C)]
+#[derive(zerocopy::IntoBytes, zerocopy::Immutable)]
+pub struct CqeWithFacts(pub Cqe, pub CqeFacts);
+
+const fn dword(name: &'static str, offset: usize) -> Field {
+    Field::bits(name, offset, 0, 32)
+}
+
+const QUEUE: Field = CqeInfo::QUEUE.after(offset_of!(Cqe, info));
+
+impl CompletionKind {
+    fn fields(self) -> Vec<Field> {
+        let packet = offset_of!(RxCompOob, ppi);
+        match self {
+            Self::Hwc => HwcRxOob::FIELDS.to_vec(),
+            Self::Tx => vec![
+                CqeHeader::CQE_TYPE,
+                CqeHeader::VENDOR_ERR,
+                SendPosition::WQE_OFFSET.after(offset_of!(TxCompOob, position)),
+            ],
+            Self::Rx => vec![
+                CqeHeader::CQE_TYPE,
+                CqeHeader::VENDOR_ERR,
+                dword("flags", offset_of!(RxCompOob, flags)),
+                Field::bits(
+                    "pkt_len",
+                    packet + offset_of!(RxPerPacketInfo, pkt_len),
+                    0,
+                    16,
+                ),
+                dword("pkt_hash", packet + offset_of!(RxPerPacketInfo, pkt_hash)),
+                dword("rx_wqe_offset", offset_of!(RxCompOob, rx_wqe_offset)),
+            ],
+            Self::Send => vec![
+                RdmaCqeHeader::CQE_TYPE,
+                RdmaCqeHeader::VENDOR_ERROR,
+                SendPosition::WQE_OFFSET.after(offset_of!(UdSendCqe, position)),
+                dword("psn", offset_of!(ArmedCqe, psn)),
+            ],
+            Self::Recv => [
+                &[RdmaCqeHeader::CQE_TYPE, RdmaCqeHeader::VENDOR_ERROR],
+                &RecvCqe::FIELDS[1..],
+            ]
+            .concat(),
+        }
+    }
+}
+
+impl Site {
+    pub fn all() -> impl Iterator<Item = (&'static str, Self)> {
+        let requests = CATALOG
+            .iter()
+            .map(|entry| (entry.name, Self::Request(Some(entry.opcode))));
+        NAMED.iter().copied().chain(requests)
+    }
+
+    /// Whether a rule for this site applies at `place`.
+    pub fn covers(self, place: Self) -> bool {
+        match (self, place) {
+            (Self::Request(None), Self::Request(_))
+            | (Self::Completion(None), Self::Completion(_))
+            | (Self::Frame(None), Self::Frame(_)) => true,
+            _ => self == place,
+        }
+    }
+
+    fn entry(self) -> Option<&'static Entry> {
+        match self {
+            Self::Request(Some(opcode)) => Entry::of(opcode),
+            _ => None,
+        }
+    }
+
+    pub fn fields_to_match(self) -> Vec<Field> {
+        match self {
+            Self::Now | Self::SharedMemory(_) | Self::Register => Vec::new(),
+            Self::Request(_) => {
+                let body = self.entry().into_iter().flat_map(Entry::request_fields);
+                REQUEST_HEADER.iter().copied().chain(body).collect()
+            }
+            Self::Doorbell => DoorbellFacts::FIELDS.to_vec(),
+            Self::Completion(_) => {
+                let facts = CqeFacts::FIELDS
+                    .iter()
+                    .map(|field| field.after(size_of::<Cqe>()));
+                self.fields_to_set().into_iter().chain(facts).collect()
+            }
+            Self::Event => EventFacts::FIELDS.to_vec(),
+            Self::Interrupt => InterruptFacts::FIELDS.to_vec(),
+            Self::Frame(_) => FrameFacts::FIELDS.to_vec(),
+        }
+    }
+
+    pub fn fields_to_set(self) -> Vec<Field> {
+        let mut fields = match self {
+            Self::Request(_) => {
+                let body = self.entry().into_iter().flat_map(Entry::reply_fields);
+                REPLY_HEADER.iter().copied().chain(body).collect()
+            }
+            Self::Register => Registers::FIELDS.to_vec(),
+            Self::Completion(kind) => kind
+                .into_iter()
+                .flat_map(CompletionKind::fields)
+                .chain([QUEUE])
+                .collect(),
+            Self::Event => EventFacts::FIELDS[..2].to_vec(),
+            _ => Vec::new(),
+        };
+        fields.retain(|field| !field.is_reserved());
+        fields
+    }
+}

@@ -1,0 +1,205 @@
+//! The path from a completion to an event and an interrupt, with the faults on it.
+
+use zerocopy::{FromZeros, IntoBytes};
+
+use super::queues::{Client, Cq, Eq, Queues, WqId};
+use crate::fault::site::{
+    CompletionKind, CqeFacts, CqeWithFacts, EventFacts, InterruptFacts, Site,
+};
+use crate::host::Io;
+use crate::journal::Entry;
+use crate::ledger::Object;
+use crate::protocol::queue::{Cqe, CqeInfo, Eqe, EqeType};
+use crate::protocol::{CqId, EqId, Layout};
+use crate::refusal::Refusal;
+
+impl Queues {
+    /// Posts a CQE for a work queue, with `data` at its start.
+    pub fn complete<Data: Layout>(
+        &mut self,
+        io: &mut Io,
+        id: WqId,
+        data: &Data,
+    ) -> Result<(), Refusal> {
+        let mut cqe = Cqe::new_zeroed();
+        const { assert!(size_of::<Data>() <= size_of::<Cqe>() - size_of::<CqeInfo>()) };
+        cqe.data[..size_of::<Data>()].copy_from_slice(IntoBytes::as_bytes(data));
+        let is_sq = matches!(id, WqId::Sq(_));
+        cqe.info = CqeInfo::new().with_wq_num(id.number()).with_is_sq(is_sq);
+        let wq = self.wq_mut(id)?;
+        let (kind, owner) = match wq.client {
+            Client::Hwc => (CompletionKind::Hwc, 0),
+            Client::Ethernet(vport) if is_sq => (CompletionKind::Tx, vport.0 as u32),
+            Client::Ethernet(vport) => (CompletionKind::Rx, vport.0 as u32),
+            Client::Rdma(qpn) if id == WqId::Rq(qpn) => (CompletionKind::Recv, qpn.0),
+            Client::Rdma(qpn) => (CompletionKind::Send, qpn.0),
+        };
+        let cq = wq.cq;
+        let facts = CqeWithFacts(cqe, CqeFacts { cq: cq.0, owner });
+        let effects = io.meet(Site::Completion(Some(kind)), facts.as_bytes());
+        effects.alter(cqe.as_mut_bytes());
+        let is_held = effects.hold || (kind == CompletionKind::Tx && io.faults.tx_stalled);
+        (0..effects.copies()).try_for_each(|_| match self.cqs.get_mut(cq)? {
+            // Nothing overtakes a completion that is held.
+            Cq { withheld, ring, .. } if is_held || !withheld.is_empty() => {
+                withhold(withheld, ring.entries(), cqe)
+            }
+            _ => self.push_cqe(io, cq, &cqe),
+        })
+    }
+
+    fn push_cqe(&mut self, io: &mut Io, id: CqId, cqe: &Cqe) -> Result<(), Refusal> {
+        io.counters.ledger.subject = Some(Object::of(id));
+        let cq = self.cqs.get_mut(id)?;
+        // A consumer need not ring, so only one that is known to sleep can be seen to overflow.
+        let is_untold = |eq: &Eq| {
+            eq.withheld
+                .iter()
+                .any(|eqe| (eqe.kind, eqe.details[0]) == (EqeType::COMPLETION, id.0))
+        };
+        if cq.ring.is_full()
+            && cq
+                .eq
+                .and_then(|eq| self.eqs.get(eq).ok())
+                .is_some_and(is_untold)
+        {
+            io.check::<()>(
+                "a completion",
+                Err(Refusal::Overrun("the CQ is too small for what was posted")),
+            );
+        }
+        if cq.ring.push(io.host, cqe)? || cq.held > 0 {
+            let count = cq.held.saturating_add(1);
+            self.moderate(io.now, id, count)?;
+        }
+        Ok(())
+    }
+
+    pub fn post_event(
+        &mut self,
+        io: &mut Io,
+        id: EqId,
+        kind: EqeType,
+        detail: u32,
+    ) -> Result<(), Refusal> {
+        let is_hwc = self.eqs.get(id)?.is_hwc.into();
+        let mut facts = EventFacts {
+            kind: kind.0.into(),
+            detail,
+            eq: id.0,
+            is_hwc,
+        };
+        let effects = io.meet(Site::Event, facts.as_bytes());
+        effects.alter(facts.as_mut_bytes());
+        let eqe = Eqe {
+            details: [facts.detail, 0, 0],
+            kind: EqeType(facts.kind as u8),
+            ..FromZeros::new_zeroed()
+        };
+        (0..effects.copies()).try_for_each(|_| match self.eqs.get_mut(id)? {
+            Eq { withheld, ring, .. } if effects.hold => withhold(withheld, ring.entries(), eqe),
+            _ => self.push_eqe(io, id, &eqe),
+        })
+    }
+
+    fn push_eqe(&mut self, io: &mut Io, id: EqId, eqe: &Eqe) -> Result<(), Refusal> {
+        io.counters.ledger.subject = Some(Object::of(id));
+        let eq = self.eqs.get_mut(id)?;
+        if eq.ring.is_full() {
+            return Err(Refusal::Overrun("the EQ is full"));
+        }
+        if eq.ring.push(io.host, eqe)? {
+            self.due_interrupts.insert(id);
+        }
+        let (kind, [detail, ..]) = (eqe.kind, eqe.details);
+        if kind != EqeType::COMPLETION {
+            log::debug!("event {kind:?} with {detail:#x} on EQ {}", id.0);
+            io.counters.journal.record(|| Entry::Event {
+                eq: id.0,
+                kind: kind.0,
+                name: format!("{kind:?}"),
+                detail,
+            });
+        }
+        Ok(())
+    }
+
+    /// Has the completions and events that faults hold delivered at the next poll.
+    pub fn release_held(&mut self) {
+        self.is_releasing = true;
+    }
+
+    pub(super) fn deliver_held(&mut self, io: &mut Io) {
+        for id in self.cqs.ids() {
+            for cqe in self
+                .cqs
+                .get_mut(id)
+                .map(|cq| std::mem::take(&mut cq.withheld))
+                .unwrap_or_default()
+            {
+                let posted = self.push_cqe(io, id, &cqe);
+                io.check("a completion that was held", posted);
+            }
+        }
+        for id in self.eqs.ids() {
+            for eqe in self
+                .eqs
+                .get_mut(id)
+                .map(|eq| std::mem::take(&mut eq.withheld))
+                .unwrap_or_default()
+            {
+                // The driver would blame the device for an event of a CQ that is gone.
+                if eqe.kind != EqeType::COMPLETION || self.cqs.get(CqId(eqe.details[0])).is_ok() {
+                    let posted = self.push_eqe(io, id, &eqe);
+                    io.check("an event that was held", posted);
+                }
+            }
+        }
+    }
+
+    /// Posts the completion events that are due.
+    pub fn flush_events(&mut self, io: &mut Io) {
+        while let Some(cq) = self.due_events.pop_first() {
+            if let Ok(&Cq { eq: Some(eq), .. }) = self.cqs.get(cq) {
+                let posted = self.post_event(io, eq, EqeType::COMPLETION, cq.0);
+                io.check("a completion event", posted);
+            }
+        }
+    }
+
+    /// Posts the events and raises the interrupts that are due.
+    pub fn notify(&mut self, io: &mut Io) {
+        self.flush_events(io);
+        let mut raised = 0u64;
+        const { assert!(crate::pci::MSIX_VECTORS as u32 <= u64::BITS) };
+        while let Some(eq) = self.due_interrupts.pop_first() {
+            // The driver looks at every EQ of a vector, so once is enough.
+            if let Ok(&Eq { vector, .. }) = self.eqs.get(eq)
+                && raised & 1 << vector == 0
+            {
+                raised |= 1 << vector;
+                if !io
+                    .meet(
+                        Site::Interrupt,
+                        InterruptFacts {
+                            vector: vector.into(),
+                        }
+                        .as_bytes(),
+                    )
+                    .drop
+                {
+                    io.host.interrupt(vector);
+                }
+            }
+        }
+    }
+}
+
+/// Holds as many as the ring could take, and one more to overflow it.
+fn withhold<Entry>(withheld: &mut Vec<Entry>, entries: u32, entry: Entry) -> Result<(), Refusal> {
+    if withheld.len() > entries as usize {
+        return Err(Refusal::Exhausted("entry that is held"));
+    }
+    withheld.push(entry);
+    Ok(())
+}
