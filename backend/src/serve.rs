@@ -72,7 +72,12 @@ pub fn run(setup: Setup) -> Result<()> {
 
     let ports = config.ports.get();
     let mut network = Network::new(ports, &wires)?;
-    // This comes last, so that a start that fails spares an earlier capture.
+    // These come last, so that a start that fails spares an earlier capture or trace.
+    trace
+        .as_deref()
+        .filter(|path| path.is_file() || !path.exists())
+        .map(Trace::check)
+        .transpose()?;
     network.capture = pcap.map(|path| Capture::create(&path, ports)).transpose()?;
     let trace = trace.as_deref().map(Trace::create).transpose()?;
     let nic = SharedNic::new(config, network, trace);

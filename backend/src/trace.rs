@@ -13,6 +13,14 @@ const VERSION: u32 = 1;
 pub struct Trace(BufWriter<File>);
 
 impl Trace {
+    /// Tries the path, and leaves what it holds.
+    pub fn check(path: &Path) -> Result<()> {
+        let opened = File::options().append(true).create(true).open(path);
+        opened
+            .map(drop)
+            .with_context(|| format!("cannot write the trace {}", path.display()))
+    }
+
     pub fn create(path: &Path) -> Result<Self> {
         let create = || {
             let mut file = File::create(path)?;

@@ -75,7 +75,7 @@ pub fn decode(fields: impl Iterator<Item = Field>, message: &[u8]) -> Fields {
         8 => field
             .get(message)
             .map(|number| Value::Text(format!("{number:#x}"))),
-        ..=MAX_FIELD_SIZE => {
+        size if size <= MAX_FIELD_SIZE => {
             let bytes = message.get(field.bytes())?.iter();
             Some(Value::Text(
                 bytes.map(|byte| format!("{byte:02x}")).collect(),

@@ -15,6 +15,7 @@ pub const AGENT_PORT: &str = "agent";
 // The tags of the virtio-fs shares.
 pub const ROOT_TAG: &str = "root";
 pub const MODULES_TAG: &str = "modules";
+pub const BOOT_TAG: &str = "boot";
 pub const SOURCE_TAG: &str = "source";
 pub const SHARE_TAG: &str = "share";
 // Folders of the initramfs. The first keeps its place in the guest's root.
@@ -37,6 +38,7 @@ pub enum ToGuest {
 pub struct Setup {
     pub share: Option<OsString>,
     pub kernel_source: bool,
+    pub boot_files: bool,
     pub nics: u8,
 }
 

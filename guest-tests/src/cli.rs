@@ -12,7 +12,7 @@ use signal_hook::iterator::Signals;
 
 use crate::options::{GuestOptions, HostOptions};
 use crate::output::{print, say};
-use crate::{bench, exec, run, scenario, terminal};
+use crate::{bench, exec, pairs, run, scenario, terminal};
 
 pub const FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
@@ -36,6 +36,20 @@ enum Command {
     /// Run scenarios and print their verdicts as KTAP
     #[command(after_help = "Exit status: 0 passed, 1 failed, 125 could not test, 2 wrong usage.")]
     Run(Run),
+    /// Run bug scenarios on a version with the bug and on one with its fix, and print a table
+    #[command(
+        after_help = "Exit status: 0 all pairs hold, 1 one does not, 125 could not test, 2 wrong usage."
+    )]
+    Pairs {
+        /// Built-in scenarios, groups of them, or scenario files
+        #[arg(value_name = "NAME_OR_FILE", default_value = "bugs")]
+        scenarios: Vec<PathBuf>,
+        /// The folder for the logs [default: a new one under the cache's runs/]
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+        #[command(flatten)]
+        host: HostOptions,
+    },
     /// Run a command in a guest, and pass on its output and exit status
     #[command(
         after_help = "Exit status: the command's; 1 if the guest dies first; 125 if there is no guest."
@@ -110,7 +124,7 @@ impl Command {
         match self {
             Self::List => {
                 for scenario in scenario::all_built_in()? {
-                    print(&format!("{:<24}{}\n", scenario.name, scenario.summary));
+                    print(&format!("{:<32}{}\n", scenario.name, scenario.summary));
                 }
                 Ok(0)
             }
@@ -129,6 +143,18 @@ impl Command {
                 let Setting { out, guest, host } = args.setting;
                 match scenarios {
                     Ok(scenarios) => run::run(&host.open()?, &guest, out, args.strict, &scenarios),
+                    Err(error) => Ok(complain(&error, WRONG_USAGE)),
+                }
+            }
+            Self::Pairs {
+                scenarios,
+                out,
+                host,
+            } => {
+                match scenario::select(&scenarios)
+                    .and_then(|chosen| pairs::check(&chosen).map(|()| chosen))
+                {
+                    Ok(scenarios) => pairs::run(&host.open()?, out, &scenarios),
                     Err(error) => Ok(complain(&error, WRONG_USAGE)),
                 }
             }

@@ -85,7 +85,7 @@ fn in_guest(
         Ok(_) => Err(Stop::Broken("the drivers did not load".into())),
         Err(stop) => Err(stop),
     };
-    let splats = find_splats(&guest.finish().lines);
+    let splats = find_splats(&guest.finish().log.lines);
     for splat in &splats {
         say(&format!("the kernel logged: {}", printable(&splat.title)));
     }

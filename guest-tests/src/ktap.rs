@@ -1,6 +1,6 @@
 //! Results in the Kernel Test Anything Protocol, version 1.
 
-use crate::output::print;
+use std::rc::Rc;
 
 pub enum Outcome<'a> {
     Passed,
@@ -15,32 +15,39 @@ pub enum Outcome<'a> {
 pub struct Ktap {
     indent: String,
     reported: usize,
+    print: Rc<dyn Fn(&str)>,
+    /// The tests show a defect that has no fix yet.
+    pub expects_failure: bool,
 }
 
 impl Ktap {
-    pub fn begin(tests: usize) -> Self {
+    pub fn begin(tests: usize, print: impl Fn(&str) + 'static) -> Self {
         print(&format!("KTAP version 1\n1..{tests}\n"));
         Self {
             indent: String::new(),
             reported: 0,
+            print: Rc::new(print),
+            expects_failure: false,
         }
     }
 
     pub fn subtests(&self, name: &str, tests: usize) -> Self {
         let indent = format!("{}  ", self.indent);
         let name = description(name);
-        print(&format!(
+        (self.print)(&format!(
             "{indent}KTAP version 1\n{indent}# Subtest: {name}\n{indent}1..{tests}\n"
         ));
         Self {
             indent,
             reported: 0,
+            print: self.print.clone(),
+            expects_failure: false,
         }
     }
 
     pub fn note(&self, text: &str) {
         for line in text.lines() {
-            print(&format!("{}# {}\n", self.indent, printable(line)));
+            (self.print)(&format!("{}# {}\n", self.indent, printable(line)));
         }
     }
 
@@ -48,13 +55,16 @@ impl Ktap {
         self.reported += 1;
         let (word, directive) = match outcome {
             Outcome::Passed => ("ok", String::new()),
+            Outcome::Failed | Outcome::TimedOut if self.expects_failure => {
+                ("not ok", " # XFAIL".into())
+            }
             Outcome::Failed => ("not ok", String::new()),
             Outcome::TimedOut => ("not ok", " # TIMEOUT".into()),
             Outcome::Skipped(why) => ("ok", format!(" # SKIP {}", printable(why))),
             Outcome::Error(why) => ("not ok", format!(" # ERROR {}", printable(why))),
         };
         let (indent, number, name) = (&self.indent, self.reported, description(name));
-        print(&format!("{indent}{word} {number} {name}{directive}\n"));
+        (self.print)(&format!("{indent}{word} {number} {name}{directive}\n"));
     }
 }
 

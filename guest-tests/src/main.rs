@@ -12,6 +12,7 @@ mod guest;
 mod ktap;
 mod options;
 mod output;
+mod pairs;
 mod run;
 mod scenario;
 mod terminal;

@@ -16,10 +16,10 @@ use crate::scenario::{Needs, NicCount};
 pub struct GuestOptions {
     /// A Debian kernel, such as 7.3 or 6.12.107, or a bzImage [default: Debian's newest]
     #[arg(long, value_name = "VERSION_OR_PATH")]
-    kernel: Option<KernelChoice>,
+    pub kernel: Option<KernelChoice>,
     /// trixie, forky, or a folder with a root file system [default: trixie]
     #[arg(long, value_name = "SUITE_OR_DIR")]
-    userspace: Option<UserspaceChoice>,
+    pub userspace: Option<UserspaceChoice>,
     /// The number of Ethernet ports [default: 2]
     #[arg(long, value_name = "N")]
     ports: Option<PortCount>,
@@ -72,9 +72,12 @@ impl GuestOptions {
             packages: needs.packages.iter().map(|name| name.0.clone()).collect(),
             kernel_source: needs.kernel_source.clone(),
             device,
+            kernel_args: needs.kernel_args.iter().map(|arg| arg.0.clone()).collect(),
+            boot_files: needs.boot_files,
             nics: self.nics.unwrap_or(needs.nics).0,
             wires: self.wire.clone(),
             pcap: self.pcap,
+            root_ports: needs.root_ports,
             iommu: self.iommu || needs.iommu,
             share: self.share.clone(),
             modprobe: needs.modprobe && !self.no_modprobe,
@@ -83,7 +86,7 @@ impl GuestOptions {
     }
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "Host")]
 pub struct HostOptions {
     /// Where downloads are kept [default: ~/.cache/manatest]

@@ -62,6 +62,10 @@ pub fn device(index: u8, socket: &Path) -> Result<[String; 4]> {
 
 /// The function's properties, as JSON.
 pub(crate) fn function(index: u8, socket: &Path) -> Result<String> {
+    function_on(&format!("mana-port{index}"), index, socket)
+}
+
+pub(crate) fn function_on(bus: &str, index: u8, socket: &Path) -> Result<String> {
     let path = socket
         .to_str()
         .context("QEMU needs a socket path in UTF-8")?;
@@ -73,7 +77,7 @@ pub(crate) fn function(index: u8, socket: &Path) -> Result<String> {
         }
     }
     Ok(format!(
-        r#"{{"driver":"vfio-user-pci","id":"mana{index}","bus":"mana-port{index}","socket":{{"type":"unix","path":{quoted}}}}}"#
+        r#"{{"driver":"vfio-user-pci","id":"mana{index}","bus":"{bus}","socket":{{"type":"unix","path":{quoted}}}}}"#
     ))
 }
 

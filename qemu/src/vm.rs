@@ -136,6 +136,8 @@ pub struct VmSetup<'a> {
     pub devices: Vec<PathBuf>,
     /// The devices that have only their root port until they are plugged in.
     pub unplugged: &'a [u8],
+    /// Without them the devices are on the root bus, and cannot be plugged.
+    pub root_ports: bool,
     pub other_nics: &'a [OtherNic],
     pub iommu: bool,
     pub shares: &'a [Share],
@@ -167,6 +169,12 @@ impl Vm {
             command.args(["-device", "intel-iommu,caching-mode=on,intremap=off"]);
         }
         for (index, socket) in (0..).zip(&setup.devices) {
+            if !setup.root_ports {
+                command
+                    .arg("-device")
+                    .arg(attach::function_on("pcie.0", index, socket)?);
+                continue;
+            }
             let [port @ .., option, function] = attach::device(index, socket)?;
             command.args(port);
             if !setup.unplugged.contains(&index) {
@@ -178,6 +186,12 @@ impl Vm {
             .iter()
             .for_each(|nic| nic.add_to(&mut command));
 
+        // A guest suspends its devices last first, and stops at virtio-fs. So this one
+        // comes earlier, and keeps its ports open. Port 0 is reserved.
+        command.args([
+            "-device",
+            &format!("virtio-serial-pci,max_ports={}", setup.ports.len() + 1),
+        ]);
         let mut file_servers = Vec::new();
         for share @ Share { tag, .. } in setup.shares {
             let socket = setup.scratch.join(format!("{tag}.fs"));
@@ -196,11 +210,6 @@ impl Vm {
             &format!("socket,id=qmp,fd={}", qmps_end.as_raw_fd()),
         ]);
         command.args(["-qmp", "chardev:qmp"]);
-        // Port 0 is reserved.
-        command.args([
-            "-device",
-            &format!("virtio-serial-pci,max_ports={}", setup.ports.len() + 1),
-        ]);
         for (name, end) in &setup.ports {
             command.arg("-chardev").arg(match end {
                 PortEnd::Socket(path) => socket_chardev(name, path),

@@ -71,3 +71,40 @@ fn ctl_speaks_in_words() {
     assert_eq!(reset.status.code(), Some(1));
     assert!(stderr(&reset).contains("no driver is using the device"));
 }
+
+#[test]
+fn rules_are_added_listed_traced_and_cleared() {
+    let folder = manasim_qemu::ScratchFolder::new().unwrap();
+    let trace = folder.path().join("trace");
+    let server = Server::start(&["--trace", trace.to_str().unwrap()]);
+    let ctl = |words: &str| server.ctl(&words.split(' ').collect::<Vec<_>>());
+    let listed = || String::from_utf8(ctl("fault list").stdout).unwrap();
+
+    let misspelt = ctl("fault add --on CREATE_WQOBJ --do fail");
+    assert_eq!(misspelt.status.code(), Some(1));
+    assert!(stderr(&misspelt).contains("the nearest are CREATE_WQ_OBJ"));
+    for rule in [
+        "--on CREATE_WQ_OBJ --match wq_type=2 --nth 3 --do fail",
+        "--on now --do link-down",
+    ] {
+        assert!(ctl(&format!("fault add {rule}")).status.success());
+        assert!(listed().contains(rule));
+    }
+    assert_eq!(server.status()["link_up"], false);
+    ctl("fault clear");
+    assert_eq!(listed(), "");
+
+    let trace = std::fs::read_to_string(trace).unwrap();
+    let records: Vec<Value> = trace
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
+    let types: Vec<_> = records.iter().map(|record| &record["type"]).collect();
+    assert_eq!(
+        (&records[0]["version"], types),
+        (
+            &json!(1),
+            vec![&json!("trace"), &json!("fault"), &json!("service")]
+        )
+    );
+}

@@ -107,8 +107,11 @@ impl TryFrom<RuleText> for FaultRule {
 }
 
 fn duration(text: &str) -> Result<Duration, String> {
-    humantime::parse_duration(text)
-        .map_err(|_| format!("{text:?} is not a time such as \"500ms\" or \"2s\""))
+    const LONGEST: Duration = Duration::from_secs(30 * 24 * 3600);
+    let time = humantime::parse_duration(text)
+        .ok()
+        .filter(|time| *time <= LONGEST);
+    time.ok_or_else(|| format!("{text:?} is not a time such as \"500ms\" or \"2s\", up to 30 days"))
 }
 
 fn values(

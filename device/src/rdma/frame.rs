@@ -223,3 +223,10 @@ fn icrc(is_ipv4: bool, packet: &[u8]) -> [u8; ICRC_SIZE] {
     crc.update(rest);
     crc.finalize().to_le_bytes()
 }
+
+/// Gives a frame over IPv4 that a test has altered the ICRC that fits it.
+#[cfg(test)]
+pub fn reseal(frame: &mut [u8]) {
+    let (covered, trailer) = frame.split_at_mut(frame.len() - ICRC_SIZE);
+    trailer.copy_from_slice(&icrc(true, &covered[Ethernet2Header::LEN..]));
+}

@@ -26,6 +26,8 @@ use self::addresses::Addresses;
 use self::context::{Context, Shared};
 pub use self::datagram::discard_datagram;
 use self::failure::{Culprit, Failure};
+#[cfg(test)]
+pub use self::frame::reseal;
 use self::frame::{Arrival, is_congestion_notice};
 use self::packet::Packet;
 use self::psn::Psn;

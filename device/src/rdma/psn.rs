@@ -39,6 +39,6 @@ impl Sub for Psn {
 
     /// The steps forward from `earlier`.
     fn sub(self, earlier: Self) -> u32 {
-        self.0.wrapping_sub(earlier.0) & MASK
+        Self::new(self.0.wrapping_sub(earlier.0)).0
     }
 }

@@ -65,6 +65,10 @@ fn a_bad_rule_is_refused_with_its_cause() {
             "0 to 0xffff",
         ),
         ("on = 'now'; do = 'hwc-timeout'", "needs ms"),
+        (
+            "on = 'now'; after = '500000000000years'; do = 'reset'",
+            "up to 30 days",
+        ),
         ("on = 'now'; do = 'reset'; times = 2", "now comes once"),
     ] {
         let error = parse(rule).unwrap_err();

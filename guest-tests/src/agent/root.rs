@@ -9,7 +9,7 @@ use nix::kmod::{ModuleInitFlags, finit_module};
 use nix::mount::{MsFlags, mount};
 use nix::unistd::{chdir, chroot, sethostname};
 
-use crate::channel::{AGENT_FOLDER, MODULES_TAG, ROOT_TAG, SHARE_TAG, SOURCE_TAG, Setup};
+use crate::channel::{AGENT_FOLDER, BOOT_TAG, MODULES_TAG, ROOT_TAG, SHARE_TAG, SOURCE_TAG, Setup};
 
 const NEW_ROOT: &str = "/new";
 const KERNEL_FILE_SYSTEMS: [(&str, &str); 3] =
@@ -86,6 +86,9 @@ pub fn enter(setup: &Setup) -> Result<()> {
     chdir("/")?;
 
     furnish()?;
+    if setup.boot_files {
+        mount_at("virtiofs", BOOT_TAG, "/boot", "")?;
+    }
     if setup.kernel_source {
         mount_at("virtiofs", SOURCE_TAG, "/usr/src/linux", "")?;
     }

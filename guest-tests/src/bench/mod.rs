@@ -18,6 +18,7 @@ pub enum Benchmark {
     StartUp,
     Tcp,
     Dpdk,
+    Rdma,
 }
 
 /// With no benchmark `chosen`, runs them all.
@@ -28,8 +29,24 @@ pub fn bench(host: &Host, chosen: &[Benchmark], json: bool) -> Result<()> {
         match benchmark {
             _ if !chosen.is_empty() && !chosen.contains(&benchmark) => {}
             Benchmark::StartUp => results.extend(startup::measure(&machine)?),
-            Benchmark::Tcp => results.push(traffic::measure(host, "tcp", "Mbit/s")?),
-            Benchmark::Dpdk => results.push(traffic::measure(host, "dpdk", "packets/s")?),
+            Benchmark::Tcp => {
+                results.extend(traffic::measure(host, "tcp", "igb", &[("tcp", "Mbit/s")])?)
+            }
+            Benchmark::Dpdk => results.extend(traffic::measure(
+                host,
+                "dpdk",
+                "igb",
+                &[("dpdk", "packets/s")],
+            )?),
+            Benchmark::Rdma => {
+                let figures = [("rdma-write", "MiB/s"), ("rdma-write-latency", "us")];
+                results.extend(traffic::measure(
+                    host,
+                    "rdma",
+                    "Soft-RoCE on igb",
+                    &figures,
+                )?);
+            }
         }
     }
     let report = Report::new(&machine, results);

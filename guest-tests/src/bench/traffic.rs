@@ -16,34 +16,55 @@ use crate::output::{log_folder, say};
 const SCRIPT: &str = include_str!("traffic.sh");
 const STEP_DEADLINE: Duration = Duration::from_secs(180);
 
-/// `name` is one of the script's benchmarks, which prints its figure in `unit`.
-pub fn measure(host: &Host, name: &'static str, unit: &'static str) -> Result<Comparison> {
+/// `setup` is one of the script's, and so is each of the `figures`, which come with their units.
+pub fn measure(
+    host: &Host,
+    setup: &str,
+    baseline: &'static str,
+    figures: &[(&'static str, &'static str)],
+) -> Result<Vec<Comparison>> {
     let out = log_folder(host, None)?;
     let plan = Plan {
         other_nics: vec![OtherNic::IgbPair],
+        device: toml::from_str(&format!(
+            "capabilities.rdma-multi-port = {}",
+            setup == "rdma"
+        ))?,
         ..Plan::default()
     };
     let mut guest = Guest::start(host, &plan, &out)?;
-    let [mana, igb] =
-        rounds(&mut guest, name).with_context(|| format!("the logs are in {}", out.display()))?;
-    Ok(Comparison::new(
-        name,
-        unit,
-        Series::new("mana", mana),
-        Series::new("igb", igb),
-    ))
+    let mut compare = || {
+        prepare(&mut guest, setup)?;
+        let comparison = |&(name, unit): &(&'static str, &'static str)| {
+            let [mana, igb] = rounds(&mut guest, name)?;
+            Ok(Comparison::new(
+                name,
+                unit,
+                Series::new("mana", mana),
+                Series::new(baseline, igb),
+            ))
+        };
+        figures.iter().map(comparison).collect::<Result<_>>()
+    };
+    compare().with_context(|| format!("the logs are in {}", out.display()))
 }
 
-fn rounds(guest: &mut Guest, name: &str) -> Result<[Vec<f64>; 2]> {
+fn prepare(guest: &mut Guest, setup: &str) -> Result<()> {
     let aside = &mut |_, bytes: &[u8]| drop(io::stderr().write_all(bytes));
     guest.wait_for_boot(aside)?;
     ensure!(guest.load_drivers(aside)? == 0, "the drivers did not load");
-    call(guest, &[&format!("prepare_{name}")])?;
+    call(guest, &[&format!("prepare_{setup}")]).map(drop)
+}
+
+fn rounds(guest: &mut Guest, name: &str) -> Result<[Vec<f64>; 2]> {
     let mut samples = [Vec::new(), Vec::new()];
     for round in 1..=ROUNDS {
         say(&format!("{name}, round {round} of {ROUNDS}"));
         for (nic, samples) in ["mana", "igb"].into_iter().zip(&mut samples) {
-            let figure = call(guest, &[&format!("measure_{name}"), nic])?;
+            let figure = call(
+                guest,
+                &[&format!("measure_{}", name.replace('-', "_")), nic],
+            )?;
             samples.push(
                 figure
                     .trim()

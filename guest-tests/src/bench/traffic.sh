@@ -52,4 +52,34 @@ measure_dpdk() {
     rm testpmd.log
 }
 
+# The frames go from one port to the other, in RoCE's MTU of 1024 bytes.
+prepare_rdma() {
+    modprobe rdma_rxe
+    prepare_tcp
+    rdma link add rxe0 type rxe netdev eth2
+    ip netns exec far rdma link add rxe1 type rxe netdev eth3
+}
+
+# perftest NIC TOOL OPTION...: prints the row of results.
+perftest() {
+    local near=(-d mana_0 -i 1) far=(-d mana_0 -i 2) network=c000:020
+    [ "$1" = mana ] || near=(-d rxe0 -i 1) far=(-d rxe1 -i 1) network=c633:640
+    gid() { basename "$(grep -l "$network$1$" "/sys/class/infiniband/$3/ports/$5/gids"/*)"; }
+    ip netns exec far "${@:2}" -F "${far[@]}" -x "$(gid 2 "${far[@]}")" >/dev/null &
+    until ss -N far -Hltn | grep :18515 >/dev/null; do kill -0 $!; done
+    "${@:2}" -F "${near[@]}" -x "$(gid 1 "${near[@]}")" "${subnet[$1]}.2" | grep -A 1 '#bytes' | tail -n 1
+    wait $!
+}
+
+# Each takes a few seconds.
+measure_rdma_write() {
+    local -A messages=([mana]=30000 [igb]=500)
+    perftest "$1" ib_write_bw --size=65536 --noPeak --iters="${messages[$1]}" | awk '{ print $4 }'
+}
+
+# Half of the median round trip.
+measure_rdma_write_latency() {
+    perftest "$1" ib_write_lat --size=2 --iters=500 | awk '{ print $5 }'
+}
+
 "$@"

@@ -57,6 +57,7 @@ impl Device {
             .arg("--control-path")
             .arg(&control);
         command.arg("--config").arg(config_file);
+        command.arg("--trace").arg(files.with_extension("jsonl"));
         command.args(
             wires(plan, nic, scratch)
                 .iter()

@@ -57,6 +57,13 @@ enum Event {
     DeviceExited(u8),
 }
 
+/// What is left of a guest.
+pub struct Remains {
+    pub log: KernelLog,
+    /// The last status of each NIC.
+    pub devices: Vec<anyhow::Result<manasim::Status>>,
+}
+
 /// Takes the output of the guest's jobs.
 pub type Sink<'a> = &'a mut dyn FnMut(Stream, &[u8]);
 
@@ -170,12 +177,17 @@ impl Guest {
         self.agent.clone()
     }
 
-    /// Ends the guest, and returns all that its kernel logged.
-    pub fn finish(mut self) -> KernelLog {
+    /// Ends the guest.
+    pub fn finish(mut self) -> Remains {
         let _ = self.vm.end(Duration::ZERO);
         let deadline = Instant::now() + CONSOLE_DEADLINE;
         while !self.console.log().closed && self.next_event(deadline).is_ok() {}
-        std::mem::take(&mut *self.console.log())
+        let log = std::mem::take(&mut *self.console.log());
+        let status = |device: &Device| Ok(manasim::status(&device.control)?.device);
+        Remains {
+            log,
+            devices: self.devices.iter().map(status).collect(),
+        }
     }
 
     /// If the guest is gone, the next wait says so.

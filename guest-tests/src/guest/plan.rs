@@ -15,6 +15,9 @@ pub struct Plan {
     /// Debian packages besides the usual ones.
     pub packages: Vec<String>,
     pub kernel_source: Option<SourceNeed>,
+    pub kernel_args: Vec<String>,
+    /// Offers the guest its own kernel and initramfs, for kexec.
+    pub boot_files: bool,
     pub device: manasim::Config,
     /// How many MANA devices. Their switches are joined.
     pub nics: u8,
@@ -25,6 +28,7 @@ pub struct Plan {
     pub pcap: bool,
     pub other_nics: Vec<OtherNic>,
     pub iommu: bool,
+    pub root_ports: bool,
     pub share: Option<PathBuf>,
     pub modprobe: bool,
     /// Names and texts of files for the work folder.
@@ -40,6 +44,8 @@ impl Default for Plan {
             userspace: UserspaceChoice::Debian(Suite::default()),
             packages: Vec::new(),
             kernel_source: None,
+            kernel_args: Vec::new(),
+            boot_files: false,
             device: manasim::Config::default(),
             nics: 1,
             unplugged: Vec::new(),
@@ -47,6 +53,7 @@ impl Default for Plan {
             pcap: false,
             other_nics: Vec::new(),
             iommu: false,
+            root_ports: true,
             share: None,
             modprobe: true,
             files: BTreeMap::new(),

@@ -22,7 +22,7 @@ const IOMMU_ARGS: &str = "intel_iommu=on iommu.strict=1";
 impl Guest {
     /// Fetches what is missing and starts QEMU, with the logs in `out`.
     pub fn start(host: &Host, plan: &Plan, out: &Path) -> Result<Self> {
-        let (machine, virtiofsd, shares) = gather_parts(host, plan, out)?;
+        let (machine, virtiofsd, mut shares) = gather_parts(host, plan, out)?;
         let scratch = ScratchFolder::new()?;
         let (notify, events) = mpsc::sync_channel(16);
         let devices = (0..plan.nics).map(|nic| {
@@ -33,9 +33,24 @@ impl Guest {
         });
         let devices: Vec<_> = devices.collect::<Result<_>>()?;
 
-        let initramfs = scratch.path().join("initramfs");
+        let boot = scratch.path().join("boot");
+        fs::create_dir(&boot)?;
+        let initramfs = boot.join("initramfs");
         let init_args = bundle::write(&initramfs, &plan.files)?;
-        let mut kernel_args = KERNEL_ARGS.to_vec();
+        if plan.boot_files {
+            fs::copy(&machine.kernel.compressed_image, boot.join("vmlinuz"))?;
+            shares.push(Share {
+                tag: channel::BOOT_TAG,
+                path: boot,
+                writable: false,
+            });
+        }
+        let mut kernel_args: Vec<_> = plan
+            .kernel_args
+            .iter()
+            .map(String::as_str)
+            .chain(KERNEL_ARGS)
+            .collect();
         kernel_args.extend(plan.panic_on_oops.then_some("oops=panic"));
         kernel_args.extend(plan.iommu.then_some(IOMMU_ARGS));
         kernel_args.push(&init_args);
@@ -57,6 +72,7 @@ impl Guest {
             iommu: plan.iommu,
             devices: devices.iter().map(|device| device.socket.clone()).collect(),
             unplugged: &plan.unplugged,
+            root_ports: plan.root_ports,
             other_nics: &plan.other_nics,
             shares: &shares,
             ports,
@@ -77,6 +93,7 @@ impl Guest {
             setup: Setup {
                 share: plan.share.clone().map(Into::into),
                 kernel_source: plan.kernel_source.is_some(),
+                boot_files: plan.boot_files,
                 nics: plan.nics,
             },
             drivers: plan.drivers(),

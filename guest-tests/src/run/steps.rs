@@ -10,7 +10,7 @@ use anyhow::Result;
 use manasim_qemu::QemuEnded;
 
 use crate::channel::{Input, Stream, WORK_FOLDER};
-use crate::guest::{Guest, KernelLog, Stop};
+use crate::guest::{Guest, Remains, Stop};
 use crate::scenario::{Place, SKIP_MARKER, Scenario, Step};
 
 const NEEDS_DEADLINE: Duration = Duration::from_secs(120);
@@ -208,8 +208,7 @@ impl<'a> Stepper<'a> {
         Ok(())
     }
 
-    /// The kernel log of each guest.
-    pub fn finish(self) -> Vec<KernelLog> {
+    pub fn finish(self) -> Vec<Remains> {
         // The peer goes first, since its QEMU depends on the other's device.
         let mut logs: Vec<_> = self.guests.into_iter().rev().map(Guest::finish).collect();
         logs.reverse();

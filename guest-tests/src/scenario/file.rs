@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 
 use super::script::{self, Fragment};
-use super::{Needs, Peer, Scenario, Step};
+use super::{Bug, Needs, Peer, Scenario, Step};
 
 const VERSION: i64 = 1;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
@@ -29,6 +29,9 @@ struct File {
     #[serde(default)]
     guest: Needs,
     peer: Option<Peer>,
+    bug: Option<Bug>,
+    #[serde(default)]
+    tolerate: Vec<manasim::FindingKind>,
     #[serde(default)]
     files: BTreeMap<FileName, String>,
     #[serde(default)]
@@ -44,6 +47,8 @@ struct StepTable {
     on: Place,
     unplug: Option<u8>,
     plug: Option<u8>,
+    #[serde(default)]
+    report: bool,
     #[serde(default, deserialize_with = "timeout")]
     timeout: Option<Duration>,
     #[serde(default)]
@@ -135,6 +140,7 @@ pub fn parse(name: &str, source: &str, bytes: &[u8]) -> Result<Scenario> {
             unplug: step.unplug,
             plug: step.plug,
             name: step.name,
+            report: step.report,
             script,
             timeout: step.timeout.unwrap_or(DEFAULT_TIMEOUT),
             expect: step.expect,
@@ -151,6 +157,8 @@ pub fn parse(name: &str, source: &str, bytes: &[u8]) -> Result<Scenario> {
         device: file.device,
         needs: file.guest,
         peer: file.peer,
+        bug: file.bug,
+        tolerate: file.tolerate,
         files: files.collect(),
         steps,
         text,

@@ -1,5 +1,6 @@
 //! Scenarios: finding them by name or path, and what one consists of.
 
+mod bug;
 mod file;
 mod needs;
 mod script;
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
+pub use self::bug::{Bug, Trigger, Versions};
 pub use self::file::{Expect, Place, parse_timeout};
 pub use self::needs::{Needs, NicCount, Peer, PeerKind, SourceNeed};
 pub use self::script::SKIP_MARKER;
@@ -30,6 +32,9 @@ pub struct Scenario {
     pub device: manasim::Config,
     pub needs: Needs,
     pub peer: Option<Peer>,
+    pub bug: Option<Bug>,
+    /// Findings that do not fail it.
+    pub tolerate: Vec<manasim::FindingKind>,
     pub files: BTreeMap<String, String>,
     pub steps: Vec<Step>,
 }
@@ -43,6 +48,8 @@ pub struct Step {
     pub unplug: Option<u8>,
     pub plug: Option<u8>,
     pub timeout: Duration,
+    /// Its output is shown even if it passes.
+    pub report: bool,
     pub expect: Expect,
 }
 

@@ -20,8 +20,11 @@ pub struct Needs {
     pub userspace: Suite,
     pub packages: Vec<PackageName>,
     pub kernel_source: Option<SourceNeed>,
+    pub kernel_args: Vec<KernelArg>,
+    pub boot_files: bool,
     pub nics: NicCount,
     pub iommu: bool,
+    pub root_ports: bool,
     pub modprobe: bool,
     pub modules: Vec<String>,
     pub programs: Vec<String>,
@@ -34,8 +37,11 @@ impl Default for Needs {
             userspace: Suite::default(),
             packages: Vec::new(),
             kernel_source: None,
+            kernel_args: Vec::new(),
+            boot_files: false,
             nics: NicCount(1),
             iommu: false,
+            root_ports: true,
             modprobe: true,
             modules: Vec::new(),
             programs: Vec::new(),
@@ -85,6 +91,26 @@ impl TryFrom<String> for PackageName {
     }
 }
 
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub struct KernelArg(pub String);
+
+impl TryFrom<String> for KernelArg {
+    type Error = anyhow::Error;
+
+    fn try_from(arg: String) -> Result<Self> {
+        let plain = |c: char| c.is_ascii_alphanumeric() || "=_-.,:+/".contains(c);
+        let valid = arg.starts_with(|c: char| c.is_ascii_alphabetic())
+            && arg.len() <= 100
+            && arg.chars().all(plain);
+        ensure!(
+            valid,
+            "{arg:?} is not a kernel parameter such as \"slub_debug=FZP\""
+        );
+        Ok(Self(arg))
+    }
+}
+
 /// Folders of Debian's `linux-source-SERIES`.
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -114,7 +140,9 @@ pub enum PeerKind {
     Mana,
 }
 
-fn from_text<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(input: D) -> Result<T, D::Error> {
+pub fn from_text<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
+    input: D,
+) -> Result<T, D::Error> {
     String::deserialize(input)?
         .parse()
         .map_err(D::Error::custom)

@@ -23,12 +23,15 @@ pub struct Defect {
 
 /// A WARN in one function, reached by one path.
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
 struct Signature {
     file: String,
     function: String,
     /// Callers, innermost first. Others may lie between them.
     stack: Vec<String>,
+    /// Only while a reset cycle runs.
+    #[serde(default)]
+    in_reset: bool,
 }
 
 impl Signature {
@@ -38,6 +41,7 @@ impl Signature {
             file.ends_with(&self.file) && *function == self.function
         };
         splat.warn_site.as_ref().is_some_and(at_site)
+            && (splat.in_reset || !self.in_reset)
             && self
                 .stack
                 .iter()
@@ -84,6 +88,21 @@ WARNING: drivers/infiniband/core/verbs.c:398 at ib_dealloc_pd_user+0x8d/0xa0 [ib
     #[test]
     fn a_known_warning_is_named() {
         assert_eq!(explain(DURING_RESET).unwrap(), "mad-pd-leak-on-reset");
+    }
+
+    #[test]
+    fn a_warning_of_any_task_is_known_only_inside_a_reset() {
+        let warning =
+            "WARNING: drivers/infiniband/core/uverbs_main.c:1 at uverbs_destroy_ufile_hw+0x1/0x2";
+        let start = "mana 0000:01:00.0: MANA reset cycle start";
+        assert_eq!(
+            explain(&format!("{start}\n{warning}")).unwrap(),
+            "user-objects-leak-on-reset"
+        );
+        assert_eq!(
+            explain(&format!("{start}\nMANA reset cycle completed\n{warning}")),
+            None
+        );
     }
 
     #[test]

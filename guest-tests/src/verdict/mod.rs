@@ -1,9 +1,9 @@
-//! Judging a kernel log.
+//! What counts as trouble, and which of it is known.
 
 mod known;
 mod splat;
 
-pub use self::known::KnownDefects;
+pub use self::known::{Defect, KnownDefects};
 pub use self::splat::find_splats;
 
 /// In order of precedence: of several, the last counts.

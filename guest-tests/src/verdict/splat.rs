@@ -8,6 +8,8 @@ pub struct Splat {
     pub warn_site: Option<(String, String)>,
     /// The functions of the call trace, innermost first, without the guesses.
     pub stack: Vec<String>,
+    /// A driver had begun a reset cycle and not ended it.
+    pub in_reset: bool,
 }
 
 /// How the first line of a report begins.
@@ -26,11 +28,19 @@ const OPENINGS: &[&str] = &[
     "RTNL: assertion failed",
 ];
 const CLOSINGS: &[&str] = &["---[ end ", "</TASK>"];
+const RESET_START: &str = "MANA reset cycle start";
+const RESET_ENDS: &[&str] = &[
+    "MANA reset cycle completed",
+    "MANA reset cycle failed",
+    "resume failed, rescanning",
+];
 
 pub fn find_splats(lines: &[String]) -> Vec<Splat> {
     let mut splats: Vec<Splat> = Vec::new();
-    let mut is_open = false;
+    let (mut is_open, mut resets) = (false, 0usize);
     for line in lines {
+        resets += usize::from(line.ends_with(RESET_START));
+        resets = resets.saturating_sub(RESET_ENDS.iter().any(|end| line.contains(end)).into());
         let current = splats.last_mut().filter(|_| is_open);
         // An oops follows the line that gives its cause.
         let continues = line.starts_with("Oops: ")
@@ -43,6 +53,7 @@ pub fn find_splats(lines: &[String]) -> Vec<Splat> {
                 title: line.clone(),
                 warn_site: warn_site(line),
                 stack: Vec::new(),
+                in_reset: resets > 0,
             });
         } else if CLOSINGS
             .iter()
@@ -50,9 +61,11 @@ pub fn find_splats(lines: &[String]) -> Vec<Splat> {
         {
             is_open = false;
         } else if let Some(splat) = current {
-            splat
-                .stack
-                .extend(line.strip_prefix(' ').and_then(function_at_start));
+            // The call trace leaves out the function that the CPU was in.
+            let frame = line.strip_prefix(' ').or(line
+                .strip_prefix("RIP: 0010:")
+                .filter(|_| splat.stack.is_empty()));
+            splat.stack.extend(frame.and_then(function_at_start));
         }
     }
     splats
@@ -107,8 +120,9 @@ pub mod tests {
     #[test]
     fn an_oops_and_its_cause_are_one_report() {
         let log = "BUG: kernel NULL pointer dereference, address: 0\n#PF: error_code(0)\n\
-                   Oops: Oops: 0000 [#1] SMP\n f+0x1/0x2\n---[ end trace 0 ]---\n\
+                   Oops: Oops: 0000 [#1] SMP\nRIP: 0010:here+0x1/0x2\n f+0x1/0x2\n---[ end trace 0 ]---\n\
                    Kernel panic - not syncing: Fatal exception";
+        assert_eq!(splats(log)[0].stack, ["here", "f"]);
         let titles: Vec<_> = splats(log).into_iter().map(|splat| splat.title).collect();
         assert_eq!(
             titles,
