@@ -38,7 +38,63 @@ fn service_reset_passes_and_names_the_known_defect() {
 
 #[test]
 fn the_reset_scenarios_pass() {
-    assert_all_pass(&["reset"]);
+    assert_all_pass(&[
+        "reset/reboot",
+        "reset/probe",
+        "reset/suspend",
+        "reset/two-adapters",
+    ]);
+}
+
+#[test]
+fn traffic_lives_through_service_events() {
+    assert_all_pass(&["reset/tcp"]);
+}
+
+#[test]
+fn the_rdma_scenarios_pass() {
+    assert_all_pass(&["--strict", "rdma/one-guest", "rdma/soft-roce"]);
+}
+
+#[test]
+fn bugs_show_before_their_fixes_and_not_after() {
+    let pairs = ["bugs/rxq-unwind", "bugs/fence-slot", "bugs/shm-offset"];
+    let finished = finish(manatest().arg("pairs").args(pairs)).expect(0, &[]);
+    assert_eq!(finished.stdout.matches("passes | holds |").count(), 3);
+}
+
+#[test]
+fn an_open_defect_is_named_and_only_for_its_symptom() {
+    run(&["defects/early-completion"])
+        .expect(0, &["# XFAIL", "known defect defects/early-completion"]);
+    let bug = "[bug]\ntrigger = 'field'\nsymptom = ['something else']\nhas.kernel = '7.3'";
+    run_file(&one_step("false", bug), &["--no-modprobe"])
+        .0
+        .expect(1, &[]);
+}
+
+#[test]
+fn a_fault_that_never_fired_is_no_pass() {
+    let text = one_step(
+        "manasim ctl fault add --on ALLOC_DM --do drop\nmanasim ctl fault clear",
+        "",
+    );
+    run_file(&text, &["--no-modprobe"])
+        .0
+        .expect(125, &["never fired: --on ALLOC_DM --do drop"]);
+}
+
+#[test]
+fn a_finding_fails_although_the_steps_pass() {
+    let run = "manasim ctl fault add --on CREATE_WQ_OBJ --do override --set wq_obj=7\nip link set eth0 up\nip link set eth0 down";
+    let texts = [
+        "  ok 2 it\n",
+        "# finding: WQ object 0x7 never was",
+        "  not ok 4 the device finds",
+    ];
+    let (finished, folder) = run_file(&one_step(run, ""), &[]);
+    finished.expect(1, &texts);
+    assert!(read(&folder.path().join("out/mine"), "device.jsonl").contains(r#""type":"finding""#));
 }
 
 /// None of them may skip.
