@@ -23,6 +23,6 @@ pub use cli::main;
 pub use {
     config_file::{parse_versioned, to_config_file},
     control::status,
-    manasim_device::{Config, FindingKind, PortCount, Status},
+    manasim_device::{Config, Finding, FindingKind, PortCount, Status},
     wire::{Cabling, WireSpec},
 };

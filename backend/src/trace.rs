@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
+use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result};
 use manasim_device::TraceRecord;
@@ -21,11 +22,12 @@ impl Trace {
             .with_context(|| format!("cannot write the trace {}", path.display()))
     }
 
+    /// The device's clock must start now.
     pub fn create(path: &Path) -> Result<Self> {
         let create = || {
             let mut file = File::create(path)?;
-            let header =
-                json!({"type": "trace", "version": VERSION, "manasim": env!("CARGO_PKG_VERSION")});
+            let start = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
+            let header = json!({"type": "trace", "version": VERSION, "manasim": env!("CARGO_PKG_VERSION"), "start": start});
             writeln!(file, "{header}")?;
             io::Result::Ok(Self(BufWriter::new(file)))
         };

@@ -16,11 +16,18 @@ pub const AGENT_PORT: &str = "agent";
 pub const ROOT_TAG: &str = "root";
 pub const MODULES_TAG: &str = "modules";
 pub const BOOT_TAG: &str = "boot";
+pub const BUILD_TAG: &str = "build";
 pub const SOURCE_TAG: &str = "source";
 pub const SHARE_TAG: &str = "share";
 // Folders of the initramfs. The first keeps its place in the guest's root.
 pub const AGENT_FOLDER: &str = "/.manatest";
 pub const WORK_FOLDER: &str = "/.manatest/work";
+
+/// The drivers, and their folders in a kernel tree.
+pub const DRIVER_FOLDERS: [(&str, &str); 2] = [
+    ("mana", "drivers/net/ethernet/microsoft/mana"),
+    ("mana_ib", "drivers/infiniband/hw/mana"),
+];
 
 const MAX_MESSAGE_SIZE: usize = 4 << 20;
 
@@ -32,11 +39,18 @@ pub enum ToGuest {
     /// Input for the running job. An empty one ends it.
     Input(Vec<u8>),
     Resize(Window),
+    Kill,
+    /// It ends with the marker of job `number`.
+    Debrief {
+        number: u32,
+        coverage: bool,
+    },
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Setup {
     pub share: Option<OsString>,
+    pub build_tree: bool,
     pub kernel_source: bool,
     pub boot_files: bool,
     pub nics: u8,
@@ -73,6 +87,17 @@ pub enum FromGuest {
     Output(Stream, Vec<u8>),
     /// A job's status as a shell would give it. Its output has all been sent.
     Exited(u8),
+    Counters(Counters),
+    Debriefed,
+}
+
+/// A `.gcda` file.
+#[derive(Serialize, Deserialize)]
+pub struct Counters {
+    /// An index into [`DRIVER_FOLDERS`].
+    pub driver: usize,
+    pub object: String,
+    pub data: Vec<u8>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -88,11 +113,12 @@ pub fn control_port(nic: u8) -> String {
 
 /// How the line in the kernel log begins that precedes a job.
 pub const START_MARKER: &str = "manatest: begin ";
+pub const END_MARKER: &str = "manatest: end ";
 
 /// The line that follows it. Once the host has seen that, it has seen all that
 /// the kernel logged during the job.
 pub fn end_marker(job: u32) -> String {
-    format!("manatest: end {job}.")
+    format!("{END_MARKER}{job}.")
 }
 
 /// One direction of the channel, for any number of threads.

@@ -1,18 +1,25 @@
 //! The command line.
 
 use std::ffi::OsString;
+use std::num::{NonZeroU16, NonZeroUsize};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::{ArgGroup, Args, Parser, Subcommand};
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use manasim_qemu::Host;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::options::{GuestOptions, HostOptions};
-use crate::output::{print, say};
-use crate::{bench, exec, pairs, run, scenario, terminal};
+use crate::output::{log_folder, print, say};
+use crate::pool::Shard;
+use crate::results::Results;
+use crate::run::{Runner, Schedule};
+use crate::sweep::{WORKLOADS, Workload};
+use crate::verdict::Baseline;
+use crate::{bench, exec, pairs, results, run, scenario, sweep, terminal};
 
 pub const FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
@@ -31,11 +38,34 @@ struct Cli {
 enum Command {
     /// List the built-in scenarios
     List,
-    /// Print a built-in scenario, to read it or to start your own from it
+    /// Print a built-in scenario or workload, to read it or to start your own from it
     Show { name: String },
     /// Run scenarios and print their verdicts as KTAP
     #[command(after_help = "Exit status: 0 passed, 1 failed, 125 could not test, 2 wrong usage.")]
     Run(Run),
+    /// Run a workload again and again, with a fault at each of its requests in turn
+    #[command(
+        after_help = "Exit status: 0 nothing found, 1 something found, 125 could not test, 2 wrong usage."
+    )]
+    Sweep(Sweep),
+    /// Make one result of the output folders of several shards or runs
+    Merge {
+        #[arg(value_name = "DIR", required = true)]
+        folders: Vec<PathBuf>,
+        /// The folder for the merged files
+        #[arg(long, value_name = "DIR")]
+        out: PathBuf,
+    },
+    /// Print a baseline of all that failed in these output folders
+    Baseline {
+        #[arg(value_name = "DIR", required = true)]
+        folders: Vec<PathBuf>,
+    },
+    /// Print config fragments for building a kernel
+    Config {
+        #[arg(required = true)]
+        fragments: Vec<Fragment>,
+    },
     /// Run bug scenarios on a version with the bug and on one with its fix, and print a table
     #[command(
         after_help = "Exit status: 0 all pairs hold, 1 one does not, 125 could not test, 2 wrong usage."
@@ -47,6 +77,9 @@ enum Command {
         /// The folder for the logs [default: a new one under the cache's runs/]
         #[arg(long, value_name = "DIR")]
         out: Option<PathBuf>,
+        /// How many guests run at once
+        #[arg(long, short, value_name = "N", default_value = "1")]
+        jobs: NonZeroUsize,
         #[command(flatten)]
         host: HostOptions,
     },
@@ -69,6 +102,23 @@ enum Command {
     },
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Fragment {
+    /// On top of tinyconfig: all that the scenarios need
+    Minimal,
+    /// On top of that: KASAN, lockdep, kmemleak, line numbers and gcov
+    Debug,
+}
+
+impl Fragment {
+    fn text(self) -> &'static str {
+        match self {
+            Self::Minimal => include_str!("../kernel/minimal.config"),
+            Self::Debug => include_str!("../kernel/debug.config"),
+        }
+    }
+}
+
 #[derive(Args)]
 struct Setting {
     /// The folder for the logs [default: a new one under the cache's runs/]
@@ -89,11 +139,53 @@ struct Run {
     /// Run every built-in scenario
     #[arg(long, group = "which")]
     all: bool,
+    /// How many scenarios run at once
+    #[arg(long, short, value_name = "N", default_value = "1")]
+    jobs: NonZeroUsize,
+    /// Run each N times, and count those whose verdicts differ
+    #[arg(long, value_name = "N")]
+    repeat: Option<NonZeroU16>,
+    #[command(flatten)]
+    judging: Judging,
+    #[command(flatten)]
+    setting: Setting,
+}
+
+#[derive(Args)]
+struct Sweep {
+    /// probe, link-up, reconfigure, verbs, rdma-cm, dpdk, unload, reset, or a scenario
+    workload: PathBuf,
+    #[command(flatten)]
+    choices: sweep::Choices,
+    #[command(flatten)]
+    judging: Judging,
+    #[command(flatten)]
+    setting: Setting,
+}
+
+#[derive(Args)]
+struct Judging {
+    /// Do the Ith of N parts, from 1
+    #[arg(long, value_name = "I/N")]
+    shard: Option<Shard>,
     /// Fail on known driver defects too
     #[arg(long)]
     strict: bool,
-    #[command(flatten)]
-    setting: Setting,
+    /// Do not fail on what this file lists; `manatest baseline` writes one
+    #[arg(long, value_name = "FILE", value_parser = Baseline::load)]
+    baseline: Option<Baseline>,
+    /// Write the two drivers' line coverage as lcov; needs a build tree with gcov
+    #[arg(long)]
+    coverage: bool,
+}
+
+impl Judging {
+    fn runner<'a>(&self, host: &'a Host, options: &'a GuestOptions) -> Result<Runner<'a>> {
+        let mut runner = Runner::new(host, options)?;
+        runner.baseline = self.baseline.clone().unwrap_or_default();
+        (runner.strict, runner.coverage) = (self.strict, self.coverage);
+        Ok(runner)
+    }
 }
 
 #[derive(Args)]
@@ -111,12 +203,53 @@ struct Exec {
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
     let status = clean_up_on_signals().and_then(|()| command.run());
-    ExitCode::from(status.unwrap_or_else(|error| complain(&error, COULD_NOT_TEST)))
+    ExitCode::from(status.unwrap_or_else(complain))
 }
 
-fn complain(error: &anyhow::Error, status: u8) -> u8 {
+/// A mistake in what the command line names, found before anything was run.
+#[derive(Debug)]
+struct WrongUsage(anyhow::Error);
+
+impl std::fmt::Display for WrongUsage {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{:#}", self.0)
+    }
+}
+
+impl std::error::Error for WrongUsage {}
+
+fn complain(error: anyhow::Error) -> u8 {
     say(&format!("{error:#}"));
-    status
+    if error.is::<WrongUsage>() {
+        WRONG_USAGE
+    } else {
+        COULD_NOT_TEST
+    }
+}
+
+impl Run {
+    fn run(self) -> Result<u8> {
+        let scenarios = match self.all {
+            true => scenario::all_built_in(),
+            false => scenario::select(&self.scenarios),
+        };
+        let scenarios = scenarios.map_err(WrongUsage)?;
+        let Setting { out, guest, host } = self.setting;
+        let host = host.open()?;
+        let (runner, out) = (self.judging.runner(&host, &guest)?, log_folder(&host, out)?);
+        if guest.dry_run {
+            return scenarios
+                .iter()
+                .try_for_each(|scenario| runner.dry_run(scenario, &out))
+                .map(|()| 0);
+        }
+        let schedule = Schedule {
+            jobs: self.jobs,
+            repeat: self.repeat,
+            shard: self.judging.shard,
+        };
+        run::run(&runner, &scenarios, &schedule, &out)
+    }
 }
 
 impl Command {
@@ -128,35 +261,51 @@ impl Command {
                 }
                 Ok(0)
             }
-            Self::Show { name } => Ok(match scenario::built_in_text(&name) {
-                Ok(text) => {
-                    print(text);
-                    0
-                }
-                Err(error) => complain(&error, WRONG_USAGE),
-            }),
-            Self::Run(args) => {
-                let scenarios = match args.all {
-                    true => scenario::all_built_in(),
-                    false => scenario::select(&args.scenarios),
-                };
+            Self::Show { name } => {
+                let workload = WORKLOADS.iter().find(|(known, _)| *known == name);
+                let text =
+                    workload.map_or_else(|| scenario::built_in_text(&name), |(_, text)| Ok(text));
+                print(text.map_err(WrongUsage)?);
+                Ok(0)
+            }
+            Self::Run(args) => args.run(),
+            Self::Sweep(args) => {
+                let workload = Workload::find(&args.workload).map_err(WrongUsage)?;
                 let Setting { out, guest, host } = args.setting;
-                match scenarios {
-                    Ok(scenarios) => run::run(&host.open()?, &guest, out, args.strict, &scenarios),
-                    Err(error) => Ok(complain(&error, WRONG_USAGE)),
-                }
+                let host = host.open()?;
+                sweep::sweep(
+                    args.judging.runner(&host, &guest)?,
+                    workload,
+                    &args.choices,
+                    args.judging.shard,
+                    out,
+                )
+            }
+            Self::Merge { folders, out } => results::merge(&folders, &out),
+            Self::Baseline { folders } => {
+                let results: Result<Vec<_>> =
+                    folders.iter().map(|folder| Results::load(folder)).collect();
+                let records = results
+                    .map_err(WrongUsage)?
+                    .into_iter()
+                    .flat_map(|results| results.records);
+                print(&Baseline::record(&records.collect::<Vec<_>>()));
+                Ok(0)
+            }
+            Self::Config { fragments } => {
+                fragments.iter().for_each(|fragment| print(fragment.text()));
+                Ok(0)
             }
             Self::Pairs {
                 scenarios,
                 out,
+                jobs,
                 host,
             } => {
-                match scenario::select(&scenarios)
-                    .and_then(|chosen| pairs::check(&chosen).map(|()| chosen))
-                {
-                    Ok(scenarios) => pairs::run(&host.open()?, out, &scenarios),
-                    Err(error) => Ok(complain(&error, WRONG_USAGE)),
-                }
+                let scenarios = scenario::select(&scenarios).map_err(WrongUsage)?;
+                pairs::check(&scenarios).map_err(WrongUsage)?;
+                let host = host.open()?;
+                pairs::run(&host, &scenarios, jobs, &log_folder(&host, out)?)
             }
             Self::Exec(args) => {
                 let Setting { out, guest, host } = args.setting;

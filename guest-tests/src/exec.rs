@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use manasim_qemu::{Host, shell_words};
@@ -12,10 +12,9 @@ use signal_hook::iterator::Signals;
 
 use crate::channel::{Input, Sender, Stream, ToGuest};
 use crate::cli::FAILED;
-use crate::guest::{Guest, Stop};
-use crate::ktap::printable;
+use crate::guest::{Deadline, Guest, Stop};
 use crate::options::GuestOptions;
-use crate::output::{log_folder, say};
+use crate::output::{log_folder, printable, say};
 use crate::scenario::Needs;
 use crate::terminal::{self, RawMode};
 use crate::verdict::find_splats;
@@ -70,6 +69,9 @@ fn in_guest(
 ) -> Result<u8> {
     let out = log_folder(host, out)?;
     let plan = options.plan(&Needs::default(), &manasim::Config::default());
+    if options.dry_run {
+        return Guest::dry_run(host, &plan, &out).map(|()| 0);
+    }
     let mut guest = Guest::start(host, &plan, &out)?;
     let see_logs = || format!("the logs are in {}", out.display());
     let aside = &mut |_, bytes: &[u8]| drop(io::stderr().write_all(bytes));
@@ -85,7 +87,11 @@ fn in_guest(
         Ok(_) => Err(Stop::Broken("the drivers did not load".into())),
         Err(stop) => Err(stop),
     };
-    let splats = find_splats(&guest.finish().log.lines);
+    let mut remains = guest.finish();
+    let splats = find_splats(&remains.log.lines);
+    if let Some(first) = splats.first() {
+        remains.decode_from(first.lines.start);
+    }
     for splat in &splats {
         say(&format!("the kernel logged: {}", printable(&splat.title)));
     }
@@ -122,7 +128,7 @@ fn attend(
     if raw_mode.is_some() {
         forward_resizes(guest.agent())?;
     }
-    Ok(guest.wait_for_exit(Instant::now() + limit, &mut pass_on))
+    Ok(guest.wait_for_exit(Deadline::exact(limit), &mut pass_on))
 }
 
 fn pass_on(stream: Stream, bytes: &[u8]) {

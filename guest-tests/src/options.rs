@@ -2,19 +2,20 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use clap::builder::FalseyValueParser;
 use manasim::{Cabling, PortCount};
+use manasim_qemu::attach::MemorySize;
 use manasim_qemu::{Accel, Host, KernelChoice, Settings, UserspaceChoice};
 
 use crate::guest::Plan;
 use crate::scenario::{Needs, NicCount};
 
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Guest")]
 pub struct GuestOptions {
-    /// A Debian kernel, such as 7.3 or 6.12.107, or a bzImage [default: Debian's newest]
+    /// A Debian kernel, such as 7.3 or 6.12.107; or a build tree, a bzImage or packages [default: Debian's newest]
     #[arg(long, value_name = "VERSION_OR_PATH")]
     pub kernel: Option<KernelChoice>,
     /// trixie, forky, or a folder with a root file system [default: trixie]
@@ -35,12 +36,56 @@ pub struct GuestOptions {
     /// Capture each NIC's frames beside its log
     #[arg(long)]
     pcap: bool,
-    /// A folder that the guest can read and write, at the same path
+    /// A folder that the guest can read and write, at the same path; its bin/ and lib/ come first
     #[arg(long, value_name = "DIR", value_parser = shareable_folder)]
     share: Option<PathBuf>,
     /// Do not load mana, mana_ib, ib_uverbs and rdma_ucm
     #[arg(long)]
     no_modprobe: bool,
+    /// More kernel parameters
+    #[arg(long, value_name = "PARAMETERS", value_parser = kernel_parameters)]
+    append: Vec<String>,
+    /// The number of CPUs [default: 2]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
+    cpus: Option<u8>,
+    /// The size of the RAM, such as 512M [default: 2G]
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<MemorySize>,
+    /// More options for QEMU, split as a shell would
+    #[arg(long, value_name = "OPTIONS", allow_hyphen_values = true, value_parser = qemu_options)]
+    qemu_opts: Vec<String>,
+    /// Make every deadline this many times as long
+    #[arg(long, value_name = "FACTOR", value_parser = factor)]
+    timeout_factor: Option<f64>,
+    /// Wait for gdb before booting, with no deadlines
+    #[arg(long)]
+    gdb: bool,
+    /// Print the commands that would start the guest, and stop
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+fn kernel_parameters(text: &str) -> Result<String> {
+    let spares_init = !text.split_whitespace().any(|word| word == "--")
+        && text.matches('"').count().is_multiple_of(2);
+    ensure!(
+        spares_init,
+        "a `--` or an unclosed quote would take the guest's init its arguments"
+    );
+    Ok(text.to_owned())
+}
+
+fn qemu_options(text: &str) -> Result<String> {
+    ensure!(shlex::split(text).is_some(), "a quote is not closed");
+    Ok(text.to_owned())
+}
+
+fn factor(text: &str) -> Result<f64> {
+    let factor = text
+        .parse()
+        .ok()
+        .filter(|factor| (0.01..=1000.0).contains(factor));
+    factor.context("expected a number from 0.01 to 1000")
 }
 
 fn shareable_folder(text: &str) -> Result<PathBuf> {
@@ -72,7 +117,28 @@ impl GuestOptions {
             packages: needs.packages.iter().map(|name| name.0.clone()).collect(),
             kernel_source: needs.kernel_source.clone(),
             device,
-            kernel_args: needs.kernel_args.iter().map(|arg| arg.0.clone()).collect(),
+            kernel_args: needs
+                .kernel_args
+                .iter()
+                .map(|arg| &arg.0)
+                .chain(&self.append)
+                .cloned()
+                .collect(),
+            kernel_options: needs
+                .kernel_options
+                .iter()
+                .map(|name| name.trim_start_matches("CONFIG_").to_owned())
+                .collect(),
+            cpus: self.cpus,
+            memory: self.memory.clone(),
+            qemu_options: self
+                .qemu_opts
+                .iter()
+                .filter_map(|text| shlex::split(text))
+                .flatten()
+                .collect(),
+            gdb: self.gdb,
+            timeout_factor: self.timeout_factor.unwrap_or(1.0),
             boot_files: needs.boot_files,
             nics: self.nics.unwrap_or(needs.nics).0,
             wires: self.wire.clone(),
@@ -83,6 +149,40 @@ impl GuestOptions {
             modprobe: needs.modprobe && !self.no_modprobe,
             ..Plan::default()
         }
+    }
+
+    /// The options that give the same guest again.
+    pub fn words(&self) -> Vec<String> {
+        fn each<T: ToString>(name: &str, values: impl IntoIterator<Item = T>) -> Vec<String> {
+            values
+                .into_iter()
+                .flat_map(|value| [format!("--{name}"), value.to_string()])
+                .collect()
+        }
+        let flags = [
+            ("--iommu", self.iommu),
+            ("--pcap", self.pcap),
+            ("--no-modprobe", self.no_modprobe),
+        ];
+        [
+            each("kernel", &self.kernel),
+            each("userspace", &self.userspace),
+            each("ports", self.ports.map(PortCount::get)),
+            each("nics", self.nics.map(|count| count.0)),
+            each("wire", &self.wire),
+            each("share", self.share.iter().map(|folder| folder.display())),
+            each("append", &self.append),
+            each("cpus", self.cpus),
+            each("memory", &self.memory),
+            each("qemu-opts", &self.qemu_opts),
+            each("timeout-factor", self.timeout_factor),
+            flags
+                .iter()
+                .filter(|(_, is_set)| *is_set)
+                .map(|(flag, _)| (*flag).to_owned())
+                .collect(),
+        ]
+        .concat()
     }
 }
 

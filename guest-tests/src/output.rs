@@ -6,19 +6,36 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
-use manasim_qemu::Host;
+pub use manasim_qemu::say;
+use manasim_qemu::{Host, above_bars};
 
 /// How many folders `runs/` keeps. Those named with `--out` are never removed.
 const KEPT_RUNS: usize = 200;
 
 /// Writes to standard output. A reader that has left changes no verdict.
 pub fn print(text: &str) {
-    let mut out = io::stdout().lock();
-    let _ = out.write_all(text.as_bytes()).and_then(|()| out.flush());
+    above_bars(|| {
+        let mut out = io::stdout().lock();
+        let _ = out.write_all(text.as_bytes()).and_then(|()| out.flush());
+    });
 }
 
-pub fn say(text: &str) {
-    let _ = writeln!(io::stderr(), "manatest: {text}");
+/// Keeps a guest's text from starting a line, steering a terminal or breaking XML.
+pub fn printable(text: &str) -> String {
+    let is_unfit = |c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}');
+    text.replace('\t', " ").replace(is_unfit, "\u{fffd}")
+}
+
+/// The clock that the host shares with the devices' traces.
+pub fn unix_time() -> f64 {
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .as_secs_f64()
+}
+
+pub fn write_file(path: &Path, text: &str) -> Result<()> {
+    fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// The folder for a command's logs: the chosen one, or a new one in the cache.

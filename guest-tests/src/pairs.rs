@@ -1,17 +1,18 @@
 //! `manatest pairs`: each bug on a version that has it and on one that has its fix.
 
-use std::fs::File;
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+use std::path::Path;
 
 use anyhow::Result;
 use manasim_qemu::{Host, KernelChoice, UserspaceChoice};
 
-use crate::cli::{COULD_NOT_TEST, FAILED};
-use crate::ktap::Ktap;
+use crate::coverage::Coverage;
 use crate::options::GuestOptions;
-use crate::output::{create_folder, log_folder, print, say};
-use crate::run::{Report, Runner};
+use crate::output::{print, say};
+use crate::pool::{self, Activity};
+use crate::results::{Record, Results};
+use crate::run::Runner;
 use crate::scenario::{Scenario, Trigger, Versions};
 use crate::verdict::Verdict;
 
@@ -27,23 +28,50 @@ pub fn check(scenarios: &[Scenario]) -> Result<()> {
 }
 
 /// Prints a Markdown table.
-pub fn run(host: &Host, out: Option<PathBuf>, scenarios: &[Scenario]) -> Result<u8> {
-    let out = log_folder(host, out)?;
+pub fn run(host: &Host, scenarios: &[Scenario], jobs: NonZeroUsize, out: &Path) -> Result<u8> {
+    let mut runs = Vec::new();
+    for (scenario, bug) in scenarios
+        .iter()
+        .flat_map(|scenario| Some((scenario, scenario.bug.as_ref()?)))
+    {
+        runs.push((scenario, bug, &bug.has, "has"));
+        runs.extend(
+            bug.fixed
+                .iter()
+                .map(|fixed| (scenario, bug, fixed, "fixed")),
+        );
+    }
+    let mut records = BTreeMap::new();
+    pool::for_each(
+        &runs,
+        jobs,
+        |(scenario, _, versions, side), activity| {
+            run_on(
+                host,
+                scenario,
+                versions,
+                &out.join(scenario.name.trim_start_matches('.')).join(side),
+                activity,
+            )
+        },
+        |index, record| {
+            let progress = record
+                .as_ref()
+                .map(|record| format!("{} on {}", record.name, cell(runs[index].2, record)));
+            let progress = progress.unwrap_or_default();
+            records.insert(index, record);
+            progress
+        },
+    );
+    let records: Vec<_> = records.into_values().collect::<Result<_>>()?;
+
     print(
         "| Scenario | Trigger | With the bug | With the fix | The pair |\n|---|---|---|---|---|\n",
     );
     let mut worst = Verdict::Passed;
-    for scenario in scenarios {
-        let Some((bug, fixed)) = scenario
-            .bug
-            .as_ref()
-            .and_then(|bug| Some((bug, bug.fixed.as_ref()?)))
-        else {
-            continue;
-        };
-        let folder = out.join(scenario.name.trim_start_matches('.'));
-        let (before, before_text) = run_on(host, scenario, &bug.has, &folder.join("has"))?;
-        let (after, after_text) = run_on(host, scenario, fixed, &folder.join("fixed"))?;
+    for ([(scenario, bug, has, _), (_, _, fixed, _)], [before, after]) in
+        runs.as_chunks().0.iter().zip(records.as_chunks().0)
+    {
         let (verdict, word) = match (before.verdict, after.verdict) {
             (Verdict::Failed, Verdict::Passed) if before.shows_bug => (Verdict::Passed, "holds"),
             (Verdict::Failed | Verdict::Passed, Verdict::Failed | Verdict::Passed) => {
@@ -56,17 +84,21 @@ pub fn run(host: &Host, out: Option<PathBuf>, scenarios: &[Scenario]) -> Result<
             Trigger::Field => "field",
             Trigger::Synthetic => "synthetic",
         };
+        let name = scenario.name.replace(['|', '`'], "_");
         print(&format!(
-            "| `{}` | {trigger} | {before_text} | {after_text} | {word} |\n",
-            scenario.name.replace(['|', '`'], "_")
+            "| `{name}` | {trigger} | {} | {} | {word} |\n",
+            cell(has, before),
+            cell(fixed, after)
         ));
     }
+    for record in records
+        .iter()
+        .filter(|record| record.verdict == Verdict::CouldNotTest)
+    {
+        say(&format!("{}: {}", record.name, record.causes().join("; ")));
+    }
     say(&format!("the logs are in {}", out.display()));
-    Ok(match worst {
-        Verdict::Failed => FAILED,
-        Verdict::Passed => 0,
-        _ => COULD_NOT_TEST,
-    })
+    Ok(worst.exit_status())
 }
 
 fn run_on(
@@ -74,29 +106,28 @@ fn run_on(
     scenario: &Scenario,
     versions: &Versions,
     out: &Path,
-) -> Result<(Report, String)> {
+    activity: Activity,
+) -> Result<Record> {
     let mut options = GuestOptions::default();
-    let name = match versions {
-        Versions::Kernel(version) => {
-            options.kernel = Some(KernelChoice::Debian(version.clone()));
-            version.to_string()
-        }
-        Versions::Userspace(suite) => {
-            options.userspace = Some(UserspaceChoice::Debian(*suite));
-            suite.to_string()
-        }
-    };
-    say(&format!("{} on {name}", scenario.name));
-    create_folder(out)?;
-    let file = File::create(out.join("results.ktap"))?;
-    let mut ktap = Ktap::begin(1, move |text| drop((&file).write_all(text.as_bytes())));
-    let report = Runner::new(host, &options, false)?.run(scenario, out, &mut ktap);
-    let word = match report.verdict {
+    match versions {
+        Versions::Kernel(version) => options.kernel = Some(KernelChoice::Debian(version.clone())),
+        Versions::Userspace(suite) => options.userspace = Some(UserspaceChoice::Debian(*suite)),
+    }
+    let record = Runner::new(host, &options)?.run(scenario, out, activity);
+    Results::new(None, vec![record.clone()]).save(out, &Coverage::default())?;
+    Ok(record)
+}
+
+fn cell(versions: &Versions, record: &Record) -> String {
+    let word = match record.verdict {
         Verdict::Passed => "passes",
-        Verdict::Failed if report.shows_bug => "shows the symptom",
+        Verdict::Failed if record.shows_bug => "shows the symptom",
         Verdict::Failed => "fails otherwise",
         Verdict::Skipped => "skipped",
         Verdict::CouldNotTest => "not tested",
     };
-    Ok((report, format!("{name}: {word}")))
+    match versions {
+        Versions::Kernel(version) => format!("{version}: {word}"),
+        Versions::Userspace(suite) => format!("{suite}: {word}"),
+    }
 }

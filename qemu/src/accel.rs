@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
 
+use crate::attach::MemorySize;
 use crate::host::Host;
 use crate::initramfs::Initramfs;
 use crate::kernel::Kernel;
@@ -53,6 +54,8 @@ impl Host {
             qemu,
             kernel,
             accel,
+            cpus: 2,
+            memory: MemorySize::default(),
         };
         if self.settings.accel.is_none() && !self.kvm_works(&machine) {
             machine.accel = Accel::Tcg;
@@ -69,6 +72,7 @@ impl Host {
         {
             return false;
         }
+        let _one_at_a_time = self.trial.lock();
         let mut hasher = DefaultHasher::new();
         // Debian's kernels all boot, so one trial serves them all. The user's
         // own may not, which says nothing of KVM.

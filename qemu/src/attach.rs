@@ -10,6 +10,12 @@ use anyhow::{Context, Result, ensure};
 #[derive(Clone, Debug)]
 pub struct MemorySize(String);
 
+impl Default for MemorySize {
+    fn default() -> Self {
+        Self("2G".into())
+    }
+}
+
 impl FromStr for MemorySize {
     type Err = anyhow::Error;
 

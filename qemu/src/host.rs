@@ -1,15 +1,16 @@
 //! This machine: what the user has said about it, and its cache.
 
-use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use anyhow::{Context, Result};
 
 use crate::accel::Accel;
 use crate::cache::Cache;
+use crate::kernel::Kernel;
 
 /// Whatever is left out is found or fetched.
 #[derive(Clone, Debug, Default)]
@@ -27,7 +28,11 @@ pub struct Host {
     pub(crate) settings: Settings,
     pub(crate) cache: Cache,
     /// The suites whose index this process has brought up to date.
-    pub(crate) fresh_suites: RefCell<BTreeSet<&'static str>>,
+    pub(crate) fresh_suites: Mutex<BTreeSet<&'static str>>,
+    /// So that the guests of one command share the work of indexing modules.
+    pub(crate) own_kernels: Mutex<BTreeMap<PathBuf, Kernel>>,
+    /// Held during a trial of KVM.
+    pub(crate) trial: Mutex<()>,
 }
 
 impl Host {
@@ -45,7 +50,9 @@ impl Host {
         Ok(Self {
             cache: Cache::new(&root.context("there is no home folder; set MANATEST_CACHE")?)?,
             settings,
-            fresh_suites: RefCell::default(),
+            fresh_suites: Mutex::default(),
+            own_kernels: Mutex::default(),
+            trial: Mutex::default(),
         })
     }
 

@@ -7,7 +7,6 @@
 
 mod accel;
 pub mod attach;
-mod bzimage;
 mod cache;
 mod debian;
 mod host;
@@ -23,12 +22,14 @@ mod userspace;
 mod vm;
 
 pub use accel::{Accel, bare_boot};
+pub use cache::digest;
 pub use host::{Host, Settings};
 pub use initramfs::Initramfs;
-pub use kernel::{Kernel, KernelChoice, Version};
-pub use owned::{Process, ScratchFolder, abandon_everything};
+pub use kernel::{Frame, Kernel, KernelChoice, KernelConfig, Symbolizer, TREE_IN_GUEST, Version};
+pub use owned::{Process, ScratchFolder, Usage, abandon_everything};
+pub use progress::{above_bars, add_bar, say};
 pub use qmp::QemuEnded;
-pub use shell::shell_words;
+pub use shell::{command_line, shell_words};
 pub use tools::Tool;
 pub use userspace::{Suite, Userspace, UserspaceChoice};
-pub use vm::{Machine, OtherNic, PortEnd, Share, Vm, VmSetup};
+pub use vm::{Access, Launch, Machine, OtherNic, PortEnd, Share, Vm, VmSetup};

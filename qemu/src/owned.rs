@@ -45,6 +45,7 @@ pub fn abandon_everything() {
 }
 
 /// A temporary folder that only this user can enter, with a short path.
+#[derive(Debug)]
 pub struct ScratchFolder(PathBuf);
 
 impl ScratchFolder {
@@ -73,6 +74,14 @@ impl Drop for ScratchFolder {
         registry().folders.retain(|folder| *folder != self.0);
         let _ = fs::remove_dir_all(&self.0);
     }
+}
+
+/// What the host's scheduler says of a process. It is zero where that keeps no such figures.
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    pub cpu: Duration,
+    /// The longest that one of its threads has had to wait for a core, in all.
+    pub starved: Duration,
 }
 
 /// A child that is killed when this is dropped, and by the kernel when the
@@ -112,6 +121,21 @@ impl Process {
 
     pub fn pid(&self) -> Pid {
         Pid::from_raw(self.0.id() as i32)
+    }
+
+    pub fn usage(&self) -> Usage {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.pid()));
+        let mut usage = Usage::default();
+        for thread in threads.into_iter().flatten().flatten() {
+            let text = fs::read_to_string(thread.path().join("schedstat")).unwrap_or_default();
+            let mut times = text
+                .split(' ')
+                .flat_map(str::parse)
+                .map(Duration::from_nanos);
+            usage.cpu += times.next().unwrap_or_default();
+            usage.starved = usage.starved.max(times.next().unwrap_or_default());
+        }
+        usage
     }
 
     pub fn take_stdout(&mut self) -> Result<ChildStdout> {

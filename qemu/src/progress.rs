@@ -2,10 +2,27 @@
 
 use std::io::Write;
 
-use indicatif::{ProgressBar, ProgressStyle};
+use std::sync::LazyLock;
+
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+
+static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 pub fn say(text: &str) {
-    let _ = writeln!(std::io::stderr(), "manatest: {text}");
+    above_bars(|| drop(writeln!(std::io::stderr(), "manatest: {text}")));
+}
+
+/// Lets `write` use the terminal with no bar in its way.
+pub fn above_bars(write: impl FnOnce()) {
+    BARS.suspend(write);
+}
+
+pub fn add_bar(length: u64, template: &str) -> ProgressBar {
+    let bar = BARS.add(ProgressBar::new(length));
+    if let Ok(style) = ProgressStyle::with_template(template) {
+        bar.set_style(style);
+    }
+    bar
 }
 
 pub struct Progress {
@@ -16,10 +33,7 @@ pub struct Progress {
 
 impl Progress {
     pub fn new(label: &str) -> Self {
-        let bar = ProgressBar::new(100).with_message(label.to_owned());
-        if let Ok(style) = ProgressStyle::with_template("  {msg} {wide_bar} {percent:>3}%") {
-            bar.set_style(style);
-        }
+        let bar = add_bar(100, "  {msg} {wide_bar} {percent:>3}%").with_message(label.to_owned());
         Self {
             bar,
             label: label.to_owned(),

@@ -1,6 +1,7 @@
 //! Command lines for people to read and paste.
 
 use std::ffi::OsStr;
+use std::process::Command;
 
 /// Joins words so that a POSIX shell splits them into the same words again.
 pub fn shell_words<S: AsRef<OsStr>>(words: impl IntoIterator<Item = S>) -> String {
@@ -14,6 +15,20 @@ pub fn shell_words<S: AsRef<OsStr>>(words: impl IntoIterator<Item = S>) -> Strin
         }
     };
     words.into_iter().map(quote).collect::<Vec<_>>().join(" ")
+}
+
+/// A command as one would type it.
+pub fn command_line(command: &Command) -> String {
+    let settings = command
+        .get_envs()
+        .map(|(name, value)| [name, value.unwrap_or_default()].join("=".as_ref()));
+    let mut words: Vec<_> = settings.collect();
+    if !words.is_empty() {
+        words.insert(0, "env".into());
+    }
+    words.push(command.get_program().into());
+    words.extend(command.get_args().map(Into::into));
+    shell_words(words)
 }
 
 #[cfg(test)]

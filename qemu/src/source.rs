@@ -46,7 +46,7 @@ impl Host {
         let apt = Apt::new(self, cache, &[TRIXIE, TRIXIE_BACKPORTS])?;
         apt.download_alone(&[package])?;
         cache.create(name, |entry| {
-            let root = unpack(&apt, entry)?.root();
+            let root = unpack(&apt.downloaded()?, entry)?.root();
             let archive = root.join(format!("usr/src/{package}.tar"));
             Process::output(
                 helpers

@@ -93,10 +93,21 @@ impl Host {
         if let Some(Ok(virtiofsd)) = found.map(|program| check(&program)) {
             return Ok(virtiofsd);
         }
+        self.helper("usr/libexec/virtiofsd")
+    }
+
+    pub(crate) fn depmod(&self) -> Result<Tool> {
+        match find_program("depmod", &["/usr/sbin", "/sbin"]) {
+            Some(program) => Tool::installed(&program, &["--version"], "kmod"),
+            None => self.helper("usr/sbin/depmod"),
+        }
+    }
+
+    fn helper(&self, program: &str) -> Result<Tool> {
         let entry = self
             .cache
             .get(HELPERS_ENTRY, |cache| self.helpers(cache).map(drop));
-        Unpacked::at(&entry.context("cannot fetch virtiofsd")?).tool("usr/libexec/virtiofsd")
+        Unpacked::at(&entry.with_context(|| format!("cannot fetch /{program}"))?).tool(program)
     }
 
     pub(crate) fn helpers(&self, cache: &Locked) -> Result<Unpacked> {
@@ -121,6 +132,6 @@ impl Host {
     ) -> Result<()> {
         let apt = Apt::new(self, cache, &[TRIXIE, TRIXIE_BACKPORTS])?;
         apt.download_with_dependencies(suite, packages)?;
-        cache.create(entry, |folder| unpack(&apt, folder).map(drop))
+        cache.create(entry, |folder| unpack(&apt.downloaded()?, folder).map(drop))
     }
 }

@@ -84,6 +84,15 @@ pub enum UserspaceChoice {
     Folder(PathBuf),
 }
 
+impl fmt::Display for UserspaceChoice {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Debian(suite) => suite.fmt(out),
+            Self::Folder(path) => path.display().fmt(out),
+        }
+    }
+}
+
 impl FromStr for UserspaceChoice {
     type Err = anyhow::Error;
 
@@ -158,7 +167,7 @@ impl Host {
             .collect();
         apt.download_with_dependencies(suite.name(), &packages)?;
         apt.download_alone(&[TESTPMD_PACKAGE])?;
-        cache.create(name, |entry| configure(&unpack(&apt, entry)?))
+        cache.create(name, |entry| configure(&unpack(&apt.downloaded()?, entry)?))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Running a VM.
 
+use std::cell::Cell;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::os::fd::{AsFd, AsRawFd};
@@ -8,19 +9,16 @@ use std::path::{Path, PathBuf};
 use std::process::{ChildStdout, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::accel::Accel;
-use crate::attach;
+use crate::attach::{self, MemorySize};
 use crate::kernel::Kernel;
-use crate::owned::Process;
+use crate::owned::{Process, Usage};
 use crate::qmp::Qmp;
-use crate::shell::shell_words;
+use crate::shell::command_line;
 use crate::tools::Tool;
-
-const MEMORY: &str = "2G";
-const CPUS: &str = "2";
 
 /// What every boot needs.
 #[derive(Clone, Debug)]
@@ -28,6 +26,8 @@ pub struct Machine {
     pub qemu: Tool,
     pub kernel: Kernel,
     pub accel: Accel,
+    pub cpus: u8,
+    pub memory: MemorySize,
 }
 
 impl Machine {
@@ -46,10 +46,15 @@ impl Machine {
             "-cpu",
             "max",
             "-smp",
-            CPUS,
+            &self.cpus.to_string(),
         ]);
-        command.args(["-accel", &self.accel.to_string(), "-m", MEMORY]);
-        command.args(MEMORY.parse().iter().flat_map(attach::shared_memory));
+        command.args([
+            "-accel",
+            &self.accel.to_string(),
+            "-m",
+            &self.memory.to_string(),
+        ]);
+        command.args(attach::shared_memory(&self.memory));
         command.args([
             "-chardev",
             "stdio,id=console,signal=off",
@@ -70,7 +75,15 @@ impl Machine {
 pub struct Share {
     pub tag: &'static str,
     pub path: PathBuf,
-    pub writable: bool,
+    pub access: Access,
+}
+
+#[derive(Clone, Copy)]
+pub enum Access {
+    /// Nothing changes it while the guest runs.
+    Frozen,
+    ReadOnly,
+    Writable,
 }
 
 /// The host's end of a virtio serial port.
@@ -144,8 +157,21 @@ pub struct VmSetup<'a> {
     pub ports: Vec<(String, PortEnd)>,
     /// A private folder for sockets.
     pub scratch: &'a Path,
-    /// The folder for `qemu.log` and `qemu-command.txt`.
-    pub out: &'a Path,
+    /// More options for QEMU.
+    pub options: &'a [String],
+    /// What [`Vm::save`] has written. The VM then waits for [`Vm::restore`].
+    pub snapshot: Option<&'a Path>,
+}
+
+/// A VM that is ready to start.
+pub struct Launch {
+    qemu: Command,
+    /// QEMU's ends of the ports and of QMP.
+    inherited: Vec<UnixStream>,
+    file_servers: Vec<(Command, UnixListener)>,
+    qmp: UnixStream,
+    snapshot: Option<PathBuf>,
+    devices: Vec<PathBuf>,
 }
 
 /// Dropping it ends QEMU and its helpers.
@@ -153,13 +179,12 @@ pub struct Vm {
     qemu: Process,
     _file_servers: Vec<Process>,
     qmp: Qmp,
+    snapshot: Option<PathBuf>,
     devices: Vec<PathBuf>,
 }
 
-impl Vm {
-    /// Returns the VM and its console.
-    pub fn start(setup: VmSetup) -> Result<(Self, ChildStdout)> {
-        let log = File::create(setup.out.join("qemu.log"))?;
+impl Launch {
+    pub fn new(setup: VmSetup) -> Result<Self> {
         let mut command =
             setup
                 .machine
@@ -195,7 +220,7 @@ impl Vm {
         let mut file_servers = Vec::new();
         for share @ Share { tag, .. } in setup.shares {
             let socket = setup.scratch.join(format!("{tag}.fs"));
-            file_servers.push(serve_files(setup.virtiofsd, share, &socket, &log)?);
+            file_servers.push(file_server(setup.virtiofsd, share, &socket)?);
             command.arg("-chardev").arg(socket_chardev(tag, &socket));
             command.args([
                 "-device",
@@ -204,18 +229,19 @@ impl Vm {
         }
 
         let (qmp, qmps_end) = UnixStream::pair()?;
-        let mut inherited = vec![qmps_end.as_fd()];
         command.args([
             "-chardev",
             &format!("socket,id=qmp,fd={}", qmps_end.as_raw_fd()),
         ]);
         command.args(["-qmp", "chardev:qmp"]);
-        for (name, end) in &setup.ports {
+        let mut inherited = vec![qmps_end];
+        for (name, end) in setup.ports {
             command.arg("-chardev").arg(match end {
-                PortEnd::Socket(path) => socket_chardev(name, path),
+                PortEnd::Socket(path) => socket_chardev(&name, &path),
                 PortEnd::Stream(stream) => {
-                    inherited.push(stream.as_fd());
-                    format!("socket,id={name},fd={}", stream.as_raw_fd()).into()
+                    let chardev = format!("socket,id={name},fd={}", stream.as_raw_fd());
+                    inherited.push(stream);
+                    chardev.into()
                 }
             });
             command.args([
@@ -223,17 +249,90 @@ impl Vm {
                 &format!("virtserialport,chardev={name},name={name}"),
             ]);
         }
+        command.args(setup.snapshot.iter().flat_map(|_| ["-incoming", "defer"]));
+        command.args(setup.options);
+        Ok(Self {
+            qemu: command,
+            inherited,
+            file_servers,
+            qmp,
+            snapshot: setup.snapshot.map(Into::into),
+            devices: setup.devices,
+        })
+    }
 
-        fs::write(setup.out.join("qemu-command.txt"), describe(&command))?;
-        let mut qemu = Process::spawn(command.stdout(Stdio::piped()).stderr(log), &inherited)?;
+    /// The file servers' commands, and then QEMU's.
+    pub fn commands(&self) -> impl Iterator<Item = &Command> {
+        self.file_servers
+            .iter()
+            .map(|(command, _)| command)
+            .chain([&self.qemu])
+    }
+
+    /// Returns the VM and its console. `qemu.log` and `qemu-command.txt` go in `out`.
+    pub fn start(mut self, out: &Path) -> Result<(Vm, ChildStdout)> {
+        let log = File::create(out.join("qemu.log"))?;
+        fs::write(
+            out.join("qemu-command.txt"),
+            command_line(&self.qemu) + "\n",
+        )?;
+        let mut file_servers = Vec::new();
+        for (command, listener) in &mut self.file_servers {
+            command.stdout(log.try_clone()?).stderr(log.try_clone()?);
+            file_servers.push(Process::spawn(command, &[listener.as_fd()])?);
+        }
+        let inherited: Vec<_> = self.inherited.iter().map(AsFd::as_fd).collect();
+        let mut qemu = Process::spawn(self.qemu.stdout(Stdio::piped()).stderr(log), &inherited)?;
         let console = qemu.take_stdout()?;
-        let vm = Self {
+        let vm = Vm {
             qemu,
             _file_servers: file_servers,
-            qmp: Qmp::new(qmp),
-            devices: setup.devices,
+            qmp: Qmp::new(self.qmp),
+            snapshot: self.snapshot,
+            devices: self.devices,
         };
         Ok((vm, console))
+    }
+}
+
+impl Vm {
+    pub fn usage(&self) -> Usage {
+        self.qemu.usage()
+    }
+
+    /// Stops the VM for good, and saves all of it but its vfio-user devices.
+    pub fn save(&mut self, file: &Path, deadline: Instant) -> Result<()> {
+        self.qmp.execute("stop", json!({}), None, deadline)?;
+        self.qmp.execute(
+            "migrate-set-parameters",
+            json!({ "max-bandwidth": 1u64 << 40 }),
+            None,
+            deadline,
+        )?;
+        self.migrate("migrate", file, deadline)
+    }
+
+    pub fn restore(&mut self, deadline: Instant) -> Result<()> {
+        let file = self.snapshot.take().context("it has none")?;
+        self.migrate("migrate-incoming", &file, deadline)?;
+        self.qmp.execute("cont", json!({}), None, deadline)
+    }
+
+    fn migrate(&mut self, command: &str, file: &Path, deadline: Instant) -> Result<()> {
+        let events = json!({ "capabilities": [{ "capability": "events", "state": true }] });
+        self.qmp
+            .execute("migrate-set-capabilities", events, None, deadline)?;
+        let has_failed = Cell::new(false);
+        let has_ended = |message: &Value| {
+            let status =
+                Some(&message["data"]["status"]).filter(|_| message["event"] == "MIGRATION");
+            has_failed.set(has_failed.get() || status.is_some_and(|status| status == "failed"));
+            has_failed.get() || status.is_some_and(|status| status == "completed")
+        };
+        let uri = json!({ "uri": format!("file:{}", file.display()) });
+        self.qmp.execute(command, uri, Some(&has_ended), deadline)?;
+        ensure!(!has_failed.get(), "QEMU's {command} failed; see qemu.log");
+        Ok(())
     }
 
     /// Asks the guest to give a device up, and waits until it has.
@@ -269,7 +368,7 @@ fn socket_chardev(id: &str, path: &Path) -> OsString {
     format!("socket,id={id},path={}", escaped(path)).into()
 }
 
-fn serve_files(virtiofsd: &Tool, share: &Share, socket: &Path, log: &File) -> Result<Process> {
+fn file_server(virtiofsd: &Tool, share: &Share, socket: &Path) -> Result<(Command, UnixListener)> {
     // Listening here means that QEMU need not wait for the server to start.
     let listener = UnixListener::bind(socket)?;
     let mut command = virtiofsd.command();
@@ -281,22 +380,10 @@ fn serve_files(virtiofsd: &Tool, share: &Share, socket: &Path, log: &File) -> Re
         "--inode-file-handles=never",
         "--log-level=error",
     ]);
-    command.args(match share.writable {
-        true => &["--cache=auto"][..],
-        false => &["--cache=always", "--readonly"],
+    command.args(match share.access {
+        Access::Writable => &["--cache=auto"][..],
+        Access::ReadOnly => &["--cache=auto", "--readonly"],
+        Access::Frozen => &["--cache=always", "--readonly"],
     });
-    command.stdout(log.try_clone()?).stderr(log.try_clone()?);
-    Process::spawn(&mut command, &[listener.as_fd()])
-}
-
-fn describe(command: &Command) -> String {
-    let mut words = vec![OsString::from("env")];
-    words.extend(
-        command
-            .get_envs()
-            .map(|(name, value)| [name, value.unwrap_or_default()].join("=".as_ref())),
-    );
-    words.push(command.get_program().into());
-    words.extend(command.get_args().map(OsString::from));
-    shell_words(words) + "\n"
+    Ok((command, listener))
 }

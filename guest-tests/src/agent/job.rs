@@ -4,14 +4,16 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, PipeReader, Read};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::thread;
+use std::{env, thread};
 
 use anyhow::{Context, Result};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::libc;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::pty::openpty;
+use nix::unistd::Pid;
 
 use super::control::control_path;
 use crate::channel::{
@@ -23,8 +25,8 @@ const PIPE_SIZE: usize = 64 * 1024;
 /// A line of the kernel log has room for a little under 1,000 bytes.
 const MAX_LABEL_CHARS: usize = 200;
 
-/// Starts a job, and returns where its input goes.
-pub fn start(job: Job, host: &Sender, setup: &Setup) -> Result<Option<File>> {
+/// Starts a job, and returns where its input goes and its process group.
+pub fn start(job: Job, host: &Sender, setup: &Setup) -> Result<(Option<File>, Option<Pid>)> {
     let label: String = job
         .label
         .chars()
@@ -34,16 +36,15 @@ pub fn start(job: Job, host: &Sender, setup: &Setup) -> Result<Option<File>> {
     log_in_kernel(&format!("{START_MARKER}{}: {label}", job.number))?;
     let (program, args) = job.argv.split_first().context("the job has no command")?;
     let mut command = Command::new(program);
-    command.args(args).current_dir(&job.folder).env_clear().envs([
-        ("PATH", &*format!("{AGENT_FOLDER}/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")),
-        ("HOME", "/root"),
-        ("USER", "root"),
-        ("MANASIM_CONTROL_PATH", &control_path(0)),
-    ]);
-    command.envs(setup.share.iter().map(|share| ("MANATEST_SHARE", share)));
+    command.args(args).current_dir(&job.folder).env_clear();
+    set_environment(&mut command, setup)?;
     let (input, outputs) = connect(&mut command, job.input)?;
     let child = command.spawn();
     drop(command);
+    let group = child
+        .as_ref()
+        .ok()
+        .map(|child| Pid::from_raw(child.id() as i32));
 
     let host = host.clone();
     let name = program.to_string_lossy().into_owned();
@@ -66,7 +67,37 @@ pub fn start(job: Job, host: &Sender, setup: &Setup) -> Result<Option<File>> {
             std::process::exit(1);
         }
     });
-    Ok(input)
+    Ok((input, group))
+}
+
+/// The programs and libraries of a shared folder come before the guest's own.
+fn set_environment(command: &mut Command, setup: &Setup) -> Result<()> {
+    let shared = |names: &[&str]| -> Vec<PathBuf> {
+        let folders = setup
+            .share
+            .iter()
+            .flat_map(|share| names.iter().map(|name| Path::new(share).join(name)));
+        folders
+            .filter(|folder| folder.is_dir() && env::join_paths([folder]).is_ok())
+            .collect()
+    };
+    let mut programs = vec![Path::new(AGENT_FOLDER).join("bin")];
+    programs.extend(shared(&["bin", "sbin", "app"]));
+    programs.extend(env::split_paths(
+        "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+    ));
+    command.env("PATH", env::join_paths(programs)?);
+    let libraries = shared(&["lib", "lib/x86_64-linux-gnu"]);
+    if !libraries.is_empty() {
+        command.env("LD_LIBRARY_PATH", env::join_paths(libraries)?);
+    }
+    command.envs([
+        ("HOME", "/root"),
+        ("USER", "root"),
+        ("MANASIM_CONTROL_PATH", &control_path(0)),
+    ]);
+    command.envs(setup.share.iter().map(|share| ("MANATEST_SHARE", share)));
+    Ok(())
 }
 
 struct Output {
@@ -165,6 +196,6 @@ fn finish(number: u32, status: u8, host: &Sender) -> Result<()> {
     host.send(&FromGuest::Exited(status))
 }
 
-fn log_in_kernel(line: &str) -> Result<()> {
+pub fn log_in_kernel(line: &str) -> Result<()> {
     fs::write("/dev/kmsg", format!("<6>{line}\n")).context("cannot write to the kernel log")
 }

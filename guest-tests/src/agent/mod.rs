@@ -1,6 +1,7 @@
 //! The guest's init, which sets the guest up and runs jobs for the host.
 
 mod control;
+mod debrief;
 mod job;
 mod root;
 
@@ -11,10 +12,13 @@ use std::process::{self, ExitCode};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use nix::sys::signal::{Signal, killpg};
 use nix::sys::wait::wait;
 use nix::unistd::{ForkResult, fork};
 
-use crate::channel::{AGENT_PORT, FromGuest, Sender, Setup, ToGuest, control_port, receive};
+use crate::channel::{
+    AGENT_PORT, FromGuest, Sender, Setup, ToGuest, control_port, end_marker, receive,
+};
 use crate::terminal;
 
 const PORT_DEADLINE: Duration = Duration::from_secs(60);
@@ -62,14 +66,23 @@ fn init() -> Result<()> {
 }
 
 fn serve(mut port: File, host: &Sender, setup: &Setup) -> Result<()> {
-    let mut input = None;
+    let (mut input, mut group) = (None, None);
     loop {
         match (receive(&mut port)?, &mut input) {
-            (ToGuest::Run(job), _) => input = job::start(job, host, setup)?,
+            (ToGuest::Run(job), _) => (input, group) = job::start(job, host, setup)?,
             (ToGuest::Input(bytes), _) if bytes.is_empty() => input = None,
             // A job need not read its input.
             (ToGuest::Input(bytes), Some(file)) => drop(file.write_all(&bytes)),
             (ToGuest::Resize(window), Some(terminal)) => terminal::resize(terminal, window),
+            (ToGuest::Kill, _) => drop(group.map(|group| killpg(group, Signal::SIGKILL))),
+            (ToGuest::Debrief { number, coverage }, _) => {
+                debrief::scan_for_leaks();
+                if coverage {
+                    debrief::send_counters(host)?;
+                }
+                job::log_in_kernel(&end_marker(number))?;
+                host.send(&FromGuest::Debriefed)?;
+            }
             _ => {}
         }
     }

@@ -5,11 +5,14 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use manasim_qemu::TREE_IN_GUEST;
 use nix::kmod::{ModuleInitFlags, finit_module};
 use nix::mount::{MsFlags, mount};
 use nix::unistd::{chdir, chroot, sethostname};
 
-use crate::channel::{AGENT_FOLDER, BOOT_TAG, MODULES_TAG, ROOT_TAG, SHARE_TAG, SOURCE_TAG, Setup};
+use crate::channel::{
+    AGENT_FOLDER, BOOT_TAG, BUILD_TAG, MODULES_TAG, ROOT_TAG, SHARE_TAG, SOURCE_TAG, Setup,
+};
 
 const NEW_ROOT: &str = "/new";
 const KERNEL_FILE_SYSTEMS: [(&str, &str); 3] =
@@ -60,6 +63,9 @@ pub fn mount_kernel_file_systems() -> Result<()> {
 pub fn enter(setup: &Setup) -> Result<()> {
     mount_at("virtiofs", ROOT_TAG, "/image", "")?;
     mount_at("virtiofs", MODULES_TAG, "/modules", "")?;
+    if setup.build_tree {
+        mount_at("virtiofs", BUILD_TAG, TREE_IN_GUEST, "")?;
+    }
     load_overlay_module()?;
     mount_at("tmpfs", "tmpfs", "/changes", "mode=755")?;
     fs::create_dir("/changes/upper")?;
@@ -70,7 +76,11 @@ pub fn enter(setup: &Setup) -> Result<()> {
     for (_, place) in KERNEL_FILE_SYSTEMS {
         carry_over(place, place, MsFlags::MS_MOVE)?;
     }
-    carry_over(AGENT_FOLDER, AGENT_FOLDER, MsFlags::MS_BIND)?;
+    carry_over(
+        AGENT_FOLDER,
+        AGENT_FOLDER,
+        MsFlags::MS_BIND | MsFlags::MS_REC,
+    )?;
     let release = nix::sys::utsname::uname()?
         .release()
         .to_string_lossy()

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::{self, Write};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use manasim_qemu::{Host, OtherNic};
@@ -91,7 +91,7 @@ fn call(guest: &mut Guest, words: &[&str]) -> Result<String> {
     let mut output = Vec::new();
     let status =
         guest.wait_for_exit(
-            Instant::now() + STEP_DEADLINE,
+            guest.deadline(STEP_DEADLINE),
             &mut |stream, bytes| match stream {
                 Stream::Stdout => output.extend(bytes),
                 Stream::Stderr => drop(io::stderr().write_all(bytes)),

@@ -2,12 +2,15 @@
 //!
 //! Unlike `dmesg`, the console is complete after a panic.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
+
+use crate::output::unix_time;
 
 const MAX_LINE: u64 = 4096;
 /// A boot logs some 40 KiB.
@@ -17,10 +20,30 @@ const MAX_LOG_SIZE: usize = 64 << 20;
 pub struct KernelLog {
     /// Without their timestamps.
     pub lines: Vec<String>,
+    /// One for each line.
+    pub stamps: Vec<Stamp>,
+    /// The source file and line of some lines of call traces.
+    pub places: BTreeMap<usize, String>,
     /// Whether lines are missing from the end.
     pub overflowed: bool,
     /// Whether QEMU has ended.
     pub closed: bool,
+}
+
+/// When a line was logged by the kernel's clock, and when it arrived by the host's.
+pub struct Stamp {
+    pub logged: f64,
+    pub arrived: f64,
+}
+
+impl KernelLog {
+    /// A line, with its place in the source if that is known.
+    pub fn decoded(&self, line: usize) -> String {
+        match self.places.get(&line) {
+            Some(place) => format!("{}  {place}", self.lines[line]),
+            None => self.lines[line].clone(),
+        }
+    }
 }
 
 #[derive(Clone, Default)]
@@ -48,9 +71,16 @@ impl Console {
                 } else {
                     // The verdict does not depend on these files.
                     let _ = console_file.write_all(&line);
-                    if let Some((whole, message)) = kernel_line(&String::from_utf8_lossy(&line)) {
+                    if let Some((whole, logged, message)) =
+                        kernel_line(&String::from_utf8_lossy(&line))
+                    {
                         let _ = kernel_file.write_all(format!("{whole}\n").as_bytes());
-                        shared.log().lines.push(message.to_owned());
+                        let mut log = shared.log();
+                        log.lines.push(message.to_owned());
+                        log.stamps.push(Stamp {
+                            logged,
+                            arrived: unix_time(),
+                        });
                     }
                 }
                 line.clear();
@@ -68,8 +98,8 @@ impl Console {
 }
 
 /// Finds a kernel message, even behind a program's unfinished line. Returns it
-/// with and without its timestamp and caller id.
-fn kernel_line(line: &str) -> Option<(&str, &str)> {
+/// whole, its time, and what follows the time and the caller id.
+fn kernel_line(line: &str) -> Option<(&str, f64, &str)> {
     let line = line.trim_end_matches(['\r', '\n']);
     line.match_indices('[').find_map(|(start, _)| {
         let (time, rest) = line[start + 1..].split_once(']')?;
@@ -80,7 +110,11 @@ fn kernel_line(line: &str) -> Option<(&str, &str)> {
             .strip_prefix('[')
             .and_then(|rest| Some(rest.split_once(']')?.1));
         let message = after_caller.unwrap_or(rest);
-        Some((&line[start..], message.strip_prefix(' ').unwrap_or(message)))
+        Some((
+            &line[start..],
+            time.trim_start().parse().ok()?,
+            message.strip_prefix(' ').unwrap_or(message),
+        ))
     })
 }
 
@@ -88,7 +122,7 @@ fn kernel_line(line: &str) -> Option<(&str, &str)> {
 mod tests {
     #[test]
     fn kernel_messages_are_told_from_other_text() {
-        let message = |line| super::kernel_line(line).map(|(_, message)| message);
+        let message = |line| super::kernel_line(line).map(|(.., message)| message);
         assert_eq!(
             message("[    4.100200] BUG: x [mana]\r\n"),
             Some("BUG: x [mana]")

@@ -1,6 +1,6 @@
 //! The `manasim serve` process of a guest.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -14,25 +14,29 @@ use manasim_qemu::Process;
 
 use super::Plan;
 use crate::DEVICE_ROLE;
+use crate::output::write_file;
 
 const START_DEADLINE: Duration = Duration::from_secs(60);
 const READY: &str = "INFO  serving ";
 
-pub struct Device {
+/// A device that is yet to be started.
+pub struct DeviceSetup {
     pub socket: PathBuf,
     pub control: PathBuf,
+    pub command: Command,
+    /// Its files in the output folder, but for their extensions.
+    files: PathBuf,
+}
+
+pub struct Device {
+    pub control: PathBuf,
+    pub trace: PathBuf,
     pub process: Process,
 }
 
-impl Device {
-    /// Returns once its sockets listen. `on_exit` is called when it is gone.
-    pub fn start(
-        plan: &Plan,
-        nic: u8,
-        scratch: &Path,
-        out: &Path,
-        on_exit: impl FnOnce() + Send + 'static,
-    ) -> Result<Self> {
+impl DeviceSetup {
+    /// Writes its config file.
+    pub fn new(plan: &Plan, nic: u8, scratch: &Path, out: &Path) -> Result<Self> {
         let (socket, control) = (
             scratch.join(format!("vfio{nic}")),
             scratch.join(format!("control{nic}")),
@@ -43,11 +47,10 @@ impl Device {
             format!("device{nic}")
         });
         let config_file = files.with_extension("toml");
-        fs::write(
+        write_file(
             &config_file,
-            manasim::to_config_file(&plan.device.for_device(nic))?,
+            &manasim::to_config_file(&plan.device.for_device(nic))?,
         )?;
-        let mut log = File::create(files.with_extension("log"))?;
 
         let mut command = Command::new("/proc/self/exe");
         command.arg0("manatest").args([DEVICE_ROLE, "serve"]);
@@ -66,6 +69,23 @@ impl Device {
         if plan.pcap {
             command.arg("--pcap").arg(files.with_extension("pcapng"));
         }
+        Ok(Self {
+            socket,
+            control,
+            command,
+            files,
+        })
+    }
+
+    /// Returns once its sockets listen. `on_exit` is called when it is gone.
+    pub fn start(self, on_exit: impl FnOnce() + Send + 'static) -> Result<Device> {
+        let Self {
+            control,
+            mut command,
+            files,
+            ..
+        } = self;
+        let mut log = File::create(files.with_extension("log"))?;
         let mut process =
             Process::spawn(command.stdout(Stdio::null()).stderr(Stdio::piped()), &[])?;
 
@@ -90,9 +110,9 @@ impl Device {
             "the device did not start: {}",
             text.trim()
         );
-        Ok(Self {
-            socket,
+        Ok(Device {
             control,
+            trace: files.with_extension("jsonl"),
             process,
         })
     }

@@ -1,9 +1,13 @@
 //! A running guest with its device, as the host sees it.
 
 mod bundle;
+mod clock;
 mod console;
 mod device;
+mod kconfig;
 mod plan;
+mod remains;
+mod snapshot;
 mod start;
 
 use std::ffi::OsString;
@@ -11,18 +15,26 @@ use std::fmt;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::Receiver;
-use std::time::{Duration, Instant};
+use std::sync::mpsc::RecvTimeoutError;
+use std::time::Duration;
 
 use manasim_qemu::{Machine, ScratchFolder, Vm};
 
+use self::clock::Clock;
+pub use self::clock::Deadline;
 use self::console::Console;
-pub use self::console::KernelLog;
+pub use self::console::{KernelLog, Stamp};
 use self::device::Device;
 pub use self::plan::Plan;
-use crate::channel::{self, FromGuest, Input, Job, Sender, Setup, Stream, ToGuest};
+pub use self::remains::Remains;
+pub use self::snapshot::Snapshot;
+use crate::channel::{self, Counters, FromGuest, Input, Job, Sender, Setup, Stream, ToGuest};
 
 const BOOT_DEADLINE: Duration = Duration::from_secs(180);
 const MODPROBE_DEADLINE: Duration = Duration::from_secs(180);
+const DEBRIEF_DEADLINE: Duration = Duration::from_secs(60);
+/// Both drivers have some twenty objects.
+const MAX_COUNTERS: usize = 100;
 /// How long the console may lag behind the agent.
 const CONSOLE_DEADLINE: Duration = Duration::from_secs(30);
 /// How long a process may take to end once it has closed its output.
@@ -57,13 +69,6 @@ enum Event {
     DeviceExited(u8),
 }
 
-/// What is left of a guest.
-pub struct Remains {
-    pub log: KernelLog,
-    /// The last status of each NIC.
-    pub devices: Vec<anyhow::Result<manasim::Status>>,
-}
-
 /// Takes the output of the guest's jobs.
 pub type Sink<'a> = &'a mut dyn FnMut(Stream, &[u8]);
 
@@ -77,41 +82,70 @@ pub struct Guest {
     agent: Sender,
     events: Receiver<Event>,
     console: Console,
+    clock: Clock,
     setup: Setup,
     drivers: Vec<&'static str>,
     out: PathBuf,
     jobs: u32,
+    /// It comes from a snapshot, and has yet to find its NICs.
+    is_copy: bool,
 }
 
 impl Guest {
+    /// `limit` is what would do for an ordinary kernel on an idle host.
+    pub fn deadline(&self, limit: Duration) -> Deadline {
+        self.clock.deadline(limit, self.vm.usage())
+    }
+
+    pub fn scale(&self, limit: Duration) -> Duration {
+        self.clock.scale(limit)
+    }
+
+    /// What QEMU used until the guest first was up.
+    pub fn boot_cpu(&self) -> Option<Duration> {
+        self.clock.boot_cpu
+    }
+
     /// Waits until the guest has booted, or booted again, and sets it up.
     pub fn wait_for_boot(&mut self, sink: Sink) -> Result<(), Stop> {
-        let deadline = Instant::now() + BOOT_DEADLINE;
+        let deadline = self.deadline(BOOT_DEADLINE);
+        if self.is_copy {
+            let restored = self.vm.restore(deadline.instant());
+            return restored
+                .map_err(|error| Stop::Broken(format!("cannot restore the snapshot: {error:#}")));
+        }
         while !matches!(self.next_message(deadline, sink)?, Some(FromGuest::Booted)) {}
         self.tell(&ToGuest::SetUp(self.setup.clone()));
         loop {
             if let Some(FromGuest::Ready(outcome)) = self.next_message(deadline, sink)? {
-                return outcome.map_err(Stop::Broken);
+                outcome.map_err(Stop::Broken)?;
+                self.clock.note_boot(self.vm.usage().cpu);
+                return Ok(());
             }
         }
     }
 
     /// Loads the plan's drivers. Returns modprobe's status.
     pub fn load_drivers(&mut self, sink: Sink) -> Result<u8, Stop> {
+        if std::mem::take(&mut self.is_copy) {
+            return self.find_nics(sink);
+        }
         if self.drivers.is_empty() {
             return Ok(0);
         }
-        let argv = ["modprobe", "--all"]
-            .iter()
-            .chain(&self.drivers)
-            .map(OsString::from);
+        let argv = match self.machine.kernel.has_modules() {
+            true => [&["modprobe", "--all"], &self.drivers[..]].concat(),
+            // They must be built in, then.
+            false => vec!["ls", "-d", "/sys/bus/pci/drivers/mana"],
+        };
+        let argv = argv.into_iter().map(OsString::from);
         self.begin(
             "load the drivers",
             argv.collect(),
             "/".as_ref(),
             Input::None,
         );
-        self.wait_for_exit(Instant::now() + MODPROBE_DEADLINE, sink)
+        self.wait_for_exit(self.deadline(MODPROBE_DEADLINE), sink)
     }
 
     pub fn begin(&mut self, label: &str, argv: Vec<OsString>, folder: &Path, input: Input) {
@@ -126,7 +160,7 @@ impl Guest {
     }
 
     /// Waits for the job's status, and for the kernel log to catch up with it.
-    pub fn wait_for_exit(&mut self, deadline: Instant, sink: Sink) -> Result<u8, Stop> {
+    pub fn wait_for_exit(&mut self, deadline: Deadline, sink: Sink) -> Result<u8, Stop> {
         let status = loop {
             match self.next_message(deadline, sink)? {
                 Some(FromGuest::Exited(status)) => break status,
@@ -134,9 +168,44 @@ impl Guest {
                 _ => {}
             }
         };
+        self.wait_for_console(sink).map(|()| status)
+    }
+
+    fn wait_for_console(&mut self, sink: Sink) -> Result<(), Stop> {
         let marker = channel::end_marker(self.jobs);
-        self.wait_for_line(0, &marker, Instant::now() + CONSOLE_DEADLINE, sink)?;
-        Ok(status)
+        self.wait_for_line(0, &marker, self.deadline(CONSOLE_DEADLINE), sink)
+            .map(drop)
+    }
+
+    /// Kills the running job and what it has started.
+    pub fn kill_job(&self) {
+        self.tell(&ToGuest::Kill);
+    }
+
+    /// Has kmemleak report to the log, and returns the drivers' gcov counters if wanted.
+    pub fn debrief(&mut self, coverage: bool, sink: Sink) -> Result<Vec<Counters>, Stop> {
+        let config = self.machine.kernel.config.as_ref();
+        if !coverage && config.is_some_and(|config| !config.has("DEBUG_KMEMLEAK")) {
+            return Ok(Vec::new());
+        }
+        self.jobs += 1;
+        self.tell(&ToGuest::Debrief {
+            number: self.jobs,
+            coverage,
+        });
+        let (deadline, mut counters) = (self.deadline(DEBRIEF_DEADLINE), Vec::new());
+        loop {
+            match self.next_message(deadline, sink)? {
+                Some(FromGuest::Counters(more)) if counters.len() < MAX_COUNTERS => {
+                    counters.push(more)
+                }
+                Some(FromGuest::Debriefed) => {
+                    return self.wait_for_console(sink).map(|()| counters);
+                }
+                Some(FromGuest::Booted) => return Err(Stop::GuestDied),
+                _ => {}
+            }
+        }
     }
 
     /// Waits for a line of the kernel log, from line `from` on, that contains
@@ -145,7 +214,7 @@ impl Guest {
         &mut self,
         mut from: usize,
         text: &str,
-        deadline: Instant,
+        deadline: Deadline,
         sink: Sink,
     ) -> Result<usize, Stop> {
         let mut stop = None;
@@ -180,13 +249,20 @@ impl Guest {
     /// Ends the guest.
     pub fn finish(mut self) -> Remains {
         let _ = self.vm.end(Duration::ZERO);
-        let deadline = Instant::now() + CONSOLE_DEADLINE;
+        let deadline = Deadline::exact(CONSOLE_DEADLINE);
         while !self.console.log().closed && self.next_event(deadline).is_ok() {}
         let log = std::mem::take(&mut *self.console.log());
         let status = |device: &Device| Ok(manasim::status(&device.control)?.device);
         Remains {
             log,
             devices: self.devices.iter().map(status).collect(),
+            traces: self
+                .devices
+                .iter()
+                .map(|device| device.trace.clone())
+                .collect(),
+            kernel: self.machine.kernel.clone(),
+            out: self.out.clone(),
         }
     }
 
@@ -195,16 +271,19 @@ impl Guest {
         let _ = self.agent.send(message);
     }
 
-    fn next_event(&self, deadline: Instant) -> Result<Event, Stop> {
-        let left = deadline
-            .checked_duration_since(Instant::now())
-            .ok_or(Stop::TimedOut)?;
-        self.events.recv_timeout(left).or(Err(Stop::TimedOut))
+    fn next_event(&self, deadline: Deadline) -> Result<Event, Stop> {
+        loop {
+            let left = deadline.left(|| self.vm.usage()).ok_or(Stop::TimedOut)?;
+            match self.events.recv_timeout(left) {
+                Err(RecvTimeoutError::Timeout) => {}
+                event => return event.or(Err(Stop::GuestDied)),
+            }
+        }
     }
 
     /// Waits for anything to happen. Output goes to `sink`, and any other
     /// message of the agent's is returned.
-    fn next_message(&mut self, deadline: Instant, sink: Sink) -> Result<Option<FromGuest>, Stop> {
+    fn next_message(&mut self, deadline: Deadline, sink: Sink) -> Result<Option<FromGuest>, Stop> {
         let closed = self.console.log().closed;
         let event = match closed {
             true => self.events.try_recv().map_err(|_| self.explain_exit())?,

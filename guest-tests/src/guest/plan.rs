@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use manasim::Cabling;
+use manasim_qemu::attach::MemorySize;
 use manasim_qemu::{KernelChoice, OtherNic, Suite, UserspaceChoice};
 
+use super::Snapshot;
 use crate::scenario::SourceNeed;
 
 #[derive(Clone)]
@@ -35,6 +38,17 @@ pub struct Plan {
     pub files: BTreeMap<String, String>,
     pub panic_on_oops: bool,
     pub may_reboot: bool,
+    /// What the kernel's config must have, besides the usual.
+    pub kernel_options: Vec<String>,
+    pub cpus: Option<u8>,
+    pub memory: Option<MemorySize>,
+    pub qemu_options: Vec<String>,
+    /// Starts paused, with a socket for gdb.
+    pub gdb: bool,
+    /// Stretches every deadline.
+    pub timeout_factor: f64,
+    /// Taken by the same plan, to start from in place of a boot.
+    pub snapshot: Option<Arc<Snapshot>>,
 }
 
 impl Default for Plan {
@@ -59,6 +73,13 @@ impl Default for Plan {
             files: BTreeMap::new(),
             panic_on_oops: false,
             may_reboot: false,
+            kernel_options: Vec::new(),
+            cpus: None,
+            memory: None,
+            qemu_options: Vec::new(),
+            gdb: false,
+            timeout_factor: 1.0,
+            snapshot: None,
         }
     }
 }

@@ -6,31 +6,123 @@ use std::path::Path;
 use std::sync::mpsc::{self, SyncSender};
 
 use anyhow::{Context, Result};
-use manasim_qemu::{Host, Machine, PortEnd, ScratchFolder, Share, Tool, Vm, VmSetup};
+use manasim_qemu::{
+    Access, Host, Launch, Machine, PortEnd, ScratchFolder, Share, Tool, VmSetup, command_line,
+    shell_words,
+};
 
+use super::clock::Clock;
 use super::console::Console;
-use super::device::Device;
-use super::{Event, Guest, Plan, bundle};
+use super::device::DeviceSetup;
+use super::{Event, Guest, Plan, bundle, kconfig};
 use crate::channel::{self, Sender, Setup};
-use crate::output::say;
+use crate::output::{create_folder, print, say};
 
 /// Verdicts are read from the console, so nothing may keep a line off it.
-const KERNEL_ARGS: [&str; 3] = ["ignore_loglevel", "printk.time=1", "printk.devkmsg=on"];
+const KERNEL_ARGS: [&str; 4] = [
+    "ignore_loglevel",
+    "printk.time=1",
+    "printk.devkmsg=on",
+    "kmemleak.verbose=1",
+];
 /// Strict, so that the device loses a buffer as soon as the driver unmaps it.
 const IOMMU_ARGS: &str = "intel_iommu=on iommu.strict=1";
+/// Whoever sits in gdb may take days.
+const GDB_TIMEOUT_FACTOR: f64 = 1e4;
+
+/// A guest of which nothing runs yet.
+struct Kit {
+    machine: Machine,
+    scratch: ScratchFolder,
+    devices: Vec<DeviceSetup>,
+    launch: Launch,
+    agent: UnixStream,
+}
 
 impl Guest {
     /// Fetches what is missing and starts QEMU, with the logs in `out`.
     pub fn start(host: &Host, plan: &Plan, out: &Path) -> Result<Self> {
+        let Kit {
+            machine,
+            scratch,
+            devices,
+            launch,
+            agent,
+        } = Kit::new(host, plan, out)?;
+        let (notify, events) = mpsc::sync_channel(16);
+        let devices = devices.into_iter().zip(0..).map(|(device, nic)| {
+            let notify = notify.clone();
+            device.start(move || drop(notify.send(Event::DeviceExited(nic))))
+        });
+        let devices = devices.collect::<Result<_>>()?;
+        let (vm, serial) = launch.start(out)?;
+        listen_to_agent(agent.try_clone()?, notify.clone());
+        // With the queue full, the waiter is about to look at the log anyway.
+        let console = Console::record(serial, out, move || drop(notify.try_send(Event::Console)))?;
+        if plan.gdb {
+            let vmlinux = machine.kernel.vmlinux.iter().filter(|file| file.exists());
+            let target = format!("target remote {}", scratch.path().join("gdb").display());
+            let words = ["gdb".as_ref()]
+                .into_iter()
+                .chain(vmlinux.map(|file| file.as_os_str()));
+            say(&format!(
+                "the guest waits for: {}",
+                shell_words(words.chain(["-ex".as_ref(), target.as_ref()]))
+            ));
+        }
+        let mut clock = Clock::new(
+            &machine.kernel,
+            if plan.gdb {
+                GDB_TIMEOUT_FACTOR
+            } else {
+                plan.timeout_factor
+            },
+        );
+        plan.snapshot
+            .iter()
+            .for_each(|snapshot| clock.note_boot(snapshot.boot_cpu));
+        Ok(Self {
+            vm,
+            devices,
+            _scratch: scratch,
+            agent: Sender::new(agent),
+            events,
+            console,
+            clock,
+            setup: Setup {
+                share: plan.share.clone().map(Into::into),
+                build_tree: machine.kernel.tree.is_some(),
+                kernel_source: plan.kernel_source.is_some(),
+                boot_files: plan.boot_files,
+                nics: plan.nics,
+            },
+            machine,
+            drivers: plan.drivers(),
+            out: out.to_owned(),
+            jobs: 0,
+            is_copy: plan.snapshot.is_some(),
+        })
+    }
+
+    /// Fetches what is missing, and prints the commands that would be run.
+    pub fn dry_run(host: &Host, plan: &Plan, out: &Path) -> Result<()> {
+        create_folder(out)?;
+        let kit = Kit::new(host, plan, out)?;
+        for device in &kit.devices {
+            print(&format!("{}\n", shell_words(device.command.get_args())));
+        }
+        kit.launch
+            .commands()
+            .for_each(|command| print(&format!("{}\n", command_line(command))));
+        Ok(())
+    }
+}
+
+impl Kit {
+    fn new(host: &Host, plan: &Plan, out: &Path) -> Result<Self> {
         let (machine, virtiofsd, mut shares) = gather_parts(host, plan, out)?;
         let scratch = ScratchFolder::new()?;
-        let (notify, events) = mpsc::sync_channel(16);
-        let devices = (0..plan.nics).map(|nic| {
-            let notify = notify.clone();
-            Device::start(plan, nic, scratch.path(), out, move || {
-                drop(notify.send(Event::DeviceExited(nic)))
-            })
-        });
+        let devices = (0..plan.nics).map(|nic| DeviceSetup::new(plan, nic, scratch.path(), out));
         let devices: Vec<_> = devices.collect::<Result<_>>()?;
 
         let boot = scratch.path().join("boot");
@@ -42,7 +134,7 @@ impl Guest {
             shares.push(Share {
                 tag: channel::BOOT_TAG,
                 path: boot,
-                writable: false,
+                access: Access::Frozen,
             });
         }
         let mut kernel_args: Vec<_> = plan
@@ -53,7 +145,22 @@ impl Guest {
             .collect();
         kernel_args.extend(plan.panic_on_oops.then_some("oops=panic"));
         kernel_args.extend(plan.iommu.then_some(IOMMU_ARGS));
+        kernel_args.extend(plan.gdb.then_some("nokaslr"));
         kernel_args.push(&init_args);
+        let mut options = plan.qemu_options.clone();
+        if plan.gdb {
+            let socket = scratch
+                .path()
+                .join("gdb")
+                .display()
+                .to_string()
+                .replace(',', ",,");
+            options.extend([
+                "-S".into(),
+                "-gdb".into(),
+                format!("unix:{socket},server=on,wait=off"),
+            ]);
+        }
 
         let (agent, agents_end) = UnixStream::pair()?;
         let mut ports = vec![(channel::AGENT_PORT.to_owned(), PortEnd::Stream(agents_end))];
@@ -63,7 +170,7 @@ impl Guest {
                 PortEnd::Socket(device.control.clone()),
             ));
         }
-        let (vm, serial) = Vm::start(VmSetup {
+        let launch = Launch::new(VmSetup {
             machine: &machine,
             virtiofsd: &virtiofsd,
             initramfs: &initramfs,
@@ -77,28 +184,18 @@ impl Guest {
             shares: &shares,
             ports,
             scratch: scratch.path(),
-            out,
+            options: &options,
+            snapshot: plan
+                .snapshot
+                .as_ref()
+                .map(|snapshot| snapshot.file.as_path()),
         })?;
-        listen_to_agent(agent.try_clone()?, notify.clone());
-        // With the queue full, the waiter is about to look at the log anyway.
-        let console = Console::record(serial, out, move || drop(notify.try_send(Event::Console)))?;
         Ok(Self {
-            vm,
-            devices,
-            _scratch: scratch,
             machine,
-            agent: Sender::new(agent),
-            events,
-            console,
-            setup: Setup {
-                share: plan.share.clone().map(Into::into),
-                kernel_source: plan.kernel_source.is_some(),
-                boot_files: plan.boot_files,
-                nics: plan.nics,
-            },
-            drivers: plan.drivers(),
-            out: out.to_owned(),
-            jobs: 0,
+            scratch,
+            devices,
+            launch,
+            agent,
         })
     }
 }
@@ -106,13 +203,19 @@ impl Guest {
 /// Also writes down their versions.
 fn gather_parts(host: &Host, plan: &Plan, out: &Path) -> Result<(Machine, Tool, Vec<Share>)> {
     let kernel = host.kernel(&plan.kernel)?;
+    kernel
+        .config
+        .iter()
+        .try_for_each(|config| kconfig::check(config, plan))?;
     let (qemu, virtiofsd) = (host.qemu()?, host.virtiofsd()?);
     let userspace = host.userspace(&plan.userspace, &plan.packages)?;
     let source = plan.kernel_source.as_ref();
     let source = source
         .map(|need| host.kernel_source(&need.series.to_string(), &need.folders))
         .transpose()?;
-    let machine = host.machine(qemu, kernel);
+    let mut machine = host.machine(qemu, kernel);
+    machine.cpus = plan.cpus.unwrap_or(machine.cpus);
+    machine.memory = plan.memory.clone().unwrap_or(machine.memory);
     let versions = format!(
         "# manatest\n{}\n\n# kernel\n{}{}\n# userspace\n{}\n# qemu\n{}\n# virtiofsd\n{}",
         env!("CARGO_PKG_VERSION"),
@@ -128,12 +231,17 @@ fn gather_parts(host: &Host, plan: &Plan, out: &Path) -> Result<(Machine, Tool, 
     let read_only = |tag, path| Share {
         tag,
         path,
-        writable: false,
+        access: Access::Frozen,
     };
     let mut shares = vec![
         read_only(channel::ROOT_TAG, userspace.root),
         read_only(channel::MODULES_TAG, machine.kernel.modules.clone()),
     ];
+    shares.extend(machine.kernel.tree.clone().map(|path| Share {
+        tag: channel::BUILD_TAG,
+        path,
+        access: Access::ReadOnly,
+    }));
     shares.extend(source.map(|source| read_only(channel::SOURCE_TAG, source.root)));
     shares.extend(
         plan.share
@@ -155,7 +263,11 @@ fn users_share(host: &Host, folder: &Path) -> Share {
     Share {
         tag: channel::SHARE_TAG,
         path: folder.to_owned(),
-        writable: !overlaps,
+        access: if overlaps {
+            Access::ReadOnly
+        } else {
+            Access::Writable
+        },
     }
 }
 

@@ -1,84 +1,135 @@
-//! Judging what a guest has left: its kernel log, and its devices' ledgers and rules.
+//! Judging what the guests have left: their kernel logs, and their devices' ledgers and rules.
 
 use std::collections::BTreeMap;
 
-use manasim::FindingKind;
+use manasim::{Finding, FindingKind};
 
 use crate::guest::Remains;
-use crate::verdict::{Defect, KnownDefects, find_splats};
+use crate::results::{Check, Outcome, Problem, Witness};
+use crate::verdict::{Defect, KnownDefects, find_splats, without_numbers};
 
-const SHOWN_FRAMES: usize = 8;
+pub const FAULT_CHECK: &str = "every fault fired";
+const SHOWN_FRAMES: usize = 10;
 const SHOWN_FINDINGS: usize = 10;
+const WHOSE: [&str; 2] = ["", "in the peer: "];
 
-/// What there is to say on one check.
-#[derive(Default)]
-pub struct Remarks {
-    pub notes: Vec<String>,
-    /// What fails the check, in full. It is empty if the check passes.
-    pub evidence: Vec<String>,
-}
-
-impl Remarks {
-    fn fail(&mut self, text: String) {
-        self.notes.push(text.clone());
-        self.evidence.push(text);
-    }
-}
-
-pub struct Judge<'a> {
-    pub known: &'a KnownDefects,
-    pub strict: bool,
-    pub tolerated: &'a [FindingKind],
-}
-
-/// The known defects that showed, each with how often.
-type Seen<'a> = BTreeMap<&'a str, (&'a Defect, usize)>;
-
-impl Judge<'_> {
-    pub fn kernel_log(&self, guest: &Remains, whose: &str, remarks: &mut Remarks) {
+/// Also returns the ids of the known defects that showed.
+pub fn kernel_logs(
+    guests: &mut [Remains],
+    known: &KnownDefects,
+    strict: bool,
+) -> (Check, Vec<String>) {
+    let mut check = Check::new("the kernel reports no trouble", Outcome::Passed);
+    let mut seen = BTreeMap::<&str, (&Defect, usize)>::new();
+    for (guest, whose) in guests.iter_mut().zip(WHOSE) {
         if guest.log.overflowed {
-            remarks.fail("the console was flooded, so the rest of the kernel log is lost".into());
+            let text = "the console was flooded, so the rest of the kernel log is lost";
+            check.notes.push(text.into());
+            check.fail(Problem {
+                witness: Witness::Kernel,
+                signature: text.into(),
+                evidence: vec![text.into()],
+            });
         }
-        let mut seen = Seen::new();
-        for splat in find_splats(&guest.log.lines) {
-            if let Some(defect) = self.known.explain(&splat) {
-                seen.entry(&defect.id).or_insert((defect, 0)).1 += 1;
-                continue;
-            }
-            remarks.fail(format!("{whose}{}", splat.title));
-            let frames = splat.stack.iter().map(|frame| format!("    {frame}"));
-            remarks.notes.extend(frames.clone().take(SHOWN_FRAMES));
-            remarks.evidence.extend(frames);
+        let mut splats = find_splats(&guest.log.lines);
+        splats.retain(|splat| {
+            let defect = known.explain(splat);
+            defect
+                .inspect(|defect| seen.entry(&defect.id).or_insert((defect, 0)).1 += 1)
+                .is_none()
+        });
+        if let Some(first) = splats.first() {
+            guest.decode_from(first.lines.start);
         }
-        self.name_defects(&seen, whose, remarks);
+        for splat in splats {
+            let frames = splat.stack.iter().map(|frame| {
+                let place = guest
+                    .log
+                    .places
+                    .get(&frame.line)
+                    .map(|place| format!("  {place}"));
+                format!("    {}{}", frame.function, place.unwrap_or_default())
+            });
+            let evidence: Vec<_> = [format!("{whose}{}", splat.title)]
+                .into_iter()
+                .chain(frames)
+                .collect();
+            check
+                .notes
+                .extend(evidence.iter().take(1 + SHOWN_FRAMES).cloned());
+            check.fail(Problem {
+                witness: Witness::Kernel,
+                signature: splat.signature(),
+                evidence,
+            });
+        }
     }
+    for (id, (defect, count)) in &seen {
+        let title = format!("known defect {id}, in {count} warnings");
+        check.notes.push(format!("{title}:"));
+        check
+            .notes
+            .extend(defect.explanation.lines().map(|line| format!("    {line}")));
+        if strict {
+            check.fail(Problem {
+                witness: Witness::Kernel,
+                signature: format!("known defect {id}"),
+                evidence: vec![title],
+            });
+        }
+    }
+    (check, seen.into_keys().map(str::to_owned).collect())
+}
 
-    pub fn ledgers(&self, guest: &Remains, whose: &str, remarks: &mut Remarks) {
-        let findings = guest
+pub fn ledgers(guests: &[Remains], tolerated: &[FindingKind]) -> Check {
+    let mut check = Check::new("the device finds no mistake of the driver", Outcome::Passed);
+    for (guest, whose) in guests.iter().zip(WHOSE) {
+        for finding in guest
             .devices
             .iter()
             .flatten()
-            .flat_map(|status| &status.findings);
-        for (index, finding) in findings.enumerate() {
-            let is_tolerated = self.tolerated.contains(&finding.kind);
+            .flat_map(|status| &status.findings)
+        {
+            let is_tolerated = tolerated.contains(&finding.kind);
             let label = if is_tolerated {
                 "tolerated finding"
             } else {
                 "finding"
             };
             let text = format!("{whose}{label}: {}", finding.text);
-            remarks
-                .notes
-                .extend((index < SHOWN_FINDINGS).then(|| text.clone()));
-            remarks
-                .notes
-                .extend((index == SHOWN_FINDINGS).then(|| "there are more in device.log".into()));
-            remarks.evidence.extend((!is_tolerated).then_some(text));
+            check.notes.push(text.clone());
+            if !is_tolerated {
+                check.fail(Problem {
+                    witness: Witness::Ledger,
+                    signature: signature(finding),
+                    evidence: vec![text],
+                });
+            }
         }
     }
+    if check.notes.len() > SHOWN_FINDINGS {
+        check.notes.truncate(SHOWN_FINDINGS);
+        check.notes.push("there are more in device.log".into());
+    }
+    check
+}
 
-    /// Fails for a rule that never fired, and for a device that cannot tell.
-    pub fn faults(guest: &Remains, whose: &str, remarks: &mut Remarks) {
+fn signature(finding: &Finding) -> String {
+    let number = finding
+        .made_by
+        .as_ref()
+        .map(|origin| format!(" (request {})", origin.number));
+    let text = number.map_or_else(
+        || finding.text.clone(),
+        |number| finding.text.replace(&number, ""),
+    );
+    format!("finding: {}", without_numbers(&text))
+}
+
+/// It is an error that a rule never fired, or that a device cannot tell.
+pub fn faults(guests: &[Remains]) -> Check {
+    let mut check = Check::new(FAULT_CHECK, Outcome::Passed);
+    for (guest, whose) in guests.iter().zip(WHOSE) {
         for status in &guest.devices {
             match status {
                 Ok(status) => {
@@ -86,23 +137,18 @@ impl Judge<'_> {
                         .faults
                         .iter()
                         .filter(|fault| fault.fired == 0 && !fault.rule.is_optional());
-                    idle.for_each(|fault| {
-                        remarks.fail(format!("{whose}this fault never fired: {}", fault.rule))
-                    });
+                    check.notes.extend(
+                        idle.map(|fault| format!("{whose}this fault never fired: {}", fault.rule)),
+                    );
                 }
-                Err(error) => remarks.fail(format!("{whose}the device gave no report: {error:#}")),
+                Err(error) => check
+                    .notes
+                    .push(format!("{whose}the device gave no report: {error:#}")),
             }
         }
     }
-
-    fn name_defects(&self, seen: &Seen, whose: &str, remarks: &mut Remarks) {
-        for (id, (defect, count)) in seen {
-            let title = format!("{whose}known defect {id}, in {count} warnings:");
-            remarks.evidence.extend(self.strict.then(|| title.clone()));
-            remarks.notes.push(title);
-            remarks
-                .notes
-                .extend(defect.explanation.lines().map(|line| format!("    {line}")));
-        }
+    if !check.notes.is_empty() {
+        check.outcome = Outcome::Error("could not test".into());
     }
+    check
 }

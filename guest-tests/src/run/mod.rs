@@ -4,64 +4,80 @@ mod judge;
 mod peer;
 mod runner;
 mod steps;
+mod transcript;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::num::{NonZeroU16, NonZeroUsize};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use manasim_qemu::Host;
 
-pub use self::runner::{Report, Runner};
-use crate::cli::{COULD_NOT_TEST, FAILED};
-use crate::ktap::Ktap;
-use crate::options::GuestOptions;
-use crate::output::{log_folder, print, say};
+pub use self::judge::FAULT_CHECK;
+pub use self::runner::Runner;
+use crate::coverage::Coverage;
+use crate::output::print;
+use crate::pool::{self, Shard};
+use crate::results::{Record, Results, ktap};
 use crate::scenario::Scenario;
-use crate::verdict::Verdict;
 
-pub fn run(
-    host: &Host,
-    options: &GuestOptions,
-    out: Option<PathBuf>,
-    strict: bool,
-    scenarios: &[Scenario],
-) -> Result<u8> {
-    let out = log_folder(host, out)?;
-    let runner = Runner::new(host, options, strict)?;
-    let mut ktap = Ktap::begin(scenarios.len(), print);
-    let mut folders = BTreeSet::new();
-    let mut verdicts = Vec::new();
-    for scenario in scenarios {
-        let folder = unique_folder(&mut folders, &out, &scenario.name);
-        verdicts.push(runner.run(scenario, &folder, &mut ktap).verdict);
-    }
-
-    let count = |wanted| {
-        verdicts
-            .iter()
-            .filter(|&&verdict| verdict == wanted)
-            .count()
-    };
-    let [passed, failed, skipped, untested] = [
-        Verdict::Passed,
-        Verdict::Failed,
-        Verdict::Skipped,
-        Verdict::CouldNotTest,
-    ]
-    .map(count);
-    say(&format!(
-        "{passed} passed, {failed} failed, {skipped} skipped, {untested} not tested; the logs are in {}",
-        out.display()
-    ));
-    Ok(match verdicts.into_iter().max() {
-        Some(Verdict::Failed) => FAILED,
-        // With all of them skipped, nothing was tested.
-        Some(Verdict::CouldNotTest | Verdict::Skipped) => COULD_NOT_TEST,
-        Some(Verdict::Passed) | None => 0,
-    })
+pub struct Schedule {
+    pub jobs: NonZeroUsize,
+    pub repeat: Option<NonZeroU16>,
+    pub shard: Option<Shard>,
 }
 
-/// Two files can have the same name, and a scenario can be named twice.
+pub fn run(runner: &Runner, scenarios: &[Scenario], schedule: &Schedule, out: &Path) -> Result<u8> {
+    let rounds: Vec<_> = match schedule.repeat {
+        Some(count) => (1..=count.get().into()).map(Some).collect(),
+        None => vec![None],
+    };
+    let mut folders = BTreeSet::new();
+    let mut runs = Vec::new();
+    for scenario in scenarios {
+        for &round in &rounds {
+            runs.push((
+                scenario,
+                round,
+                unique_folder(&mut folders, out, &scenario.name),
+            ));
+        }
+    }
+    let mut numbers = 0..;
+    runs.retain(|_| {
+        schedule
+            .shard
+            .zip(numbers.next())
+            .is_none_or(|(shard, number)| shard.has(number))
+    });
+
+    Results::clear(out);
+    print(&ktap::header(runs.len()));
+    let (mut records, mut early) = (Vec::new(), BTreeMap::new());
+    pool::for_each(
+        &runs,
+        schedule.jobs,
+        |(scenario, round, folder), activity| Record {
+            round: *round,
+            ..runner.run(scenario, folder, activity)
+        },
+        |index, record| {
+            let progress = format!("{} {}", record.title(), record.verdict);
+            early.insert(index, record);
+            while let Some(record) = early.remove(&records.len()) {
+                print(&ktap::test(records.len() + 1, &record));
+                records.push(record);
+            }
+            progress
+        },
+    );
+    let mut coverage = Coverage::default();
+    records
+        .iter()
+        .try_for_each(|record| coverage.add_folder(&record.folder))?;
+    Results::new(schedule.shard, records).publish(out, &coverage)
+}
+
+/// Two files can have the same name, and a scenario can be run twice.
 fn unique_folder(taken: &mut BTreeSet<String>, out: &Path, name: &str) -> PathBuf {
     let name = name.trim_start_matches('.');
     let numbered = (2..).map(|number| format!("{name}.{number}"));

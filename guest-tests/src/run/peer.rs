@@ -20,6 +20,8 @@ pub fn cable(plan: &mut Plan, peer: &Peer, socket: &Path) -> Plan {
         unplugged: Vec::new(),
         wires: Vec::new(),
         iommu: false,
+        gdb: false,
+        qemu_options: Vec::new(),
         modprobe: true,
         ..plan.clone()
     };

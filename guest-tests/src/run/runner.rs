@@ -2,246 +2,224 @@
 
 use std::fs;
 use std::path::Path;
-use std::time::Instant;
+use std::sync::Arc;
 
-use anyhow::Result;
-use manasim_qemu::{Host, ScratchFolder};
+use anyhow::{Result, ensure};
+use manasim_qemu::{Host, KernelChoice, ScratchFolder, Version, shell_words};
 
-use super::judge::{Judge, Remarks};
-use super::peer;
-use super::steps::{Stepper, Trouble};
-use crate::guest::{Guest, Plan, Remains};
-use crate::ktap::{Ktap, Outcome};
+use super::steps::Stepper;
+use super::{judge, peer};
+use crate::coverage::{self, Coverage};
+use crate::guest::{Guest, Plan, Remains, Snapshot};
 use crate::options::GuestOptions;
-use crate::output::{create_folder, say};
+use crate::output::{create_folder, unix_time, write_file};
+use crate::pool::Activity;
+use crate::results::{Check, Outcome, Record};
 use crate::scenario::Scenario;
-use crate::verdict::{KnownDefects, Verdict};
-
-// The checks that come before and after a scenario's own steps.
-const BOOT_CHECK: &str = "the guest boots";
-const LOG_CHECK: &str = "the kernel reports no trouble";
-const LEDGER_CHECK: &str = "the device finds no mistake of the driver";
-const FAULT_CHECK: &str = "every fault fired";
-const CHECKS: usize = 4;
+use crate::timeline::Timeline;
+use crate::verdict::{Baseline, KnownDefects, Verdict};
 
 pub struct Runner<'a> {
-    host: &'a Host,
-    options: &'a GuestOptions,
+    pub host: &'a Host,
+    pub options: &'a GuestOptions,
     known: KnownDefects,
-    strict: bool,
-}
-
-pub struct Report {
-    pub verdict: Verdict,
-    /// What went wrong has the symptom of the scenario's bug.
-    pub shows_bug: bool,
-}
-
-/// A scenario's results so far.
-struct Results {
-    ktap: Ktap,
-    verdict: Verdict,
-    /// All that has failed it.
-    evidence: Vec<String>,
+    pub baseline: Baseline,
+    /// Known defects fail too.
+    pub strict: bool,
+    pub coverage: bool,
+    /// For scenarios with the same guest as the one that it was taken for.
+    pub snapshot: Option<Arc<Snapshot>>,
 }
 
 impl<'a> Runner<'a> {
-    pub fn new(host: &'a Host, options: &'a GuestOptions, strict: bool) -> Result<Self> {
-        let known = KnownDefects::built_in()?;
+    pub fn new(host: &'a Host, options: &'a GuestOptions) -> Result<Self> {
         Ok(Self {
             host,
             options,
-            known,
-            strict,
+            known: KnownDefects::built_in()?,
+            baseline: Baseline::default(),
+            strict: false,
+            coverage: false,
+            snapshot: None,
         })
     }
 
-    /// Reports it as the next test of `parent`.
-    pub fn run(&self, scenario: &Scenario, out: &Path, parent: &mut Ktap) -> Report {
-        let report = self.try_run(scenario, out, parent).unwrap_or_else(|error| {
-            say(&format!("{error:#}"));
-            parent.note(&format!("{error:#}"));
-            Report {
-                verdict: Verdict::CouldNotTest,
-                shows_bug: false,
-            }
-        });
-        let outcome = match report.verdict {
-            Verdict::Skipped => Outcome::Skipped("it does not apply to this guest"),
-            Verdict::Passed => Outcome::Passed,
-            Verdict::Failed => Outcome::Failed,
-            Verdict::CouldNotTest => Outcome::Error("could not test"),
+    pub fn run(&self, scenario: &Scenario, out: &Path, activity: Activity) -> Record {
+        let start = unix_time();
+        let mut record = Record {
+            name: scenario.name.clone(),
+            summary: scenario.summary.clone(),
+            folder: out.to_owned(),
+            again: self.command(scenario, None),
+            ..Record::default()
         };
-        parent.result(&scenario.name, outcome);
-        report
+        activity(&format!("{}: the guest boots", scenario.name));
+        if let Err(error) = self.fill_in(&mut record, scenario, activity) {
+            record.notes.push(format!("{error:#}"));
+            record.verdict = record.verdict.max(Verdict::CouldNotTest);
+        }
+        record.seconds = unix_time() - start;
+        record
     }
 
-    fn start_guests(&self, scenario: &Scenario, out: &Path, cable: &Path) -> Result<Vec<Guest>> {
+    pub fn take_snapshot(&self, scenario: &Scenario, out: &Path) -> Result<Snapshot> {
+        ensure!(scenario.peer.is_none(), "the scenario has a peer");
+        let plan = &self.plans(scenario, out)[0];
+        ensure!(!plan.gdb, "gdb is wanted");
+        create_folder(out)?;
+        Snapshot::take(self.host, plan, out)
+    }
+
+    /// Prints the commands that would start the guests.
+    pub fn dry_run(&self, scenario: &Scenario, out: &Path) -> Result<()> {
+        let scratch = ScratchFolder::new()?;
+        let plans = self.plans(scenario, &scratch.path().join("cable"));
+        plans
+            .iter()
+            .try_for_each(|plan| Guest::dry_run(self.host, plan, out))
+    }
+
+    fn command(&self, scenario: &Scenario, exact: Option<Version>) -> String {
+        let mut options = self.options.clone();
+        options.kernel = exact.map(KernelChoice::Debian).or(options.kernel);
+        let mut words = vec!["manatest".to_owned(), "run".to_owned()];
+        words.extend(options.words());
+        words.extend(self.strict.then(|| "--strict".to_owned()));
+        words.push(scenario.argument.clone());
+        shell_words(words)
+    }
+
+    fn plans(&self, scenario: &Scenario, cable: &Path) -> Vec<Plan> {
         let mut plan = Plan {
             files: scenario.files.clone(),
             // After an oops, nothing that the guest does proves anything.
             panic_on_oops: true,
             may_reboot: scenario.steps.iter().any(|step| step.expect.reboot),
             unplugged: scenario.unplugged_at_boot(),
+            snapshot: self.snapshot.clone(),
             ..self.options.plan(&scenario.needs, &scenario.device)
         };
         let peers_plan = scenario
             .peer
             .as_ref()
             .map(|peer| peer::cable(&mut plan, peer, cable));
-        let mut guests = vec![Guest::start(self.host, &plan, out)?];
-        if let Some(plan) = peers_plan {
-            let out = out.join("peer");
-            create_folder(&out)?;
-            guests.push(Guest::start(self.host, &plan, &out)?);
-        }
-        Ok(guests)
+        [plan].into_iter().chain(peers_plan).collect()
     }
 
-    fn try_run(&self, scenario: &Scenario, out: &Path, parent: &Ktap) -> Result<Report> {
-        create_folder(out)?;
-        fs::write(out.join("scenario.toml"), &scenario.text)?;
-        let scratch = ScratchFolder::new()?;
-        let guests = self.start_guests(scenario, out, &scratch.path().join("cable"))?;
-        let mut results = Results {
-            ktap: parent.subtests(&scenario.name, scenario.steps.len() + CHECKS),
-            verdict: Verdict::Passed,
-            evidence: Vec::new(),
-        };
-        let is_open = scenario.bug.as_ref().is_some_and(|bug| bug.fixed.is_none());
-        results.ktap.expects_failure = is_open && !self.strict;
-        let machine = &guests[0].machine;
-        results.ktap.note(&format!(
-            "Linux {} under {}",
-            machine.kernel.release, machine.accel
-        ));
-
-        let start = Instant::now();
-        let mut stepper = Stepper::new(guests, scenario, out)?;
-        let booted = stepper.boot();
-        results.add_step(BOOT_CHECK, booted, &stepper.transcript.take_tail(), false);
-        for step in &scenario.steps {
-            if results.verdict == Verdict::Passed {
-                let outcome = stepper.step(step);
-                results.add_step(
-                    &step.name,
-                    outcome,
-                    &stepper.transcript.take_tail(),
-                    step.report,
-                );
-            } else {
-                results
-                    .ktap
-                    .result(&step.name, Outcome::Skipped("not reached"));
-            }
+    fn start_guests(&self, scenario: &Scenario, out: &Path, cable: &Path) -> Result<Vec<Guest>> {
+        let plans = self.plans(scenario, cable);
+        if self.coverage {
+            coverage::check_kernel(&self.host.kernel(&plans[0].kernel)?)?;
         }
-        let has_booted = stepper.has_booted;
-        self.judge(scenario, &stepper.finish(), &mut results);
+        let start = |(plan, out): (&Plan, std::path::PathBuf)| {
+            create_folder(&out)?;
+            Guest::start(self.host, plan, &out)
+        };
+        plans
+            .iter()
+            .zip([out.to_owned(), out.join("peer")])
+            .map(start)
+            .collect()
+    }
 
-        let Results {
-            ktap,
-            mut verdict,
-            evidence,
-        } = results;
+    fn fill_in(&self, record: &mut Record, scenario: &Scenario, activity: Activity) -> Result<()> {
+        let out = record.folder.clone();
+        create_folder(&out)?;
+        let _ = fs::remove_file(out.join(coverage::FILE));
+        write_file(&out.join("scenario.toml"), &scenario.text)?;
+        let scratch = ScratchFolder::new()?;
+        let guests = self.start_guests(scenario, &out, &scratch.path().join("cable"))?;
+        let machine = guests[0].machine.clone();
+        record.guest = format!("Linux {} under {}", machine.kernel.release, machine.accel);
+        record.again = self.command(
+            scenario,
+            machine
+                .kernel
+                .debian_version(&self.options.kernel.clone().unwrap_or_default()),
+        );
+
+        let start = unix_time();
+        let mut stepper = Stepper::new(guests, scenario, &out)?;
+        record.checks.push(stepper.boot());
+        for step in &scenario.steps {
+            activity(&format!("{}: {}", scenario.name, step.name));
+            record.checks.push(stepper.step(step));
+        }
+        let (has_booted, steps_verdict) = (stepper.boot_cpu().is_some(), stepper.verdict);
+        record.boot_cpu_seconds = stepper.boot_cpu().unwrap_or_default().as_secs_f64();
+        let debriefed = stepper.debrief(self.coverage);
+        let mut guests = stepper.finish();
+        self.judge(record, scenario, &mut guests, steps_verdict);
+        record.timeline = Timeline::new(&guests, start);
         // A kernel that cannot boot says nothing about the driver.
         if !has_booted {
-            verdict = Verdict::CouldNotTest;
+            record.verdict = Verdict::CouldNotTest;
         }
-        let shows_bug = verdict == Verdict::Failed
-            && scenario
-                .bug
-                .as_ref()
-                .is_some_and(|bug| bug.shows_in(&evidence));
-        if shows_bug && is_open {
-            ktap.note(&format!(
+        let counters = debriefed?;
+        if !counters.is_empty() {
+            Coverage::from_counters(&machine.kernel, &counters)?.save(&out)?;
+        }
+        Ok(())
+    }
+
+    fn judge(
+        &self,
+        record: &mut Record,
+        scenario: &Scenario,
+        guests: &mut [Remains],
+        steps: Verdict,
+    ) {
+        let (log, defects) = judge::kernel_logs(guests, &self.known, self.strict);
+        let mut faults = judge::faults(guests);
+        if steps != Verdict::Passed {
+            faults.outcome = Outcome::Skipped("not reached".into());
+        }
+        record
+            .checks
+            .extend([log, judge::ledgers(guests, &scenario.tolerate), faults]);
+        record.defects = defects;
+
+        record.shows_bug = scenario
+            .bug
+            .as_ref()
+            .is_some_and(|bug| bug.shows_in(record.problems()));
+        let is_open =
+            record.shows_bug && scenario.bug.as_ref().is_some_and(|bug| bug.fixed.is_none());
+        if is_open {
+            record.notes.push(format!(
                 "known defect {}: {}",
                 scenario.name, scenario.summary
             ));
-            verdict = if self.strict {
-                verdict
-            } else {
-                Verdict::Passed
-            };
-        } else if shows_bug {
-            ktap.note("this is the bug's symptom");
+            record.defects.push(scenario.name.clone());
+        } else if record.shows_bug {
+            record.notes.push("this is the bug's symptom".into());
         }
-        ktap.note(&format!(
-            "took {:.0} s; the logs are in {}",
-            start.elapsed().as_secs_f64(),
-            out.display()
-        ));
-        Ok(Report { verdict, shows_bug })
+        for check in &mut record.checks {
+            self.excuse(check, is_open && !self.strict);
+        }
+        let worst = record
+            .checks
+            .iter()
+            .map(|check| check.outcome.verdict())
+            .max();
+        record.verdict = match worst {
+            Some(Verdict::Passed) if steps == Verdict::Skipped => steps,
+            worst => worst.unwrap_or(steps),
+        };
     }
 
-    fn judge(&self, scenario: &Scenario, guests: &[Remains], results: &mut Results) {
-        let judge = Judge {
-            known: &self.known,
-            strict: self.strict,
-            tolerated: &scenario.tolerate,
-        };
-        let [mut log, mut ledgers, mut faults] = <[Remarks; 3]>::default();
-        for (guest, whose) in guests.iter().zip(["", "in the peer: "]) {
-            judge.kernel_log(guest, whose, &mut log);
-            judge.ledgers(guest, whose, &mut ledgers);
-            Judge::faults(guest, whose, &mut faults);
+    fn excuse(&self, check: &mut Check, is_open_defect: bool) {
+        let (known, new): (Vec<_>, Vec<_>) = check
+            .problems
+            .iter()
+            .partition(|problem| self.baseline.has(problem));
+        check.notes.extend(
+            known
+                .iter()
+                .map(|problem| format!("in the baseline: {}", problem.signature)),
+        );
+        if check.outcome.verdict() == Verdict::Failed && (new.is_empty() || is_open_defect) {
+            check.outcome = Outcome::Expected;
         }
-        let ran_to_end = results.verdict == Verdict::Passed;
-        results.add_check(LOG_CHECK, log, Verdict::Failed);
-        results.add_check(LEDGER_CHECK, ledgers, Verdict::Failed);
-        match ran_to_end {
-            true => results.add_check(FAULT_CHECK, faults, Verdict::CouldNotTest),
-            false => {
-                faults.notes.iter().for_each(|note| results.ktap.note(note));
-                results
-                    .ktap
-                    .result(FAULT_CHECK, Outcome::Skipped("not reached"));
-            }
-        }
-    }
-}
-
-impl Results {
-    fn add_step(
-        &mut self,
-        name: &str,
-        outcome: Result<(), Trouble>,
-        output: &str,
-        shows_output: bool,
-    ) {
-        let (why, outcome, verdict) = match &outcome {
-            Ok(()) => {
-                self.ktap.note(if shows_output { output } else { "" });
-                return self.ktap.result(name, Outcome::Passed);
-            }
-            Err(Trouble::Skipped(why)) => {
-                self.verdict = Verdict::Skipped;
-                return self.ktap.result(name, Outcome::Skipped(why));
-            }
-            Err(Trouble::Failed(why)) => (why, Outcome::Failed, Verdict::Failed),
-            Err(Trouble::TimedOut(why)) => (why, Outcome::TimedOut, Verdict::Failed),
-            Err(Trouble::CouldNotTest(why)) => {
-                (why, Outcome::Error("could not test"), Verdict::CouldNotTest)
-            }
-        };
-        self.ktap.note(output);
-        self.ktap.note(why);
-        self.ktap.result(name, outcome);
-        self.evidence.extend([name, output, why].map(str::to_owned));
-        self.verdict = verdict;
-    }
-
-    fn add_check(&mut self, name: &str, remarks: Remarks, if_not: Verdict) {
-        remarks.notes.iter().for_each(|note| self.ktap.note(note));
-        if remarks.evidence.is_empty() {
-            return self.ktap.result(name, Outcome::Passed);
-        }
-        let outcome = if if_not == Verdict::Failed {
-            Outcome::Failed
-        } else {
-            Outcome::Error("could not test")
-        };
-        self.ktap.result(name, outcome);
-        self.evidence.extend(remarks.evidence);
-        self.verdict = self.verdict.max(if_not);
     }
 }

@@ -1,26 +1,28 @@
 //! Carrying out a scenario's steps in a guest.
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::Write;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use manasim_qemu::QemuEnded;
 
-use crate::channel::{Input, Stream, WORK_FOLDER};
-use crate::guest::{Guest, Remains, Stop};
-use crate::scenario::{Place, SKIP_MARKER, Scenario, Step};
+use super::transcript::Transcript;
+use crate::channel::{Counters, Input, WORK_FOLDER};
+use crate::guest::{Deadline, Guest, Remains, Stop};
+use crate::output::unix_time;
+use crate::results::{Check, Outcome, Problem, Witness};
+use crate::scenario::{Place, SKIP_MARKER, Scenario, Step, failed_command};
+use crate::verdict::Verdict;
 
 const NEEDS_DEADLINE: Duration = Duration::from_secs(120);
-/// How much of a step's output is searched, and how much of a scenario's kept.
-const MAX_STEP_OUTPUT: usize = 16 << 20;
-const MAX_TRANSCRIPT: usize = 256 << 20;
-const SHOWN_LINES: usize = 30;
+/// How long the kernel may hold on to a step that has been killed.
+const KILL_DEADLINE: Duration = Duration::from_secs(60);
 
-pub enum Trouble {
+enum Trouble {
+    /// The step ended, but not as expected.
     Failed(String),
+    Died(String),
     TimedOut(String),
     CouldNotTest(String),
     /// The step has said that the scenario does not apply.
@@ -31,45 +33,10 @@ impl Trouble {
     fn from_stop(stop: Stop, waiting_for: &str) -> Self {
         let text = format!("{stop} while waiting for {waiting_for}");
         match stop {
-            Stop::GuestDied => Self::Failed(text),
+            Stop::GuestDied => Self::Died(text),
             Stop::TimedOut => Self::TimedOut(text),
             Stop::Broken(what) => Self::CouldNotTest(what),
         }
-    }
-}
-
-/// What the steps print, on either stream.
-pub struct Transcript {
-    file: File,
-    written: usize,
-    of_step: Vec<u8>,
-}
-
-impl Transcript {
-    fn log(&mut self, bytes: &[u8]) {
-        self.written += bytes.len();
-        if self.written <= MAX_TRANSCRIPT {
-            // The verdict does not depend on this file.
-            let _ = self.file.write_all(bytes);
-        }
-    }
-
-    fn sink(&mut self) -> impl FnMut(Stream, &[u8]) {
-        |_, bytes| {
-            self.log(bytes);
-            if self.of_step.len() > 2 * MAX_STEP_OUTPUT {
-                self.of_step.drain(..MAX_STEP_OUTPUT);
-            }
-            self.of_step.extend(bytes);
-        }
-    }
-
-    /// Ends a step, and returns the last lines that it printed.
-    pub fn take_tail(&mut self) -> String {
-        let output = std::mem::take(&mut self.of_step);
-        let output = String::from_utf8_lossy(&output);
-        let lines: Vec<_> = output.lines().collect();
-        lines[lines.len().saturating_sub(SHOWN_LINES)..].join("\n")
     }
 }
 
@@ -77,32 +44,118 @@ pub struct Stepper<'a> {
     /// The first guest, and then the peer if there is one.
     guests: Vec<Guest>,
     scenario: &'a Scenario,
-    pub transcript: Transcript,
-    pub has_booted: bool,
+    transcript: Transcript,
+    /// Of the steps so far.
+    pub verdict: Verdict,
+    /// A step that may fail has failed.
+    is_derailed: bool,
 }
 
 impl<'a> Stepper<'a> {
     pub fn new(guests: Vec<Guest>, scenario: &'a Scenario, out: &Path) -> Result<Self> {
-        let transcript = Transcript {
-            file: File::create(out.join("steps.log"))?,
-            written: 0,
-            of_step: Vec::new(),
-        };
+        let transcript = Transcript::create(&out.join("steps.log"))?;
         Ok(Self {
             guests,
             scenario,
             transcript,
-            has_booted: false,
+            verdict: Verdict::Passed,
+            is_derailed: false,
         })
     }
 
-    pub fn boot(&mut self) -> Result<(), Trouble> {
+    /// What the first guest's boot has cost, once all have booted.
+    pub fn boot_cpu(&self) -> Option<Duration> {
+        self.guests
+            .iter()
+            .map(Guest::boot_cpu)
+            .collect::<Option<Vec<_>>>()?
+            .first()
+            .copied()
+    }
+
+    pub fn boot(&mut self) -> Check {
+        let start = unix_time();
+        let outcome = self.boot_guests();
+        self.conclude("the guest boots", start, outcome, false)
+    }
+
+    pub fn step(&mut self, step: &Step) -> Check {
+        let start = unix_time();
+        if self.verdict != Verdict::Passed || (self.is_derailed && step.may_fail) {
+            return Check {
+                start,
+                ..Check::new(&step.name, Outcome::Skipped("not reached".into()))
+            };
+        }
+        match self.carry_out(step) {
+            Err(Trouble::Failed(why)) if step.may_fail => {
+                self.is_derailed = true;
+                let mut check = self.conclude(&step.name, start, Ok(()), true);
+                check.notes.push(format!("{why}, which it may"));
+                check
+            }
+            outcome => self.conclude(&step.name, start, outcome, step.report),
+        }
+    }
+
+    fn conclude(
+        &mut self,
+        name: &str,
+        start: f64,
+        outcome: Result<(), Trouble>,
+        shows_output: bool,
+    ) -> Check {
+        let output = self.transcript.take_tail();
+        let (outcome, why, how) = match outcome {
+            Ok(()) => (Outcome::Passed, None, None),
+            Err(Trouble::Skipped(why)) => (Outcome::Skipped(why), None, None),
+            Err(Trouble::CouldNotTest(why)) => {
+                (Outcome::Error("could not test".into()), Some(why), None)
+            }
+            Err(Trouble::TimedOut(why)) => (
+                Outcome::TimedOut,
+                Some(why),
+                Some("the time ran out".to_owned()),
+            ),
+            Err(Trouble::Died(why)) => (
+                Outcome::Failed,
+                Some(why),
+                Some("the guest died".to_owned()),
+            ),
+            Err(Trouble::Failed(why)) => {
+                let how = failed_command(&output)
+                    .map_or_else(|| why.clone(), |command| format!("`{command}` failed"));
+                (Outcome::Failed, Some(why), Some(how))
+            }
+        };
+        self.verdict = outcome.verdict();
+        let mut check = Check {
+            start,
+            ..Check::new(name, outcome)
+        };
+        if shows_output || why.is_some() {
+            check.notes = output;
+        }
+        check.notes.extend(why);
+        check.problems.extend(how.map(|how| {
+            Problem {
+                witness: Witness::Step,
+                signature: format!("{}: {name}: {how}", self.scenario.family),
+                evidence: [format!("{name}: {how}")]
+                    .into_iter()
+                    .chain(check.notes.clone())
+                    .collect(),
+            }
+        }));
+        check
+    }
+
+    fn boot_guests(&mut self) -> Result<(), Trouble> {
         for guest in &mut self.guests {
             let booted = guest.wait_for_boot(&mut self.transcript.sink());
             booted
                 .map_err(|stop| Trouble::CouldNotTest(format!("the guest did not boot: {stop}")))?;
         }
-        self.has_booted = true;
         (0..self.guests.len()).try_for_each(|index| self.equip(index))
     }
 
@@ -139,7 +192,7 @@ impl<'a> Stepper<'a> {
                 Input::None,
             );
             let status =
-                guest.wait_for_exit(Instant::now() + NEEDS_DEADLINE, &mut self.transcript.sink());
+                guest.wait_for_exit(guest.deadline(NEEDS_DEADLINE), &mut self.transcript.sink());
             if status.map_err(|stop| Trouble::from_stop(stop, what))? != 0 {
                 return Err(lacks(&format!("{what} that the scenario needs")));
             }
@@ -147,14 +200,14 @@ impl<'a> Stepper<'a> {
         Ok(())
     }
 
-    pub fn step(&mut self, step: &Step) -> Result<(), Trouble> {
+    fn carry_out(&mut self, step: &Step) -> Result<(), Trouble> {
         self.transcript
             .log(format!("=== {}\n", step.name).as_bytes());
-        let deadline = Instant::now() + step.timeout;
         let index = usize::from(step.on == Place::Peer);
+        let deadline = self.guests[index].deadline(step.timeout);
         // What the kernel logs of the plugging belongs to the step.
         let log_start = self.guests[index].log_length();
-        move_nics(&mut self.guests[index], step, deadline)?;
+        move_nics(&mut self.guests[index], step, deadline.instant())?;
 
         let argv = ["bash", "-c", &step.script, &self.scenario.source].map(OsString::from);
         self.guests[index].begin(&step.name, argv.into(), WORK_FOLDER.as_ref(), Input::None);
@@ -163,12 +216,7 @@ impl<'a> Stepper<'a> {
             booted.map_err(|stop| Trouble::from_stop(stop, "the guest to boot again"))?;
             self.equip(index)?;
         } else {
-            let status = self.guests[index].wait_for_exit(deadline, &mut self.transcript.sink());
-            let waiting_for = format!(
-                "the step, which may take {}",
-                humantime::format_duration(step.timeout)
-            );
-            let status = status.map_err(|stop| Trouble::from_stop(stop, &waiting_for))?;
+            let status = self.wait_for_step(index, step, deadline)?;
             if status != step.expect.status {
                 return Err(Trouble::Failed(format!(
                     "the step ended with status {status}, not {}",
@@ -177,7 +225,7 @@ impl<'a> Stepper<'a> {
             }
         }
 
-        let output = String::from_utf8_lossy(&self.transcript.of_step).into_owned();
+        let output = self.transcript.of_step().into_owned();
         if let Some(why) = output
             .lines()
             .find_map(|line| line.strip_prefix(SKIP_MARKER))
@@ -202,10 +250,55 @@ impl<'a> Stepper<'a> {
                     &mut self.transcript.sink(),
                 );
                 found.map_err(|stop| {
-                    Trouble::from_stop(stop, &format!("the kernel to log {text:?}"))
+                    match Trouble::from_stop(stop, &format!("the kernel to log {text:?}")) {
+                        Trouble::TimedOut(why) if step.may_fail => Trouble::Failed(why),
+                        trouble => trouble,
+                    }
                 })
             })?;
         Ok(())
+    }
+
+    fn wait_for_step(
+        &mut self,
+        index: usize,
+        step: &Step,
+        deadline: Deadline,
+    ) -> Result<u8, Trouble> {
+        let guest = &mut self.guests[index];
+        let status = guest.wait_for_exit(deadline, &mut self.transcript.sink());
+        // A program may wait in vain, but the kernel must let it die.
+        if step.may_fail && matches!(status, Err(Stop::TimedOut)) {
+            guest.kill_job();
+            let killed =
+                guest.wait_for_exit(guest.deadline(KILL_DEADLINE), &mut self.transcript.sink());
+            killed.map_err(|stop| Trouble::from_stop(stop, "the step to be killed"))?;
+            return Err(Trouble::Failed("the step ran out of time".into()));
+        }
+        let limit = Duration::from_millis(guest.scale(step.timeout).as_millis() as u64);
+        let waiting_for = format!(
+            "the step, which may take {}",
+            humantime::format_duration(limit)
+        );
+        status.map_err(|stop| Trouble::from_stop(stop, &waiting_for))
+    }
+
+    /// Has the kernels scan for leaks, and returns their gcov counters if wanted.
+    pub fn debrief(&mut self, coverage: bool) -> Result<Vec<Counters>> {
+        let mut counters = Vec::new();
+        for guest in self
+            .guests
+            .iter_mut()
+            .filter(|guest| guest.boot_cpu().is_some())
+        {
+            match guest.debrief(coverage, &mut self.transcript.sink()) {
+                Ok(more) => counters.extend(more),
+                // It has failed already, perhaps by dying.
+                Err(_) if self.verdict != Verdict::Passed => {}
+                Err(stop) => return Err(stop).context("cannot ask the kernel's checkers"),
+            }
+        }
+        Ok(counters)
     }
 
     pub fn finish(self) -> Vec<Remains> {

@@ -4,6 +4,7 @@ use manasim_qemu::{Suite, Version};
 use serde::Deserialize;
 
 use super::needs::from_text;
+use crate::results::Problem;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -47,7 +48,8 @@ pub enum Versions {
 }
 
 impl Bug {
-    pub fn shows_in(&self, evidence: &[String]) -> bool {
+    pub fn shows_in<'a>(&self, problems: impl Iterator<Item = &'a Problem>) -> bool {
+        let evidence: Vec<_> = problems.flat_map(|problem| &problem.evidence).collect();
         self.symptom
             .0
             .iter()

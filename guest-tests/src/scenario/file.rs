@@ -39,7 +39,7 @@ struct File {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
 struct StepTable {
     name: String,
     run: Spanned<String>,
@@ -49,6 +49,8 @@ struct StepTable {
     plug: Option<u8>,
     #[serde(default)]
     report: bool,
+    #[serde(default)]
+    may_fail: bool,
     #[serde(default, deserialize_with = "timeout")]
     timeout: Option<Duration>,
     #[serde(default)]
@@ -141,6 +143,7 @@ pub fn parse(name: &str, source: &str, bytes: &[u8]) -> Result<Scenario> {
             plug: step.plug,
             name: step.name,
             report: step.report,
+            may_fail: step.may_fail,
             script,
             timeout: step.timeout.unwrap_or(DEFAULT_TIMEOUT),
             expect: step.expect,
@@ -153,6 +156,8 @@ pub fn parse(name: &str, source: &str, bytes: &[u8]) -> Result<Scenario> {
     Ok(Scenario {
         name: name.to_owned(),
         source: source.to_owned(),
+        argument: source.to_owned(),
+        family: name.to_owned(),
         summary: file.summary,
         device: file.device,
         needs: file.guest,

@@ -14,9 +14,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 
 pub use self::bug::{Bug, Trigger, Versions};
-pub use self::file::{Expect, Place, parse_timeout};
+pub use self::file::{Expect, Place, parse, parse_timeout};
 pub use self::needs::{Needs, NicCount, Peer, PeerKind, SourceNeed};
-pub use self::script::SKIP_MARKER;
+pub use self::script::{SKIP_MARKER, failed_command};
 
 /// Names and texts, from `scenarios/`.
 const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/scenarios.rs"));
@@ -27,6 +27,10 @@ pub struct Scenario {
     pub name: String,
     /// What error messages call the file.
     pub source: String,
+    /// What selects it on a command line.
+    pub argument: String,
+    /// What signatures call it: its name, or that of the workload it was made from.
+    pub family: String,
     pub text: String,
     pub summary: String,
     pub device: manasim::Config,
@@ -50,6 +54,8 @@ pub struct Step {
     pub timeout: Duration,
     /// Its output is shown even if it passes.
     pub report: bool,
+    /// Only a dead or hung guest fails it.
+    pub may_fail: bool,
     pub expect: Expect,
 }
 
@@ -69,7 +75,11 @@ impl Scenario {
 }
 
 fn parse_built_in(&(name, text): &(&str, &str)) -> Result<Scenario> {
-    file::parse(name, &format!("{name}.toml"), text.as_bytes())
+    let scenario = file::parse(name, &format!("{name}.toml"), text.as_bytes())?;
+    Ok(Scenario {
+        argument: name.to_owned(),
+        ..scenario
+    })
 }
 
 pub fn all_built_in() -> Result<Vec<Scenario>> {
@@ -100,16 +110,19 @@ pub fn select(arguments: &[PathBuf]) -> Result<Vec<Scenario>> {
     Ok(scenarios)
 }
 
+pub fn read_small(path: &Path) -> std::io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(READ_LIMIT).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
 fn read(path: &Path) -> Result<Scenario> {
     let source = path.display().to_string();
     ensure!(
         path.exists(),
         "{source:?} is no scenario, group or file; see `manatest list`"
     );
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(READ_LIMIT).read_to_end(&mut bytes))
-        .with_context(|| format!("cannot read {source}"))?;
+    let bytes = read_small(path).with_context(|| format!("cannot read {source}"))?;
     let name = path.file_stem().unwrap_or_default().to_string_lossy();
     let scenario = file::parse(&name, &source, &bytes)?;
     scenario

@@ -44,6 +44,14 @@ pub fn assemble<'a>(fragments: impl Iterator<Item = &'a Fragment>) -> String {
     script
 }
 
+/// The command that ended a step, from the last of the trap's lines in its `output`.
+pub fn failed_command(output: &[String]) -> Option<&str> {
+    output
+        .iter()
+        .rev()
+        .find_map(|line| Some(line.split_once(": status ")?.1.split_once(" from: ")?.1))
+}
+
 /// Has the host's bash parse a script, which runs none of it. On a host with
 /// no bash, the guest's reports the mistake later.
 pub fn check_syntax(source: &str, script: &str) -> Result<()> {

@@ -45,7 +45,7 @@ impl Signature {
             && self
                 .stack
                 .iter()
-                .all(|wanted| stack.any(|frame| frame == wanted))
+                .all(|wanted| stack.any(|frame| frame.function == *wanted))
     }
 }
 

@@ -1,15 +1,26 @@
 //! Finding the kernel's reports of its own trouble.
 
-/// A WARN, BUG, oops, panic, hung task or lockup.
+use std::ops::Range;
+
+/// A WARN, BUG, oops, panic, hung task or lockup, or the report of a checker.
 #[derive(Debug)]
 pub struct Splat {
     pub title: String,
+    /// Where it is in the log.
+    pub lines: Range<usize>,
     /// The source file and function of a WARN.
     pub warn_site: Option<(String, String)>,
-    /// The functions of the call trace, innermost first, without the guesses.
-    pub stack: Vec<String>,
+    /// The call trace, innermost first, without the guesses.
+    pub stack: Vec<StackFrame>,
     /// A driver had begun a reset cycle and not ended it.
     pub in_reset: bool,
+}
+
+#[derive(Debug)]
+pub struct StackFrame {
+    pub function: String,
+    /// Where it is in the log.
+    pub line: usize,
 }
 
 /// How the first line of a report begins.
@@ -21,26 +32,48 @@ const OPENINGS: &[&str] = &[
     "Oops: ",
     "general protection fault",
     "Kernel panic - ",
-    "INFO: task ",
+    HUNG_TASK,
+    "INFO: trying to register non-static key",
     "watchdog: BUG: ",
     "rcu: INFO: ",
     "UBSAN: ",
     "RTNL: assertion failed",
+    "unregister_netdevice: waiting for",
+    "kmemleak: unreferenced object",
 ];
+const HUNG_TASK: &str = "INFO: task ";
 const CLOSINGS: &[&str] = &["---[ end ", "</TASK>"];
+/// kmemleak begins each line with this, and ends its reports with nothing.
+const KMEMLEAK: &str = "kmemleak: ";
 const RESET_START: &str = "MANA reset cycle start";
 const RESET_ENDS: &[&str] = &[
     "MANA reset cycle completed",
     "MANA reset cycle failed",
     "resume failed, rescanning",
 ];
+/// The functions that only make the report, by how their names begin.
+const REPORTERS: &[&str] = &[
+    "dump_stack",
+    "print_",
+    "kasan_",
+    "__kasan_",
+    "__asan_",
+    "kmemleak_",
+    "__schedule",
+    "schedule",
+];
+
+/// 1 if a driver's reset cycle begins with this line, and -1 if one ends.
+pub fn reset_change(line: &str) -> isize {
+    isize::from(line.ends_with(RESET_START))
+        - isize::from(RESET_ENDS.iter().any(|end| line.contains(end)))
+}
 
 pub fn find_splats(lines: &[String]) -> Vec<Splat> {
     let mut splats: Vec<Splat> = Vec::new();
     let (mut is_open, mut resets) = (false, 0usize);
-    for line in lines {
-        resets += usize::from(line.ends_with(RESET_START));
-        resets = resets.saturating_sub(RESET_ENDS.iter().any(|end| line.contains(end)).into());
+    for (index, line) in lines.iter().enumerate() {
+        resets = resets.saturating_add_signed(reset_change(line));
         let current = splats.last_mut().filter(|_| is_open);
         // An oops follows the line that gives its cause.
         let continues = line.starts_with("Oops: ")
@@ -51,24 +84,79 @@ pub fn find_splats(lines: &[String]) -> Vec<Splat> {
             is_open = true;
             splats.push(Splat {
                 title: line.clone(),
+                lines: index..index + 1,
                 warn_site: warn_site(line),
                 stack: Vec::new(),
                 in_reset: resets > 0,
             });
-        } else if CLOSINGS
-            .iter()
-            .any(|closing| line.trim_start().starts_with(closing))
-        {
-            is_open = false;
         } else if let Some(splat) = current {
             // The call trace leaves out the function that the CPU was in.
-            let frame = line.strip_prefix(' ').or(line
-                .strip_prefix("RIP: 0010:")
-                .filter(|_| splat.stack.is_empty()));
-            splat.stack.extend(frame.and_then(function_at_start));
+            let frame =
+                frame_in(line).filter(|_| !line.starts_with("RIP") || splat.stack.is_empty());
+            let function = frame.and_then(function_at_start);
+            is_open = !CLOSINGS
+                .iter()
+                .any(|closing| line.trim_start().starts_with(closing));
+            if function.is_some() || !is_open {
+                splat.lines.end = index + 1;
+            }
+            splat.stack.extend(function.map(|function| StackFrame {
+                function,
+                line: index,
+            }));
         }
     }
     splats
+}
+
+/// A line of a call trace, from its function on.
+pub fn frame_in(line: &str) -> Option<&str> {
+    let line = line.strip_prefix(KMEMLEAK).unwrap_or(line);
+    Some(
+        line.strip_prefix(' ')
+            .or(line.strip_prefix("RIP: 0010:"))?
+            .trim_start(),
+    )
+}
+
+impl Splat {
+    /// What kind of report it is, where, and how the drivers got there.
+    pub fn signature(&self) -> String {
+        let kind = match &self.warn_site {
+            Some(_) => "WARNING".into(),
+            None if self.title.starts_with(HUNG_TASK) => "hung task".into(),
+            None => without_numbers(self.title.split([',', '(', '[']).next().unwrap_or_default()),
+        };
+        let stack = self.stack.iter().map(|frame| frame.function.as_str());
+        let site = self.warn_site.iter().map(|(_, function)| function.as_str());
+        let mut path: Vec<_> = site
+            .chain(stack)
+            .filter(|name| !REPORTERS.iter().any(|start| name.starts_with(start)))
+            .collect();
+        path.dedup();
+        let is_drivers = |name: &&str| name.starts_with("mana_");
+        let callers = path.iter().skip(1).copied();
+        let callers: Vec<_> = match path.iter().any(is_drivers) {
+            true => callers.filter(is_drivers).take(2).collect(),
+            false => callers.take(3).collect(),
+        };
+        match path.first() {
+            Some(innermost) => format!(
+                "{kind}: {}",
+                [&[*innermost], &callers[..]].concat().join(" < ")
+            ),
+            None => kind,
+        }
+    }
+}
+
+/// Leaves out the words that are or hold a number or an address, and a function's offset.
+pub fn without_numbers(text: &str) -> String {
+    let words = text
+        .split_whitespace()
+        .map(|word| word.split("+0x").next().unwrap_or(word));
+    let is_name = |word: &&str| word.contains('_') || !word.contains(|c: char| c.is_ascii_digit());
+    words.filter(is_name).collect::<Vec<_>>().join(" ")
 }
 
 /// The name in `name.cold+0x1a/0x90`, without the compiler's suffix.
@@ -96,6 +184,41 @@ pub mod tests {
         find_splats(&log.lines().map(String::from).collect::<Vec<_>>())
     }
 
+    fn functions(splat: &Splat) -> Vec<&str> {
+        splat
+            .stack
+            .iter()
+            .map(|frame| frame.function.as_str())
+            .collect()
+    }
+
+    #[test]
+    fn a_signature_has_the_kind_and_the_path_but_no_address() {
+        let stack =
+            " kasan_report+0x1/0x2\n mana_a+0x1/0x2 [mana]\n other+0x1/0x2\n mana_b+0x1/0x2 [mana]";
+        for (log, expected) in [
+            (
+                format!("BUG: KASAN: double-free in mana_a+0x1/0x2 [mana]\n{stack}"),
+                "BUG: KASAN: double-free in mana_a: mana_a < mana_b",
+            ),
+            (
+                format!("WARNING: a.c:1 at f+0x1/0x2, CPU#1: ip/7\n{stack}"),
+                "WARNING: f < mana_a < mana_b",
+            ),
+            (
+                format!("INFO: task ip:99 blocked for more than 120 seconds.\n{stack}"),
+                "hung task: mana_a < mana_b",
+            ),
+            (
+                "kmemleak: unreferenced object 0xffff8880 (size 8):\nkmemleak:     kmalloc+0x1/0x2"
+                    .into(),
+                "kmemleak: unreferenced object: kmalloc",
+            ),
+        ] {
+            assert_eq!(splats(&log)[0].signature(), expected);
+        }
+    }
+
     #[test]
     fn both_forms_of_a_warn_give_its_site_and_stack() {
         for title in [
@@ -113,7 +236,7 @@ pub mod tests {
                 splat.warn_site,
                 Some(("net/core/xdp.c".into(), "xdp_rxq_info_unreg".into()))
             );
-            assert_eq!(splat.stack, ["inner", "outer"]);
+            assert_eq!(functions(splat), ["inner", "outer"]);
         }
     }
 
@@ -122,7 +245,7 @@ pub mod tests {
         let log = "BUG: kernel NULL pointer dereference, address: 0\n#PF: error_code(0)\n\
                    Oops: Oops: 0000 [#1] SMP\nRIP: 0010:here+0x1/0x2\n f+0x1/0x2\n---[ end trace 0 ]---\n\
                    Kernel panic - not syncing: Fatal exception";
-        assert_eq!(splats(log)[0].stack, ["here", "f"]);
+        assert_eq!(functions(&splats(log)[0]), ["here", "f"]);
         let titles: Vec<_> = splats(log).into_iter().map(|splat| splat.title).collect();
         assert_eq!(
             titles,

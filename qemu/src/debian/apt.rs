@@ -30,7 +30,10 @@ impl Apt {
             work: cache.staging()?,
         };
         apt.configure(&archive, &cache.cache().root().join("apt-lists"), suites)?;
-        let mut fresh = host.fresh_suites.borrow_mut();
+        let mut fresh = host
+            .fresh_suites
+            .lock()
+            .unwrap_or_else(std::sync::PoisonError::into_inner);
         if !suites.iter().all(|suite| fresh.contains(suite)) {
             apt.get("reading the index", &["update", "--error-on=any"])
                 .map_err(explain_update)?;

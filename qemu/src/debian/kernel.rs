@@ -1,15 +1,14 @@
 //! Choosing one of Debian's kernels, and laying it out in the cache.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 
 use super::{Apt, BOOKWORM_BACKPORTS, TRIXIE, TRIXIE_BACKPORTS, Unpacked, unpack};
-use crate::bzimage::BzImage;
-use crate::cache::Locked;
+use crate::cache::{Locked, digest};
 use crate::host::Host;
-use crate::kernel::Version;
+use crate::kernel::{BzImage, KernelConfig, Version};
 use crate::owned::Process;
 use crate::progress::say;
 
@@ -25,7 +24,17 @@ const BOOT_MODULES: [&str; 5] = [
     "fs/overlayfs",
 ];
 
-/// Makes an entry with `vmlinuz`, `vmlinux` and `modules/`. Returns its name.
+/// The entry with exactly this version, which the archive may have dropped since.
+pub fn cached_kernel(cache: &Locked, version: &Version) -> Option<String> {
+    let (start, end) = (format!("linux-{version}+"), format!(".{RECIPE}"));
+    let entries = fs::read_dir(cache.cache().root()).ok()?.flatten();
+    let names = entries.flat_map(|entry| entry.file_name().into_string());
+    names
+        .filter(|name| name.starts_with(&start) && name.ends_with(&end))
+        .max()
+}
+
+/// Makes an entry, and returns its name.
 pub fn fetch_kernel(host: &Host, cache: &Locked, wanted: &Version) -> Result<String> {
     say(&format!("looking for Debian's {wanted} kernel"));
     let (apt, offer) = find(host, cache, wanted)?;
@@ -42,33 +51,74 @@ pub fn fetch_kernel(host: &Host, cache: &Locked, wanted: &Version) -> Result<Str
             .map(String::as_str)
             .collect::<Vec<_>>(),
     )?;
-    cache.create(&name, |entry| {
-        let root = unpack(&apt, entry)?.root();
-        // Debian has moved both the modules and the image over the years.
-        let base = [root.join("usr"), root.clone()]
-            .into_iter()
-            .find(|base| base.join("lib/modules").is_dir());
-        let base = base.context("the packages hold no modules")?;
-        let modules = base.join("lib/modules").join(&offer.release);
-        let images = [
-            modules.join("vmlinuz"),
-            modules.join("vmlinuz.unsigned"),
-            root.join(format!("boot/vmlinuz-{}", offer.release)),
-        ];
-        let image = images.iter().find(|image| image.is_file());
-        fs::copy(
-            image.context("the packages hold no kernel image")?,
-            entry.join("vmlinuz"),
-        )?;
-
-        say("  indexing the modules");
-        decompress_for_boot(&helpers, entry, &modules)?;
-        let mut depmod = helpers.tool("usr/sbin/depmod")?.command();
-        Process::output(depmod.arg("-b").arg(&base).arg(&offer.release))?;
-        fs::rename(modules, entry.join("modules"))?;
-        Ok(fs::remove_dir_all(root)?)
-    })?;
+    cache.create(&name, |entry| lay_out(&helpers, &apt.downloaded()?, entry))?;
     Ok(name)
+}
+
+/// Makes an entry from the user's packages, and returns its path.
+pub fn unpack_kernel(host: &Host, packages: &[PathBuf]) -> Result<PathBuf> {
+    let mut packages = packages.to_vec();
+    // `make bindeb-pkg` makes these too, and they are large.
+    let is_spare = |name: &str| {
+        ["-dbg_", "linux-headers-", "linux-libc-dev"]
+            .iter()
+            .any(|part| name.contains(part))
+    };
+    packages.retain(|file| !is_spare(&file.file_name().unwrap_or_default().to_string_lossy()));
+    let stamp = |file: &PathBuf| {
+        let metadata = file.metadata()?;
+        Ok(format!(
+            "{file:?} {} {:?}",
+            metadata.len(),
+            metadata.modified()?
+        ))
+    };
+    let stamps: Vec<_> = packages.iter().map(stamp).collect::<Result<_>>()?;
+    let name = format!("linux-own-{}.{RECIPE}", digest(&stamps));
+    host.cache.get(&name, |cache| {
+        let helpers = host.helpers(cache)?;
+        cache.create(&name, |entry| lay_out(&helpers, &packages, entry))
+    })
+}
+
+/// Fills an entry with `vmlinuz`, `config`, `modules/` and perhaps `vmlinux`.
+fn lay_out(helpers: &Unpacked, packages: &[PathBuf], entry: &Path) -> Result<()> {
+    const SPLIT: &str =
+        "Debian's newer kernels need a folder with linux-binary, linux-modules and linux-base";
+
+    let root = unpack(packages, entry)?.root();
+    // Debian has moved both the modules and the image over the years.
+    let base = [root.join("usr"), root.clone()]
+        .into_iter()
+        .find(|base| base.join("lib/modules").is_dir());
+    let base = base.with_context(|| format!("the packages hold no modules. {SPLIT}"))?;
+    let releases = fs::read_dir(base.join("lib/modules"))?.flatten();
+    let releases: Vec<_> = releases
+        .map(|entry| entry.file_name().to_string_lossy().into_owned())
+        .collect();
+    let [release] = &releases[..] else {
+        bail!("the packages hold several kernels: {}", releases.join(", "))
+    };
+    let modules = base.join("lib/modules").join(release);
+    let keep = |name: &str| {
+        let places = [
+            modules.join(name),
+            modules.join(format!("{name}.unsigned")),
+            root.join(format!("boot/{name}-{release}")),
+        ];
+        let file = places.into_iter().find(|file| file.is_file());
+        file.map(|file| fs::copy(file, entry.join(name)))
+            .transpose()
+    };
+    keep("vmlinuz")?.with_context(|| format!("the packages hold no kernel image. {SPLIT}"))?;
+    keep("config")?;
+
+    say("  indexing the modules");
+    decompress_for_boot(helpers, entry, &modules)?;
+    let mut depmod = helpers.tool("usr/sbin/depmod")?.command();
+    Process::output(depmod.arg("-b").arg(&base).arg(release))?;
+    fs::rename(modules, entry.join("modules"))?;
+    Ok(fs::remove_dir_all(root)?)
 }
 
 /// An emulated CPU spends a third of a boot decompressing. QEMU can start the
@@ -80,10 +130,12 @@ fn decompress_for_boot(helpers: &Unpacked, entry: &Path, modules: &Path) -> Resu
     };
     let image = BzImage::read(&entry.join("vmlinuz"))?;
     let payload = image.payload().context("the kernel image is cut short")?;
-    if payload.starts_with(b"\xfd7zXZ") {
+    let has_pvh =
+        KernelConfig::find([entry.join("config")]).is_some_and(|config| config.has("PVH"));
+    if has_pvh && payload.starts_with(b"\xfd7zXZ") {
         fs::write(entry.join("vmlinux.xz"), payload)?;
         decompress("usr/bin/xz", "--quiet", &entry.join("vmlinux.xz"))?;
-    } else {
+    } else if has_pvh && payload.starts_with(b"\x28\xb5\x2f\xfd") {
         fs::write(entry.join("vmlinux.zst"), payload)?;
         decompress("usr/bin/zstd", "--rm", &entry.join("vmlinux.zst"))?;
     }

@@ -6,7 +6,7 @@ mod kernel;
 mod unpack;
 
 pub use self::apt::Apt;
-pub use self::kernel::fetch_kernel;
+pub use self::kernel::{cached_kernel, fetch_kernel, unpack_kernel};
 pub use self::unpack::{Unpacked, unpack};
 
 pub const TRIXIE: &str = "trixie";

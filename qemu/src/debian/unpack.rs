@@ -7,7 +7,6 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::Apt;
 use crate::owned::Process;
 use crate::progress::Progress;
 use crate::tools::Tool;
@@ -57,10 +56,9 @@ impl Unpacked {
     }
 }
 
-/// Unpacks all that `apt` has downloaded into the cache entry `entry`.
-pub fn unpack(apt: &Apt, entry: &Path) -> Result<Unpacked> {
+/// Unpacks packages into the cache entry `entry`.
+pub fn unpack(files: &[PathBuf], entry: &Path) -> Result<Unpacked> {
     let unpacked = Unpacked::at(entry);
-    let files = apt.downloaded()?;
     let mut progress = Progress::new("unpacking");
     let mut packages = String::new();
     for (done, file) in files.iter().enumerate() {

@@ -1,0 +1,86 @@
+//! The options that a guest needs of its kernel.
+
+use anyhow::{Result, ensure};
+use manasim_qemu::KernelConfig;
+
+use super::Plan;
+
+/// Written as for [`KernelConfig::has`].
+const TO_BOOT: &[&str] = &[
+    "X86_64=y",
+    "ACPI=y",
+    "PCI_MSI=y",
+    "PRINTK=y",
+    "BINFMT_ELF=y",
+    "BINFMT_SCRIPT=y",
+    "BLK_DEV_INITRD=y",
+    "DEVTMPFS=y",
+    "PROC_FS=y",
+    "SYSFS=y",
+    "TMPFS=y",
+    "FUTEX=y",
+    "UNIX=y",
+    "INET=y",
+    "UNIX98_PTYS=y",
+    "SERIAL_8250_CONSOLE=y",
+    "VIRTIO_PCI=y",
+    "VIRTIO_CONSOLE=y",
+    "VIRTIO_FS=y",
+    "OVERLAY_FS",
+    // Without these a warning would be silent or nameless, and most scenarios fail.
+    "BUG=y",
+    "KALLSYMS=y",
+    "NET_NS=y",
+];
+const DRIVERS: &[&str] = &[
+    "MICROSOFT_MANA",
+    "MANA_INFINIBAND",
+    "INFINIBAND_USER_ACCESS",
+    "INFINIBAND_ADDR_TRANS",
+];
+
+/// Names all that `config` lacks.
+pub fn check(config: &KernelConfig, plan: &Plan) -> Result<()> {
+    let mut needs: Vec<_> = TO_BOOT.iter().chain(DRIVERS).copied().collect();
+    needs.extend(plan.iommu.then_some("INTEL_IOMMU=y"));
+    needs.extend(plan.boot_files.then_some("KEXEC_CORE=y"));
+    needs.extend((!plan.modprobe).then_some("MICROSOFT_MANA=m"));
+    needs.extend(plan.kernel_options.iter().map(String::as_str));
+    let lacking = needs.iter().filter(|need| !config.has(need));
+    let lacking: Vec<_> = lacking.map(|need| format!("CONFIG_{need}")).collect();
+    ensure!(
+        lacking.is_empty(),
+        "the kernel lacks {}; `manatest config minimal` prints a fragment that suffices",
+        lacking.join(", ")
+    );
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_option_that_is_lacking_is_named() {
+        let whole = format!(
+            "{}CONFIG_X86_64=y",
+            include_str!("../../kernel/minimal.config")
+        );
+        let plan = Plan {
+            iommu: true,
+            modprobe: false,
+            ..Plan::default()
+        };
+        check(&KernelConfig::parse(&whole), &plan).unwrap();
+        let poorer = whole
+            .replace("VIRTIO_FS=y", "VIRTIO_FS=m")
+            .replace("CONFIG_MANA_INFINIBAND", "#");
+        let error = check(&KernelConfig::parse(&poorer), &plan)
+            .unwrap_err()
+            .to_string();
+        assert!(
+            error.starts_with("the kernel lacks CONFIG_VIRTIO_FS=y, CONFIG_MANA_INFINIBAND;"),
+            "{error}"
+        );
+    }
+}

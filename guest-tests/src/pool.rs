@@ -1,0 +1,159 @@
+//! Sharing work out: among threads here, and among machines by shards.
+
+use std::fmt;
+use std::num::NonZeroUsize;
+use std::str::FromStr;
+use std::sync::{Mutex, mpsc};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use manasim_qemu::add_bar;
+use serde::{Deserialize, Serialize};
+
+use crate::output::{printable, say};
+
+const MAX_SHARDS: usize = 1000;
+const TICK: Duration = Duration::from_millis(500);
+
+/// The Ith of N parts, from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Shard {
+    count: usize,
+    index: usize,
+}
+
+impl Shard {
+    pub fn has(self, item: usize) -> bool {
+        item % self.count + 1 == self.index
+    }
+
+    /// All the parts of the same whole.
+    pub fn siblings(self) -> impl Iterator<Item = Self> {
+        (1..=self.count).map(move |index| Self { index, ..self })
+    }
+}
+
+impl FromStr for Shard {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parse = |(index, count): (&str, &str)| {
+            Some(Self {
+                index: index.parse().ok()?,
+                count: count.parse().ok()?,
+            })
+        };
+        let shard = text.split_once('/').and_then(parse);
+        shard
+            .filter(|shard| (1..=shard.count).contains(&shard.index) && shard.count <= MAX_SHARDS)
+            .with_context(|| {
+                format!("expected I/N such as 2/4, with I from 1 to N and N up to {MAX_SHARDS}")
+            })
+    }
+}
+
+impl fmt::Display for Shard {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}/{}", self.index, self.count)
+    }
+}
+
+impl TryFrom<String> for Shard {
+    type Error = anyhow::Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
+    }
+}
+
+impl From<Shard> for String {
+    fn from(shard: Shard) -> Self {
+        shard.to_string()
+    }
+}
+
+/// Takes a worker's word on what it is doing.
+pub type Activity<'a> = &'a dyn Fn(&str);
+
+/// Calls `work` for each item, `jobs` at a time, and `done` with each index and
+/// outcome as they come. `done` returns a line of progress.
+pub fn for_each<T: Sync, R: Send>(
+    items: &[T],
+    jobs: NonZeroUsize,
+    work: impl Fn(&T, Activity) -> R + Sync,
+    mut done: impl FnMut(usize, R) -> String,
+) {
+    let (queue, start) = (Mutex::new(items.iter().enumerate()), Instant::now());
+    let next = || queue.lock().ok()?.next();
+    let total = add_bar(
+        items.len() as u64,
+        "  {pos} of {len} {wide_bar} {elapsed}{msg}",
+    );
+    total.enable_steady_tick(TICK);
+    let (sender, outcomes) = mpsc::channel();
+    std::thread::scope(|scope| {
+        for sender in vec![sender; jobs.get().min(items.len())] {
+            let (next, work) = (&next, &work);
+            scope.spawn(move || {
+                let line = add_bar(0, "    {wide_msg}");
+                while let Some((index, item)) = next() {
+                    let _ =
+                        sender.send((index, work(item, &|text| line.set_message(printable(text)))));
+                }
+                line.finish_and_clear();
+            });
+        }
+        for (finished, (index, outcome)) in (1..).zip(outcomes) {
+            let text = done(index, outcome);
+            let left = start
+                .elapsed()
+                .mul_f64((items.len() - finished) as f64 / finished as f64);
+            // The first to finish have all run side by side, and so tell little.
+            let left = match finished >= jobs.get() && finished < items.len() {
+                true => format!(", about {} min left", left.as_secs().div_ceil(60)),
+                false => String::new(),
+            };
+            if total.is_hidden() && items.len() > 1 {
+                say(&format!(
+                    "{finished} of {}: {}{left}",
+                    items.len(),
+                    printable(&text)
+                ));
+            }
+            total.set_message(left);
+            total.inc(1);
+        }
+    });
+    total.finish_and_clear();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_item_is_in_exactly_one_shard() {
+        let shard: Shard = "2/3".parse().unwrap();
+        assert!((0..20).all(|item| shard.siblings().filter(|shard| shard.has(item)).count() == 1));
+        assert!(
+            ["0/3", "4/3", "1/0", "1", "a/b"]
+                .iter()
+                .all(|text| text.parse::<Shard>().is_err())
+        );
+    }
+
+    #[test]
+    fn jobs_run_side_by_side_and_no_work_is_no_wait() {
+        let (jobs, all_in) = (NonZeroUsize::new(3).unwrap(), std::sync::Barrier::new(3));
+        for items in [&[1, 2, 3][..], &[]] {
+            let mut doubled = vec![0; items.len()];
+            let work = |item: &i32, _: Activity| (all_in.wait(), 2 * item).1;
+            for_each(items, jobs, work, |index, outcome| {
+                doubled[index] = outcome;
+                String::new()
+            });
+            assert_eq!(doubled, [2, 4, 6][..items.len()]);
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! Results as one page that needs nothing else, and runs no script.
+
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+use super::{Check, Outcome, Record, summary};
+use crate::timeline::{Entry, Lane, Timeline};
+use crate::verdict::Verdict;
+
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
+/// The strip's lanes, top down. Splats cross them all.
+const LANES: [Lane; 6] = [
+    Lane::Step,
+    Lane::Request,
+    Lane::Event,
+    Lane::Fault,
+    Lane::Finding,
+    Lane::Kernel,
+];
+
+pub fn render(records: &[Record], coverage: &[String]) -> String {
+    let tally = summary::tally(records);
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                meta http-equiv="Content-Security-Policy" content=(POLICY);
+                title { "manatest: " (tally) }
+                style { (PreEscaped(include_str!("report.css"))) }
+            }
+            body {
+                h1 { "manatest: " (tally) }
+                @for line in summary::flaky(records).iter().chain(coverage) { p { (line) } }
+                table.verdicts {
+                    @for (index, record) in records.iter().enumerate() { (verdict_row(index, record)) }
+                }
+                @for (index, record) in records.iter().enumerate() {
+                    (section(index, record, records.len() == 1 || record.verdict == Verdict::Failed))
+                }
+            }
+        }
+    };
+    page.into_string()
+}
+
+fn badge(verdict: Verdict, word: &str) -> Markup {
+    let class = match verdict {
+        Verdict::Passed => "good",
+        Verdict::Failed => "bad",
+        Verdict::Skipped | Verdict::CouldNotTest => "neither",
+    };
+    html! { span.badge.(class) { (word) } }
+}
+
+fn verdict_row(index: usize, record: &Record) -> Markup {
+    html! {
+        tr {
+            td { (badge(record.verdict, &record.verdict.to_string())) }
+            td { a href={ "#s" (index) } { (record.title()) } }
+            td {
+                @match record.causes().first() {
+                    Some(cause) => (cause),
+                    None => (record.summary),
+                }
+                @for defect in &record.defects { " " span.defect { (defect) } }
+            }
+            td.number { (format!("{:.0} s", record.seconds)) }
+        }
+    }
+}
+
+fn section(index: usize, record: &Record, is_open: bool) -> Markup {
+    html! {
+        details.scenario open[is_open] {
+            summary { (badge(record.verdict, &record.verdict.to_string())) " " h2 { (record.title()) } " " span.dim { (record.guest) } }
+            div id={ "s" (index) } {
+                p { (record.summary) }
+                p { code { (record.again) } }
+                @for note in &record.notes { p { (note) } }
+                @for check in &record.checks { (check_row(check)) }
+                @if !record.timeline.entries.is_empty() { (timeline(index, &record.timeline)) }
+            }
+        }
+    }
+}
+
+fn check_row(check: &Check) -> Markup {
+    let (verdict, word, why) = match &check.outcome {
+        Outcome::Passed => (Verdict::Passed, "ok", ""),
+        Outcome::Failed => (Verdict::Failed, "failed", ""),
+        Outcome::TimedOut => (Verdict::Failed, "timed out", ""),
+        Outcome::Expected => (Verdict::Skipped, "known", ""),
+        Outcome::Skipped(why) => (Verdict::Skipped, "skipped", why.as_str()),
+        Outcome::Error(_) => (Verdict::CouldNotTest, "error", ""),
+    };
+    let line = html! { (badge(verdict, word)) " " (check.name) " " span.dim { (why) } };
+    html! {
+        @if check.notes.is_empty() {
+            div.check { (line) }
+        } @else {
+            details.check { summary { (line) } pre { (check.notes.join("\n")) } }
+        }
+    }
+}
+
+fn timeline(index: usize, timeline: &Timeline) -> Markup {
+    let rows = || {
+        timeline
+            .entries
+            .iter()
+            .enumerate()
+            .map(|(row, entry)| (format!("s{index}-{row}"), entry))
+    };
+    html! {
+        h3 { "Timeline" }
+        (strip(timeline, rows()))
+        @for (id, entry) in rows().filter(|(_, entry)| entry.lane == Lane::Splat) {
+            p.alarm {
+                a href={ "#" (id) } { (format!("{:.3} s", entry.time)) } " " (entry.text)
+                br; b { (entry.context) }
+            }
+        }
+        p.filters {
+            "Show: "
+            @for lane in [Lane::Request, Lane::Event, Lane::Kernel] {
+                label { input.(lane.name()) type="checkbox" checked; (lane.name()) " " }
+            }
+            @if timeline.omitted > 0 { span.dim { (timeline.omitted) " more rows are in the logs." } }
+        }
+        div.rows {
+            @for (id, entry) in rows() { (row(&id, entry, timeline.is_in_reset(entry.time))) }
+        }
+    }
+}
+
+/// The whole run from left to right. Its marks are links to their rows.
+fn strip<'a>(timeline: &Timeline, rows: impl Iterator<Item = (String, &'a Entry)>) -> Markup {
+    // The boot's row comes first, and would leave half of the strip empty.
+    let start = timeline.entries.get(1).map_or(0.0, |entry| entry.time);
+    let end = timeline.entries.last().map_or(0.0, |entry| entry.time);
+    let percent = |time: f64| (100.0 * (time - start) / (end - start).max(1e-3)).clamp(0.0, 100.0);
+    let mut last_drawn = std::collections::BTreeMap::new();
+    let visible = rows.filter(|(_, entry)| {
+        let place = (percent(entry.time) * 10.0) as u32;
+        last_drawn.insert(entry.lane, place) != Some(place) || entry.is_bad
+    });
+    html! {
+        div.strip {
+            div.names { @for lane in LANES { div { (lane.name()) } } }
+            div.marks {
+                @for &(from, to) in &timeline.resets {
+                    div.window style=(format!("left:{:.2}%;width:{:.2}%", percent(from), percent(to) - percent(from))) { "reset" }
+                }
+                @for (id, entry) in visible {
+                    @let lane = LANES.iter().position(|&lane| lane == entry.lane).unwrap_or(0);
+                    a.(entry.lane.name()).bad[entry.is_bad] href={ "#" (id) } title=(entry.text)
+                        style=(format!("left:{:.2}%;--lane:{lane}", percent(entry.time))) {}
+                }
+            }
+            div {}
+            div.axis { @for tick in 0..=4 { span { (format!("{:.1} s", start + (end - start) * f64::from(tick) / 4.0)) } } }
+        }
+    }
+}
+
+fn row(id: &str, entry: &Entry, in_reset: bool) -> Markup {
+    let line = html! {
+        @if !entry.source.is_empty() { span.dim { (entry.source) ": " } }
+        (entry.text)
+        @if !entry.context.is_empty() { br; b { (entry.context) } }
+    };
+    html! {
+        div.row.(entry.lane.name()).bad[entry.is_bad].reset[in_reset] id=(id) {
+            span.number { (format!("{:.3}", entry.time)) }
+            span.lane { (entry.lane.name()) }
+            @if entry.detail.is_empty() {
+                div { (line) }
+            } @else {
+                details { summary { (line) } pre { (entry.detail) } }
+            }
+        }
+    }
+}

@@ -1,0 +1,395 @@
+//! `manatest sweep`: a workload again and again, with a fault at each of its requests in turn.
+
+mod confirm;
+mod findings;
+mod journal;
+mod point;
+mod workload;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use manasim_qemu::{Host, UserspaceChoice, digest};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+
+use self::journal::{Header, Journal};
+pub use self::point::Kind;
+use self::point::Point;
+pub use self::workload::{BUILT_IN as WORKLOADS, Workload};
+use crate::channel::DRIVER_FOLDERS;
+use crate::coverage::{self, Coverage};
+use crate::options::GuestOptions;
+use crate::output::{create_folder, print, say};
+use crate::pool::{self, Activity, Shard};
+use crate::results::{Check, Outcome, Record, Results};
+use crate::run::Runner;
+use crate::timeline::read_trace;
+use crate::verdict::{Baseline, Verdict};
+
+/// Most of a point is a guest asleep.
+const JOBS_PER_CORE: NonZeroUsize = NonZeroUsize::new(2).unwrap();
+
+#[derive(clap::Args)]
+pub struct Choices {
+    /// The kinds of fault [default: all, but no reset for a driver that ignores it]
+    #[arg(long, value_name = "KIND", value_delimiter = ',')]
+    faults: Vec<Kind>,
+    /// Leave out each request after its Nth time
+    #[arg(long, value_name = "N")]
+    max_nth: Option<NonZeroU32>,
+    /// Only these requests, such as CREATE_WQ_OBJ
+    #[arg(long, value_name = "REQUEST", value_delimiter = ',')]
+    requests: Vec<String>,
+    /// How many guests run at once [default: two for each core]
+    #[arg(long, short, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+    /// Boot a guest for each point, and do not restore a saved one
+    #[arg(long)]
+    no_snapshot: bool,
+}
+
+struct Sweep<'a> {
+    runner: Runner<'a>,
+    workload: Workload,
+    baseline: Baseline,
+    out: PathBuf,
+    jobs: NonZeroUsize,
+}
+
+pub fn sweep(
+    mut runner: Runner,
+    mut workload: Workload,
+    choices: &Choices,
+    shard: Option<Shard>,
+    out: Option<PathBuf>,
+) -> Result<u8> {
+    let identity = identify(
+        runner.host,
+        runner.options,
+        &mut workload,
+        &format!(
+            "{:?} {:?} {:?} {shard:?} {} {}",
+            choices.faults, choices.max_nth, choices.requests, runner.strict, runner.coverage
+        ),
+    )?;
+    // The same command finds the same folder, and so resumes.
+    let out = out.unwrap_or_else(|| runner.host.cache_root().join("sweeps").join(&identity));
+    create_folder(&out)?;
+    if runner.options.dry_run {
+        let scenario = workload.parse("learn", &out, &workload.text(None)?)?;
+        return runner.dry_run(&scenario, &out).map(|()| 0);
+    }
+    let cores = std::thread::available_parallelism()?;
+    let mut sweep = Sweep {
+        // A point is judged by its causes alone.
+        baseline: std::mem::take(&mut runner.baseline),
+        runner,
+        workload,
+        out,
+        jobs: choices.jobs.unwrap_or(cores.saturating_mul(JOBS_PER_CORE)),
+    };
+    let mut journal = Journal::open(&sweep.out, &identity)?;
+    Results::clear(&sweep.out);
+    if !choices.no_snapshot {
+        sweep.take_snapshot()?;
+    }
+    let header = match journal.header.take() {
+        Some(header) => header,
+        None => match sweep.learn(identity, choices, shard)? {
+            Ok(header) => journal.append(&header).map(|()| header)?,
+            Err(record) => return sweep.finish(journal, Results::new(shard, vec![*record]), &[]),
+        },
+    };
+    let records = sweep.run(&header, &mut journal)?;
+    sweep.finish(journal, Results::new(shard, records), &header.points)
+}
+
+/// Digests all that the results depend on, and names the guest in the workload.
+fn identify(
+    host: &Host,
+    options: &GuestOptions,
+    workload: &mut Workload,
+    choices: &str,
+) -> Result<String> {
+    let plan = options.plan(&workload.scenario.needs, &workload.scenario.device);
+    let kernel = host.kernel(&plan.kernel)?;
+    if let Some(version) = kernel.debian_version(&plan.kernel) {
+        workload.pin("kernel", version.to_string())?;
+    }
+    if let UserspaceChoice::Debian(suite) = plan.userspace {
+        workload.pin("userspace", suite.to_string())?;
+    }
+    let mut parts = vec![
+        env!("CARGO_PKG_VERSION").into(),
+        workload.text(None)?,
+        kernel.origin.clone(),
+        choices.into(),
+    ];
+    parts.extend(options.words());
+    for (tree, (driver, folder)) in kernel.tree.iter().cycle().zip(DRIVER_FOLDERS) {
+        let built = tree
+            .join(folder)
+            .join(driver)
+            .with_extension("ko")
+            .metadata()
+            .and_then(|file| file.modified());
+        parts.push(format!("{:?}", built.ok()));
+    }
+    Ok(digest(&parts))
+}
+
+impl Sweep<'_> {
+    fn folder_of(&self, point: &Point) -> PathBuf {
+        self.out.join("points").join(point.to_string())
+    }
+
+    fn take_snapshot(&mut self) -> Result<()> {
+        say("booting a guest, and saving it");
+        let folder = self.out.join("boot");
+        let scenario = self
+            .workload
+            .parse("boot", &folder, &self.workload.text(None)?)?;
+        match self.runner.take_snapshot(&scenario, &folder) {
+            Ok(snapshot) => self.runner.snapshot = Some(snapshot.into()),
+            Err(error) => say(&format!(
+                "each point will boot, because no guest can be saved: {error:#}"
+            )),
+        }
+        Ok(())
+    }
+
+    fn try_point(
+        &self,
+        point: Option<&Point>,
+        folder: &Path,
+        activity: Activity,
+    ) -> Result<Record> {
+        let name = point.map_or(
+            format!("{} with no fault", self.workload.scenario.name),
+            Point::to_string,
+        );
+        let scenario = self.workload.parse(
+            &name,
+            &folder.join("scenario.toml"),
+            &self.workload.text(point)?,
+        )?;
+        Ok(self.runner.run(&scenario, folder, activity))
+    }
+
+    /// Gives the run's record instead if the workload does not pass by itself.
+    fn learn(
+        &self,
+        identity: String,
+        choices: &Choices,
+        shard: Option<Shard>,
+    ) -> Result<Result<Header, Box<Record>>> {
+        say("running the workload once, to learn its requests");
+        for earlier in ["points", "findings"] {
+            let _ = fs::remove_dir_all(self.out.join(earlier));
+        }
+        let folder = self.out.join("learn");
+        let record = self.try_point(None, &folder, &|_| ())?;
+        let has_no_step_failed = record
+            .problems()
+            .all(|problem| problem.witness != crate::results::Witness::Step);
+        let is_known = record.verdict == Verdict::Failed
+            && has_no_step_failed
+            && record.problems().all(|problem| self.baseline.has(problem));
+        if record.verdict != Verdict::Passed && !is_known {
+            return Ok(Err(record.into()));
+        }
+        let trace = read_trace(&folder.join("device.jsonl"));
+        let mut kinds = Kind::value_variants().to_vec();
+        if !choices.faults.is_empty() {
+            kinds.retain(|kind| choices.faults.contains(kind));
+        } else if !point::driver_handles_resets(&trace) {
+            say("leaving out resets, which this driver does not offer to handle");
+            kinds.retain(|&kind| kind != Kind::Reset);
+        }
+        let max_nth = choices.max_nth.map_or(u32::MAX, NonZeroU32::get);
+        let mut points = point::learn(&trace, self.workload.window(&record)?, &kinds, max_nth);
+        let is_named = |point: &Point, name: &String| name.eq_ignore_ascii_case(&point.request);
+        for name in &choices.requests {
+            ensure!(
+                points.iter().any(|point| is_named(point, name)),
+                "the workload makes no request {name}; see {}",
+                folder.join("device.jsonl").display()
+            );
+        }
+        ensure!(!points.is_empty(), "the workload makes no request");
+        points.retain(|point| {
+            choices.requests.is_empty() || choices.requests.iter().any(|name| is_named(point, name))
+        });
+        points.retain(|point| shard.is_none_or(|shard| shard.has(point.shard_key())));
+        Ok(Ok(Header {
+            identity,
+            guest: record.guest,
+            boot_cpu_seconds: record.boot_cpu_seconds,
+            points,
+        }))
+    }
+
+    /// Returns a record for each finding, and then one for all the points.
+    fn run(&mut self, header: &Header, journal: &mut Journal) -> Result<Vec<Record>> {
+        let left: Vec<_> = header
+            .points
+            .iter()
+            .filter(|point| !journal.done.contains_key(&point.to_string()))
+            .collect();
+        say(&format!(
+            "{} points, {} of them done before; the logs are in {}",
+            header.points.len(),
+            header.points.len() - left.len(),
+            self.out.display()
+        ));
+        let (start, cpu_before) = (Instant::now(), cpu_used());
+        pool::for_each(
+            &left,
+            self.jobs,
+            |point, activity| self.check_point(point, activity),
+            |_, check| {
+                // What could not be tested is tried again on resuming.
+                if !matches!(check.outcome, Outcome::Error(_)) {
+                    journal
+                        .append(&check)
+                        .unwrap_or_else(|error| say(&format!("{error:#}")));
+                }
+                let progress = format!("{} {}", check.name, check.outcome.verdict());
+                journal.done.insert(check.name.clone(), check);
+                progress
+            },
+        );
+        let (seconds, count) = (start.elapsed().as_secs_f64(), left.len() as f64);
+        let speed = (!left.is_empty()).then(|| {
+            let cpu = (cpu_used() - cpu_before).as_secs_f64() / count;
+            format!(
+                "{:.0} points an hour; {cpu:.1} s of CPU a point, and {:.1} s for a boot",
+                count * 3600.0 / seconds,
+                header.boot_cpu_seconds
+            )
+        });
+
+        let mut checks: Vec<_> = header
+            .points
+            .iter()
+            .filter_map(|point| journal.done.remove(&point.to_string()))
+            .collect();
+        // A finding must show as it will for whoever gets its file.
+        self.runner.snapshot = None;
+        let mut records = self.confirm_all(&checks, &header.points)?;
+        let count = |verdict: Verdict| {
+            format!(
+                "{} {verdict}",
+                checks
+                    .iter()
+                    .filter(|check| check.outcome.verdict() == verdict)
+                    .count()
+            )
+        };
+        let tally = [
+            Verdict::Passed,
+            Verdict::Failed,
+            Verdict::Skipped,
+            Verdict::CouldNotTest,
+        ]
+        .map(count)
+        .join(", ");
+        let notes: Vec<_> = speed.into_iter().collect();
+        say(&format!("points: {tally}"));
+        notes.iter().for_each(|note| say(note));
+        // The findings have the evidence.
+        checks
+            .iter_mut()
+            .flat_map(|check| &mut check.problems)
+            .for_each(|problem| problem.evidence.truncate(1));
+        records.push(Record {
+            name: format!("{} points", self.workload.scenario.name),
+            summary: tally.clone(),
+            headline: Some(tally),
+            guest: header.guest.clone(),
+            verdict: checks
+                .iter()
+                .map(|check| check.outcome.verdict())
+                .max()
+                .unwrap_or_default(),
+            checks,
+            notes,
+            seconds,
+            folder: self.out.join("points"),
+            again: manasim_qemu::shell_words(
+                ["manatest".into()]
+                    .into_iter()
+                    .chain(std::env::args_os().skip(1)),
+            ),
+            ..Record::default()
+        });
+        Ok(records)
+    }
+
+    fn check_point(&self, point: &Point, activity: Activity) -> Check {
+        let (name, folder) = (point.to_string(), self.folder_of(point));
+        let check = match self.try_point(Some(point), &folder, activity) {
+            Ok(record) => findings::summarize(&name, &record, &self.baseline),
+            Err(error) => Check::new(&name, Outcome::Error(format!("{error:#}"))),
+        };
+        if check.outcome == Outcome::Passed {
+            let files = fs::read_dir(&folder).into_iter().flatten().flatten();
+            files
+                .filter(|file| file.file_name() != coverage::FILE)
+                .for_each(|file| drop(fs::remove_file(file.path())));
+            let _ = fs::remove_dir(&folder);
+        }
+        check
+    }
+
+    fn confirm_all(&self, checks: &[Check], points: &[Point]) -> Result<Vec<Record>> {
+        let findings: Vec<_> = (1..)
+            .zip(findings::group(points, checks, &self.baseline))
+            .collect();
+        if !findings.is_empty() {
+            say(&format!("confirming {} findings", findings.len()));
+        }
+        let mut records = BTreeMap::new();
+        pool::for_each(
+            &findings,
+            self.jobs,
+            |(number, finding), activity| self.confirm(*number, finding, activity),
+            |index, record| {
+                records.insert(index, record);
+                format!("finding {}", index + 1)
+            },
+        );
+        records.into_values().collect()
+    }
+
+    fn finish(&self, journal: Journal, results: Results, points: &[Point]) -> Result<u8> {
+        let mut coverage = Coverage::default();
+        for folder in points
+            .iter()
+            .map(|point| self.folder_of(point))
+            .chain([self.out.join("learn")])
+        {
+            coverage.add_folder(&folder)?;
+        }
+        print(&results.ktap());
+        let status = results.publish(&self.out, &coverage)?;
+        journal.close().map(|()| status)
+    }
+}
+
+/// By this process and its children that have ended.
+fn cpu_used() -> Duration {
+    let usages = [UsageWho::RUSAGE_SELF, UsageWho::RUSAGE_CHILDREN]
+        .into_iter()
+        .flat_map(getrusage);
+    let micros: i64 = usages
+        .map(|usage| (usage.user_time() + usage.system_time()).num_microseconds())
+        .sum();
+    Duration::from_micros(micros.unsigned_abs())
+}

@@ -1,0 +1,206 @@
+//! Guest kernels: Debian's by version, or the user's own by path.
+
+mod bzimage;
+mod config;
+mod own;
+mod symbols;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::sync::{Arc, PoisonError};
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+pub(crate) use self::bzimage::BzImage;
+pub use self::config::KernelConfig;
+pub use self::symbols::{Frame, Symbolizer};
+use crate::debian::{Unpacked, cached_kernel, fetch_kernel};
+use crate::host::Host;
+use crate::owned::ScratchFolder;
+
+/// Where a guest must mount [`Kernel::tree`].
+pub const TREE_IN_GUEST: &str = "/.manatest/build";
+
+/// A version such as 6.12.107, or its start.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version(Vec<u32>);
+
+impl Version {
+    pub(crate) fn starts_with(&self, start: &Self) -> bool {
+        self.0.starts_with(&start.0)
+    }
+}
+
+impl FromStr for Version {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let numbers: Option<Vec<u32>> = text.split('.').map(|part| part.parse().ok()).collect();
+        let numbers = numbers.filter(|numbers| numbers.len() <= 3);
+        numbers
+            .map(Self)
+            .ok_or_else(|| anyhow!("{text:?} is not a version such as 7.3 or 6.12.107"))
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0[..] {
+            [] => out.write_str("newest"),
+            numbers => out.write_str(
+                &numbers
+                    .iter()
+                    .map(u32::to_string)
+                    .collect::<Vec<_>>()
+                    .join("."),
+            ),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum KernelChoice {
+    /// The newest whose version starts this way.
+    Debian(Version),
+    Own(PathBuf),
+}
+
+impl Default for KernelChoice {
+    fn default() -> Self {
+        Self::Debian(Version::default())
+    }
+}
+
+impl fmt::Display for KernelChoice {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Debian(version) => version.fmt(out),
+            Self::Own(path) => path.display().fmt(out),
+        }
+    }
+}
+
+impl FromStr for KernelChoice {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        text.parse().map(Self::Debian).or_else(|error| {
+            ensure!(
+                Path::new(text).exists(),
+                "{error}, and there is no such file"
+            );
+            Ok(Self::Own(text.into()))
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    /// What QEMU boots.
+    pub image: PathBuf,
+    /// The bzImage that `image` is, or was taken out of.
+    pub compressed_image: PathBuf,
+    /// What `uname -r` says.
+    pub release: String,
+    /// The folder with `modules.dep`. It is empty for a kernel that came with no modules.
+    pub modules: PathBuf,
+    /// The build tree that the modules link into.
+    pub tree: Option<PathBuf>,
+    /// Where a `vmlinux` with symbols would be.
+    pub vmlinux: Option<PathBuf>,
+    pub config: Option<KernelConfig>,
+    /// Its packages with their versions, or its path.
+    pub origin: String,
+    _staged: Option<Arc<ScratchFolder>>,
+}
+
+impl Kernel {
+    fn in_cache(entry: &Path) -> Result<Self> {
+        let compressed_image = entry.join("vmlinuz");
+        let release = BzImage::read(&compressed_image).and_then(|image| image.release());
+        let uncompressed = Some(entry.join("vmlinux")).filter(|image| image.exists());
+        Ok(Self {
+            release: release
+                .with_context(|| format!("{} is damaged; delete it", entry.display()))?,
+            image: uncompressed.unwrap_or_else(|| compressed_image.clone()),
+            compressed_image,
+            modules: entry.join("modules"),
+            tree: None,
+            vmlinux: None,
+            config: KernelConfig::find([entry.join("config")]),
+            origin: Unpacked::at(entry).packages()?,
+            _staged: None,
+        })
+    }
+
+    /// What names exactly this kernel, if `choice` was one of Debian's.
+    pub fn debian_version(&self, choice: &KernelChoice) -> Option<Version> {
+        let (version, _) = self.release.split_once('+')?;
+        version
+            .parse()
+            .ok()
+            .filter(|_| matches!(choice, KernelChoice::Debian(_)))
+    }
+
+    pub fn has_modules(&self) -> bool {
+        self.modules.join("modules.dep").exists()
+    }
+
+    /// The source of a build tree: itself, or what `make O=` was run in.
+    pub fn source(&self) -> Option<PathBuf> {
+        let tree = self.tree.as_ref()?;
+        Some(
+            tree.join("source")
+                .canonicalize()
+                .unwrap_or_else(|_| tree.clone()),
+        )
+    }
+
+    /// A path that the compiler recorded, as it is from the top of the source.
+    pub fn source_name(&self, path: &Path) -> PathBuf {
+        let (Some(tree), Some(source)) = (&self.tree, self.source()) else {
+            return path.to_owned();
+        };
+        let mut whole = PathBuf::new();
+        for part in tree.join(path).components() {
+            match part {
+                std::path::Component::ParentDir => drop(whole.pop()),
+                part => whole.push(part),
+            }
+        }
+        whole.strip_prefix(source).unwrap_or(&whole).to_owned()
+    }
+}
+
+impl Host {
+    pub fn kernel(&self, choice: &KernelChoice) -> Result<Kernel> {
+        match choice {
+            KernelChoice::Debian(version) => {
+                // The alias keeps a short version's meaning, so that no index is needed.
+                let alias = format!("kernel-{version}");
+                let entry = self.cache.get(&alias, |cache| {
+                    let name = cached_kernel(cache, version)
+                        .map_or_else(|| fetch_kernel(self, cache, version), Ok)?;
+                    cache.alias(&alias, &name)
+                });
+                Kernel::in_cache(
+                    &entry.with_context(|| format!("cannot fetch Debian's {version} kernel"))?,
+                )
+            }
+            KernelChoice::Own(path) => {
+                let mut known = self
+                    .own_kernels
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner);
+                if !known.contains_key(path) {
+                    let kernel = self
+                        .own_kernel(path)
+                        .with_context(|| format!("cannot use the kernel {}", path.display()))?;
+                    known.insert(path.clone(), kernel);
+                }
+                Ok(known[path].clone())
+            }
+        }
+    }
+}
