@@ -7,6 +7,8 @@ from pathlib import Path
 
 def extract(scenario_file: Path, folder: Path) -> None:
     scenario = tomllib.loads(scenario_file.read_text())
+    if "step" not in scenario:
+        return
     folder.mkdir(parents=True)
     for name, text in scenario.get("files", {}).items():
         (folder / name).write_text(text)

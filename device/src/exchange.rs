@@ -51,7 +51,9 @@ impl Session {
         let outcome = Outcome {
             succeeded: effects.fail.is_none()
                 && matches!(reply.status, StatusCode::SUCCESS | StatusCode::MORE_ENTRIES),
-            met_fault: effects.drop || !effects.delay.is_zero() || !effects.overrides.is_empty(),
+            is_unheard: effects.drop || !effects.delay.is_zero(),
+            is_overridden: !effects.overrides.is_empty(),
+            is_failed_by_rule: effects.fail.is_some(),
         };
         io.counters
             .ledger

@@ -111,7 +111,10 @@ pub enum Occasion {
 #[derive(Clone, Copy)]
 pub struct Outcome {
     pub succeeded: bool,
-    pub met_fault: bool,
+    /// A rule has lost or delayed the reply.
+    pub is_unheard: bool,
+    pub is_overridden: bool,
+    pub is_failed_by_rule: bool,
 }
 
 #[derive(Default)]
@@ -123,6 +126,10 @@ pub struct Ledger {
     births: BTreeMap<Object, Birth>,
     /// Names, each with the number of the request that made it.
     gone: VecDeque<(Object, u64)>,
+    /// Since a reply went missing, the driver cannot know which objects are there.
+    is_in_doubt: bool,
+    /// A destroy has failed, and its object still holds on to others.
+    has_survivor: bool,
     /// The queue that the device has touched last.
     pub subject: Option<Object>,
     pub findings: Vec<Finding>,
@@ -147,6 +154,8 @@ impl Ledger {
         let Some(entry) = catalog::Entry::of(request.opcode()) else {
             return;
         };
+        self.is_in_doubt |= outcome.is_unheard;
+        self.has_survivor |= entry.role == Role::Destroys && outcome.is_failed_by_rule;
         let named = objects(entry.request_fields(), request.bytes());
         match (entry.role, named.last()) {
             (Role::Creates, _) if outcome.succeeded => {
@@ -172,7 +181,7 @@ impl Ledger {
                         Owned {
                             birth,
                             other_names: others.to_vec(),
-                            is_excused: outcome.met_fault,
+                            is_excused: outcome.is_overridden,
                         },
                     );
                 }
@@ -237,7 +246,7 @@ impl Ledger {
             .map(|(&object, owned)| (object, owned.is_excused))
             .collect::<Vec<_>>()
         {
-            if !is_excused {
+            if !is_excused && !self.is_in_doubt {
                 self.find(
                     journal,
                     FindingKind::Leak,
@@ -256,6 +265,7 @@ impl Ledger {
         }
         self.era += 1;
         self.subject = None;
+        (self.is_in_doubt, self.has_survivor) = (false, false);
     }
 
     /// Makes a finding of a refusal that shows a mistake in the driver's books.
@@ -284,6 +294,7 @@ impl Ledger {
                     ),
                     // A program's doorbell page is revoked after its queues.
                     (Occasion::Doorbell, _) => return,
+                    (_, Some(_)) if self.is_in_doubt => return,
                     (_, Some(_)) if destroys => (
                         DoubleDestroy,
                         object,
@@ -293,7 +304,7 @@ impl Ledger {
                     (_, None) => (BadHandle, object, format!("never was, and {user} names it")),
                 }
             }
-            Refusal::InUse { kind, id } if destroys => (
+            Refusal::InUse { kind, id } if destroys && !self.is_in_doubt && !self.has_survivor => (
                 InUse,
                 Object(kind, id),
                 format!("is in use, and {user} destroys it"),

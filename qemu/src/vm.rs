@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::process::{ChildStdout, Command, ExitStatus, Stdio};
@@ -159,6 +159,8 @@ pub struct VmSetup<'a> {
     pub scratch: &'a Path,
     /// More options for QEMU.
     pub options: &'a [String],
+    /// A socket on which the VM waits for gdb before it runs.
+    pub gdb: Option<PathBuf>,
     /// What [`Vm::save`] has written. The VM then waits for [`Vm::restore`].
     pub snapshot: Option<&'a Path>,
 }
@@ -166,8 +168,8 @@ pub struct VmSetup<'a> {
 /// A VM that is ready to start.
 pub struct Launch {
     qemu: Command,
-    /// QEMU's ends of the ports and of QMP.
-    inherited: Vec<UnixStream>,
+    /// QEMU's ends of the ports, of QMP and of gdb's socket.
+    inherited: Vec<OwnedFd>,
     file_servers: Vec<(Command, UnixListener)>,
     qmp: UnixStream,
     snapshot: Option<PathBuf>,
@@ -234,13 +236,21 @@ impl Launch {
             &format!("socket,id=qmp,fd={}", qmps_end.as_raw_fd()),
         ]);
         command.args(["-qmp", "chardev:qmp"]);
-        let mut inherited = vec![qmps_end];
+        let mut inherited = vec![OwnedFd::from(qmps_end)];
+        if let Some(listener) = setup.gdb.map(UnixListener::bind).transpose()? {
+            let chardev = format!(
+                "socket,id=gdb,fd={},server=on,wait=off",
+                listener.as_raw_fd()
+            );
+            command.args(["-S", "-chardev", &chardev, "-gdb", "chardev:gdb"]);
+            inherited.push(listener.into());
+        }
         for (name, end) in setup.ports {
             command.arg("-chardev").arg(match end {
                 PortEnd::Socket(path) => socket_chardev(&name, &path),
                 PortEnd::Stream(stream) => {
                     let chardev = format!("socket,id={name},fd={}", stream.as_raw_fd());
-                    inherited.push(stream);
+                    inherited.push(stream.into());
                     chardev.into()
                 }
             });

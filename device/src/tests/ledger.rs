@@ -1,14 +1,14 @@
 //! The ledger's findings, and the trace.
 
 use serde_json::json;
-use zerocopy::FromZeros;
+use zerocopy::{FromZeros, IntoBytes};
 
 use super::faults::add;
 use super::frames::pattern;
 use super::port::Port;
 use crate::protocol::bootstrap::{SmcMessage, SmcType};
 use crate::protocol::eth::DestroyWqObjReq;
-use crate::protocol::message::Opcode;
+use crate::protocol::message::{DeviceType, Opcode};
 use crate::protocol::queue::{DoorbellRegister, QueueType, WqeFlags};
 use crate::protocol::{MemKey, PdHandle};
 use crate::test_driver::hwc::{Driver, Ring, sge};
@@ -138,6 +138,41 @@ fn bad_destroys_are_told_apart() {
             (FindingKind::BadHandle, ""),
         ],
     );
+}
+
+#[test]
+fn after_a_lost_reply_the_driver_is_not_held_to_what_it_cannot_know() {
+    let mut driver = Driver::new();
+    let rnic = Rnic::open(&mut driver);
+    let pd: PdHandle = driver.request(Opcode::CREATE_PD, &0u64);
+    add(&mut driver, "on = 'DESTROY_PD'; do = 'drop'");
+    driver.post_request(Opcode::DESTROY_PD, DeviceType::HWC, pd.as_bytes(), 64);
+    for handle in [pd, rnic.pd, PdHandle(u64::MAX)] {
+        driver.status_of(Opcode::DESTROY_PD, &handle);
+    }
+    destroy_hwc(&mut driver);
+    assert_found(&driver, &[(FindingKind::BadHandle, "")]);
+
+    driver.establish();
+    driver.request::<PdHandle>(Opcode::CREATE_PD, &0u64);
+    destroy_hwc(&mut driver);
+    assert_found(
+        &driver,
+        &[
+            (FindingKind::BadHandle, ""),
+            (FindingKind::Leak, "CREATE_PD"),
+        ],
+    );
+}
+
+#[test]
+fn what_a_failed_destroy_still_holds_is_not_destroyed_too_early() {
+    let mut driver = Driver::new();
+    let rnic = Rnic::open(&mut driver);
+    add(&mut driver, "on = 'DESTROY_MR'; do = 'fail'");
+    driver.status_of(Opcode::DESTROY_MR, &0u64);
+    driver.status_of(Opcode::DESTROY_PD, &rnic.pd);
+    assert_found(&driver, &[]);
 }
 
 #[test]

@@ -147,20 +147,6 @@ impl Kit {
         kernel_args.extend(plan.iommu.then_some(IOMMU_ARGS));
         kernel_args.extend(plan.gdb.then_some("nokaslr"));
         kernel_args.push(&init_args);
-        let mut options = plan.qemu_options.clone();
-        if plan.gdb {
-            let socket = scratch
-                .path()
-                .join("gdb")
-                .display()
-                .to_string()
-                .replace(',', ",,");
-            options.extend([
-                "-S".into(),
-                "-gdb".into(),
-                format!("unix:{socket},server=on,wait=off"),
-            ]);
-        }
 
         let (agent, agents_end) = UnixStream::pair()?;
         let mut ports = vec![(channel::AGENT_PORT.to_owned(), PortEnd::Stream(agents_end))];
@@ -184,7 +170,8 @@ impl Kit {
             shares: &shares,
             ports,
             scratch: scratch.path(),
-            options: &options,
+            options: &plan.qemu_options,
+            gdb: plan.gdb.then(|| scratch.path().join("gdb")),
             snapshot: plan
                 .snapshot
                 .as_ref()

@@ -7,6 +7,7 @@ use crate::timeline::{Entry, Lane, Timeline};
 use crate::verdict::Verdict;
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
+const SHOWN_ALARMS: usize = 12;
 /// The strip's lanes, top down. Splats cross them all.
 const LANES: [Lane; 6] = [
     Lane::Step,
@@ -115,10 +116,10 @@ fn timeline(index: usize, timeline: &Timeline) -> Markup {
     html! {
         h3 { "Timeline" }
         (strip(timeline, rows()))
-        @for (id, entry) in rows().filter(|(_, entry)| entry.lane == Lane::Splat) {
+        @for (id, entry) in rows().filter(|(_, entry)| matches!(entry.lane, Lane::Splat | Lane::Finding)).take(SHOWN_ALARMS) {
             p.alarm {
                 a href={ "#" (id) } { (format!("{:.3} s", entry.time)) } " " (entry.text)
-                br; b { (entry.context) }
+                @if !entry.context.is_empty() { br; b { (entry.context) } }
             }
         }
         p.filters {

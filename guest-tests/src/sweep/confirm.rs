@@ -74,11 +74,7 @@ impl Sweep<'_> {
             .iter()
             .map(|(point, _)| point.to_string())
             .collect();
-        record.notes.push(format!(
-            "seen at {} points: {}",
-            names.len(),
-            names.join(", ")
-        ));
+        record.notes.push(format!("seen at: {}", names.join(", ")));
         // A symptom can be as loose as a timeout, so this is only a hint.
         for known in scenario::all_built_in()? {
             let has_symptom = known

@@ -110,6 +110,8 @@ impl Story {
                     ..entry(Lane::Request, text)
                 }
             }
+            // There are a dozen of these for each HWC.
+            "event" if name == "HWC_INIT_DATA" => return,
             "event" => entry(
                 Lane::Event,
                 format!("EQE {name}, detail {:#x}", line.detail),

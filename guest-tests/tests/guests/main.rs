@@ -2,8 +2,10 @@
 //!
 //! They use the user's cache, and fill it if it is empty. None is ever skipped.
 
+mod ci;
 mod exec;
 mod host;
+mod own_kernel;
 mod own_qemu;
 mod run;
 
@@ -11,7 +13,10 @@ use std::path::Path;
 use std::process::{Command, Output};
 
 fn manatest() -> Command {
-    Command::new(env!("CARGO_BIN_EXE_manatest"))
+    let mut command = Command::new(env!("CARGO_BIN_EXE_manatest"));
+    // A caching mirror's index of forky expires within days. Its signature is still checked.
+    command.env("MANATEST_ALLOW_EXPIRED_INDEX", "1");
+    command
 }
 
 struct Finished {

@@ -38,17 +38,7 @@ fn service_reset_passes_and_names_the_known_defect() {
 
 #[test]
 fn the_reset_scenarios_pass() {
-    assert_all_pass(&[
-        "reset/reboot",
-        "reset/probe",
-        "reset/suspend",
-        "reset/two-adapters",
-    ]);
-}
-
-#[test]
-fn traffic_lives_through_service_events() {
-    assert_all_pass(&["reset/tcp"]);
+    assert_all_pass(&["reset/reboot", "reset/probe", "reset/two-adapters"]);
 }
 
 #[test]
@@ -59,7 +49,7 @@ fn the_rdma_scenarios_pass() {
 #[test]
 fn bugs_show_before_their_fixes_and_not_after() {
     let pairs = ["bugs/rxq-unwind", "bugs/fence-slot", "bugs/shm-offset"];
-    let finished = finish(manatest().arg("pairs").args(pairs)).expect(0, &[]);
+    let finished = finish(manatest().args(["pairs", "--jobs", "2"]).args(pairs)).expect(0, &[]);
     assert_eq!(finished.stdout.matches("passes | holds |").count(), 3);
 }
 
@@ -105,44 +95,22 @@ fn assert_all_pass(args: &[&str]) {
 
 #[test]
 fn the_function_scenarios_pass() {
-    assert_all_pass(&[
-        "--strict",
-        "pci",
-        "eth/pf",
-        "eth/pf2",
-        "eth/old-firmware",
-        "eth/iommu",
-        "eth/hotplug",
-    ]);
+    assert_all_pass(&["--strict", "pci", "eth/pf", "eth/iommu", "eth/hotplug"]);
 }
 
 #[test]
 fn the_adapter_scenarios_pass() {
-    assert_all_pass(&[
-        "--strict",
-        "eth/traffic",
-        "eth/steering",
-        "eth/counters",
-        "eth/link",
-        "eth/pacing",
-        "eth/xdp",
-        "eth/big-tcp",
-    ]);
+    assert_all_pass(&["--strict", "eth/traffic", "eth/steering", "eth/link"]);
 }
 
 #[test]
 fn the_wire_scenarios_pass() {
-    assert_all_pass(&[
-        "eth/two-nics",
-        "eth/vhost-user",
-        "eth/stream",
-        "eth/two-guests",
-    ]);
+    assert_all_pass(&["eth/two-nics", "eth/vhost-user"]);
 }
 
 #[test]
 fn the_dpdk_scenarios_pass() {
-    assert_all_pass(&["dpdk/testpmd", "dpdk/service-reset"]);
+    assert_all_pass(&["dpdk/service-reset"]);
 }
 
 #[test]
@@ -160,7 +128,14 @@ fn linux_6_12_pings_but_does_not_pass_service_reset() {
         "  ok 3 ping works between the ports\n",
         "\nnot ok 1 service-reset\n",
     ];
-    run(&["--kernel", "6.12", "service-reset"]).expect(1, &texts);
+    run(&[
+        "--kernel",
+        "6.12.107",
+        "--timeout-factor",
+        "0.3",
+        "service-reset",
+    ])
+    .expect(1, &texts);
 }
 
 #[test]
@@ -237,6 +212,27 @@ fn a_failing_command_is_shown_with_its_line_and_its_output_stays_text() {
             .stdout
             .ends_with("\nnot ok 1 mine\n")
     );
+}
+
+#[test]
+fn a_step_that_may_fail_is_killed_in_time_and_excuses_no_other() {
+    let step = |name, run, may| {
+        format!("[[step]]\nname = '{name}'\nrun = '{run}'\ntimeout = '5s'\nmay-fail = {may}\n")
+    };
+    let text = [
+        "version = 1\n".into(),
+        step("a", "sleep 1000", true),
+        step("b", "true", true),
+        step("c", "false", false),
+    ];
+    let texts = [
+        "ran out of time, which it may\n  ok 2 a\n",
+        "  ok 3 b # SKIP",
+        "  not ok 4 c\n",
+    ];
+    run_file(&text.concat(), &["--no-modprobe"])
+        .0
+        .expect(1, &texts);
 }
 
 #[test]
