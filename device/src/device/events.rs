@@ -57,7 +57,10 @@ impl Device {
                 )));
             }
             ServiceEvent::TxStall => self.faults.tx_stalled = true,
-            ServiceEvent::Release => self.release(),
+            ServiceEvent::Release => {
+                self.back_at = self.back_at.min(self.outside.now);
+                self.release();
+            }
             ServiceEvent::QpFatal { qpn } => self.with_session(host, |io, session| {
                 session
                     .rdma

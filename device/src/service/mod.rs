@@ -33,7 +33,7 @@ pub enum ServiceEvent {
     },
     /// Every TX completion is held from now on.
     TxStall,
-    /// Ends a TX stall, and delivers the completions and events that are held.
+    /// Ends a TX stall or the time away, and delivers the completions and events that are held.
     Release,
     /// Puts queue pairs in error, with a fatal event for each.
     QpFatal {

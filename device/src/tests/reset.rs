@@ -171,6 +171,15 @@ fn a_device_that_is_away_answers_when_it_is_back_and_may_have_changed() {
 }
 
 #[test]
+fn a_release_brings_a_device_back_early() {
+    let mut driver = driver_with("away-ms = 500\nshared-memory = 'silent'");
+    reset(&mut driver).unwrap();
+    driver.order(crate::ServiceEvent::Release);
+    driver.shared_memory(SmcType::DESTROY_HWC, SmcMessage::new_zeroed());
+    assert_eq!(driver.device.status().state, State::Idle);
+}
+
+#[test]
 fn a_setting_decides_what_becomes_of_the_kernels_datagrams() {
     use crate::protocol::queue::{Cqe, DoorbellRegister, WqeFlags};
     for (gsi, failed) in [
