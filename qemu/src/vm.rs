@@ -329,9 +329,15 @@ impl Vm {
     }
 
     fn migrate(&mut self, command: &str, file: &Path, deadline: Instant) -> Result<()> {
-        let events = json!({ "capabilities": [{ "capability": "events", "state": true }] });
-        self.qmp
-            .execute("migrate-set-capabilities", events, None, deadline)?;
+        // Without mapped-ram, a restore touches every page that the guest never used.
+        let wanted =
+            ["events", "mapped-ram"].map(|name| json!({ "capability": name, "state": true }));
+        self.qmp.execute(
+            "migrate-set-capabilities",
+            json!({ "capabilities": wanted }),
+            None,
+            deadline,
+        )?;
         let has_failed = Cell::new(false);
         let has_ended = |message: &Value| {
             let status =

@@ -20,6 +20,8 @@ pub struct Machine {
     pub interrupts: Vec<u16>,
     pub frames: Vec<(usize, Vec<u8>)>,
     pub looped: Vec<Vec<u8>>,
+    /// Buffers for `frames`, so that the benchmark does not time the allocator.
+    pub spare: Vec<Vec<u8>>,
 }
 
 impl Machine {
@@ -48,7 +50,9 @@ impl Host for Machine {
     }
 
     fn transmit(&mut self, port: usize, frame: &[u8]) {
-        self.frames.push((port, frame.to_vec()));
+        let mut copy = self.spare.pop().unwrap_or_default();
+        frame.clone_into(&mut copy);
+        self.frames.push((port, copy));
     }
 
     fn loop_back(&mut self, _: usize, frame: &[u8]) {
@@ -125,6 +129,7 @@ impl Driver {
                 interrupts: Vec::new(),
                 frames: Vec::new(),
                 looped: Vec::new(),
+                spare: Vec::new(),
             },
             polls: usize::MAX,
             next_free: PAGE_SIZE,

@@ -315,5 +315,7 @@ fn carry(from: &mut Node, to: &mut Node) -> bool {
     let frames = from.take_frames();
     frames.iter().for_each(|frame| to.receive(frame));
     to.driver.settle();
-    !frames.is_empty()
+    let has_carried = !frames.is_empty();
+    from.driver.machine.spare.extend(frames);
+    has_carried
 }

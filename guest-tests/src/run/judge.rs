@@ -41,7 +41,14 @@ pub fn kernel_logs(
         if let Some(first) = splats.first() {
             guest.decode_from(first.lines.start);
         }
+        let mut counts = BTreeMap::<_, usize>::new();
+        splats
+            .iter()
+            .for_each(|splat| *counts.entry(splat.signature()).or_default() += 1);
         for splat in splats {
+            let Some(count) = counts.remove(&splat.signature()) else {
+                continue;
+            };
             let frames = splat.stack.iter().map(|frame| {
                 let place = guest
                     .log
@@ -57,6 +64,9 @@ pub fn kernel_logs(
             check
                 .notes
                 .extend(evidence.iter().take(1 + SHOWN_FRAMES).cloned());
+            check
+                .notes
+                .extend((count > 1).then(|| format!("    and {} more like it", count - 1)));
             check.fail(Problem {
                 witness: Witness::Kernel,
                 signature: splat.signature(),

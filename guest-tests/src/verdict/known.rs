@@ -18,15 +18,26 @@ pub struct KnownDefects {
 pub struct Defect {
     pub id: String,
     pub explanation: String,
+    #[serde(default)]
     warn: Vec<Signature>,
+    #[serde(default)]
+    leak: Vec<Leak>,
 }
 
-/// A WARN in one function, reached by one path.
+/// An object that kmemleak finds after a reset, made on one path.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Leak {
+    stack: Vec<String>,
+}
+
+/// A WARN in one place, reached by one path.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 struct Signature {
     file: String,
-    function: String,
+    /// Left out for an assertion that is inlined in many.
+    function: Option<String>,
     /// Callers, innermost first. Others may lie between them.
     stack: Vec<String>,
     /// Only while a reset cycle runs.
@@ -36,16 +47,25 @@ struct Signature {
 
 impl Signature {
     fn matches(&self, splat: &Splat) -> bool {
-        let mut stack = splat.stack.iter();
         let at_site = |(file, function): &(String, String)| {
-            file.ends_with(&self.file) && *function == self.function
+            file.ends_with(&self.file)
+                && self
+                    .function
+                    .as_ref()
+                    .is_none_or(|wanted| wanted == function)
         };
         splat.warn_site.as_ref().is_some_and(at_site)
             && (splat.in_reset || !self.in_reset)
-            && self
-                .stack
-                .iter()
-                .all(|wanted| stack.any(|frame| frame.function == *wanted))
+            && splat.passes_through(&self.stack)
+    }
+}
+
+impl Defect {
+    fn explains(&self, splat: &Splat) -> bool {
+        let is_its_leak =
+            |leak: &Leak| splat.is_leak() && splat.after_reset && splat.passes_through(&leak.stack);
+        self.warn.iter().any(|signature| signature.matches(splat))
+            || self.leak.iter().any(is_its_leak)
     }
 }
 
@@ -59,9 +79,7 @@ impl KnownDefects {
     }
 
     pub fn explain(&self, splat: &Splat) -> Option<&Defect> {
-        self.defect
-            .iter()
-            .find(|defect| defect.warn.iter().any(|signature| signature.matches(splat)))
+        self.defect.iter().find(|defect| defect.explains(splat))
     }
 }
 
@@ -102,6 +120,18 @@ WARNING: drivers/infiniband/core/verbs.c:398 at ib_dealloc_pd_user+0x8d/0xa0 [ib
         assert_eq!(
             explain(&format!("{start}\nMANA reset cycle completed\n{warning}")),
             None
+        );
+    }
+
+    #[test]
+    fn a_leak_is_known_only_after_a_reset() {
+        let leak = "kmemleak: unreferenced object 0x1 (size 512):\n\
+                    kmemleak:     __ib_alloc_pd+0x1/0x2\nkmemleak:     ib_mad_init_device+0x1/0x2\nkmemleak:     mana_ib_probe+0x1/0x2";
+        assert_eq!(explain(leak), None);
+        let reset = "MANA reset cycle start\nMANA reset cycle completed";
+        assert_eq!(
+            explain(&format!("{reset}\n{leak}")).unwrap(),
+            "mad-pd-leak-on-reset"
         );
     }
 

@@ -14,6 +14,8 @@ pub struct Splat {
     pub stack: Vec<StackFrame>,
     /// A driver had begun a reset cycle and not ended it.
     pub in_reset: bool,
+    /// One had begun at all.
+    pub after_reset: bool,
 }
 
 #[derive(Debug)]
@@ -59,6 +61,7 @@ const REPORTERS: &[&str] = &[
     "__kasan_",
     "__asan_",
     "kmemleak_",
+    "__kmalloc",
     "__schedule",
     "schedule",
 ];
@@ -71,9 +74,10 @@ pub fn reset_change(line: &str) -> isize {
 
 pub fn find_splats(lines: &[String]) -> Vec<Splat> {
     let mut splats: Vec<Splat> = Vec::new();
-    let (mut is_open, mut resets) = (false, 0usize);
+    let (mut is_open, mut resets, mut after_reset) = (false, 0usize, false);
     for (index, line) in lines.iter().enumerate() {
         resets = resets.saturating_add_signed(reset_change(line));
+        after_reset |= resets > 0;
         let current = splats.last_mut().filter(|_| is_open);
         // An oops follows the line that gives its cause.
         let continues = line.starts_with("Oops: ")
@@ -88,6 +92,7 @@ pub fn find_splats(lines: &[String]) -> Vec<Splat> {
                 warn_site: warn_site(line),
                 stack: Vec::new(),
                 in_reset: resets > 0,
+                after_reset,
             });
         } else if let Some(splat) = current {
             // The call trace leaves out the function that the CPU was in.
@@ -120,6 +125,18 @@ pub fn frame_in(line: &str) -> Option<&str> {
 }
 
 impl Splat {
+    pub fn is_leak(&self) -> bool {
+        self.title.starts_with(KMEMLEAK)
+    }
+
+    /// Whether the stack has these functions in this order, with any others between them.
+    pub fn passes_through(&self, functions: &[String]) -> bool {
+        let mut stack = self.stack.iter();
+        functions
+            .iter()
+            .all(|wanted| stack.any(|frame| frame.function == *wanted))
+    }
+
     /// What kind of report it is, where, and how the drivers got there.
     pub fn signature(&self) -> String {
         let kind = match &self.warn_site {
