@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
-use manasim_qemu::Host;
+use manasim_qemu::{Host, Settings};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -19,7 +19,7 @@ use crate::results::Results;
 use crate::run::{Runner, Schedule};
 use crate::sweep::{WORKLOADS, Workload};
 use crate::verdict::Baseline;
-use crate::{bench, exec, pairs, results, run, scenario, sweep, terminal};
+use crate::{bench, exec, pairs, results, run, scenario, sweep, terminal, upkeep};
 
 pub const FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
@@ -90,6 +90,16 @@ enum Command {
     Exec(Exec),
     /// Open a shell in a guest
     Shell(Setting),
+    /// Say what this host has, what will be fetched, and where it is cached
+    Doctor(HostOptions),
+    /// List or clean the cache
+    Cache {
+        #[command(subcommand)]
+        command: upkeep::CacheCommand,
+        /// The cache's folder [default: ~/.cache/manatest]
+        #[arg(long, value_name = "DIR", env = "MANATEST_CACHE", global = true)]
+        cache: Option<PathBuf>,
+    },
     /// Measure manatest against baselines
     Bench {
         /// Which to run [default: all]
@@ -281,6 +291,13 @@ impl Command {
                     out,
                 )
             }
+            Self::Doctor(host) => Ok(upkeep::doctor(&host.open()?)),
+            Self::Cache { command, cache } => command
+                .run(&Host::new(Settings {
+                    cache,
+                    ..Settings::default()
+                })?)
+                .map(|()| 0),
             Self::Merge { folders, out } => results::merge(&folders, &out),
             Self::Baseline { folders } => {
                 let results: Result<Vec<_>> =

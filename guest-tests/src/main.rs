@@ -20,6 +20,7 @@ mod scenario;
 mod sweep;
 mod terminal;
 mod timeline;
+mod upkeep;
 mod verdict;
 
 use std::env;

@@ -5,11 +5,15 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::progress::say;
 
 const LOCK_DEADLINE: Duration = Duration::from_secs(2 * 3600);
+
+/// How the names of the entries begin. The user may have chosen a folder that holds more.
+const ENTRIES: &[&str] = &["qemu.", "helpers.", "kernel-", "linux-", "userspace-"];
+const FOLDERS: &[&str] = &["apt-lists", "kvm-trials", "runs", "sweeps"];
 
 /// A short name for a list. It is FNV-1a, which no release of Rust can change.
 pub fn digest(words: &[String]) -> String {
@@ -57,6 +61,45 @@ impl Cache {
         }
         self.find(name)
             .with_context(|| format!("{name} has vanished from the cache"))
+    }
+
+    pub fn entries(&self) -> Vec<String> {
+        let is_ours = |name: &String| {
+            let path = self.root.join(name);
+            let looks_made = path.join("packages").is_file()
+                || path
+                    .read_link()
+                    .is_ok_and(|target| target.components().count() == 1);
+            FOLDERS.contains(&name.as_str())
+                || (looks_made && ENTRIES.iter().any(|start| name.starts_with(start)))
+        };
+        let entries = fs::read_dir(&self.root).into_iter().flatten().flatten();
+        let names = entries.flat_map(|entry| entry.file_name().into_string());
+        // Only a folder in which something was ever fetched is a cache at all.
+        let mut names: Vec<_> = names
+            .filter(|name| self.root.join("lock").exists() && is_ours(name))
+            .collect();
+        names.sort();
+        names
+    }
+
+    /// Removes none unless all are entries.
+    pub fn remove(&self, names: &[String]) -> Result<()> {
+        let entries = self.entries();
+        for name in names {
+            ensure!(
+                entries.contains(name),
+                "the cache has no entry {name:?}; see `manatest cache list`"
+            );
+        }
+        for name in names {
+            // By a rename, so that an interruption leaves no half of an entry.
+            let locked = self.lock()?;
+            let bin = locked.staging()?;
+            fs::rename(self.root.join(name), bin.path().join(name))?;
+            bin.close()?;
+        }
+        Ok(())
     }
 
     fn lock(&self) -> Result<Locked<'_>> {
@@ -132,6 +175,23 @@ mod tests {
             .get("entry", |locked| locked.create("entry", |_| Ok(())))
             .unwrap();
         assert_eq!(fs::read_dir(entry).unwrap().count(), 0);
+    }
+
+    #[test]
+    fn only_its_own_entries_can_be_removed() {
+        let folder = tempfile::tempdir().unwrap();
+        let cache = Cache::new(folder.path()).unwrap();
+        fs::create_dir(folder.path().join("linux-next")).unwrap();
+        let fill = |path: &Path| Ok(fs::write(path.join("packages"), "")?);
+        cache
+            .get("qemu.1", |locked| locked.create("qemu.1", fill))
+            .unwrap();
+        for other in ["linux-next", "..", "qemu.1/packages"] {
+            assert!(cache.remove(&["qemu.1".into(), other.into()]).is_err());
+        }
+        assert_eq!(cache.entries(), ["qemu.1"]);
+        cache.remove(&cache.entries()).unwrap();
+        assert!(cache.find("qemu.1").is_none() && cache.find("linux-next").is_some());
     }
 
     #[test]

@@ -56,6 +56,14 @@ impl Host {
         })
     }
 
+    pub fn cache_entries(&self) -> Vec<String> {
+        self.cache.entries()
+    }
+
+    pub fn remove_cache_entries(&self, names: &[String]) -> Result<()> {
+        self.cache.remove(names)
+    }
+
     pub fn cache_root(&self) -> &Path {
         self.cache.root()
     }

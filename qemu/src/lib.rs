@@ -17,6 +17,7 @@ mod progress;
 mod qmp;
 mod shell;
 mod source;
+mod survey;
 mod tools;
 mod userspace;
 mod vm;

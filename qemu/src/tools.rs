@@ -13,8 +13,8 @@ use crate::owned::Process;
 use crate::progress::say;
 
 // A number in an entry's name changes with the way that the entry is made.
-const QEMU_ENTRY: &str = "qemu.1";
-const HELPERS_ENTRY: &str = "helpers.1";
+pub(crate) const QEMU_ENTRY: &str = "qemu.1";
+pub(crate) const HELPERS_ENTRY: &str = "helpers.1";
 
 /// A program, and what it takes to start it.
 #[derive(Clone, Debug)]
@@ -56,15 +56,33 @@ impl Tool {
 }
 
 impl Host {
-    pub fn qemu(&self) -> Result<Tool> {
+    /// The one that the user has chosen, or else one on the host that will do.
+    pub(crate) fn hosts_qemu(&self) -> Result<Option<Tool>> {
         let check =
             |program: &Path| Tool::installed(program, &["-device", "help"], "vfio-user-pci");
-        if let Some(program) = &self.settings.qemu {
-            return check(program).context("--qemu needs QEMU 10.1 or later");
+        match &self.settings.qemu {
+            Some(program) => check(program)
+                .map(Some)
+                .context("--qemu needs QEMU 10.1 or later"),
+            None => Ok(
+                find_program("qemu-system-x86_64", &[]).and_then(|program| check(&program).ok())
+            ),
         }
-        if let Some(Ok(qemu)) =
-            find_program("qemu-system-x86_64", &[]).map(|program| check(&program))
-        {
+    }
+
+    pub(crate) fn hosts_virtiofsd(&self) -> Result<Option<Tool>> {
+        let check = |program: &Path| Tool::installed(program, &["--help"], "--readonly");
+        match &self.settings.virtiofsd {
+            Some(program) => check(program)
+                .map(Some)
+                .context("--virtiofsd needs virtiofsd 1.13 or later"),
+            None => Ok(find_program("virtiofsd", &["/usr/libexec", "/usr/lib"])
+                .and_then(|program| check(&program).ok())),
+        }
+    }
+
+    pub fn qemu(&self) -> Result<Tool> {
+        if let Some(qemu) = self.hosts_qemu()? {
             return Ok(qemu);
         }
         let entry = self.cache.get(QEMU_ENTRY, |cache| {
@@ -85,15 +103,8 @@ impl Host {
     }
 
     pub fn virtiofsd(&self) -> Result<Tool> {
-        let check = |program: &Path| Tool::installed(program, &["--help"], "--readonly");
-        if let Some(program) = &self.settings.virtiofsd {
-            return check(program).context("--virtiofsd needs virtiofsd 1.13 or later");
-        }
-        let found = find_program("virtiofsd", &["/usr/libexec", "/usr/lib"]);
-        if let Some(Ok(virtiofsd)) = found.map(|program| check(&program)) {
-            return Ok(virtiofsd);
-        }
-        self.helper("usr/libexec/virtiofsd")
+        self.hosts_virtiofsd()?
+            .map_or_else(|| self.helper("usr/libexec/virtiofsd"), Ok)
     }
 
     pub(crate) fn depmod(&self) -> Result<Tool> {

@@ -114,6 +114,13 @@ pub struct Userspace {
     pub origin: String,
 }
 
+pub(crate) fn entry_name(suite: Suite, more: &[String]) -> String {
+    match more.is_empty() {
+        true => format!("userspace-{suite}.{RECIPE}"),
+        false => format!("userspace-{suite}-{}.{RECIPE}", digest(more)),
+    }
+}
+
 impl Host {
     /// `more` names packages besides the usual ones. A folder must have them.
     pub fn userspace(&self, choice: &UserspaceChoice, more: &[String]) -> Result<Userspace> {
@@ -124,12 +131,7 @@ impl Host {
                 Ok(Userspace { root, origin })
             }
             &UserspaceChoice::Debian(suite) => {
-                let variant = if more.is_empty() {
-                    String::new()
-                } else {
-                    format!("-{}", digest(more))
-                };
-                let name = format!("userspace-{suite}{variant}.{RECIPE}");
+                let name = entry_name(suite, more);
                 let entry = self.cache.get(&name, |cache| {
                     self.fetch_userspace(cache, &name, suite, more)
                 });

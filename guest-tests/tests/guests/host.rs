@@ -104,6 +104,16 @@ fn an_empty_cache_says_what_is_missing() {
     let texts = ["this host lacks apt-get", "--qemu PATH", "--userspace DIR"];
     finish(exec("file:/no/such/mirror").env("PATH", "/no/such/folder")).expect(125, &texts);
 
+    let doctor = || {
+        let mut command = manatest();
+        command
+            .args(["doctor", "--mirror", "file:/no/such/mirror", "--cache"])
+            .arg(cache.path());
+        command
+    };
+    finish(&mut doctor()).expect(0, &["kernel:     will be fetched from"]);
+    finish(doctor().env("PATH", "/no/such/folder")).expect(125, &texts);
+
     // A mirror that nobody has signed.
     let mirror = TempDir::new().unwrap();
     for suite in ["trixie", "trixie-backports"] {

@@ -6,6 +6,7 @@ mod kernel;
 mod unpack;
 
 pub use self::apt::Apt;
+pub use self::archive::Archive;
 pub use self::kernel::{cached_kernel, fetch_kernel, unpack_kernel};
 pub use self::unpack::{Unpacked, unpack};
 

@@ -1,0 +1,81 @@
+//! What this host has and what would be fetched, found without fetching.
+
+use std::fs::File;
+use std::process::Command;
+
+use crate::debian::Archive;
+use crate::host::{Host, find_program};
+use crate::owned::Process;
+
+/// One thing that a run needs, and how it stands.
+pub struct Need {
+    pub name: &'static str,
+    /// An error means that the default guest cannot be run.
+    pub state: Result<String, String>,
+}
+
+impl Host {
+    pub fn survey(&self) -> Vec<Need> {
+        let archive = Archive::locate(&self.settings).map_err(|error| format!("{error:#}"));
+        let fetched = |entry: &str, source: &str| match self.cache.find(entry) {
+            Some(path) => Ok(format!("cached at {}", path.display())),
+            None if archive.is_ok() => Ok(format!("will be fetched from {source}")),
+            None => Err("not cached, and cannot be fetched".to_owned()),
+        };
+        let tool = |own: anyhow::Result<Option<crate::Tool>>, entry, source| match own {
+            Ok(Some(tool)) => Ok(tool.origin.trim().to_owned()),
+            Ok(None) => fetched(entry, source),
+            Err(error) => Err(format!("{error:#}")),
+        };
+        let optional = |program, purpose: &str| {
+            let version = find_program(program, &[])
+                .and_then(|path| Process::output(Command::new(path).arg("--version")).ok());
+            Ok(version
+                .and_then(|text| Some(text.lines().next()?.to_owned()))
+                .unwrap_or(format!("missing; only {purpose} need it")))
+        };
+        let kvm = match File::options().read(true).write(true).open("/dev/kvm") {
+            Ok(_) => "/dev/kvm opens, and is used if a trial boot works".to_owned(),
+            Err(error) => format!("/dev/kvm: {error}; guests run under TCG"),
+        };
+        let mirror = archive
+            .as_ref()
+            .map_or_else(Clone::clone, |archive| archive.mirror.clone());
+        [
+            ("cache", Ok(self.cache.root().display().to_string())),
+            ("mirror", Ok(mirror)),
+            (
+                "QEMU",
+                tool(
+                    self.hosts_qemu(),
+                    crate::tools::QEMU_ENTRY,
+                    "trixie-backports",
+                ),
+            ),
+            (
+                "virtiofsd",
+                tool(
+                    self.hosts_virtiofsd(),
+                    crate::tools::HELPERS_ENTRY,
+                    "trixie",
+                ),
+            ),
+            ("kernel", fetched("kernel-newest", "trixie-backports")),
+            (
+                "guest",
+                fetched(
+                    &crate::userspace::entry_name(Default::default(), &[]),
+                    "trixie",
+                ),
+            ),
+            ("KVM", Ok(kvm)),
+            (
+                "addr2line",
+                optional("addr2line", "files and lines in call traces"),
+            ),
+            ("gcov", optional("gcov", "coverage figures")),
+        ]
+        .map(|(name, state)| Need { name, state })
+        .into()
+    }
+}
