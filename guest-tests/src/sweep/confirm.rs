@@ -8,8 +8,8 @@ use super::Sweep;
 use super::findings::Finding;
 use crate::output::{create_folder, printable, write_file};
 use crate::pool::Activity;
-use crate::results::Record;
-use crate::scenario;
+use crate::results::{Record, Witness};
+use crate::scenario::{self, Scenario};
 use crate::verdict::Verdict;
 
 /// How many of a finding's points are tried for one that shows it again.
@@ -75,14 +75,21 @@ impl Sweep<'_> {
             .map(|(point, _)| point.to_string())
             .collect();
         record.notes.push(format!("seen at: {}", names.join(", ")));
-        // A symptom can be as loose as a timeout, so this is only a hint.
-        for known in scenario::all_built_in()? {
-            let has_symptom = known
+        // What followed the first splat could have any symptom.
+        let problems = finding.points[0].1.problems.iter();
+        let telling = problems
+            .filter(|problem| problem.signature == signature || problem.witness == Witness::Ledger);
+        let has_symptom = |known: &Scenario| {
+            known
                 .bug
-                .is_some_and(|bug| bug.shows_in(finding.points[0].1.problems.iter()));
-            if let Some(headline) = record.headline.as_mut().filter(|_| has_symptom) {
-                *headline += &format!(" (the symptom of {})", known.name);
-            }
+                .as_ref()
+                .is_some_and(|bug| bug.shows_in(telling.clone()))
+        };
+        if let (Some(headline), Some(known)) = (
+            &mut record.headline,
+            scenario::all_built_in()?.into_iter().find(has_symptom),
+        ) {
+            *headline += &format!(" (the symptom of {})", known.name);
         }
         Ok(record)
     }

@@ -144,6 +144,7 @@ impl Splat {
             None if self.title.starts_with(HUNG_TASK) => "hung task".into(),
             None => without_numbers(self.title.split([',', '(', '[']).next().unwrap_or_default()),
         };
+        let kind = kind.trim_end_matches(':');
         let stack = self.stack.iter().map(|frame| frame.function.as_str());
         let site = self.warn_site.iter().map(|(_, function)| function.as_str());
         let mut path: Vec<_> = site
@@ -162,7 +163,7 @@ impl Splat {
                 "{kind}: {}",
                 [&[*innermost], &callers[..]].concat().join(" < ")
             ),
-            None => kind,
+            None => kind.to_owned(),
         }
     }
 }
