@@ -43,7 +43,11 @@ const DRIVERS: &[&str] = &[
 pub fn check(config: &KernelConfig, plan: &Plan) -> Result<()> {
     let mut needs: Vec<_> = TO_BOOT.iter().chain(DRIVERS).copied().collect();
     needs.extend(plan.iommu.then_some("INTEL_IOMMU=y"));
-    needs.extend(plan.boot_files.then_some("KEXEC_FILE=y"));
+    needs.extend(
+        ["KEXEC_FILE=y", "RELOCATABLE=y"]
+            .into_iter()
+            .filter(|_| plan.boot_files),
+    );
     needs.extend((!plan.modprobe).then_some("MICROSOFT_MANA=m"));
     needs.extend(plan.kernel_options.iter().map(String::as_str));
     let lacking = needs.iter().filter(|need| !config.has(need));

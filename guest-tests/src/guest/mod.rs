@@ -46,6 +46,8 @@ pub enum Stop {
     /// It panicked, rebooted or powered off.
     GuestDied,
     TimedOut,
+    /// The job that was to reboot it has ended with this status.
+    JobFailed(u8),
     /// Something other than the guest is at fault.
     Broken(String),
 }
@@ -55,6 +57,7 @@ impl fmt::Display for Stop {
         out.write_str(match self {
             Self::GuestDied => "the guest died",
             Self::TimedOut => "the time ran out",
+            Self::JobFailed(status) => return write!(out, "the step ended with status {status}"),
             Self::Broken(what) => what,
         })
     }
@@ -114,7 +117,13 @@ impl Guest {
             return restored
                 .map_err(|error| Stop::Broken(format!("cannot restore the snapshot: {error:#}")));
         }
-        while !matches!(self.next_message(deadline, sink)?, Some(FromGuest::Booted)) {}
+        loop {
+            match self.next_message(deadline, sink)? {
+                Some(FromGuest::Booted) => break,
+                Some(FromGuest::Exited(status @ 1..)) => return Err(Stop::JobFailed(status)),
+                _ => {}
+            }
+        }
         self.tell(&ToGuest::SetUp(self.setup.clone()));
         loop {
             if let Some(FromGuest::Ready(outcome)) = self.next_message(deadline, sink)? {

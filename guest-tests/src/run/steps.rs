@@ -34,6 +34,7 @@ impl Trouble {
         let text = format!("{stop} while waiting for {waiting_for}");
         match stop {
             Stop::GuestDied => Self::Died(text),
+            Stop::JobFailed(_) => Self::Failed(text),
             Stop::TimedOut => Self::TimedOut(text),
             Stop::Broken(what) => Self::CouldNotTest(what),
         }

@@ -114,8 +114,13 @@ fn a_kernel_that_lacks_an_option_is_told_so_and_one_that_dies_is_skipped() {
         125,
         &["`GCOV_PROFILE := y` in drivers/net/ethernet/microsoft/mana/Makefile"],
     );
-    finish(manatest().args(["run", "pci", "--append", "initcall_blacklist=populate_rootfs"]))
-        .expect(125, &["the guest did not boot"]);
+    finish(manatest().args([
+        "run",
+        "pci",
+        "--append",
+        "initcall_blacklist=populate_rootfs",
+    ]))
+    .expect(125, &["the guest did not boot"]);
 }
 
 #[test]

@@ -201,10 +201,14 @@ fn a_panic_fails_and_leaves_the_logs() {
 
 #[test]
 fn a_failing_command_is_shown_with_its_line_and_its_output_stays_text() {
-    let (finished, _) = run_file(&one_step("echo 'ok 1 mine'\ntest -e /absent", ""), &[]);
+    let (finished, _) = run_file(
+        &one_step("echo 'ok 1 mine'\ntest -e /absent", "expect.reboot = true"),
+        &[],
+    );
     let texts = [
         "  # ok 1 mine\n",
         "  # mine.toml:6: status 1 from: test -e /absent\n",
+        "  not ok 2 it\n",
     ];
     assert!(
         finished
