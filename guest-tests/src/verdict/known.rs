@@ -89,10 +89,12 @@ mod tests {
     use crate::verdict::splat::tests::splats;
 
     const DURING_RESET: &str = "\
+MANA reset cycle start
 WARNING: drivers/infiniband/core/verbs.c:398 at ib_dealloc_pd_user+0x8d/0xa0 [ib_core], CPU#0: kworker/0:1/12
  ib_mad_port_close+0xf9/0x170 [ib_core]
  ib_unregister_device+0x25/0x30 [ib_core]
  mana_ib_remove+0x24/0x80 [mana_ib]
+ mana_rdma_remove+0x48/0x80 [mana]
  mana_gd_suspend+0x1d/0x40 [mana]
  mana_serv_func+0x22/0x40 [mana]";
 
@@ -105,7 +107,10 @@ WARNING: drivers/infiniband/core/verbs.c:398 at ib_dealloc_pd_user+0x8d/0xa0 [ib
 
     #[test]
     fn a_known_warning_is_named() {
-        assert_eq!(explain(DURING_RESET).unwrap(), "mad-pd-leak-on-reset");
+        let inlined = DURING_RESET.replace("mana_gd_suspend", "mana_do_service");
+        for log in [DURING_RESET, &inlined] {
+            assert_eq!(explain(log).unwrap(), "mad-pd-leak-on-reset");
+        }
     }
 
     #[test]
@@ -139,7 +144,8 @@ WARNING: drivers/infiniband/core/verbs.c:398 at ib_dealloc_pd_user+0x8d/0xa0 [ib
     fn anything_that_only_resembles_it_is_not() {
         for (from, to) in [
             ("mana_serv_func", "unbind_store"),
-            (" mana_gd_suspend", " ? mana_gd_suspend"),
+            (" mana_rdma_remove", " ? mana_rdma_remove"),
+            ("cycle start", "cycle completed"),
             ("ib_dealloc_pd_user", "ib_destroy_qp_user"),
             ("verbs.c", "device.c"),
             ("WARNING: ", "BUG: "),
