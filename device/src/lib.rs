@@ -15,6 +15,8 @@ mod config;
 mod device;
 mod eth;
 mod exchange;
+#[doc(hidden)]
+pub mod exercise;
 mod fault;
 mod gdma;
 mod host;
@@ -30,7 +32,6 @@ mod refusal;
 mod service;
 mod session;
 mod status;
-#[cfg(any(test, feature = "bench"))]
 mod test_driver;
 #[cfg(test)]
 mod tests;
@@ -49,6 +50,3 @@ pub use status::{
     FaultStatus, Objects, PortCounters, PortStatus, QueuePairStatus, RdmaStatus, State, Status,
     Tally, Traffic,
 };
-#[cfg(feature = "bench")]
-#[doc(hidden)]
-pub use test_driver::WriteLoop;

@@ -3,7 +3,7 @@
 mod frames;
 mod rule;
 pub mod site;
-mod text;
+pub mod text;
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -11,6 +11,8 @@ use std::time::Duration;
 pub use self::frames::{Course, Frames};
 use self::rule::Action;
 pub use self::rule::FaultRule;
+#[cfg(any(test, feature = "fuzz"))]
+pub use self::rule::actions;
 use self::site::Site;
 use crate::journal::{Entry, Journal};
 use crate::protocol::Field;
@@ -91,6 +93,8 @@ impl Effects {
 #[derive(Default)]
 pub struct Faults {
     rules: Vec<Active>,
+    /// The bits of the seams that have rules, so that the others cost next to nothing.
+    seams: u16,
     last_id: u64,
     /// Service events that wait for the end of the step that fired them, with their rules.
     orders: VecDeque<(u64, ServiceEvent)>,
@@ -106,6 +110,7 @@ impl Faults {
             self.rules.remove(cleared.ok_or(TooManyRules)?);
         }
         self.last_id += 1;
+        self.seams |= rule.site.seam();
         log::info!("fault {} is {rule}", self.last_id);
         self.rules.push(Active {
             id: self.last_id,
@@ -122,6 +127,7 @@ impl Faults {
 
     /// A rule that never fired stays on record, because that spoils a test.
     pub fn clear(&mut self) {
+        self.seams = 0;
         self.rules
             .retain(|active| active.fired == active.missed && !active.rule.is_optional());
         self.rules
@@ -149,13 +155,19 @@ impl Faults {
     }
 
     pub fn watches(&self, site: Site) -> bool {
-        self.rules
-            .iter()
-            .any(|active| active.rule.site.covers(site) && active.is_live())
+        self.seams & site.seam() != 0
+            && self
+                .rules
+                .iter()
+                .any(|active| active.rule.site.covers(site) && active.is_live())
     }
 
     /// Shows the rules something that is about to happen at `site`.
+    #[inline]
     pub fn meet(&mut self, journal: &mut Journal, site: Site, facts: &[u8]) -> Effects {
+        if self.seams & site.seam() == 0 {
+            return Effects::default();
+        }
         self.meet_if(journal, site, facts, |_| true)
     }
 
@@ -219,8 +231,9 @@ impl Faults {
         let timed = self
             .rules
             .iter()
-            .filter(|active| active.rule.site == Site::Now && active.is_live());
+            .take_while(|_| self.seams & Site::Now.seam() != 0);
         timed
+            .filter(|active| active.rule.site == Site::Now && active.is_live())
             .filter_map(|active| active.from)
             .chain(self.frames.earliest())
             .min()

@@ -74,7 +74,10 @@ impl TryFrom<RuleText> for FaultRule {
         if !(chance > 0.0 && chance <= 1.0) {
             return Err(format!("a chance is above 0 and at most 1, not {chance}"));
         }
-        if text.seed.is_some() && text.chance.is_none() && text.action != "corrupt" {
+        if text.seed.is_some()
+            && text.chance.is_none()
+            && !text.action.eq_ignore_ascii_case("corrupt")
+        {
             return Err("a seed needs a chance".into());
         }
         if site == Site::Now
@@ -87,7 +90,7 @@ impl TryFrom<RuleText> for FaultRule {
             after: text.after.as_deref().map_or(Ok(Duration::ZERO), duration)?,
             nth: text.nth.as_ref().map_or(Ok(1), |nth| nth.count("nth"))?,
             times: match &text.times {
-                Some(Number::Text(word)) if word == "always" => u64::MAX,
+                Some(Number::Text(word)) if word.eq_ignore_ascii_case("always") => u64::MAX,
                 Some(times) => times
                     .count("times")
                     .map_err(|error| format!("{error}; it may also be \"always\""))?,
@@ -127,7 +130,7 @@ fn values(
 }
 
 /// The actions that need no more than their name, and a stand-in for each other.
-fn actions() -> impl Iterator<Item = (&'static str, Action)> {
+pub fn actions() -> impl Iterator<Item = (&'static str, Action)> {
     let on_the_spot = [
         ("fail", Action::Fail(StatusCode::UNSUCCESSFUL)),
         ("drop", Action::Drop),

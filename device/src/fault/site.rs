@@ -159,6 +159,21 @@ impl Site {
         }
     }
 
+    /// Sites of one seam share a bit.
+    pub fn seam(self) -> u16 {
+        1 << match self {
+            Self::Now => 0,
+            Self::Request(_) => 1,
+            Self::SharedMemory(_) => 2,
+            Self::Register => 3,
+            Self::Doorbell => 4,
+            Self::Completion(_) => 5,
+            Self::Event => 6,
+            Self::Interrupt => 7,
+            Self::Frame(_) => 8,
+        }
+    }
+
     fn entry(self) -> Option<&'static Entry> {
         match self {
             Self::Request(Some(opcode)) => Entry::of(opcode),

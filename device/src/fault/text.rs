@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct RuleText {
     pub on: String,
@@ -65,7 +65,8 @@ impl Number {
     }
 
     pub fn count(&self, key: &str) -> Result<u64, String> {
-        let count = self.to_string().parse().ok().filter(|&count| count > 0);
+        let count = self.within(key, u64::MAX).ok();
+        let count = count.filter(|&count| count > 0 && self.to_string() != "-1");
         count.ok_or_else(|| {
             format!(
                 "{key} counts from 1, so it cannot be {:?}",

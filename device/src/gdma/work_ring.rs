@@ -27,7 +27,14 @@ pub struct Wqe {
     sges: [Sge; MAX_SGES],
 }
 
+/// The SGEs of a WQE that is still being worked on.
+pub type SgeList = arrayvec::ArrayVec<Sge, MAX_SGES>;
+
 impl Wqe {
+    pub fn sge_list(&self) -> SgeList {
+        self.sges().iter().copied().collect()
+    }
+
     pub fn sges(&self) -> &[Sge] {
         &self.sges[..self.flags.num_sge().into()]
     }

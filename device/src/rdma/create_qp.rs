@@ -162,6 +162,7 @@ impl Rdma {
             qpn,
             attributes,
         };
+        self.cq_users.extend([(send_cq, qpn), (recv_cq, qpn)]);
         self.qps
             .insert(qpn, QueuePair::new(endpoint, [send_cq, recv_cq]));
         Ok((self.qp_handles.insert(qpn)?, sq, qpn))

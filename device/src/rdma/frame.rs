@@ -224,9 +224,16 @@ fn icrc(is_ipv4: bool, packet: &[u8]) -> [u8; ICRC_SIZE] {
     crc.finalize().to_le_bytes()
 }
 
-/// Gives a frame over IPv4 that a test has altered the ICRC that fits it.
-#[cfg(test)]
+/// Gives a RoCE frame that a test has altered the ICRC that fits it, if it has room for one.
+#[cfg(any(test, feature = "fuzz"))]
 pub fn reseal(frame: &mut [u8]) {
-    let (covered, trailer) = frame.split_at_mut(frame.len() - ICRC_SIZE);
-    trailer.copy_from_slice(&icrc(true, &covered[Ethernet2Header::LEN..]));
+    let Some(arrival) = Arrival::recognise(frame) else {
+        return;
+    };
+    let (is_ipv4, size) = (arrival.source.is_ipv4(), arrival.datagram.len());
+    if size >= ip_header_size(is_ipv4) + UdpHeader::LEN + size_of::<Bth>() + ICRC_SIZE {
+        let (covered, trailer) =
+            frame[Ethernet2Header::LEN..][..size].split_at_mut(size - ICRC_SIZE);
+        trailer.copy_from_slice(&icrc(is_ipv4, covered));
+    }
 }

@@ -18,7 +18,7 @@ mod responder;
 mod responses;
 mod send_work;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use zerocopy::FromZeros;
 
@@ -26,7 +26,7 @@ use self::addresses::Addresses;
 use self::context::{Context, Shared};
 pub use self::datagram::discard_datagram;
 use self::failure::{Culprit, Failure};
-#[cfg(test)]
+#[cfg(any(test, feature = "fuzz"))]
 pub use self::frame::reseal;
 use self::frame::{Arrival, is_congestion_notice};
 use self::packet::Packet;
@@ -63,6 +63,8 @@ pub struct Rdma {
     /// The function has room for one, which owns all CQs and QPs here.
     adapters: HandleTable<AdapterHandle, Adapter>,
     cqs: HandleTable<CqHandle, CqId>,
+    /// Each CQ with the queue pairs that complete on it.
+    cq_users: BTreeSet<(CqId, RqId)>,
     qp_handles: HandleTable<QpHandle, RqId>,
     qps: BTreeMap<RqId, QueuePair>,
     shared: Shared,
@@ -77,6 +79,7 @@ impl Rdma {
             cqs: HandleTable::new(generation, HandleKind::Cq, MAX_CQS),
             qp_handles: HandleTable::new(generation, HandleKind::Qp, MAX_WQS),
             qps: BTreeMap::new(),
+            cq_users: BTreeSet::new(),
             shared: Shared {
                 settings: config.rdma,
                 counters: FromZeros::new_zeroed(),

@@ -10,7 +10,7 @@ use crate::host::Io;
 use crate::protocol::message::{Opcode, Reply, Request};
 use crate::protocol::queue::Cqe;
 use crate::protocol::rnic::*;
-use crate::protocol::{CqHandle, Name};
+use crate::protocol::{CqHandle, Name, RqId};
 use crate::refusal::{Refusal, require};
 
 impl Rdma {
@@ -97,6 +97,7 @@ impl Rdma {
     fn destroy_adapter(&mut self, gdma: &mut Gdma) -> Result<(), Refusal> {
         self.adapters.drain().for_each(drop);
         self.qp_handles.drain().for_each(drop);
+        self.cq_users.clear();
         std::mem::take(&mut self.qps)
             .into_values()
             .try_for_each(|qp| qp.destroy(gdma))?;
@@ -122,7 +123,8 @@ impl Rdma {
 
     fn destroy_cq(&mut self, gdma: &mut Gdma, request: &DestroyCqReq) -> Result<(), Refusal> {
         let cq = *self.cqs.get(request.cq_handle)?;
-        if self.qps.values().any(|qp| qp.cqs.contains(&cq)) {
+        let mut users = self.cq_users.range((cq, RqId(0))..=(cq, RqId(u32::MAX)));
+        if users.next().is_some() {
             let (kind, id) = (CqHandle::KIND, request.cq_handle.0);
             return Err(Refusal::InUse { kind, id });
         }
@@ -154,7 +156,13 @@ impl Rdma {
 
     fn destroy_qp(&mut self, gdma: &mut Gdma, request: &DestroyQpReq) -> Result<(), Refusal> {
         let qpn = self.qp_handles.remove(request.qp_handle)?;
-        self.qps.remove(&qpn).map_or(Ok(()), |qp| qp.destroy(gdma))
+        let Some(qp) = self.qps.remove(&qpn) else {
+            return Ok(());
+        };
+        for cq in qp.cqs {
+            self.cq_users.remove(&(cq, qpn));
+        }
+        qp.destroy(gdma)
     }
 }
 

@@ -10,9 +10,8 @@ use super::psn::Psn;
 use super::qp::Endpoint;
 use crate::gdma::memory::{Buffer, total_size};
 use crate::gdma::queues::WqId;
-use crate::gdma::work_ring::Wqe;
+use crate::gdma::work_ring::{SgeList, Wqe};
 use crate::protocol::gdma::{ACCESS_LOCAL_READ, ACCESS_LOCAL_WRITE};
-use crate::protocol::queue::Sge;
 use crate::protocol::rnic_queue::{SendControl, SendOob, VendorError, WqeType};
 use crate::protocol::roce::Reth;
 use crate::refusal::Refusal;
@@ -29,7 +28,7 @@ pub struct SendWork {
     remote_address: u64,
     rkey: u32,
     /// Where a READ's data goes, or any other's comes from.
-    sges: Vec<Sge>,
+    sges: SgeList,
 }
 
 impl SendWork {
@@ -67,7 +66,7 @@ impl SendWork {
         }
         let sges = match operation {
             Operation::ReadRequest => read_destination(cx, qp, psn)?,
-            _ => wqe.sges().to_vec(),
+            _ => wqe.sge_list(),
         };
         let length = total_size(&sges);
         if length > MAX_MESSAGE_SIZE.into()
@@ -160,13 +159,13 @@ pub fn bad(code: VendorError, field: &'static str, value: impl Into<u64>) -> Fai
 }
 
 /// A READ's buffers are posted beforehand on the requester's RQ, with its PSN.
-fn read_destination(cx: &mut Context, qp: &Endpoint, psn: Psn) -> Result<Vec<Sge>, Failure> {
+fn read_destination(cx: &mut Context, qp: &Endpoint, psn: Psn) -> Result<SgeList, Failure> {
     let starts_at = |wqe: &Wqe| {
         let [psn_start, ..]: [u32; 6] = transmute!(wqe.oob);
         Psn::new(psn_start)
     };
     match pop(cx, WqId::Rq(qp.requester_rq()))? {
-        Some(wqe) if starts_at(&wqe) == psn => Ok(wqe.sges().to_vec()),
+        Some(wqe) if starts_at(&wqe) == psn => Ok(wqe.sge_list()),
         _ => Err(Failure::send(VendorError::TX_RDMA_MALFORMED_WQE_FIELD)
             .because(Refusal::WrongState("no buffer was posted for the READ"))),
     }

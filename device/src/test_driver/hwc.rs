@@ -50,7 +50,10 @@ impl Host for Machine {
     }
 
     fn transmit(&mut self, port: usize, frame: &[u8]) {
-        let mut copy = self.spare.pop().unwrap_or_default();
+        let mut copy = self
+            .spare
+            .pop()
+            .unwrap_or_else(|| Vec::with_capacity(2 * PAGE));
         frame.clone_into(&mut copy);
         self.frames.push((port, copy));
     }
@@ -95,11 +98,17 @@ impl Ring {
             flags,
             ..FromZeros::new_zeroed()
         };
-        let wqe = [header.as_bytes(), oob, sges.as_bytes()].concat();
-        for (byte, position) in wqe.iter().zip(self.count..) {
-            machine.memory[(self.address + u64::from(position % self.size)) as usize] = *byte;
+        for part in [header.as_bytes(), oob, sges.as_bytes()] {
+            let offset = (self.count % self.size) as usize;
+            let ring = machine.at(self.address, self.size as usize).unwrap();
+            let (first, wrapped) = part.split_at(part.len().min(ring.len() - offset));
+            ring[offset..][..first.len()].copy_from_slice(first);
+            ring[..wrapped.len()].copy_from_slice(wrapped);
+            self.count = self.count.wrapping_add(part.len() as u32);
         }
-        self.count += (wqe.len() as u32).next_multiple_of(WQE_BU_SIZE);
+        self.count = self
+            .count
+            .wrapping_add(self.count.wrapping_neg() % WQE_BU_SIZE);
     }
 }
 
@@ -116,6 +125,15 @@ pub struct Driver {
     pub rq: Ring,
     pub hwc_key: MemKey,
     buffers: [u64; 2],
+    /// If wanted, a copy of each request, for a fuzzer to start from.
+    pub sent: Option<Vec<Sent>>,
+}
+
+#[derive(Clone)]
+pub struct Sent {
+    pub opcode: Opcode,
+    pub adapter: DeviceType,
+    pub body: Vec<u8>,
 }
 
 impl Driver {
@@ -124,7 +142,7 @@ impl Driver {
         let mut driver = Self {
             device: Device::new(config),
             machine: Machine {
-                memory: vec![0; 8 << 20],
+                memory: Vec::with_capacity(1 << 20),
                 accesses: 0,
                 interrupts: Vec::new(),
                 frames: Vec::new(),
@@ -140,9 +158,24 @@ impl Driver {
             rq: Ring::default(),
             hwc_key: MemKey(0),
             buffers: [0; 2],
+            sent: None,
         };
-        driver.set_command(reg::COMMAND_MEMORY | reg::COMMAND_MASTER);
+        driver.enable();
         driver
+    }
+
+    pub fn enable(&mut self) {
+        self.set_command(reg::COMMAND_MEMORY | reg::COMMAND_MASTER);
+    }
+
+    /// Forgets all that it has built, and sets the device up again in the same memory.
+    pub fn start_over(&mut self) {
+        self.machine.memory.clear();
+        self.machine.interrupts.clear();
+        self.machine.frames.clear();
+        (self.next_free, self.polls) = (PAGE_SIZE, usize::MAX);
+        self.enable();
+        self.establish();
     }
 
     pub fn new() -> Self {
@@ -158,6 +191,12 @@ impl Driver {
 
     pub fn settle(&mut self) {
         (0..self.polls).all(|_| self.device.poll(&mut self.machine));
+    }
+
+    pub fn skip_to_deadline(&mut self) {
+        if let Some(deadline) = self.device.next_deadline() {
+            self.device.set_time(deadline);
+        }
     }
 
     pub fn order(&mut self, event: crate::ServiceEvent) {
@@ -299,6 +338,13 @@ impl Driver {
         body: &[u8],
         reply_size: usize,
     ) {
+        if let Some(sent) = &mut self.sent {
+            sent.push(Sent {
+                opcode,
+                adapter,
+                body: body.to_vec(),
+            });
+        }
         let mut header = RequestHeader::new_zeroed();
         header.req.msg_type = opcode;
         header.req.hwc_msg_id = 7;
@@ -316,6 +362,19 @@ impl Driver {
         self.ring_wq(DoorbellRegister::SQ, self.sq);
     }
 
+    /// Returns the reply's buffer, and expects nothing of the device or of the rings.
+    pub fn ask_blindly(&mut self, request: &Sent, reply_size: usize) -> Vec<u8> {
+        self.machine.at(self.buffers[1], PAGE).unwrap().fill(0);
+        self.post_request(request.opcode, request.adapter, &request.body, reply_size);
+        let reply = self
+            .machine
+            .at(self.buffers[1], size_of::<ReplyHeader>() + reply_size)
+            .unwrap()
+            .to_vec();
+        self.post_reply_buffer();
+        reply
+    }
+
     /// Handles the HWC's interrupt as Linux does, and returns the reply if any.
     pub fn take_reply(&mut self) -> Option<(StatusCode, Vec<u8>)> {
         let mut events = std::iter::from_fn(|| self.eq.take::<Eqe>(&mut self.machine));
@@ -324,7 +383,10 @@ impl Driver {
         let cqe: Cqe = self.cq.take(&mut self.machine)?;
         assert!(announced, "the reply came without an event");
         let (oob, _) = HwcRxOob::read_from_prefix(&cqe.data).unwrap();
-        assert_eq!(oob.wqe_offset, (self.rq.count - WQE_BU_SIZE) % self.rq.size);
+        assert_eq!(
+            oob.wqe_offset,
+            self.rq.count.wrapping_sub(WQE_BU_SIZE) % self.rq.size
+        );
         let reply = self
             .machine
             .at(self.buffers[1], oob.tx_oob_data_size as usize)

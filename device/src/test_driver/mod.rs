@@ -1,13 +1,10 @@
-//! A small guest driver, for tests and benchmarks that have no VM.
+//! A small guest driver, for tests, benchmarks and fuzzing with no VM.
 
-// A benchmark uses only a part of it.
+// Some of it serves the tests alone.
 #![cfg_attr(not(test), allow(dead_code))]
 
+pub mod frames;
 pub mod hwc;
+pub mod port;
 pub mod rnic;
 pub mod verbs;
-#[cfg(feature = "bench")]
-mod write_loop;
-
-#[cfg(feature = "bench")]
-pub use self::write_loop::WriteLoop;

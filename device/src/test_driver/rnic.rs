@@ -25,6 +25,17 @@ pub struct Rnic {
     pub gsi_rq: Ring,
 }
 
+/// A connected queue pair with a CQ of its own.
+pub struct QueuePair {
+    pub handle: QpHandle,
+    pub cq_handle: CqHandle,
+    pub cq: Ring,
+    pub sq: Ring,
+    pub rq: Ring,
+    /// Only RC has one.
+    pub read_rq: Ring,
+}
+
 impl Rnic {
     /// An adapter with a GSI queue pair in the RESET state.
     pub fn open(driver: &mut Driver) -> Self {
@@ -76,6 +87,57 @@ impl Rnic {
             },
             created.cq_handle,
         )
+    }
+
+    pub fn create_qp(&self, driver: &mut Driver, kind: QpType) -> QueuePair {
+        let (cq, cq_handle) = self.create_cq(driver);
+        let [mut sq, other_sq, mut rq, mut read_rq] =
+            [(); 4].map(|()| driver.region_ring(4 * PAGE as u32));
+        let handle = if kind == QpType::RC {
+            let request = CreateRcQpReq {
+                adapter: self.adapter,
+                pd_handle: self.pd,
+                send_cq_handle: cq_handle,
+                recv_cq_handle: cq_handle,
+                requester_sq_region: sq.1,
+                responder_sq_region: other_sq.1,
+                requester_rq_region: read_rq.1,
+                responder_rq_region: rq.1,
+                flags: RC_FLAG_NO_FMR,
+                doorbell_page: driver.doorbell_page,
+                ..FromZeros::new_zeroed()
+            };
+            let qp: CreateRcQpResp = driver.request(Opcode::CREATE_RC_QP, &request);
+            (sq.0.id, rq.0.id, read_rq.0.id) = (
+                qp.requester_sq_id.0,
+                qp.responder_rq_id.0,
+                qp.requester_rq_id.0,
+            );
+            qp.qp_handle
+        } else {
+            let request = CreateUcQpReq {
+                adapter: self.adapter,
+                pd_handle: self.pd,
+                send_cq_handle: cq_handle,
+                recv_cq_handle: cq_handle,
+                send_region: sq.1,
+                recv_region: rq.1,
+                mm_region: other_sq.1,
+                doorbell_page: driver.doorbell_page,
+                ..FromZeros::new_zeroed()
+            };
+            let qp: CreateUcQpResp = driver.request(Opcode::CREATE_UC_QP, &request);
+            (sq.0.id, rq.0.id) = (qp.sq_id.0, qp.rq_id.0);
+            qp.qp_handle
+        };
+        QueuePair {
+            handle,
+            cq_handle,
+            cq,
+            sq: sq.0,
+            rq: rq.0,
+            read_rq: read_rq.0,
+        }
     }
 
     pub fn ud_request(&self, driver: &mut Driver, qp_type: QpType) -> (CreateUdQpReq, [Ring; 2]) {

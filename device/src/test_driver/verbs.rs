@@ -4,16 +4,22 @@ use std::net::IpAddr;
 
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-use super::hwc::{Driver, PAGE, Ring};
-use super::rnic::{ALL_ACCESS, Rnic, gid, mac};
+use super::hwc::{Driver, Machine, Ring};
+use super::rnic::{ALL_ACCESS, QueuePair, Rnic, gid, mac};
 use crate::Config;
-use crate::protocol::message::{Opcode, StatusCode};
+use crate::protocol::message::StatusCode;
 use crate::protocol::queue::*;
 use crate::protocol::rnic::*;
 use crate::protocol::rnic_queue::*;
+use crate::protocol::{CqHandle, QpHandle};
 
 pub const IMMEDIATE: u32 = 0x0102_0304;
 const PSN_MASK: u32 = 0xff_ffff;
+
+/// That of a WRITE with an immediate.
+#[repr(C)]
+#[derive(IntoBytes, zerocopy::Immutable)]
+struct LongOob(SendOob, [u32; 4]);
 
 /// What a CQE says.
 #[derive(Debug, PartialEq, Eq)]
@@ -43,7 +49,7 @@ pub struct Node {
     pub cq: Ring,
     pub sq: Ring,
     pub rq: Ring,
-    read_rq: Ring,
+    pub read_rq: Ring,
     /// For each send, the PSN after its last.
     pub end_psns: Vec<u32>,
     sent: usize,
@@ -54,48 +60,21 @@ impl Node {
     pub fn new(index: u8, address: IpAddr, kind: QpType) -> Self {
         let mut driver = Driver::power_on(Config::default().for_device(index));
         driver.establish();
+        Self::on(driver, address, kind)
+    }
+
+    /// On a driver that has its HWC.
+    pub fn on(mut driver: Driver, address: IpAddr, kind: QpType) -> Self {
         let rnic = Rnic::open(&mut driver);
         rnic.add_address(&mut driver, address);
-        let (cq, cq_handle) = rnic.create_cq(&mut driver);
-        let [mut sq, other_sq, mut rq, mut read_rq] =
-            [(); 4].map(|()| driver.region_ring(4 * PAGE as u32));
-        let qp_handle = if kind == QpType::RC {
-            let request = CreateRcQpReq {
-                adapter: rnic.adapter,
-                pd_handle: rnic.pd,
-                send_cq_handle: cq_handle,
-                recv_cq_handle: cq_handle,
-                requester_sq_region: sq.1,
-                responder_sq_region: other_sq.1,
-                requester_rq_region: read_rq.1,
-                responder_rq_region: rq.1,
-                flags: RC_FLAG_NO_FMR,
-                doorbell_page: driver.doorbell_page,
-                ..FromZeros::new_zeroed()
-            };
-            let qp: CreateRcQpResp = driver.request(Opcode::CREATE_RC_QP, &request);
-            (sq.0.id, rq.0.id, read_rq.0.id) = (
-                qp.requester_sq_id.0,
-                qp.responder_rq_id.0,
-                qp.requester_rq_id.0,
-            );
-            qp.qp_handle
-        } else {
-            let request = CreateUcQpReq {
-                adapter: rnic.adapter,
-                pd_handle: rnic.pd,
-                send_cq_handle: cq_handle,
-                recv_cq_handle: cq_handle,
-                send_region: sq.1,
-                recv_region: rq.1,
-                mm_region: other_sq.1,
-                doorbell_page: driver.doorbell_page,
-                ..FromZeros::new_zeroed()
-            };
-            let qp: CreateUcQpResp = driver.request(Opcode::CREATE_UC_QP, &request);
-            (sq.0.id, rq.0.id) = (qp.sq_id.0, qp.rq_id.0);
-            qp.qp_handle
-        };
+        let QueuePair {
+            handle: qp_handle,
+            cq,
+            sq,
+            rq,
+            read_rq,
+            ..
+        } = rnic.create_qp(&mut driver, kind);
         let attributes = SetQpStateReq {
             qp_handle,
             path_mtu: 1,
@@ -115,12 +94,21 @@ impl Node {
             kind,
             attributes,
             cq,
-            sq: sq.0,
-            rq: rq.0,
-            read_rq: read_rq.0,
+            sq,
+            rq,
+            read_rq,
             end_psns: Vec::new(),
             sent: 0,
         }
+    }
+
+    /// Works with a new queue pair from now on. Returns its handle and its CQ's.
+    pub fn change_queue_pair(&mut self) -> (QpHandle, CqHandle) {
+        let qp = self.rnic.create_qp(&mut self.driver, self.kind);
+        self.forget_sends();
+        self.attributes.qp_handle = qp.handle;
+        (self.cq, self.sq, self.rq, self.read_rq) = (qp.cq, qp.sq, qp.rq, qp.read_rq);
+        (qp.handle, qp.cq_handle)
     }
 
     pub fn set_state(&mut self, state: QpState) -> StatusCode {
@@ -193,6 +181,10 @@ impl Node {
 
     pub fn post(&mut self, kind: WqeType, local: &[Sge], remote: Sge) {
         self.stage(kind, local, remote, false);
+        self.ring_sq();
+    }
+
+    pub fn ring_sq(&mut self) {
         self.driver.ring_wq(DoorbellRegister::SQ, self.sq);
     }
 
@@ -231,14 +223,16 @@ impl Node {
             rkey: remote.mem_key.0,
             dma_len,
         };
-        let mut oob = oob.as_bytes().to_vec();
-        if kind == WqeType::WRITE_IMM {
-            oob.extend([IMMEDIATE, 0, 0, 0].as_bytes());
-        }
+        let long_oob = LongOob(oob, [IMMEDIATE, 0, 0, 0]);
+        let oob = if kind == WqeType::WRITE_IMM {
+            long_oob.as_bytes()
+        } else {
+            oob.as_bytes()
+        };
         self.sq.put(
             &mut self.driver.machine,
             WqeFlags::new().with_client_data_unit(mtu as u16),
-            &oob,
+            oob,
             local,
         );
     }
@@ -247,6 +241,13 @@ impl Node {
         *self.end_psns[..sends]
             .last()
             .unwrap_or(&self.attributes.sq_psn)
+    }
+
+    /// Keeps an endless run from growing. All sends must be done.
+    pub fn forget_sends(&mut self) {
+        self.attributes.sq_psn = self.psn_after(self.end_psns.len());
+        self.end_psns.clear();
+        self.sent = 0;
     }
 
     /// Counts the sends that lie before `psn` as done.
@@ -312,10 +313,23 @@ pub fn exchange(a: &mut Node, b: &mut Node) {
 }
 
 fn carry(from: &mut Node, to: &mut Node) -> bool {
-    let frames = from.take_frames();
-    frames.iter().for_each(|frame| to.receive(frame));
-    to.driver.settle();
+    let Machine { frames, spare, .. } = &mut from.driver.machine;
     let has_carried = !frames.is_empty();
-    from.driver.machine.spare.extend(frames);
+    for (_, frame) in frames.drain(..) {
+        to.receive(&frame);
+        spare.push(frame);
+    }
+    to.driver.settle();
     has_carried
+}
+
+/// Connects two nodes with each other.
+pub fn join([a, b]: &mut [Node; 2]) {
+    a.connect(b);
+    b.connect(a);
+}
+
+/// Of the node with this index.
+pub fn address(index: u8) -> IpAddr {
+    [192, 0, 2, index].into()
 }

@@ -2,12 +2,12 @@
 
 use etherparse::{NetSlice, SlicedPacket, TransportSlice};
 
-use super::frames::*;
-use super::port::Port;
 use crate::protocol::eth::*;
 use crate::protocol::message::{Opcode, StatusCode};
 use crate::protocol::queue::WqeFlags;
+use crate::test_driver::frames::*;
 use crate::test_driver::hwc::{Driver, PAGE, sge};
+use crate::test_driver::port::Port;
 
 fn port() -> (Driver, Port) {
     let mut driver = Driver::new();

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use super::frames::pattern;
-use super::port::Port;
 use crate::bar::SHM_OFFSET;
 use crate::protocol::eth::{CqeType, QueryVportCfgResp};
 use crate::protocol::message::{DeviceType, Opcode, StatusCode};
 use crate::protocol::queue::{Cqe, Eqe, EqeType};
+use crate::test_driver::frames::pattern;
 use crate::test_driver::hwc::{Driver, PAGE};
+use crate::test_driver::port::Port;
 use crate::{Config, FaultRule, Region, ServiceEvent, State};
 
 fn parse(rule: &str) -> Result<FaultRule, String> {

@@ -2,11 +2,11 @@
 
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::frames::{V4, udp};
-use super::port::Port;
 use crate::pci::reg;
 use crate::protocol::message::{DeviceType, Opcode};
+use crate::test_driver::frames::{V4, udp};
 use crate::test_driver::hwc::Driver;
+use crate::test_driver::port::Port;
 use crate::{Config, Region, ServiceError, State};
 
 fn read<T: FromBytes + IntoBytes>(driver: &mut Driver, region: Region, offset: usize) -> T {

@@ -2,15 +2,15 @@
 
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::frames::{V4, pattern, udp};
-use super::port::{Port, VECTOR, wq_request};
 use crate::gdma::limits::MAX_REGION_PAGES;
 use crate::protocol::eth::{CQ_NO_EQ, CqeType};
 use crate::protocol::gdma::*;
 use crate::protocol::message::{DeviceType, Opcode, StatusCode};
 use crate::protocol::queue::*;
 use crate::protocol::*;
+use crate::test_driver::frames::{V4, pattern, udp};
 use crate::test_driver::hwc::{Driver, PAGE, region_request, sge};
+use crate::test_driver::port::{Port, VECTOR, wq_request};
 
 fn create_mr(
     driver: &mut Driver,
@@ -162,6 +162,7 @@ fn regions_of_every_page_size_translate_across_their_pages() {
     for page_type in (0..=10).chain([18, 19]) {
         let mut driver = Driver::new();
         let (mut port, pd) = raw_port(&mut driver);
+        driver.machine.memory.resize(8 << 20, 0);
         let page_size = PAGE_SIZE << page_type;
         let frame = pattern(60);
         // The second page lies below the first, and both are bus address 0 if

@@ -4,14 +4,14 @@ use serde_json::json;
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::faults::add;
-use super::frames::pattern;
-use super::port::Port;
 use crate::protocol::bootstrap::{SmcMessage, SmcType};
 use crate::protocol::eth::DestroyWqObjReq;
 use crate::protocol::message::{DeviceType, Opcode};
 use crate::protocol::queue::{DoorbellRegister, QueueType, WqeFlags};
 use crate::protocol::{MemKey, PdHandle};
+use crate::test_driver::frames::pattern;
 use crate::test_driver::hwc::{Driver, Ring, sge};
+use crate::test_driver::port::Port;
 use crate::test_driver::rnic::Rnic;
 use crate::{FindingKind, ServiceEvent};
 

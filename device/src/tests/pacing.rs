@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::frames::{V4, pattern, tcp, udp};
-use super::port::{Port, VECTOR};
 use crate::protocol::eth::*;
 use crate::protocol::gdma::{DRV_CAP_HW_VPORT_LINK_AWARE, VerifyVerReq};
 use crate::protocol::message::{Opcode, StatusCode};
 use crate::protocol::queue::*;
+use crate::test_driver::frames::{V4, pattern, tcp, udp};
 use crate::test_driver::hwc::{Driver, PAGE, sge};
+use crate::test_driver::port::{Port, VECTOR};
 
 fn at(driver: &mut Driver, micros: u64) {
     driver.device.set_time(Duration::from_micros(micros));

@@ -2,13 +2,13 @@
 
 use zerocopy::FromZeros;
 
-use super::frames::pattern;
-use super::port::{Port, VECTOR};
 use crate::protocol::bootstrap::{SmcMessage, SmcType};
 use crate::protocol::eth::CqeType;
 use crate::protocol::message::{DeviceType, Opcode, StatusCode};
 use crate::protocol::queue::{Eqe, EqeType};
+use crate::test_driver::frames::pattern;
 use crate::test_driver::hwc::{Driver, PAGE};
+use crate::test_driver::port::{Port, VECTOR};
 use crate::test_driver::rnic::Rnic;
 use crate::{Config, Objects, ServiceError, State};
 

@@ -5,8 +5,6 @@ use std::time::Duration;
 
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-use super::frames::pattern;
-use super::port::Port;
 use crate::Region;
 use crate::bar::DOORBELL_OFFSET;
 use crate::protocol::eth::CqeType;
@@ -15,6 +13,8 @@ use crate::protocol::queue::*;
 use crate::protocol::rnic::*;
 use crate::protocol::rnic_queue::*;
 use crate::protocol::roce::GSI_QKEY;
+use crate::test_driver::frames::pattern;
+use crate::test_driver::port::Port;
 use crate::test_driver::rnic::{ALL_ACCESS, mac};
 use crate::test_driver::verbs::{Completion, Node, exchange};
 

@@ -117,15 +117,15 @@ impl Port {
 
     /// Posts a receive buffer, and returns its address.
     pub fn give_buffer(&mut self, driver: &mut Driver, queue: usize, size: usize) -> u64 {
-        let (address, rq) = (driver.allocate(size), &mut self.rx[queue].wq);
-        rq.put(
-            &mut driver.machine,
-            WqeFlags::new(),
-            &[0; 8],
-            &[sge(address, self.key, size)],
-        );
-        driver.ring_wq(DoorbellRegister::RQ, *rq);
+        let address = driver.allocate(size);
+        self.post_buffer(driver, queue, sge(address, self.key, size));
         address
+    }
+
+    pub fn post_buffer(&mut self, driver: &mut Driver, queue: usize, buffer: Sge) {
+        let rq = &mut self.rx[queue].wq;
+        rq.put(&mut driver.machine, WqeFlags::new(), &[0; 8], &[buffer]);
+        driver.ring_wq(DoorbellRegister::RQ, *rq);
     }
 
     /// Takes a receive completion from whichever queue has one.

@@ -1,0 +1,139 @@
+//! Fuzz targets. Each reads its input as a series of actions on two devices
+//! that have their HWCs, an open port and connected queue pairs.
+
+mod frames;
+mod registers;
+mod requests;
+mod rig;
+mod wqes;
+
+use arbitrary::{Result, Unstructured};
+
+use self::rig::Rig;
+use crate::Device;
+
+type Action = fn(&mut Rig, &mut Unstructured) -> Result<()>;
+
+const MAX_ACTIONS: usize = 100;
+
+/// What keeps the devices busy in every target.
+const ORDINARY: &[Action] = &[
+    Rig::carry,
+    Rig::wait,
+    Rig::post_work,
+    Rig::post_receive,
+    Rig::give_buffer,
+];
+
+/// Register accesses and doorbells, over any contents of memory.
+pub fn registers(input: &[u8]) {
+    run(
+        input,
+        &[
+            Rig::access,
+            Rig::ring,
+            Rig::scribble,
+            Rig::bootstrap,
+            Rig::order,
+            Rig::add_rule,
+            Rig::send_frame,
+        ],
+    );
+}
+
+/// Requests on the HWC, with fault rules and service events between them.
+pub fn requests(input: &[u8]) {
+    run(
+        input,
+        &[
+            Rig::request,
+            Rig::request,
+            Rig::request,
+            Rig::request,
+            Rig::order,
+            Rig::add_rule,
+            Rig::send_frame,
+            Rig::arrive,
+        ],
+    );
+}
+
+/// The WQEs of Ethernet, of connected queue pairs and of datagrams.
+pub fn wqes(input: &[u8]) {
+    run(
+        input,
+        &[
+            Rig::send_frame,
+            Rig::post_damaged_work,
+            Rig::post_damaged_receive,
+            Rig::send_datagram,
+            Rig::ring,
+            Rig::order,
+            Rig::arrive,
+        ],
+    );
+}
+
+/// Ethernet and RoCE frames from the wire.
+pub fn frames(input: &[u8]) {
+    run(
+        input,
+        &[
+            Rig::arrive,
+            Rig::carry_damaged,
+            Rig::carry_damaged,
+            Rig::send_datagram,
+            Rig::steer,
+        ],
+    );
+}
+
+/// A device in full use and its guest's memory, for the targets of the device's owner.
+pub fn busy_device() -> (Device, Vec<u8>) {
+    let [node, _] = Rig::new(&mut Unstructured::new(&[]))
+        .expect("no input means the defaults")
+        .nodes;
+    (node.driver.device, node.driver.machine.memory)
+}
+
+fn run(input: &[u8], own: &[Action]) {
+    let input = &mut Unstructured::new(input);
+    let Ok(mut rig) = Rig::new(input) else { return };
+    let actions = [own, ORDINARY].concat();
+    for _ in 0..MAX_ACTIONS {
+        if input.is_empty()
+            || input
+                .choose(&actions)
+                .and_then(|act| act(&mut rig, input))
+                .is_err()
+        {
+            break;
+        }
+    }
+    rig.check();
+}
+
+/// Mostly small, or at the edge of some width.
+fn number(input: &mut Unstructured) -> Result<u64> {
+    let choice: u8 = input.arbitrary()?;
+    Ok(match choice {
+        0..128 => u64::from(choice % 16),
+        128..176 => input.arbitrary::<u8>()?.into(),
+        176..208 => input.arbitrary::<u16>()?.into(),
+        208..240 => {
+            (1u64 << input.int_in_range(0..=63)?).wrapping_add_signed(i64::from(choice % 3) - 1)
+        }
+        240..248 => u64::MAX - u64::from(choice % 8),
+        _ => input.arbitrary()?,
+    })
+}
+
+/// Changes up to three of the bytes.
+fn damage(input: &mut Unstructured, bytes: &mut [u8]) -> Result<()> {
+    for _ in 0..input.int_in_range(0..=3)? {
+        if let Ok(index) = input.choose_index(bytes.len()) {
+            bytes[index] = number(input)? as u8;
+        }
+    }
+    Ok(())
+}
