@@ -7,12 +7,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::{ArgGroup, Args, Parser, Subcommand};
+use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand};
 use log::LevelFilter;
 use manasim_device::{Config, PortCount};
 use manasim_qemu::attach;
 
 use crate::ctl::Ctl;
+use crate::manual::Manual;
 use crate::serve::{self, Endpoint, Setup};
 use crate::wire::Cabling;
 use crate::{config_file, logger};
@@ -33,6 +34,8 @@ enum Command {
     QemuArgs(QemuArgs),
     /// Inspect or disturb a running device
     Ctl(Ctl),
+    #[command(flatten)]
+    Manual(Manual),
 }
 
 #[derive(Args)]
@@ -63,6 +66,9 @@ struct Serve {
     /// Write requests, replies, events, faults and findings to this file, as JSON lines
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
+    /// End the trace at this size
+    #[arg(long, value_name = "MIB", default_value_t = 256)]
+    trace_limit: u32,
     /// How much to log on standard error: off, error, warn, info or debug
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     log_level: LevelFilter,
@@ -94,6 +100,7 @@ pub fn main(args: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Serve(args) => args.run(),
         Command::QemuArgs(args) => args.run(),
         Command::Ctl(args) => args.run(),
+        Command::Manual(manual) => manual.run(Cli::command()),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -122,6 +129,7 @@ impl Serve {
             wires: self.wire,
             pcap: self.pcap,
             trace: self.trace,
+            trace_limit: u64::from(self.trace_limit) << 20,
         })
     }
 }

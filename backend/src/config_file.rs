@@ -17,7 +17,11 @@ pub fn load(path: &Path) -> Result<Config> {
     File::open(path)
         .and_then(|file| file.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes))
         .with_context(|| format!("cannot read {}", path.display()))?;
-    parse_versioned(&path.display().to_string(), &bytes, CONFIG_VERSION)
+    parse(&path.display().to_string(), &bytes)
+}
+
+pub fn parse(name: &str, bytes: &[u8]) -> Result<Config> {
+    parse_versioned(name, bytes, CONFIG_VERSION)
 }
 
 /// The text of a config file that holds `config`.
@@ -77,7 +81,7 @@ mod tests {
     use super::*;
 
     fn parse(text: &str) -> Result<Config, String> {
-        parse_versioned("f", text.as_bytes(), CONFIG_VERSION).map_err(|error| error.to_string())
+        super::parse("f", text.as_bytes()).map_err(|error| error.to_string())
     }
 
     #[test]

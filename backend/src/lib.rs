@@ -7,8 +7,15 @@ mod cli;
 mod config_file;
 mod control;
 mod ctl;
+#[doc(hidden)]
+pub mod exercise;
+mod footprint;
+#[cfg(any(test, feature = "fuzz"))]
+#[doc(hidden)]
+pub mod fuzz;
 mod interrupts;
 mod logger;
+mod manual;
 mod memory;
 mod nic;
 mod outbox;
@@ -23,6 +30,8 @@ pub use cli::main;
 pub use {
     config_file::{parse_versioned, to_config_file},
     control::status,
+    footprint::Footprint,
     manasim_device::{Config, Finding, FindingKind, PortCount, Status},
+    manual::Manual,
     wire::{Cabling, WireSpec},
 };

@@ -27,7 +27,7 @@ impl Outbox {
     }
 
     /// Writes as much as the socket takes.
-    pub fn flush(&mut self, mut stream: &UnixStream) -> io::Result<()> {
+    pub fn flush(&mut self, mut stream: impl Write) -> io::Result<()> {
         while !self.bytes.is_empty() {
             match stream.write(self.bytes.as_slices().0) {
                 Ok(written) => drop(self.bytes.drain(..written)),

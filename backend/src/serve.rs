@@ -50,6 +50,8 @@ pub struct Setup {
     pub wires: Vec<Cabling>,
     pub pcap: Option<PathBuf>,
     pub trace: Option<PathBuf>,
+    /// In bytes.
+    pub trace_limit: u64,
 }
 
 pub fn run(setup: Setup) -> Result<()> {
@@ -60,10 +62,13 @@ pub fn run(setup: Setup) -> Result<()> {
         wires,
         pcap,
         trace,
+        trace_limit,
     } = setup;
     // From here on a signal waits for the loop, which removes the sockets.
     let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
     signals.thread_block()?;
+    // A limit on the size of files then fails the write, as a full disk does.
+    SigSet::from(Signal::SIGXFSZ).thread_block()?;
     let source = match &endpoint {
         Endpoint::Inherited(fd) => socket::inherit(*fd)?,
         Endpoint::Path(path) => Source::Listening(Listener::bind(path)?),
@@ -79,7 +84,10 @@ pub fn run(setup: Setup) -> Result<()> {
         .map(Trace::check)
         .transpose()?;
     network.capture = pcap.map(|path| Capture::create(&path, ports)).transpose()?;
-    let trace = trace.as_deref().map(Trace::create).transpose()?;
+    let trace = trace
+        .as_deref()
+        .map(|path| Trace::create(path, trace_limit))
+        .transpose()?;
     let nic = SharedNic::new(config, network, trace);
     let stop = Stop::default();
     let mut events = EventManager::<Box<dyn MutEventSubscriber>>::new()?;

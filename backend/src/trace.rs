@@ -11,7 +11,11 @@ use serde_json::json;
 
 const VERSION: u32 = 1;
 
-pub struct Trace(BufWriter<File>);
+pub struct Trace {
+    file: BufWriter<File>,
+    /// How many more bytes a guest may cause.
+    room: u64,
+}
 
 impl Trace {
     /// Tries the path, and leaves what it holds.
@@ -23,13 +27,16 @@ impl Trace {
     }
 
     /// The device's clock must start now.
-    pub fn create(path: &Path) -> Result<Self> {
+    pub fn create(path: &Path, room: u64) -> Result<Self> {
         let create = || {
             let mut file = File::create(path)?;
             let start = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
             let header = json!({"type": "trace", "version": VERSION, "manasim": env!("CARGO_PKG_VERSION"), "start": start});
             writeln!(file, "{header}")?;
-            io::Result::Ok(Self(BufWriter::new(file)))
+            io::Result::Ok(Self {
+                file: BufWriter::new(file),
+                room,
+            })
         };
         create().with_context(|| format!("cannot write the trace {}", path.display()))
     }
@@ -37,10 +44,13 @@ impl Trace {
     /// Returns whether it can go on. The device does, in any case.
     pub fn write(&mut self, records: &[TraceRecord]) -> bool {
         let written = records.iter().try_for_each(|record| {
-            serde_json::to_writer(&mut self.0, record)?;
-            self.0.write_all(b"\n")
+            let line = serde_json::to_string(record)? + "\n";
+            let room = self.room.checked_sub(line.len() as u64);
+            self.room =
+                room.ok_or_else(|| io::Error::other("it has reached the size of --trace-limit"))?;
+            self.file.write_all(line.as_bytes())
         });
-        let written = written.and_then(|()| self.0.flush());
+        let written = written.and_then(|()| self.file.flush());
         written
             .inspect_err(|error| log::error!("the trace ends here: {error}"))
             .is_ok()

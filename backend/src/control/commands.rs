@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::{Failure, StatusResult, VERSION};
+use crate::footprint::Footprint;
 use crate::nic::Nic;
 
 /// The braces make serde refuse fields that a command does not have.
@@ -93,6 +94,8 @@ fn query(query: Query, nic: &mut Nic) -> Result<Value, Failure> {
     Ok(match query {
         Query::Status {} => json!(StatusResult {
             attached: nic.attached,
+            process: Footprint::of_this_process(),
+            dma_mappings: nic.bus.memory.mapping_count(),
             device: nic.device.status(),
             wires: nic.network.status(),
         }),

@@ -4,6 +4,7 @@
 
 mod client;
 mod commands;
+mod conversation;
 mod report;
 mod server;
 
@@ -14,6 +15,8 @@ use serde_json::Value;
 
 pub use self::client::{call, status};
 pub use self::commands::{Order, Query};
+#[cfg(any(test, feature = "fuzz"))]
+pub use self::conversation::Conversation;
 pub use self::report::{describe, describe_fault};
 pub use self::server::ControlServer;
 
@@ -55,7 +58,12 @@ impl Failure {
 #[derive(Serialize, Deserialize)]
 pub struct StatusResult {
     /// Whether a vfio-user client has the device.
-    attached: bool,
+    pub attached: bool,
+    /// What `manasim serve` holds.
+    #[serde(default)]
+    pub process: crate::footprint::Footprint,
+    #[serde(default)]
+    dma_mappings: usize,
     #[serde(flatten)]
     /// What the model says of itself.
     pub device: manasim_device::Status,

@@ -2,17 +2,14 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::MetadataExt;
-use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use manasim_device::{MSIX_VECTORS, Region};
 use nix::sys::stat::{major, minor};
 use vfio_bindings::bindings::vfio::*;
 use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, ServerBackend, ServerRegion};
-use vm_memory::FileOffset;
 
-use crate::memory::Permissions;
+use crate::memory::{Permissions, Source};
 use crate::nic::SharedNic;
 
 pub fn region_at(index: u32) -> Option<Region> {
@@ -24,26 +21,14 @@ pub fn region_at(index: u32) -> Option<Region> {
     }
 }
 
-/// A file that has come for DMA. With an IOMMU it comes again for every page.
-struct RamFile {
-    device_and_inode: (u64, u64),
-    /// `None` if the client does not share its changes to the file.
-    file: Option<Arc<File>>,
-}
-
 pub struct Function {
     nic: SharedNic,
     client_pid: i32,
-    last_file: Option<RamFile>,
 }
 
 impl Function {
     pub fn new(nic: SharedNic, client_pid: i32) -> Self {
-        Self {
-            nic,
-            client_pid,
-            last_file: None,
-        }
+        Self { nic, client_pid }
     }
 
     /// None can be mapped: one that could would stop QEMU from posting writes.
@@ -79,24 +64,13 @@ impl Function {
 
     /// With `share=off`, QEMU sends the file of its RAM but works on a copy.
     /// Only its list of mappings shows that, where we may read it.
-    fn shared_file(&mut self, file: File) -> Result<Option<Arc<File>>> {
-        let metadata = file.metadata()?;
-        let (device, inode) = (metadata.dev(), metadata.ino());
-        self.last_file
-            .take_if(|last| last.device_and_inode != (device, inode));
-        let ram = self.last_file.get_or_insert_with(|| {
-            let maps =
-                fs::read_to_string(format!("/proc/{}/maps", self.client_pid)).unwrap_or_default();
-            let identity = format!(" {:02x}:{:02x} {inode} ", major(device), minor(device));
-            let private = maps
-                .lines()
-                .any(|line| line.contains(&identity) && line.contains(" rw-p "));
-            RamFile {
-                device_and_inode: (device, inode),
-                file: (!private).then(|| file.into()),
-            }
-        });
-        Ok(ram.file.clone())
+    fn client_shares(&self, device: u64, inode: u64) -> bool {
+        let maps =
+            fs::read_to_string(format!("/proc/{}/maps", self.client_pid)).unwrap_or_default();
+        let identity = format!(" {:02x}:{:02x} {inode} ", major(device), minor(device));
+        !maps
+            .lines()
+            .any(|line| line.contains(&identity) && line.contains(" rw-p "))
     }
 
     fn map(
@@ -111,16 +85,17 @@ impl Function {
             read: flags.contains(DmaMapFlags::READ),
             write: flags.contains(DmaMapFlags::WRITE),
         };
-        let file = file
-            .map(|file| self.shared_file(file))
-            .transpose()?
-            .flatten();
-        let file = file.map(|file| FileOffset::from_arc(file, offset));
+        let is_shared = &|device, inode| self.client_shares(device, inode);
+        let source = file.as_ref().map(|file| Source {
+            file,
+            offset,
+            is_shared,
+        });
         self.nic
             .lock()
             .bus
             .memory
-            .map(address, size, permissions, file)
+            .map(address, size, permissions, source)
     }
 
     fn unmap(&mut self, flags: DmaUnmapFlags, address: u64, size: u64) -> Result<()> {

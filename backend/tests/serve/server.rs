@@ -43,9 +43,18 @@ impl Log {
 
     #[track_caller]
     pub fn wait_for(&self, text: &str) -> String {
-        let found = std::iter::from_fn(|| self.0.recv_timeout(DEADLINE).ok())
-            .find(|line| line.contains(text));
-        found.unwrap_or_else(|| panic!("the log never said {text:?}"))
+        self.lines_until(text).pop().unwrap()
+    }
+
+    /// The last has the text.
+    #[track_caller]
+    pub fn lines_until(&self, text: &str) -> Vec<String> {
+        let mut lines: Vec<String> = Vec::new();
+        while !lines.last().is_some_and(|line| line.contains(text)) {
+            let line = self.0.recv_timeout(DEADLINE);
+            lines.push(line.unwrap_or_else(|_| panic!("the log never said {text:?}")));
+        }
+        lines
     }
 
     /// The log ends when the process does.

@@ -43,7 +43,7 @@ impl Client {
     }
 
     fn message(&mut self, command: u16, flags: u32, payload: &[u8]) -> Vec<u8> {
-        self.id += 1;
+        self.id = self.id.wrapping_add(1);
         [
             [self.id, command].as_bytes(),
             [16 + payload.len() as u32, flags, 0].as_bytes(),
@@ -90,10 +90,14 @@ impl Client {
     }
 
     fn map(&mut self, size: u64, file: Option<&File>) -> Result<Vec<u8>, i32> {
+        self.map_at(0, size, file)
+    }
+
+    fn map_at(&mut self, address: u64, size: u64, file: Option<&File>) -> Result<Vec<u8>, i32> {
         let fds: Vec<_> = file.iter().map(|file| file.as_raw_fd()).collect();
         self.call(
             DMA_MAP,
-            &[[32u32, 3].as_bytes(), [0, 0, size].as_bytes()].concat(),
+            &[[32u32, 3].as_bytes(), [0, address, size].as_bytes()].concat(),
             &fds,
         )
     }
@@ -237,4 +241,126 @@ fn unshared_ram_gets_a_message_that_names_the_option() {
             .wait_for("RAM is not shared")
             .contains("memory-backend-memfd,id=ram,size=SIZE,share=on")
     );
+}
+
+#[test]
+fn a_client_that_shortens_its_ram_loses_only_that() {
+    let server = Server::start(&[]);
+    let (mut client, short) = (Client::new(connect(&server.socket)), ram());
+    client.map(RAM_SIZE, Some(&short)).unwrap();
+    short.set_len(0).unwrap();
+    assert_ne!(client.establish(), 0);
+    server.log.wait_for("shortened the file");
+    drop(client);
+
+    let mut next = Client::new(connect(&server.socket));
+    next.map(RAM_SIZE, Some(&ram())).unwrap();
+    assert_eq!(next.establish(), 0);
+}
+
+#[test]
+fn an_iommus_mappings_from_two_files_cost_no_descriptors() {
+    // More than Linux allows a process of mappings of its own.
+    const PAGES: u64 = 70_000;
+    let server = Server::start(&[]);
+    let (mut client, files) = (Client::new(connect(&server.socket)), [ram(), ram()]);
+    for (page, file) in (0..PAGES).zip(files.iter().cycle()) {
+        client.map_at(page << 12, 4096, Some(file)).unwrap();
+    }
+    assert_eq!(client.establish(), 0);
+    let status = server.status();
+    assert_eq!(status["dma_mappings"], PAGES);
+    assert!((5..30).contains(&status["process"]["descriptors"].as_u64().unwrap()));
+}
+
+#[test]
+fn any_message_that_is_framed_gets_its_reply() {
+    let server = Server::start(&[]);
+    let (mut client, ram) = (Client::new(connect(&server.socket)), ram());
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..20_000 {
+        let word = |_| {
+            random
+                .choice([0, 0, 1, 2, 4, 7, 20, 32, 0x24, 4096, u32::MAX])
+                .unwrap()
+        };
+        let mut payload: Vec<u32> = (0..9).map(word).collect();
+        payload.truncate(random.usize(..16));
+        let fds = vec![ram.as_raw_fd(); random.choice([0, 0, 1, 2]).unwrap()];
+        let _ = client.call(random.u16(..16), payload.as_bytes(), &fds);
+    }
+    client.assert_in_step();
+}
+
+#[test]
+fn a_flood_is_cut_off_in_the_log_and_the_trace() {
+    let trace = tempfile::NamedTempFile::new().unwrap();
+    let server = Server::start(&[
+        "--trace",
+        trace.path().to_str().unwrap(),
+        "--trace-limit",
+        "1",
+    ]);
+    let mut client = Client::new(connect(&server.socket));
+    client.post(CONFIG, 4, &[6]);
+    // Each is a doorbell of a size that none has.
+    (0..20_000).for_each(|count| client.post(BAR0, (1 << 16) + count % 2, &[0]));
+    client.assert_in_step();
+    assert_eq!(server.status()["refusals"], 20_000);
+    assert!(
+        server
+            .log
+            .lines_until("reached the size of --trace-limit")
+            .len()
+            < 1000
+    );
+    assert!(trace.as_file().metadata().unwrap().len() < (1 << 20) + 200);
+}
+
+#[test]
+fn a_full_disk_ends_the_trace_and_the_capture_but_not_the_device() {
+    let folder = manasim_qemu::ScratchFolder::new().unwrap();
+    let [trace, capture, wire] =
+        ["trace", "capture", "wire"].map(|name| format!("{}/{name}", folder.path().display()));
+    let server = Server::start(&[
+        "--trace",
+        &trace,
+        "--pcap",
+        &capture,
+        &format!("--wire=0=listen:{wire}"),
+    ]);
+    let mut limit = std::process::Command::new("prlimit");
+    assert!(
+        limit
+            .args(["--fsize=1", &format!("--pid={}", server.process.pid())])
+            .status()
+            .unwrap()
+            .success()
+    );
+
+    let mut client = Client::new(connect(&server.socket));
+    client.map(RAM_SIZE, Some(&ram())).unwrap();
+    assert_eq!(client.establish(), 0);
+    server.log.wait_for("the trace ends here: File too large");
+    let mut peer = connect(wire.as_ref());
+    peer.write_all(&[&60u32.to_be_bytes()[..], &[2; 60]].concat())
+        .unwrap();
+    server.log.wait_for("the capture ends here");
+    assert!(server.ctl(&["reset"]).status.success());
+}
+
+#[test]
+fn an_idle_device_sleeps_and_is_small() {
+    let server = Server::start(&[]);
+    let mut client = Client::new(connect(&server.socket));
+    client.map(RAM_SIZE, Some(&ram())).unwrap();
+    assert_eq!(client.establish(), 0);
+    assert!((1..30 << 10).contains(&server.status()["process"]["memory_kib"].as_u64().unwrap()));
+    // A device that polls or ticks never has a whole second without CPU time.
+    let has_slept = |_| {
+        let before = server.process.usage().cpu;
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        !before.is_zero() && server.process.usage().cpu == before
+    };
+    assert!((0..60).any(has_slept));
 }

@@ -1,18 +1,34 @@
 //! The guest's memory, as the vfio-user client has mapped it for DMA.
 
+mod file;
+
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::{Ordering, fence};
+use std::sync::{Arc, Weak};
 
 use anyhow::{Context, Result, ensure};
 use manasim_device::DmaError;
-use nix::libc::{MAP_SHARED, PROT_READ, PROT_WRITE};
-use vm_memory::{FileOffset, MmapRegion, VolatileMemory, VolatileSlice};
+use vm_memory::VolatileSlice;
 
-/// Linux allows a process 65,530 mappings by default.
-const MAX_MAPPINGS: usize = 60_000;
+use self::file::MappedFile;
+
+/// With an IOMMU each can be a single page, and then these are 4 GiB.
+const MAX_MAPPINGS: usize = 1 << 20;
+/// QEMU has one for each memory backend.
+const MAX_FILES: usize = 256;
 /// A writable range this large is RAM, not a display's memory.
 const SMALLEST_RAM: u64 = 64 << 20;
+
+/// Where in a file a mapping's bytes are.
+pub struct Source<'a> {
+    pub file: &'a File,
+    pub offset: u64,
+    /// Asked for a file that is new, with its device and inode.
+    pub is_shared: &'a dyn Fn(u64, u64) -> bool,
+}
 
 #[derive(Clone, Copy)]
 pub struct Permissions {
@@ -24,12 +40,14 @@ struct Mapping {
     size: u64,
     permissions: Permissions,
     /// QEMU also announces ROM and unshared RAM, with no way to reach them.
-    region: Option<MmapRegion>,
+    place: Option<(Arc<MappedFile>, u64)>,
 }
 
 #[derive(Default)]
 pub struct GuestMemory {
     mappings: BTreeMap<u64, Mapping>,
+    /// By device and inode. With an IOMMU a file comes again for every page.
+    files: Vec<((u64, u64), Weak<MappedFile>)>,
     told_of_unshared_ram: bool,
 }
 
@@ -39,7 +57,7 @@ impl GuestMemory {
         address: u64,
         size: u64,
         permissions: Permissions,
-        file: Option<FileOffset>,
+        source: Option<Source>,
     ) -> Result<()> {
         let last = last_address(address, size)?;
         ensure!(
@@ -51,19 +69,62 @@ impl GuestMemory {
             self.mappings.len() < MAX_MAPPINGS,
             "there are {MAX_MAPPINGS} mappings already"
         );
-        let region = file
-            .map(|file| map_file(file, size, permissions))
-            .transpose()?;
-        if region.is_none() && permissions.write && size >= SMALLEST_RAM {
+        let place = source
+            .map(|source| self.place(&source, size, permissions.write))
+            .transpose()?
+            .flatten();
+        if place.is_none() && permissions.write && size >= SMALLEST_RAM {
             self.tell_of_unshared_ram();
         }
         let mapping = Mapping {
             size,
             permissions,
-            region,
+            place,
         };
         self.mappings.insert(address, mapping);
         Ok(())
+    }
+
+    fn place(
+        &mut self,
+        source: &Source,
+        size: u64,
+        is_written: bool,
+    ) -> Result<Option<(Arc<MappedFile>, u64)>> {
+        let metadata = source.file.metadata()?;
+        let identity = (metadata.dev(), metadata.ino());
+        let end = source
+            .offset
+            .checked_add(size)
+            .filter(|&end| end <= metadata.len() || !metadata.is_file());
+        let end = end.context("it passes the end of its file")?;
+        self.files.retain(|(_, file)| file.strong_count() > 0);
+        let known = self.files.iter().filter(|(known, _)| *known == identity);
+        let file = match known
+            .filter_map(|(_, file)| file.upgrade())
+            .find(|file| file.serves(end, is_written))
+        {
+            Some(file) => file,
+            None if !(source.is_shared)(identity.0, identity.1) => return Ok(None),
+            None => {
+                ensure!(
+                    self.files.len() < MAX_FILES,
+                    "there are {MAX_FILES} files of memory already"
+                );
+                let file = Arc::new(MappedFile::new(
+                    source.file,
+                    end.max(metadata.len()),
+                    is_written,
+                )?);
+                self.files.push((identity, Arc::downgrade(&file)));
+                file
+            }
+        };
+        Ok(Some((file, source.offset)))
+    }
+
+    pub fn mapping_count(&self) -> usize {
+        self.mappings.len()
     }
 
     /// Removes the mappings within a range, which must not cut through one.
@@ -93,27 +154,17 @@ impl GuestMemory {
     }
 
     pub fn read(&mut self, address: u64, data: &mut [u8]) -> Result<(), DmaError> {
-        self.walk(
-            address,
-            data.len(),
-            |allowed| allowed.read,
-            |slice, part| {
-                slice.copy_to(&mut data[part]);
-            },
-        )
+        self.walk(address, data.len(), false, |slice, part| {
+            slice.copy_to(&mut data[part]);
+        })
     }
 
     pub fn write(&mut self, address: u64, data: &[u8]) -> Result<(), DmaError> {
         // An entry's owner bits must not be seen before what they hand over.
         fence(Ordering::Release);
-        self.walk(
-            address,
-            data.len(),
-            |allowed| allowed.write,
-            |slice, part| {
-                slice.copy_from(&data[part]);
-            },
-        )
+        self.walk(address, data.len(), true, |slice, part| {
+            slice.copy_from(&data[part]);
+        })
     }
 
     /// Cuts an access where mappings meet. With an IOMMU each is a single page.
@@ -121,7 +172,7 @@ impl GuestMemory {
         &mut self,
         address: u64,
         length: usize,
-        permitted: impl Fn(Permissions) -> bool,
+        is_written: bool,
         mut access: impl FnMut(VolatileSlice, Range<usize>),
     ) -> Result<(), DmaError> {
         let mut done = 0;
@@ -132,20 +183,23 @@ impl GuestMemory {
             let fault = DmaError { address };
             let (start, mapping) = self.mappings.range(..=address).next_back().ok_or(fault)?;
             let offset = address - start;
-            if offset >= mapping.size || !permitted(mapping.permissions) {
+            let Permissions { read, write } = mapping.permissions;
+            if offset >= mapping.size || !(if is_written { write } else { read }) {
                 return Err(fault);
             }
-            let Some(region) = &mapping.region else {
-                if mapping.permissions.write {
+            let Some((file, base)) = &mapping.place else {
+                if write {
                     self.tell_of_unshared_ram();
                 }
                 return Err(fault);
             };
             let step = (length - done).min((mapping.size - offset) as usize);
-            access(
-                region.get_slice(offset as usize, step).or(Err(fault))?,
-                done..done + step,
-            );
+            if !file.with_part(base + offset, step, is_written, |slice| {
+                access(slice, done..done + step)
+            }) {
+                log::error!("the client has shortened the file of the guest's RAM at {address:#x}");
+                return Err(fault);
+            }
             done += step;
         }
         Ok(())
@@ -169,23 +223,6 @@ fn last_address(address: u64, size: u64) -> Result<u64> {
     last.context("it is empty or passes the end of the address space")
 }
 
-fn map_file(file: FileOffset, size: u64, permissions: Permissions) -> Result<MmapRegion> {
-    // Touching a page past the end of a file would raise SIGBUS.
-    let metadata = file.file().metadata()?;
-    let fits = file
-        .start()
-        .checked_add(size)
-        .is_some_and(|end| end <= metadata.len());
-    ensure!(fits || !metadata.is_file(), "it passes the end of its file");
-    let protection = PROT_READ | if permissions.write { PROT_WRITE } else { 0 };
-    Ok(MmapRegion::build(
-        Some(file),
-        size.try_into()?,
-        protection,
-        MAP_SHARED,
-    )?)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -199,7 +236,11 @@ mod tests {
             address,
             size,
             Permissions { read: true, write },
-            Some(FileOffset::new(file, 0)),
+            Some(Source {
+                file: &file,
+                offset: 0,
+                is_shared: &|_, _| true,
+            }),
         )
     }
 
