@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use manasim_qemu::{Host, Settings};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -19,7 +19,7 @@ use crate::results::Results;
 use crate::run::{Runner, Schedule};
 use crate::sweep::{WORKLOADS, Workload};
 use crate::verdict::Baseline;
-use crate::{bench, exec, pairs, results, run, scenario, sweep, terminal, upkeep};
+use crate::{bench, endure, exec, pairs, results, run, scenario, sweep, terminal, upkeep};
 
 pub const FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
@@ -100,6 +100,14 @@ enum Command {
         #[arg(long, value_name = "DIR", env = "MANATEST_CACHE", global = true)]
         cache: Option<PathBuf>,
     },
+    /// Put the device itself through a long trial
+    #[command(after_help = "Exit status: 0 passed, 1 failed, 125 could not test, 2 wrong usage.")]
+    Endure {
+        #[command(flatten)]
+        choices: endure::Choices,
+        #[command(flatten)]
+        setting: Setting,
+    },
     /// Measure manatest against baselines
     Bench {
         /// Which to run [default: all]
@@ -110,6 +118,8 @@ enum Command {
         #[command(flatten)]
         host: HostOptions,
     },
+    #[command(flatten)]
+    Manual(manasim::Manual),
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -329,6 +339,17 @@ impl Command {
                 exec::exec(&host.open()?, &guest, out, args.command, args.timeout)
             }
             Self::Shell(Setting { out, guest, host }) => exec::shell(&host.open()?, &guest, out),
+            Self::Endure {
+                choices,
+                setting: Setting { out, guest, host },
+            } => {
+                if guest.dry_run {
+                    return Err(WrongUsage(anyhow::anyhow!("endure has no dry run")).into());
+                }
+                let host = host.open()?;
+                endure::endure(&host, &guest, &choices, &log_folder(&host, out)?)
+            }
+            Self::Manual(manual) => manual.run(Cli::command()).map(|()| 0),
             Self::Bench {
                 benchmarks,
                 json,

@@ -1,39 +1,5 @@
-//! `manatest`: boots stock Linux guests on the emulated MANA and gives verdicts.
-//!
-//! The same program is also the device (`manatest manasim ...`) and the guest's
-//! init (`manatest guest-agent`), so it needs nothing installed beside it.
+//! The `manatest` program.
 
-mod agent;
-mod bench;
-mod channel;
-mod cli;
-mod coverage;
-mod exec;
-mod guest;
-mod options;
-mod output;
-mod pairs;
-mod pool;
-mod results;
-mod run;
-mod scenario;
-mod sweep;
-mod terminal;
-mod timeline;
-mod upkeep;
-mod verdict;
-
-use std::env;
-use std::process::ExitCode;
-
-/// The first arguments that select the program's other roles.
-const DEVICE_ROLE: &str = "manasim";
-const AGENT_ROLE: &str = "guest-agent";
-
-fn main() -> ExitCode {
-    match env::args_os().nth(1) {
-        Some(role) if role == DEVICE_ROLE => manasim::main(env::args_os().skip(1)),
-        Some(role) if role == AGENT_ROLE => agent::main(),
-        _ => cli::main(),
-    }
+fn main() -> std::process::ExitCode {
+    manatest::main()
 }

@@ -1,6 +1,5 @@
 //! `manatest pairs`: each bug on a version that has it and on one that has its fix.
 
-use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::Path;
 
@@ -41,8 +40,7 @@ pub fn run(host: &Host, scenarios: &[Scenario], jobs: NonZeroUsize, out: &Path) 
                 .map(|fixed| (scenario, bug, fixed, "fixed")),
         );
     }
-    let mut records = BTreeMap::new();
-    pool::for_each(
+    let records = pool::map(
         &runs,
         jobs,
         |(scenario, _, versions, side), activity| {
@@ -54,16 +52,14 @@ pub fn run(host: &Host, scenarios: &[Scenario], jobs: NonZeroUsize, out: &Path) 
                 activity,
             )
         },
-        |index, record| {
+        |(_, _, versions, _), record| {
             let progress = record
                 .as_ref()
-                .map(|record| format!("{} on {}", record.name, cell(runs[index].2, record)));
-            let progress = progress.unwrap_or_default();
-            records.insert(index, record);
-            progress
+                .map(|record| format!("{} on {}", record.name, cell(versions, record)));
+            progress.unwrap_or_default()
         },
     );
-    let records: Vec<_> = records.into_values().collect::<Result<_>>()?;
+    let records: Vec<_> = records.into_iter().collect::<Result<_>>()?;
 
     print(
         "| Scenario | Trigger | With the bug | With the fix | The pair |\n|---|---|---|---|---|\n",

@@ -1,5 +1,6 @@
 //! Sharing work out: among threads here, and among machines by shards.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::num::NonZeroUsize;
 use std::str::FromStr;
@@ -128,6 +129,20 @@ pub fn for_each<T: Sync, R: Send>(
     total.finish_and_clear();
 }
 
+/// Like [`for_each`], but returns the outcomes in the order of the items.
+pub fn map<T: Sync, R: Send>(
+    items: &[T],
+    jobs: NonZeroUsize,
+    work: impl Fn(&T, Activity) -> R + Sync,
+    progress: impl Fn(&T, &R) -> String,
+) -> Vec<R> {
+    let mut outcomes = BTreeMap::new();
+    for_each(items, jobs, work, |index, outcome| {
+        progress(&items[index], outcomes.entry(index).or_insert(outcome))
+    });
+    outcomes.into_values().collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -147,12 +162,8 @@ mod tests {
     fn jobs_run_side_by_side_and_no_work_is_no_wait() {
         let (jobs, all_in) = (NonZeroUsize::new(3).unwrap(), std::sync::Barrier::new(3));
         for items in [&[1, 2, 3][..], &[]] {
-            let mut doubled = vec![0; items.len()];
             let work = |item: &i32, _: Activity| (all_in.wait(), 2 * item).1;
-            for_each(items, jobs, work, |index, outcome| {
-                doubled[index] = outcome;
-                String::new()
-            });
+            let doubled = map(items, jobs, work, |_, _| String::new());
             assert_eq!(doubled, [2, 4, 6][..items.len()]);
         }
     }

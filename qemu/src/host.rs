@@ -31,6 +31,7 @@ pub struct Host {
     pub(crate) fresh_suites: Mutex<BTreeSet<&'static str>>,
     /// So that the guests of one command share the work of indexing modules.
     pub(crate) own_kernels: Mutex<BTreeMap<PathBuf, Kernel>>,
+    pub(crate) file_server: Mutex<Option<crate::FileServer>>,
     /// Held during a trial of KVM.
     pub(crate) trial: Mutex<()>,
 }
@@ -52,6 +53,7 @@ impl Host {
             settings,
             fresh_suites: Mutex::default(),
             own_kernels: Mutex::default(),
+            file_server: Mutex::default(),
             trial: Mutex::default(),
         })
     }

@@ -6,6 +6,7 @@ use std::process::Command;
 use crate::debian::Archive;
 use crate::host::{Host, find_program};
 use crate::owned::Process;
+use crate::share::{FileServer, Sandbox, UNCONFINED};
 
 /// One thing that a run needs, and how it stands.
 pub struct Need {
@@ -15,6 +16,18 @@ pub struct Need {
 }
 
 impl Host {
+    fn describe_sandbox(&self) -> String {
+        let is_here = self.cache.find(crate::tools::HELPERS_ENTRY).is_some()
+            || matches!(self.hosts_virtiofsd(), Ok(Some(_)));
+        let server = is_here.then(|| FileServer::confined(self.virtiofsd()?));
+        match server.map(|server| server.map(|server| server.sandbox)) {
+            None => "not known until there is a virtiofsd".into(),
+            Some(Ok(Sandbox::None)) => UNCONFINED.into(),
+            Some(Ok(sandbox)) => format!("virtiofsd's {sandbox} keeps a guest to its shares"),
+            Some(Err(error)) => format!("{error:#}"),
+        }
+    }
+
     pub fn survey(&self) -> Vec<Need> {
         let archive = Archive::locate(&self.settings).map_err(|error| format!("{error:#}"));
         let fetched = |entry: &str, source: &str| match self.cache.find(entry) {
@@ -60,6 +73,7 @@ impl Host {
                     "trixie",
                 ),
             ),
+            ("sandbox", Ok(self.describe_sandbox())),
             ("kernel", fetched("kernel-newest", "trixie-backports")),
             (
                 "guest",

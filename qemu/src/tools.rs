@@ -102,7 +102,7 @@ impl Host {
         Ok(qemu)
     }
 
-    pub fn virtiofsd(&self) -> Result<Tool> {
+    pub(crate) fn virtiofsd(&self) -> Result<Tool> {
         self.hosts_virtiofsd()?
             .map_or_else(|| self.helper("usr/libexec/virtiofsd"), Ok)
     }

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
@@ -15,10 +15,16 @@ use serde_json::{Value, json};
 use crate::accel::Accel;
 use crate::attach::{self, MemorySize};
 use crate::kernel::Kernel;
+use crate::log::Log;
 use crate::owned::{Process, Usage};
 use crate::qmp::Qmp;
+use crate::share::{FileServer, Share};
 use crate::shell::command_line;
 use crate::tools::Tool;
+
+/// QEMU would migrate a guest without its device's state, and has no option to
+/// forbid that. So a migration is made to need keys, of this name, that it lacks.
+const NO_MIGRATION: &str = "migration.tls-creds=a-guest-with-manasim-cannot-migrate";
 
 /// What every boot needs.
 #[derive(Clone, Debug)]
@@ -62,28 +68,19 @@ impl Machine {
             "chardev:console",
         ]);
         command.args((!may_reboot).then_some("-no-reboot"));
-        // The timer check fails at random on a busy host, and panics the guest.
-        let own_args = ["console=ttyS0", "panic=-1", "no_timer_check"];
+        // On a busy host the timer check can panic the guest, and the watchdog
+        // of Linux 7.3 can deadlock with the first switch of the clock source.
+        let own_args = [
+            "console=ttyS0",
+            "panic=-1",
+            "no_timer_check",
+            "tsc=nowatchdog",
+        ];
         command.arg("-kernel").arg(&self.kernel.image);
         command.arg("-initrd").arg(initramfs);
         command.args(["-append", &[&own_args, kernel_args].concat().join(" ")]);
         command
     }
-}
-
-/// A folder of the host that the guest can mount as virtio-fs.
-pub struct Share {
-    pub tag: &'static str,
-    pub path: PathBuf,
-    pub access: Access,
-}
-
-#[derive(Clone, Copy)]
-pub enum Access {
-    /// Nothing changes it while the guest runs.
-    Frozen,
-    ReadOnly,
-    Writable,
 }
 
 /// The host's end of a virtio serial port.
@@ -141,7 +138,7 @@ impl OtherNic {
 
 pub struct VmSetup<'a> {
     pub machine: &'a Machine,
-    pub virtiofsd: &'a Tool,
+    pub file_server: &'a FileServer,
     pub initramfs: &'a Path,
     pub kernel_args: &'a [&'a str],
     pub may_reboot: bool,
@@ -179,7 +176,8 @@ pub struct Launch {
 /// Dropping it ends QEMU and its helpers.
 pub struct Vm {
     qemu: Process,
-    _file_servers: Vec<Process>,
+    file_servers: Vec<Process>,
+    log: Log,
     qmp: Qmp,
     snapshot: Option<PathBuf>,
     devices: Vec<PathBuf>,
@@ -222,7 +220,7 @@ impl Launch {
         let mut file_servers = Vec::new();
         for share @ Share { tag, .. } in setup.shares {
             let socket = setup.scratch.join(format!("{tag}.fs"));
-            file_servers.push(file_server(setup.virtiofsd, share, &socket)?);
+            file_servers.push(setup.file_server.command(share, &socket)?);
             command.arg("-chardev").arg(socket_chardev(tag, &socket));
             command.args([
                 "-device",
@@ -260,6 +258,7 @@ impl Launch {
             ]);
         }
         command.args(setup.snapshot.iter().flat_map(|_| ["-incoming", "defer"]));
+        command.args(["-global", NO_MIGRATION]);
         command.args(setup.options);
         Ok(Self {
             qemu: command,
@@ -281,22 +280,25 @@ impl Launch {
 
     /// Returns the VM and its console. `qemu.log` and `qemu-command.txt` go in `out`.
     pub fn start(mut self, out: &Path) -> Result<(Vm, ChildStdout)> {
-        let log = File::create(out.join("qemu.log"))?;
+        let (log, writer) = Log::create(&out.join("qemu.log"))?;
         fs::write(
             out.join("qemu-command.txt"),
             command_line(&self.qemu) + "\n",
         )?;
         let mut file_servers = Vec::new();
         for (command, listener) in &mut self.file_servers {
-            command.stdout(log.try_clone()?).stderr(log.try_clone()?);
+            command
+                .stdout(writer.try_clone()?)
+                .stderr(writer.try_clone()?);
             file_servers.push(Process::spawn(command, &[listener.as_fd()])?);
         }
         let inherited: Vec<_> = self.inherited.iter().map(AsFd::as_fd).collect();
-        let mut qemu = Process::spawn(self.qemu.stdout(Stdio::piped()).stderr(log), &inherited)?;
+        let mut qemu = Process::spawn(self.qemu.stdout(Stdio::piped()).stderr(writer), &inherited)?;
         let console = qemu.take_stdout()?;
         let vm = Vm {
             qemu,
-            _file_servers: file_servers,
+            file_servers,
+            log,
             qmp: Qmp::new(self.qmp),
             snapshot: self.snapshot,
             devices: self.devices,
@@ -313,12 +315,6 @@ impl Vm {
     /// Stops the VM for good, and saves all of it but its vfio-user devices.
     pub fn save(&mut self, file: &Path, deadline: Instant) -> Result<()> {
         self.qmp.execute("stop", json!({}), None, deadline)?;
-        self.qmp.execute(
-            "migrate-set-parameters",
-            json!({ "max-bandwidth": 1u64 << 40 }),
-            None,
-            deadline,
-        )?;
         self.migrate("migrate", file, deadline)
     }
 
@@ -329,6 +325,9 @@ impl Vm {
     }
 
     fn migrate(&mut self, command: &str, file: &Path, deadline: Instant) -> Result<()> {
+        let parameters = json!({ "max-bandwidth": 1u64 << 40, "tls-creds": "" });
+        self.qmp
+            .execute("migrate-set-parameters", parameters, None, deadline)?;
         // Without mapped-ram, a restore touches every page that the guest never used.
         let wanted =
             ["events", "mapped-ram"].map(|name| json!({ "capability": name, "state": true }));
@@ -372,7 +371,10 @@ impl Vm {
 
     /// Gives QEMU `limit` to end by itself, kills it, and tells how it ended.
     pub fn end(&mut self, limit: Duration) -> std::io::Result<ExitStatus> {
-        self.qemu.wait(limit)
+        let status = self.qemu.wait(limit);
+        self.file_servers.clear();
+        self.log.wait_until_written();
+        status
     }
 }
 
@@ -382,24 +384,4 @@ fn escaped(path: &Path) -> String {
 
 fn socket_chardev(id: &str, path: &Path) -> OsString {
     format!("socket,id={id},path={}", escaped(path)).into()
-}
-
-fn file_server(virtiofsd: &Tool, share: &Share, socket: &Path) -> Result<(Command, UnixListener)> {
-    // Listening here means that QEMU need not wait for the server to start.
-    let listener = UnixListener::bind(socket)?;
-    let mut command = virtiofsd.command();
-    command.arg(format!("--fd={}", listener.as_raw_fd()));
-    command.arg("--shared-dir").arg(&share.path);
-    // Its sandboxes need privileges that a user or a CI container may lack.
-    command.args([
-        "--sandbox=none",
-        "--inode-file-handles=never",
-        "--log-level=error",
-    ]);
-    command.args(match share.access {
-        Access::Writable => &["--cache=auto"][..],
-        Access::ReadOnly => &["--cache=auto", "--readonly"],
-        Access::Frozen => &["--cache=always", "--readonly"],
-    });
-    Ok((command, listener))
 }

@@ -5,8 +5,6 @@ use std::fmt;
 use manasim_qemu::Machine;
 use serde::Serialize;
 
-use super::ROUNDS;
-
 #[derive(Serialize)]
 pub struct Report {
     version: u32,
@@ -30,7 +28,7 @@ impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(
             out,
-            "Linux {} under {}, medians of {ROUNDS} alternating rounds",
+            "Linux {} under {}, medians of alternating rounds",
             self.kernel, self.accel
         )?;
         for Comparison {

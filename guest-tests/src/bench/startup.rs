@@ -1,36 +1,21 @@
 //! What `manatest exec` adds to the boot of a kernel.
 
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use clap::ValueEnum;
-use manasim_qemu::{Machine, Process, ScratchFolder, bare_boot};
+use manasim_qemu::{Machine, ScratchFolder, bare_boot};
 
+use super::ROUNDS;
 use super::report::{Comparison, Series};
-use super::{Benchmark, ROUNDS};
 use crate::output::say;
 
 const BOOT_DEADLINE: Duration = Duration::from_secs(180);
-/// The first run may have to fetch a guest.
-const EXEC_DEADLINE: Duration = Duration::from_secs(3600);
 
 pub fn measure(machine: &Machine) -> Result<[Comparison; 2]> {
     let out = ScratchFolder::new()?;
     let exec = || {
-        // A process of its own, so that everything that a user waits for counts.
-        let mut command = Command::new("/proc/self/exe");
-        command.arg("exec").arg("--out").arg(out.path());
-        let is_own = |arg: &str| arg == "--json" || Benchmark::from_str(arg, false).is_ok();
-        let host_options = std::env::args_os()
-            .skip(2)
-            .filter(|arg| !arg.to_str().is_some_and(is_own));
         let start = Instant::now();
-        Process::run(
-            command.args(host_options).args(["--", "true"]),
-            EXEC_DEADLINE,
-            |_| {},
-        )?;
+        super::run_manatest("exec", out.path(), &["--", "true"])?;
         anyhow::Ok(start.elapsed().as_secs_f64())
     };
     let mut packaged = machine.clone();

@@ -9,12 +9,11 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
+use manasim_qemu::MAX_LOG_SIZE;
 
 use crate::output::unix_time;
 
 const MAX_LINE: u64 = 4096;
-/// A boot logs some 40 KiB.
-const MAX_LOG_SIZE: usize = 64 << 20;
 
 #[derive(Default)]
 pub struct KernelLog {
@@ -65,7 +64,7 @@ impl Console {
             let (mut line, mut size) = (Vec::new(), 0);
             while let Ok(count @ 1..) = serial.by_ref().take(MAX_LINE).read_until(b'\n', &mut line)
             {
-                size += count;
+                size += count as u64;
                 if size > MAX_LOG_SIZE {
                     shared.log().overflowed = true;
                 } else {

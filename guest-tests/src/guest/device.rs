@@ -1,7 +1,7 @@
 //! The `manasim serve` process of a guest.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use manasim::{Cabling, WireSpec};
-use manasim_qemu::Process;
+use manasim_qemu::{Process, copy_to_log};
 
 use super::Plan;
 use crate::DEVICE_ROLE;
@@ -19,10 +19,15 @@ use crate::output::write_file;
 const START_DEADLINE: Duration = Duration::from_secs(60);
 const READY: &str = "INFO  serving ";
 
+#[derive(Clone)]
+pub struct Sockets {
+    pub vfio: PathBuf,
+    pub control: PathBuf,
+}
+
 /// A device that is yet to be started.
 pub struct DeviceSetup {
-    pub socket: PathBuf,
-    pub control: PathBuf,
+    pub sockets: Sockets,
     pub command: Command,
     /// Its files in the output folder, but for their extensions.
     files: PathBuf,
@@ -70,8 +75,10 @@ impl DeviceSetup {
             command.arg("--pcap").arg(files.with_extension("pcapng"));
         }
         Ok(Self {
-            socket,
-            control,
+            sockets: Sockets {
+                vfio: socket,
+                control,
+            },
             command,
             files,
         })
@@ -80,7 +87,7 @@ impl DeviceSetup {
     /// Returns once its sockets listen. `on_exit` is called when it is gone.
     pub fn start(self, on_exit: impl FnOnce() + Send + 'static) -> Result<Device> {
         let Self {
-            control,
+            sockets: Sockets { control, .. },
             mut command,
             files,
             ..
@@ -97,9 +104,7 @@ impl DeviceSetup {
             }
             let _ = log.write_all(text.as_bytes());
             let _ = sender.send(text);
-            // A full disk must not look like the device's end.
-            let _ =
-                io::copy(&mut lines, &mut log).or_else(|_| io::copy(&mut lines, &mut io::sink()));
+            copy_to_log(lines, log);
             on_exit();
         });
         let text = started

@@ -7,6 +7,7 @@ mod device;
 mod kconfig;
 mod plan;
 mod remains;
+mod script;
 mod snapshot;
 mod start;
 
@@ -25,6 +26,7 @@ pub use self::clock::Deadline;
 use self::console::Console;
 pub use self::console::{KernelLog, Stamp};
 use self::device::Device;
+pub use self::device::{DeviceSetup, Sockets};
 pub use self::plan::Plan;
 pub use self::remains::Remains;
 pub use self::snapshot::Snapshot;
@@ -253,6 +255,11 @@ impl Guest {
     /// A way to send input to the running job from another thread.
     pub fn agent(&self) -> Sender {
         self.agent.clone()
+    }
+
+    /// The control socket of its first NIC.
+    pub fn device_control(&self) -> &Path {
+        &self.devices[0].control
     }
 
     /// Ends the guest.

@@ -8,7 +8,7 @@ use manasim::Cabling;
 use manasim_qemu::attach::MemorySize;
 use manasim_qemu::{KernelChoice, OtherNic, Suite, UserspaceChoice};
 
-use super::Snapshot;
+use super::{Snapshot, Sockets};
 use crate::scenario::SourceNeed;
 
 #[derive(Clone)]
@@ -24,6 +24,8 @@ pub struct Plan {
     pub device: manasim::Config,
     /// How many MANA devices. Their switches are joined.
     pub nics: u8,
+    /// The first of them, if they run already and are to outlive the guest.
+    pub running_devices: Vec<Sockets>,
     /// Those that a step plugs in later.
     pub unplugged: Vec<u8>,
     /// The first device's wires.
@@ -62,6 +64,7 @@ impl Default for Plan {
             boot_files: false,
             device: manasim::Config::default(),
             nics: 1,
+            running_devices: Vec::new(),
             unplugged: Vec::new(),
             wires: Vec::new(),
             pcap: false,

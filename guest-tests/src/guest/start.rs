@@ -7,8 +7,8 @@ use std::sync::mpsc::{self, SyncSender};
 
 use anyhow::{Context, Result};
 use manasim_qemu::{
-    Access, Host, Launch, Machine, PortEnd, ScratchFolder, Share, Tool, VmSetup, command_line,
-    shell_words,
+    Access, FileServer, Host, Launch, Machine, PortEnd, ScratchFolder, Share, VmSetup,
+    command_line, shell_words,
 };
 
 use super::clock::Clock;
@@ -120,10 +120,16 @@ impl Guest {
 
 impl Kit {
     fn new(host: &Host, plan: &Plan, out: &Path) -> Result<Self> {
-        let (machine, virtiofsd, mut shares) = gather_parts(host, plan, out)?;
+        let (machine, file_server, mut shares) = gather_parts(host, plan, out)?;
         let scratch = ScratchFolder::new()?;
-        let devices = (0..plan.nics).map(|nic| DeviceSetup::new(plan, nic, scratch.path(), out));
-        let devices: Vec<_> = devices.collect::<Result<_>>()?;
+        let own = (plan.running_devices.len() as u8..plan.nics)
+            .map(|nic| DeviceSetup::new(plan, nic, scratch.path(), out));
+        let devices: Vec<_> = own.collect::<Result<_>>()?;
+        let sockets: Vec<_> = plan
+            .running_devices
+            .iter()
+            .chain(devices.iter().map(|device| &device.sockets))
+            .collect();
 
         let boot = scratch.path().join("boot");
         fs::create_dir(&boot)?;
@@ -150,7 +156,7 @@ impl Kit {
 
         let (agent, agents_end) = UnixStream::pair()?;
         let mut ports = vec![(channel::AGENT_PORT.to_owned(), PortEnd::Stream(agents_end))];
-        for (nic, device) in (0..).zip(&devices) {
+        for (nic, device) in (0..).zip(&sockets) {
             ports.push((
                 channel::control_port(nic),
                 PortEnd::Socket(device.control.clone()),
@@ -158,12 +164,12 @@ impl Kit {
         }
         let launch = Launch::new(VmSetup {
             machine: &machine,
-            virtiofsd: &virtiofsd,
+            file_server: &file_server,
             initramfs: &initramfs,
             kernel_args: &kernel_args,
             may_reboot: plan.may_reboot,
             iommu: plan.iommu,
-            devices: devices.iter().map(|device| device.socket.clone()).collect(),
+            devices: sockets.iter().map(|device| device.vfio.clone()).collect(),
             unplugged: &plan.unplugged,
             root_ports: plan.root_ports,
             other_nics: &plan.other_nics,
@@ -188,13 +194,13 @@ impl Kit {
 }
 
 /// Also writes down their versions.
-fn gather_parts(host: &Host, plan: &Plan, out: &Path) -> Result<(Machine, Tool, Vec<Share>)> {
+fn gather_parts(host: &Host, plan: &Plan, out: &Path) -> Result<(Machine, FileServer, Vec<Share>)> {
     let kernel = host.kernel(&plan.kernel)?;
     kernel
         .config
         .iter()
         .try_for_each(|config| kconfig::check(config, plan))?;
-    let (qemu, virtiofsd) = (host.qemu()?, host.virtiofsd()?);
+    let (qemu, file_server) = (host.qemu()?, host.file_server()?);
     let userspace = host.userspace(&plan.userspace, &plan.packages)?;
     let source = plan.kernel_source.as_ref();
     let source = source
@@ -210,7 +216,7 @@ fn gather_parts(host: &Host, plan: &Plan, out: &Path) -> Result<(Machine, Tool, 
         source.as_ref().map_or("", |source| &source.origin),
         userspace.origin,
         machine.qemu.origin,
-        virtiofsd.origin,
+        file_server.virtiofsd.origin,
     );
     fs::write(out.join("versions.txt"), versions)
         .with_context(|| format!("cannot write to {}", out.display()))?;
@@ -235,7 +241,7 @@ fn gather_parts(host: &Host, plan: &Plan, out: &Path) -> Result<(Machine, Tool, 
             .as_deref()
             .map(|folder| users_share(host, folder)),
     );
-    Ok((machine, virtiofsd, shares))
+    Ok((machine, file_server, shares))
 }
 
 fn users_share(host: &Host, folder: &Path) -> Share {

@@ -29,6 +29,8 @@ pub struct Record {
     pub seconds: f64,
     /// What QEMU had used when the guest was up.
     pub boot_cpu_seconds: f64,
+    /// What a sweep has used for each point.
+    pub point_cpu_seconds: f64,
     pub folder: PathBuf,
     /// The command that repeats it.
     pub again: String,

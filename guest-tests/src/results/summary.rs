@@ -8,27 +8,12 @@ use crate::verdict::Verdict;
 
 const SHOWN_CAUSES: usize = 4;
 
-/// Such as "3 passed, 1 failed, 0 skipped, 0 not tested".
 pub fn tally(records: &[Record]) -> String {
-    let count = |verdict: Verdict| {
-        let count = records
-            .iter()
-            .filter(|record| record.verdict == verdict)
-            .count();
-        format!("{count} {verdict}")
-    };
-    let mut counts = [
-        Verdict::Passed,
-        Verdict::Failed,
-        Verdict::Skipped,
-        Verdict::CouldNotTest,
-    ]
-    .map(count)
-    .to_vec();
-    if records.iter().any(|record| record.round.is_some()) {
-        counts.push(format!("{} flaky", flaky(records).len()));
+    let tally = Verdict::tally(records.iter().map(|record| record.verdict));
+    match records.iter().any(|record| record.round.is_some()) {
+        true => format!("{tally}, {} flaky", flaky(records).len()),
+        false => tally,
     }
-    counts.join(", ")
 }
 
 /// A line for each scenario whose repeated runs disagree.

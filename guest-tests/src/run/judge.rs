@@ -8,7 +8,9 @@ use crate::guest::Remains;
 use crate::results::{Check, Outcome, Problem, Witness};
 use crate::verdict::{Defect, KnownDefects, find_splats, without_numbers};
 
-pub const FAULT_CHECK: &str = "every fault fired";
+const FAULT_CHECK: &str = "every fault fired";
+/// Why that check could not be carried out.
+pub const UNFIRED: &str = "a fault never fired";
 const SHOWN_FRAMES: usize = 10;
 const SHOWN_FINDINGS: usize = 10;
 const WHOSE: [&str; 2] = ["", "in the peer: "];
@@ -158,7 +160,18 @@ pub fn faults(guests: &[Remains]) -> Check {
         }
     }
     if !check.notes.is_empty() {
-        check.outcome = Outcome::Error("could not test".into());
+        let have_reported = guests
+            .iter()
+            .flat_map(|guest| &guest.devices)
+            .all(Result::is_ok);
+        check.outcome = Outcome::Error(
+            if have_reported {
+                UNFIRED
+            } else {
+                "could not test"
+            }
+            .into(),
+        );
     }
     check
 }

@@ -12,7 +12,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-pub use self::judge::FAULT_CHECK;
+pub use self::judge::UNFIRED;
+pub use self::peer::cable;
 pub use self::runner::Runner;
 use crate::coverage::Coverage;
 use crate::output::print;

@@ -2,6 +2,8 @@
 
 mod bug;
 mod file;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod needs;
 mod script;
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::point::Point;
 use crate::results::{Check, Outcome, Problem, Record, Witness};
-use crate::run::FAULT_CHECK;
+use crate::run::UNFIRED;
 use crate::verdict::{Baseline, Verdict};
 
 /// The points at which the same thing went wrong first. What follows that, after
@@ -36,9 +36,7 @@ pub fn causes(record: &Record) -> Vec<Problem> {
 /// A point's whole run as one check.
 pub fn summarize(name: &str, record: &Record, baseline: &Baseline) -> Check {
     let problems = causes(record);
-    let is_unfired = |check: &Check| {
-        check.name == FAULT_CHECK && check.notes.iter().any(|note| note.contains("never fired"))
-    };
+    let is_unfired = |check: &Check| check.outcome == Outcome::Error(UNFIRED.into());
     let outcome = match record.verdict {
         Verdict::Passed => Outcome::Passed,
         Verdict::Failed if problems.iter().all(|problem| baseline.has(problem)) => {

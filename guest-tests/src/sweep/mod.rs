@@ -6,7 +6,6 @@ mod journal;
 mod point;
 mod workload;
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
@@ -266,8 +265,8 @@ impl Sweep<'_> {
             },
         );
         let (seconds, count) = (start.elapsed().as_secs_f64(), left.len() as f64);
+        let cpu = (cpu_used() - cpu_before).as_secs_f64() / count.max(1.0);
         let speed = (!left.is_empty()).then(|| {
-            let cpu = (cpu_used() - cpu_before).as_secs_f64() / count;
             format!(
                 "{:.0} points an hour; {cpu:.1} s of CPU a point, and {:.1} s for a boot",
                 count * 3600.0 / seconds,
@@ -283,23 +282,7 @@ impl Sweep<'_> {
         // A finding must show as it will for whoever gets its file.
         self.runner.snapshot = None;
         let mut records = self.confirm_all(&checks, &header.points)?;
-        let count = |verdict: Verdict| {
-            format!(
-                "{} {verdict}",
-                checks
-                    .iter()
-                    .filter(|check| check.outcome.verdict() == verdict)
-                    .count()
-            )
-        };
-        let tally = [
-            Verdict::Passed,
-            Verdict::Failed,
-            Verdict::Skipped,
-            Verdict::CouldNotTest,
-        ]
-        .map(count)
-        .join(", ");
+        let tally = Verdict::tally(checks.iter().map(|check| check.outcome.verdict()));
         let notes: Vec<_> = speed.into_iter().collect();
         say(&format!("points: {tally}"));
         notes.iter().for_each(|note| say(note));
@@ -321,6 +304,8 @@ impl Sweep<'_> {
             checks,
             notes,
             seconds,
+            boot_cpu_seconds: header.boot_cpu_seconds,
+            point_cpu_seconds: cpu,
             folder: self.out.join("points"),
             again: manasim_qemu::shell_words(
                 ["manatest".into()]
@@ -355,17 +340,14 @@ impl Sweep<'_> {
         if !findings.is_empty() {
             say(&format!("confirming {} findings", findings.len()));
         }
-        let mut records = BTreeMap::new();
-        pool::for_each(
-            &findings,
-            self.jobs,
-            |(number, finding), activity| self.confirm(*number, finding, activity),
-            |index, record| {
-                records.insert(index, record);
-                format!("finding {}", index + 1)
-            },
-        );
-        records.into_values().collect()
+        let confirm = |(number, finding): &(usize, _), activity: Activity| {
+            self.confirm(*number, finding, activity)
+        };
+        pool::map(&findings, self.jobs, confirm, |(number, _), _| {
+            format!("finding {number}")
+        })
+        .into_iter()
+        .collect()
     }
 
     fn finish(&self, journal: Journal, results: Results, points: &[Point]) -> Result<u8> {

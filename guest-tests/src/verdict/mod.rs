@@ -25,6 +25,24 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    /// Such as "3 passed, 1 failed, 0 skipped, 0 not tested".
+    pub fn tally(verdicts: impl Iterator<Item = Self> + Clone) -> String {
+        let count = |kind| {
+            format!(
+                "{} {kind}",
+                verdicts.clone().filter(|&verdict| verdict == kind).count()
+            )
+        };
+        [
+            Self::Passed,
+            Self::Failed,
+            Self::Skipped,
+            Self::CouldNotTest,
+        ]
+        .map(count)
+        .join(", ")
+    }
+
     pub fn exit_status(self) -> u8 {
         match self {
             Self::Passed => 0,

@@ -3,6 +3,7 @@
 //! They use the user's cache, and fill it if it is empty. None is ever skipped.
 
 mod ci;
+mod endure;
 mod exec;
 mod host;
 mod own_kernel;

@@ -1,0 +1,47 @@
+//! `manatest`: boots stock Linux guests on the emulated MANA and gives verdicts.
+//!
+//! The same program is also the device (`manatest manasim ...`) and the guest's
+//! init (`manatest guest-agent`), so it needs nothing installed beside it.
+//! It is a library for the sake of a fuzz target, and has no API.
+
+#![doc(hidden)]
+#![allow(missing_docs)]
+
+mod agent;
+mod bench;
+mod channel;
+mod cli;
+mod coverage;
+mod endure;
+mod exec;
+mod guest;
+mod options;
+mod output;
+mod pairs;
+mod pool;
+mod results;
+mod run;
+mod scenario;
+mod sweep;
+mod terminal;
+mod timeline;
+mod upkeep;
+mod verdict;
+
+use std::env;
+use std::process::ExitCode;
+
+#[cfg(feature = "fuzz")]
+pub use scenario::fuzz::fuzz_files;
+
+/// The first arguments that select the program's other roles.
+const DEVICE_ROLE: &str = "manasim";
+const AGENT_ROLE: &str = "guest-agent";
+
+pub fn main() -> ExitCode {
+    match env::args_os().nth(1) {
+        Some(role) if role == DEVICE_ROLE => manasim::main(env::args_os().skip(1)),
+        Some(role) if role == AGENT_ROLE => agent::main(),
+        _ => cli::main(),
+    }
+}
