@@ -14,6 +14,7 @@ use nix::sys::signalfd::SignalFd;
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 
 use crate::control::ControlServer;
+use crate::memory::survive_missing_pages;
 use crate::nic::SharedNic;
 use crate::socket::{self, Listener, Source};
 use crate::trace::Trace;
@@ -69,6 +70,7 @@ pub fn run(setup: Setup) -> Result<()> {
     signals.thread_block()?;
     // A limit on the size of files then fails the write, as a full disk does.
     SigSet::from(Signal::SIGXFSZ).thread_block()?;
+    survive_missing_pages()?;
     let source = match &endpoint {
         Endpoint::Inherited(fd) => socket::inherit(*fd)?,
         Endpoint::Path(path) => Source::Listening(Listener::bind(path)?),

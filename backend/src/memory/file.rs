@@ -1,47 +1,27 @@
 //! A file of guest RAM, mapped once however many parts of it the client names.
-//!
-//! The client can shorten the file under us. That raises SIGBUS, which here
-//! costs the access and the mapping, not the process.
 
-use std::cell::Cell;
-use std::ffi::{c_int, c_void};
 use std::fs::File;
 use std::num::NonZeroUsize;
 use std::ptr::NonNull;
-use std::sync::Once;
-use std::sync::atomic::{AtomicBool, Ordering, compiler_fence};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
-use nix::libc::siginfo_t;
-use nix::sys::mman::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
-use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction, signal};
+use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 use vm_memory::VolatileSlice;
 
-thread_local! {
-    /// The mapping that this thread is reading or writing.
-    static IN_USE: Cell<*const MappedFile> = const { Cell::new(std::ptr::null()) };
-}
+use super::bus_error::unless_missing;
 
 pub struct MappedFile {
     start: NonZeroUsize,
     size: NonZeroUsize,
     is_writable: bool,
+    /// The client has shortened the file.
     is_lost: AtomicBool,
 }
 
 impl MappedFile {
     /// Maps the first `size` bytes. The descriptor is not needed afterwards.
     pub fn new(file: &File, size: u64, is_writable: bool) -> Result<Self> {
-        static HANDLER: Once = Once::new();
-        HANDLER.call_once(|| {
-            let action = SigAction::new(
-                SigHandler::SigAction(on_bus_error),
-                SaFlags::SA_ONSTACK,
-                SigSet::empty(),
-            );
-            // SAFETY: the handler makes only system calls.
-            let _ = unsafe { sigaction(Signal::SIGBUS, &action) };
-        });
         let size = NonZeroUsize::new(size.try_into()?).context("its file is empty")?;
         let mut protection = ProtFlags::PROT_READ;
         protection.set(ProtFlags::PROT_WRITE, is_writable);
@@ -85,13 +65,11 @@ impl MappedFile {
             return false;
         }
         let start = std::ptr::with_exposed_provenance_mut(self.start.get() + offset as usize);
-        IN_USE.set(self);
-        compiler_fence(Ordering::SeqCst);
         // SAFETY: the part lies within the mapping, which outlives the call.
-        access(unsafe { VolatileSlice::new(start, size) });
-        compiler_fence(Ordering::SeqCst);
-        IN_USE.set(std::ptr::null());
-        !self.is_lost.load(Ordering::Relaxed)
+        let was_there =
+            unless_missing(|| access(unsafe { VolatileSlice::new(start, size) })).is_some();
+        self.is_lost.store(!was_there, Ordering::Relaxed);
+        was_there
     }
 }
 
@@ -104,28 +82,5 @@ impl Drop for MappedFile {
                 self.size.get(),
             )
         };
-    }
-}
-
-/// Puts blank memory in the place of the file, so that the access can end.
-extern "C" fn on_bus_error(_: c_int, _: *mut siginfo_t, _: *mut c_void) {
-    let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_FIXED | MapFlags::MAP_NORESERVE;
-    // SAFETY: the pointer is null outside `with_part`, which borrows the mapping.
-    let is_mended = unsafe { IN_USE.get().as_ref() }.is_some_and(|file| {
-        file.is_lost.store(true, Ordering::Relaxed);
-        // SAFETY: this replaces only that mapping.
-        unsafe {
-            mmap_anonymous(
-                Some(file.start),
-                file.size,
-                ProtFlags::PROT_READ | ProtFlags::PROT_WRITE,
-                flags,
-            )
-        }
-        .is_ok()
-    });
-    if !is_mended {
-        // SAFETY: the access is repeated, and then ends the process as it should.
-        let _ = unsafe { signal(Signal::SIGBUS, SigHandler::SigDfl) };
     }
 }

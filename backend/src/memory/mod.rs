@@ -1,5 +1,6 @@
 //! The guest's memory, as the vfio-user client has mapped it for DMA.
 
+mod bus_error;
 mod file;
 
 use std::collections::BTreeMap;
@@ -13,6 +14,7 @@ use anyhow::{Context, Result, ensure};
 use manasim_device::DmaError;
 use vm_memory::VolatileSlice;
 
+pub use self::bus_error::{survive_missing_pages, unless_missing};
 use self::file::MappedFile;
 
 /// With an IOMMU each can be a single page, and then these are 4 GiB.

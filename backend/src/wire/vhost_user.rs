@@ -22,6 +22,7 @@ use vmm_sys_util::event::{
 use vmm_sys_util::eventfd::{EFD_CLOEXEC, EFD_NONBLOCK, EventFd};
 
 use super::{BACKLOG, FRAME_SIZES, Inbound, Wire};
+use crate::memory::unless_missing;
 use crate::socket::Listener;
 
 // The queues as the peer's driver names them. The crate takes the next number.
@@ -284,13 +285,20 @@ impl VhostUserBackendMut for Backend {
         vrings: &[VringRwLock],
         _: usize,
     ) -> io::Result<()> {
-        let served = match event {
+        let served = unless_missing(|| match event {
             TX_QUEUE => self.serve(&vrings[usize::from(TX_QUEUE)], Self::take_frame),
             _ => {
                 let _ = self.mailbox.wake_worker.read();
                 self.serve(&vrings[usize::from(RX_QUEUE)], Self::give_frame)
             }
-        };
+        });
+        let served = served.unwrap_or_else(|| {
+            self.memory
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .replace(GuestMemoryMmap::new());
+            Err(anyhow!("the file of its RAM is too short"))
+        });
         // An error here would end the worker, and leave the peer unserved.
         if let Err(error) = served {
             log::warn!("a vhost-user peer has a broken ring: {error}");

@@ -141,6 +141,44 @@ fn a_vhost_user_wire_outlives_a_peer_that_sends_garbage() {
 }
 
 #[test]
+fn a_vhost_user_peer_that_shortens_its_ram_loses_only_that() {
+    use vhost::{VhostBackend, VhostUserMemoryRegionInfo, VringConfigData};
+    const TX_QUEUE: usize = 1;
+    const SIZE: u64 = 1 << 20;
+
+    let (server, paths) = start(&["0=vhost-user"], &[]);
+    let peer = vhost::vhost_user::Frontend::from_stream(plug_in(&server, &paths[0]), 2);
+    let (ram, kick) = (
+        tempfile::tempfile().unwrap(),
+        vmm_sys_util::eventfd::EventFd::new(0).unwrap(),
+    );
+    ram.set_len(SIZE).unwrap();
+    let region = VhostUserMemoryRegionInfo {
+        memory_size: SIZE,
+        mmap_handle: std::os::fd::AsRawFd::as_raw_fd(&ram),
+        ..Default::default()
+    };
+    let rings = VringConfigData {
+        queue_max_size: 16,
+        queue_size: 16,
+        avail_ring_addr: 0x1000,
+        used_ring_addr: 0x2000,
+        ..Default::default()
+    };
+    peer.set_features(peer.get_features().unwrap()).unwrap();
+    peer.set_mem_table(&[region]).unwrap();
+    peer.set_vring_num(TX_QUEUE, rings.queue_size).unwrap();
+    peer.set_vring_addr(TX_QUEUE, &rings).unwrap();
+    peer.set_vring_kick(TX_QUEUE, &kick).unwrap();
+    // Its reply shows that all of that is done.
+    peer.get_features().unwrap();
+    ram.set_len(0).unwrap();
+    kick.write(1).unwrap();
+    server.log.wait_for("the file of its RAM is too short");
+    assert_eq!(wire(&server, 0)["connected"], true);
+}
+
+#[test]
 fn impossible_cabling_is_refused() {
     let folder = ScratchFolder::new().unwrap();
     for (wires, why) in [
