@@ -9,6 +9,7 @@ mod accel;
 pub mod attach;
 mod cache;
 mod debian;
+mod emulation;
 mod host;
 mod initramfs;
 mod kernel;

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 
 use crate::accel::Accel;
 use crate::attach::{self, MemorySize};
+use crate::emulation;
 use crate::kernel::Kernel;
 use crate::log::Log;
 use crate::owned::{Process, Usage};
@@ -70,15 +71,21 @@ impl Machine {
         command.args((!may_reboot).then_some("-no-reboot"));
         // On a busy host the timer check can panic the guest, and the watchdog
         // of Linux 7.3 can deadlock with the first switch of the clock source.
-        let own_args = [
+        let mut own_args = [
             "console=ttyS0",
             "panic=-1",
             "no_timer_check",
             "tsc=nowatchdog",
-        ];
+        ]
+        .map(String::from)
+        .to_vec();
+        if self.accel == Accel::Tcg {
+            own_args.extend(emulation::kernel_args());
+        }
+        own_args.extend(kernel_args.iter().map(|&arg| arg.into()));
         command.arg("-kernel").arg(&self.kernel.image);
         command.arg("-initrd").arg(initramfs);
-        command.args(["-append", &[&own_args, kernel_args].concat().join(" ")]);
+        command.args(["-append", &own_args.join(" ")]);
         command
     }
 }

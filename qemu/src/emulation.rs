@@ -1,0 +1,54 @@
+//! Kernel parameters that keep a guest sound under TCG on a busy host.
+
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+/// docs/robustness.md has the failure that each prevents.
+pub fn kernel_args() -> Vec<String> {
+    static KHZ: OnceLock<Option<u64>> = OnceLock::new();
+    let frequency = KHZ
+        .get_or_init(measure_tsc_khz)
+        .map(|khz| format!("tsc_early_khz={khz}"));
+    // QEMU does not see virtiofsd write to a page, and would run the code that it had before.
+    // Zeroing each page as it is allocated makes QEMU forget that.
+    ["init_on_alloc=1".to_owned()]
+        .into_iter()
+        .chain(frequency)
+        .collect()
+}
+
+/// An emulated CPU's time stamp counter is the host's.
+fn measure_tsc_khz() -> Option<u64> {
+    let (start, first) = read_both_clocks()?;
+    std::thread::sleep(Duration::from_millis(10));
+    let (end, last) = read_both_clocks()?;
+    Some((last.checked_sub(first)? as f64 / (end - start).as_secs_f64() / 1e3) as u64)
+}
+
+/// Of many readings, the one that was least interrupted.
+fn read_both_clocks() -> Option<(Instant, u64)> {
+    let read = |_| Some((Instant::now(), read_tsc()?, Instant::now()));
+    let (time, ticks, _) = (0..100)
+        .filter_map(read)
+        .min_by_key(|(before, _, after)| *after - *before)?;
+    Some((time, ticks))
+}
+
+#[cfg(target_arch = "x86_64")]
+fn read_tsc() -> Option<u64> {
+    // SAFETY: every x86-64 CPU has the instruction.
+    Some(unsafe { std::arch::x86_64::_rdtsc() })
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn read_tsc() -> Option<u64> {
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_frequency_is_in_khz() {
+        assert!((100_000..10_000_000).contains(&super::measure_tsc_khz().unwrap()));
+    }
+}
