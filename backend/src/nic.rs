@@ -58,8 +58,9 @@ impl Nic {
     /// Does a bounded amount of pending work. Returns whether more is pending.
     pub fn run(&mut self) -> bool {
         let more = self.device.poll(&mut self.bus);
-        self.trace
-            .take_if(|trace| !trace.write(&self.device.take_trace()));
+        if let Some(trace) = &mut self.trace {
+            trace.write(&self.device.take_trace());
+        }
         if self.bus.sent.is_empty() && self.bus.looped.is_empty() {
             return more;
         }

@@ -12,7 +12,8 @@ use serde_json::json;
 const VERSION: u32 = 1;
 
 pub struct Trace {
-    file: BufWriter<File>,
+    /// `None` once it has ended.
+    file: Option<BufWriter<File>>,
     /// How many more bytes a guest may cause.
     room: u64,
 }
@@ -34,25 +35,26 @@ impl Trace {
             let header = json!({"type": "trace", "version": VERSION, "manasim": env!("CARGO_PKG_VERSION"), "start": start});
             writeln!(file, "{header}")?;
             io::Result::Ok(Self {
-                file: BufWriter::new(file),
+                file: Some(BufWriter::new(file)),
                 room,
             })
         };
         create().with_context(|| format!("cannot write the trace {}", path.display()))
     }
 
-    /// Returns whether it can go on. The device does, in any case.
-    pub fn write(&mut self, records: &[TraceRecord]) -> bool {
+    /// A failure ends the trace, and not the device.
+    pub fn write(&mut self, records: &[TraceRecord]) {
+        let Some(file) = &mut self.file else { return };
         let written = records.iter().try_for_each(|record| {
             let line = serde_json::to_string(record)? + "\n";
             let room = self.room.checked_sub(line.len() as u64);
             self.room =
                 room.ok_or_else(|| io::Error::other("it has reached the size of --trace-limit"))?;
-            self.file.write_all(line.as_bytes())
+            file.write_all(line.as_bytes())
         });
-        let written = written.and_then(|()| self.file.flush());
-        written
-            .inspect_err(|error| log::error!("the trace ends here: {error}"))
-            .is_ok()
+        if let Err(error) = written.and_then(|()| file.flush()) {
+            log::error!("the trace ends here: {error}");
+            self.file = None;
+        }
     }
 }

@@ -23,6 +23,8 @@ impl WriteLoop {
         let mut nodes = [1, 2].map(|index| Node::new(index, address(index), QpType::RC));
         let buffers = nodes.each_mut().map(|node| {
             node.attributes.path_mtu = (mtu / 128).ilog2();
+            // Enough for a window of the longest frames.
+            node.driver.machine.spare = vec![vec![0; 2 * PAGE]; 512];
             node.buffer(size)
         });
         join(&mut nodes);

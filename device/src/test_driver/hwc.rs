@@ -50,10 +50,7 @@ impl Host for Machine {
     }
 
     fn transmit(&mut self, port: usize, frame: &[u8]) {
-        let mut copy = self
-            .spare
-            .pop()
-            .unwrap_or_else(|| Vec::with_capacity(2 * PAGE));
+        let mut copy = self.spare.pop().unwrap_or_default();
         frame.clone_into(&mut copy);
         self.frames.push((port, copy));
     }
