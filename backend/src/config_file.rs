@@ -51,7 +51,10 @@ pub fn parse_versioned<'a, T: Deserialize<'a>>(
             .count();
         anyhow!("{name}:{line}: {}", message.trim_end())
     };
-    let located = |error: toml::de::Error| at(error.span().map_or(0, |s| s.start), error.message());
+    let located = |error: toml::de::Error| {
+        let start = error.span().map_or(0, |span| span.start);
+        at(start, &in_plain_words(error.message()))
+    };
 
     let text = str::from_utf8(bytes).map_err(|error| {
         at(
@@ -74,6 +77,14 @@ pub fn parse_versioned<'a, T: Deserialize<'a>>(
         return Err(at(found.span().start, &message));
     }
     T::deserialize(Deserializer::from(table)).map_err(located)
+}
+
+/// serde names the Rust type that it wanted.
+fn in_plain_words(message: &str) -> String {
+    match message.rsplit_once(", expected ") {
+        Some((found, "i64")) => format!("{found}, expected a whole number with no quotes or unit"),
+        _ => message.into(),
+    }
 }
 
 #[cfg(test)]
@@ -127,6 +138,10 @@ mod tests {
             (
                 "version = 1\n[limits]\nmtu = 70000",
                 "f:3: expected 1500 to 9000, not 70000",
+            ),
+            (
+                "version = 1\nservice.away-ms = '500ms'",
+                "f:2: invalid type: string \"500ms\", expected a whole number",
             ),
             (
                 "version = 1\nprofile = 'new'",
