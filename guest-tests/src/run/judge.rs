@@ -93,6 +93,20 @@ pub fn kernel_logs(
     (check, seen.into_keys().map(str::to_owned).collect())
 }
 
+/// Whether the first trouble, known defects aside, is the emulated CPU's own.
+pub fn cpu_has_erred(guests: &[Remains], known: &KnownDefects) -> bool {
+    let is_cpus_fault = |guest: &Remains| {
+        let splats = find_splats(&guest.log.lines);
+        let first = splats.iter().find(|splat| known.explain(splat).is_none());
+        first.map(|splat| splat.is_of_stale_code(&guest.log.lines))
+    };
+    let all = guests
+        .iter()
+        .filter_map(is_cpus_fault)
+        .reduce(|a, b| a && b);
+    all.unwrap_or(false)
+}
+
 pub fn ledgers(guests: &[Remains], tolerated: &[FindingKind]) -> Check {
     let mut check = Check::new("the device finds no mistake of the driver", Outcome::Passed);
     for (guest, whose) in guests.iter().zip(WHOSE) {

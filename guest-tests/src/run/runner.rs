@@ -2,10 +2,10 @@
 
 use std::fs;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, RwLock};
 
 use anyhow::{Result, ensure};
-use manasim_qemu::{Host, KernelChoice, ScratchFolder, Version, shell_words};
+use manasim_qemu::{Accel, Host, KernelChoice, ScratchFolder, Version, shell_words};
 
 use super::steps::Stepper;
 use super::{judge, peer};
@@ -18,6 +18,9 @@ use crate::results::{Check, Outcome, Record};
 use crate::scenario::Scenario;
 use crate::timeline::Timeline;
 use crate::verdict::{Baseline, KnownDefects, Verdict};
+
+/// The host's cores, which most scenarios share.
+static CORES: RwLock<()> = RwLock::new(());
 
 pub struct Runner<'a> {
     pub host: &'a Host,
@@ -45,6 +48,11 @@ impl<'a> Runner<'a> {
     }
 
     pub fn run(&self, scenario: &Scenario, out: &Path, activity: Activity) -> Record {
+        activity(&format!("{}: it waits for its turn", scenario.name));
+        let _turn = match scenario.alone {
+            true => (Some(CORES.write()), None),
+            false => (None, Some(CORES.read())),
+        };
         let start = unix_time();
         let mut record = Record {
             name: scenario.name.clone(),
@@ -151,8 +159,14 @@ impl<'a> Runner<'a> {
         let mut guests = stepper.finish();
         self.judge(record, scenario, &mut guests, steps_verdict);
         record.timeline = Timeline::new(&guests, start);
-        // A kernel that cannot boot says nothing about the driver.
-        if !has_booted {
+        let cpu_has_erred =
+            machine.accel == Accel::Tcg && judge::cpu_has_erred(&guests, &self.known);
+        if cpu_has_erred {
+            let cause = "QEMU's fault: its CPU ran an int3 that the kernel had patched away";
+            record.notes.push(cause.into());
+        }
+        // Neither says anything about the driver.
+        if !has_booted || cpu_has_erred {
             record.verdict = Verdict::CouldNotTest;
         }
         let counters = debriefed?;

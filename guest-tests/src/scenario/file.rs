@@ -31,6 +31,8 @@ struct File {
     peer: Option<Peer>,
     bug: Option<Bug>,
     #[serde(default)]
+    alone: bool,
+    #[serde(default)]
     tolerate: Vec<manasim::FindingKind>,
     #[serde(default)]
     files: BTreeMap<FileName, String>,
@@ -163,6 +165,7 @@ pub fn parse(name: &str, source: &str, bytes: &[u8]) -> Result<Scenario> {
         needs: file.guest,
         peer: file.peer,
         bug: file.bug,
+        alone: file.alone,
         tolerate: file.tolerate,
         files: files.collect(),
         steps,

@@ -39,6 +39,8 @@ pub struct Scenario {
     pub needs: Needs,
     pub peer: Option<Peer>,
     pub bug: Option<Bug>,
+    /// No other scenario runs beside it.
+    pub alone: bool,
     /// Findings that do not fail it.
     pub tolerate: Vec<manasim::FindingKind>,
     pub files: BTreeMap<String, String>,

@@ -44,6 +44,7 @@ const OPENINGS: &[&str] = &[
     "kmemleak: unreferenced object",
 ];
 const HUNG_TASK: &str = "INFO: task ";
+const INT3: &str = "cc";
 const CLOSINGS: &[&str] = &["---[ end ", "</TASK>"];
 /// kmemleak begins each line with this, and ends its reports with nothing.
 const KMEMLEAK: &str = "kmemleak: ";
@@ -129,6 +130,15 @@ impl Splat {
         self.title.starts_with(KMEMLEAK)
     }
 
+    /// Whether the CPU trapped on an int3 that memory does not hold. QEMU can run one
+    /// after another CPU has patched it away again, as it does to flip a static key.
+    pub fn is_of_stale_code(&self, log: &[String]) -> bool {
+        let mut lines = log[self.lines.clone()].iter();
+        let code = lines.find_map(|line| line.strip_prefix("Code: ")?.split_once(" <"));
+        self.title.starts_with("Oops: int3:")
+            && code.is_some_and(|(executed, _)| !executed.ends_with(INT3))
+    }
+
     /// Whether the stack has these functions in this order, with any others between them.
     pub fn passes_through(&self, functions: &[String]) -> bool {
         let mut stack = self.stack.iter();
@@ -208,6 +218,18 @@ pub mod tests {
             .iter()
             .map(|frame| frame.function.as_str())
             .collect()
+    }
+
+    #[test]
+    fn only_an_int3_that_is_not_in_memory_is_stale() {
+        for (title, code, expected) in [
+            ("Oops: int3: 0000 [#1]", "ff ff 0f <1f> 44", true),
+            ("Oops: int3: 0000 [#1]", "ff c3 cc <cc> cc", false),
+            ("Oops: invalid opcode: 0000 [#1]", "ff ff 90 <0f> 0b", false),
+        ] {
+            let log = [title, &format!("Code: {code}"), "---[ end trace"].map(String::from);
+            assert_eq!(find_splats(&log)[0].is_of_stale_code(&log), expected);
+        }
     }
 
     #[test]

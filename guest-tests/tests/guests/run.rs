@@ -177,6 +177,28 @@ fn an_unknown_warning_fails_although_the_steps_pass() {
 }
 
 #[test]
+fn an_oops_of_the_emulated_cpus_own_is_not_blamed_on_the_driver() {
+    let oops = "for line in 'Oops: int3: 0000' 'Code: ff 0f <1f> 44' '---[ end trace'; do echo $line >/dev/kmsg; done";
+    run_file(&one_step(oops, ""), &["--no-modprobe", "--accel", "tcg"])
+        .0
+        .expect(125, &["QEMU's fault"]);
+}
+
+#[test]
+fn a_scenario_that_is_alone_has_no_other_beside_it() {
+    let text = format!("alone = true\n{}", one_step("true", ""));
+    let (finished, folder) = run_file(&text, &["--no-modprobe", "--repeat", "2", "--jobs", "2"]);
+    finished.expect(0, &[]);
+    let mut lives = ["mine", "mine.2"].map(|run| {
+        let logs = folder.path().join("out").join(run);
+        ["scenario.toml", "console.log"]
+            .map(|file| logs.join(file).metadata().unwrap().modified().unwrap())
+    });
+    lives.sort();
+    assert!(lives.as_flattened().is_sorted(), "{lives:?}");
+}
+
+#[test]
 fn a_panic_fails_and_leaves_the_logs() {
     let text = one_step("echo last words\necho c >/proc/sysrq-trigger", "");
     let (finished, folder) = run_file(&text, &[]);
