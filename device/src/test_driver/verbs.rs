@@ -43,6 +43,8 @@ pub struct Node {
     pub driver: Driver,
     pub rnic: Rnic,
     pub address: IpAddr,
+    /// Kept, because the status that tells it lists every queue pair.
+    mac: [u8; 6],
     pub kind: QpType,
     /// Change them before connecting.
     pub attributes: SetQpStateReq,
@@ -88,6 +90,7 @@ impl Node {
             ..FromZeros::new_zeroed()
         };
         Self {
+            mac: mac(&driver),
             driver,
             rnic,
             address,
@@ -122,8 +125,8 @@ impl Node {
         self.attributes.ah_attr = AhAttr {
             src_addr,
             dest_addr,
-            src_mac: mac(&self.driver),
-            dest_mac: mac(&peer.driver),
+            src_mac: self.mac,
+            dest_mac: peer.mac,
             src_addr_type: kind.0 as u8,
             dest_addr_type: kind.0 as u8,
             hop_limit: 64,
