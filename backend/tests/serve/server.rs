@@ -36,6 +36,8 @@ impl Log {
         std::thread::spawn(move || {
             lines
                 .map_while(Result::ok)
+                // The harness shows these if the test fails.
+                .inspect(|line| eprintln!("{line}"))
                 .try_for_each(|line| sender.send(line))
         });
         Self(receiver)

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{Read, Write};
+use std::net::Shutdown;
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
@@ -122,6 +123,14 @@ impl Client {
     }
 }
 
+impl Drop for Client {
+    /// Closing is not enough: a child that another test has forked holds a copy of
+    /// the socket until its `exec`, and the device would turn the next client away.
+    fn drop(&mut self) {
+        let _ = self.stream.shutdown(Shutdown::Both);
+    }
+}
+
 fn ram() -> File {
     let file = tempfile::tempfile().unwrap();
     file.set_len(RAM_SIZE).unwrap();
@@ -224,7 +233,7 @@ fn a_second_client_is_turned_away_and_the_next_finds_a_fresh_device() {
     .assert_dropped();
     assert_eq!(server.status()["state"], "running");
 
-    first.stream.shutdown(std::net::Shutdown::Both).unwrap();
+    drop(first);
     let mut next = Client::new(connect(&server.socket));
     assert_eq!(server.status()["state"], "idle");
     assert_ne!(next.establish(), 0, "the first client's memory is gone");
