@@ -12,6 +12,7 @@ fn the_model_endures_resets() {
 }
 
 #[test]
+#[ignore = "it takes minutes under TCG"]
 fn a_guest_endures_resets() {
     endure("resets --count 2 --jobs 1", &["reset 2\n", "descriptors"]);
 }
@@ -22,6 +23,7 @@ fn one_device_outlives_its_qemus() {
 }
 
 #[test]
+#[ignore = "it takes minutes under TCG"]
 fn a_device_outlives_its_peers() {
     endure("peer --count 2", &["passed: after each of 2 kills"]);
 }

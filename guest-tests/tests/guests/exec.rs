@@ -6,7 +6,7 @@ use std::process::Stdio;
 
 use tempfile::TempDir;
 
-use crate::{Finished, finish, manatest, read};
+use crate::{Finished, fill_cache, finish, manatest, read};
 
 fn exec(options: &[&str], script: &str) -> Finished {
     finish(
@@ -112,9 +112,9 @@ fn the_shell_has_a_terminal() {
 
 #[test]
 fn a_tap_wire_reaches_the_host_and_the_capture_shows_it() {
-    // This fills the cache, for there is no network in the namespace.
+    // There is no network in the namespace.
+    fill_cache();
     let out = TempDir::new().unwrap();
-    exec(&["--no-modprobe"], "true").expect(0, &[]);
     let host = r#"
         ip tuntap add tap0 mode tap
         ip address add 192.0.2.2/24 dev tap0

@@ -13,7 +13,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
-use crate::{finish, manatest};
+use crate::{fill_cache, finish, manatest};
 
 fn children_of(parent: i32) -> Vec<i32> {
     let child = |entry: fs::DirEntry| {
@@ -146,7 +146,7 @@ fn both_programs_have_man_pages_and_completions() {
 
 #[test]
 fn a_warm_cache_needs_neither_apt_nor_a_mirror() {
-    finish(manatest().args(["exec", "--no-modprobe", "--", "true"])).expect(0, &[]);
+    fill_cache();
     let mut command = manatest();
     command.args([
         "exec",

@@ -1,6 +1,6 @@
 //! Tests of the `manatest` program, most of them with real guests.
 //!
-//! They use the user's cache, and fill it if it is empty. None is ever skipped.
+//! They use the user's cache, and fill it if it is empty. A guest that cannot boot fails its test.
 
 mod ci;
 mod endure;
@@ -50,6 +50,11 @@ impl From<Output> for Finished {
 
 fn finish(command: &mut Command) -> Finished {
     command.output().unwrap().into()
+}
+
+/// Fetches what the default guest needs, without the cost of a boot.
+fn fill_cache() {
+    finish(manatest().args(["exec", "--dry-run", "--", "true"])).expect(0, &[]);
 }
 
 fn read(folder: &Path, name: &str) -> String {

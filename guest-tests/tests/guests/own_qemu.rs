@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use manasim_qemu::{Host, Process, ScratchFolder, Settings};
 
-use crate::{finish, manatest};
+use crate::{fill_cache, finish, manatest};
 
 struct Lines(Receiver<String>);
 
@@ -40,7 +40,7 @@ fn one_server_takes_qemu_after_qemu_and_tells_of_unshared_ram() {
         ..Settings::default()
     };
     // This fetches QEMU with whatever else the environment says.
-    finish(manatest().args(["exec", "--no-modprobe", "--", "true"])).expect(0, &[]);
+    fill_cache();
     let qemu = Host::new(settings).unwrap().qemu().unwrap();
     let folder = ScratchFolder::new().unwrap();
     let socket = folder.path().join("a socket");

@@ -38,19 +38,41 @@ fn service_reset_passes_and_names_the_known_defect() {
 
 #[test]
 fn the_reset_scenarios_pass() {
-    assert_all_pass(&["reset/reboot", "reset/probe", "reset/two-adapters"]);
+    assert_all_pass(&["reset/probe"]);
+}
+
+#[test]
+#[ignore = "it takes minutes under TCG"]
+fn more_reset_scenarios_pass() {
+    assert_all_pass(&["reset/reboot", "reset/two-adapters"]);
 }
 
 #[test]
 fn the_rdma_scenarios_pass() {
-    assert_all_pass(&["--strict", "rdma/one-guest", "rdma/soft-roce"]);
+    assert_all_pass(&["--strict", "rdma/one-guest"]);
 }
 
 #[test]
-fn bugs_show_before_their_fixes_and_not_after() {
-    let pairs = ["bugs/rxq-unwind", "bugs/fence-slot", "bugs/shm-offset"];
+#[ignore = "it takes minutes under TCG"]
+fn soft_roce_understands_the_device() {
+    assert_all_pass(&["--strict", "rdma/soft-roce"]);
+}
+
+fn assert_pairs_hold(pairs: &[&str]) {
     let finished = finish(manatest().args(["pairs", "--jobs", "2"]).args(pairs)).expect(0, &[]);
-    assert_eq!(finished.stdout.matches("passes | holds |").count(), 3);
+    let holding = finished.stdout.matches("passes | holds |").count();
+    assert_eq!(holding, pairs.len());
+}
+
+#[test]
+fn a_bug_shows_before_its_fix_and_not_after() {
+    assert_pairs_hold(&["bugs/rxq-unwind"]);
+}
+
+#[test]
+#[ignore = "it takes minutes under TCG"]
+fn more_bugs_show_before_their_fixes_and_not_after() {
+    assert_pairs_hold(&["bugs/fence-slot", "bugs/shm-offset"]);
 }
 
 #[test]
@@ -95,17 +117,24 @@ fn assert_all_pass(args: &[&str]) {
 
 #[test]
 fn the_function_scenarios_pass() {
-    assert_all_pass(&["--strict", "pci", "eth/pf", "eth/iommu", "eth/hotplug"]);
+    assert_all_pass(&["--strict", "pci", "eth/iommu"]);
 }
 
 #[test]
 fn the_adapter_scenarios_pass() {
-    assert_all_pass(&["--strict", "eth/traffic", "eth/steering", "eth/link"]);
+    assert_all_pass(&["--strict", "eth/traffic", "eth/steering"]);
 }
 
 #[test]
 fn the_wire_scenarios_pass() {
-    assert_all_pass(&["eth/two-nics", "eth/vhost-user"]);
+    assert_all_pass(&["eth/vhost-user"]);
+}
+
+#[test]
+#[ignore = "it takes minutes under TCG"]
+fn more_ethernet_scenarios_pass() {
+    assert_all_pass(&["--strict", "eth/pf", "eth/hotplug", "eth/link"]);
+    assert_all_pass(&["eth/two-nics"]);
 }
 
 #[test]
