@@ -53,6 +53,8 @@ pub struct Setup {
     pub build_tree: bool,
     pub kernel_source: bool,
     pub boot_files: bool,
+    /// The kernel has started only its first CPU.
+    pub late_cpus: bool,
     pub nics: u8,
 }
 

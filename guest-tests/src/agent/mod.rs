@@ -1,6 +1,7 @@
 //! The guest's init, which sets the guest up and runs jobs for the host.
 
 mod control;
+mod cpus;
 mod debrief;
 mod job;
 mod root;
@@ -41,7 +42,15 @@ fn init() -> Result<()> {
         bail!("the host did not begin with the setup");
     };
     let proxy = |nic| control::Proxy::new(nic, open_port(&control_port(nic))?);
-    let ready = root::enter(&setup).and_then(|()| (0..setup.nics).map(proxy).collect());
+    let ready = root::enter(&setup)
+        .and_then(|()| {
+            if setup.late_cpus {
+                cpus::start_all()
+            } else {
+                Ok(())
+            }
+        })
+        .and_then(|()| (0..setup.nics).map(proxy).collect());
     let outcome = ready
         .as_ref()
         .map(drop)

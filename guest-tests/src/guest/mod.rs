@@ -5,6 +5,7 @@ mod clock;
 mod console;
 mod device;
 mod kconfig;
+mod late_cpus;
 mod plan;
 mod remains;
 mod script;

@@ -14,7 +14,7 @@ use manasim_qemu::{
 use super::clock::Clock;
 use super::console::Console;
 use super::device::DeviceSetup;
-use super::{Event, Guest, Plan, bundle, kconfig};
+use super::{Event, Guest, Plan, bundle, kconfig, late_cpus};
 use crate::channel::{self, Sender, Setup};
 use crate::output::{create_folder, print, say};
 
@@ -94,6 +94,7 @@ impl Guest {
                 build_tree: machine.kernel.tree.is_some(),
                 kernel_source: plan.kernel_source.is_some(),
                 boot_files: plan.boot_files,
+                late_cpus: late_cpus::are_wanted(&machine, plan),
                 nics: plan.nics,
             },
             machine,
@@ -149,6 +150,7 @@ impl Kit {
             .map(String::as_str)
             .chain(KERNEL_ARGS)
             .collect();
+        kernel_args.extend(late_cpus::are_wanted(&machine, plan).then_some(late_cpus::KERNEL_ARGS));
         kernel_args.extend(plan.panic_on_oops.then_some("oops=panic"));
         kernel_args.extend(plan.iommu.then_some(IOMMU_ARGS));
         kernel_args.extend(plan.gdb.then_some("nokaslr"));

@@ -47,6 +47,20 @@ fn the_default_guest_is_as_documented() {
 }
 
 #[test]
+fn an_emulated_cpu_starts_after_the_boots_patches_and_before_the_driver() {
+    let script =
+        "dmesg | grep -m3 -oE 'sched_clock: Marking|Booting Node|max queues [0-9]+'; nproc";
+    assert_eq!(
+        exec(&["--accel", "tcg"], script).expect(0, &[]).stdout,
+        "sched_clock: Marking\nBooting Node\nmax queues 2\n2\n"
+    );
+    for option in ["--accel=kvm", "--append=quiet maxcpus=2"] {
+        let dry = exec(&["--dry-run", option], "true").expect(0, &["-append"]);
+        assert!(!dry.stdout.contains("maxcpus=1"), "{option}");
+    }
+}
+
+#[test]
 fn a_guest_can_write_to_its_share_but_not_to_the_cache() {
     let (share, out) = (TempDir::new().unwrap(), TempDir::new().unwrap());
     fs::write(share.path().join("in"), "from the host").unwrap();
