@@ -3,17 +3,23 @@
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
+use crate::KernelConfig;
+
 /// docs/robustness.md has the failure that each prevents.
-pub fn kernel_args() -> Vec<String> {
+pub fn kernel_args(config: Option<&KernelConfig>) -> Vec<String> {
     static KHZ: OnceLock<Option<u64>> = OnceLock::new();
-    let frequency = KHZ
-        .get_or_init(measure_tsc_khz)
-        .map(|khz| format!("tsc_early_khz={khz}"));
+    let khz = *KHZ.get_or_init(measure_tsc_khz);
+    let frequency = khz.map(|khz| format!("tsc_early_khz={khz}"));
+    // Only the first CPU takes its delay loop from that frequency. The others would time theirs.
+    let loops_per_jiffy = khz
+        .zip(config.and_then(KernelConfig::hz))
+        .map(|(khz, hz)| format!("lpj={}", khz * 1000 / hz));
     // QEMU does not see virtiofsd write to a page, and would run the code that it had before.
     // Zeroing each page as it is allocated makes QEMU forget that.
     ["init_on_alloc=1".to_owned()]
         .into_iter()
         .chain(frequency)
+        .chain(loops_per_jiffy)
         .collect()
 }
 

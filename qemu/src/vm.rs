@@ -80,7 +80,7 @@ impl Machine {
         .map(String::from)
         .to_vec();
         if self.accel == Accel::Tcg {
-            own_args.extend(emulation::kernel_args());
+            own_args.extend(emulation::kernel_args(self.kernel.config.as_ref()));
         }
         own_args.extend(kernel_args.iter().map(|&arg| arg.into()));
         command.arg("-kernel").arg(&self.kernel.image);

@@ -47,12 +47,12 @@ fn the_default_guest_is_as_documented() {
 }
 
 #[test]
-fn an_emulated_cpu_starts_after_the_boots_patches_and_before_the_driver() {
-    let script =
-        "dmesg | grep -m3 -oE 'sched_clock: Marking|Booting Node|max queues [0-9]+'; nproc";
+fn an_emulated_cpu_starts_between_the_boots_patches_and_the_driver_with_the_same_delay_loop() {
+    let script = "dmesg | grep -m3 -oE 'sched_clock: Marking|Booting Node|max queues [0-9]+'; nproc
+        grep bogomips /proc/cpuinfo | uniq | wc -l";
     assert_eq!(
         exec(&["--accel", "tcg"], script).expect(0, &[]).stdout,
-        "sched_clock: Marking\nBooting Node\nmax queues 2\n2\n"
+        "sched_clock: Marking\nBooting Node\nmax queues 2\n2\n1\n"
     );
     for option in ["--accel=kvm", "--append=quiet maxcpus=2"] {
         let dry = exec(&["--dry-run", option], "true").expect(0, &["-append"]);

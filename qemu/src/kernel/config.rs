@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::num::NonZeroU64;
 use std::path::PathBuf;
 
 #[derive(Clone, Debug)]
@@ -33,6 +34,11 @@ impl KernelConfig {
             Some((name, wanted)) => self.0.get(name).is_some_and(|value| value == wanted),
             None => self.0.get(need).is_some_and(|value| value != "n"),
         }
+    }
+
+    /// Jiffies in a second.
+    pub(crate) fn hz(&self) -> Option<NonZeroU64> {
+        self.0.get("HZ")?.parse().ok()
     }
 }
 
