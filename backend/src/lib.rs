@@ -7,6 +7,7 @@ mod cli;
 mod config_file;
 mod control;
 mod ctl;
+#[cfg(feature = "exercise")]
 #[doc(hidden)]
 pub mod exercise;
 mod footprint;

@@ -15,6 +15,7 @@ mod config;
 mod device;
 mod eth;
 mod exchange;
+#[cfg(any(test, feature = "exercise"))]
 #[doc(hidden)]
 pub mod exercise;
 mod fault;
@@ -32,6 +33,7 @@ mod refusal;
 mod service;
 mod session;
 mod status;
+#[cfg(any(test, feature = "exercise"))]
 mod test_driver;
 #[cfg(test)]
 mod tests;
