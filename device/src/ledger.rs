@@ -133,6 +133,9 @@ pub struct Ledger {
     /// The queue that the device has touched last.
     pub subject: Option<Object>,
     pub findings: Vec<Finding>,
+    pub doubts: Vec<Finding>,
+    pub findings_lost: u64,
+    pub audits: u64,
 }
 
 fn objects(fields: impl Iterator<Item = Field>, message: &[u8]) -> Vec<Object> {
@@ -362,6 +365,8 @@ impl Ledger {
         journal.record(|| Entry::Finding(finding.clone()));
         if self.findings.len() < MAX_FINDINGS {
             self.findings.push(finding);
+        } else {
+            self.findings_lost += 1;
         }
     }
 }

@@ -40,6 +40,17 @@ pub struct Status {
     pub faults: Vec<FaultStatus>,
     /// The first thousand mistakes that the ledger has found.
     pub findings: Vec<Finding>,
+    /// The first thousand that would have been findings, had a fault not kept
+    /// the driver from knowing. The text of each says why.
+    #[serde(default)]
+    pub doubts: Vec<Finding>,
+    /// How many findings came after the first thousand.
+    #[serde(default)]
+    pub findings_lost: u64,
+    /// How many times the ledger has looked for leaks because a driver
+    /// destroyed a live HWC.
+    #[serde(default)]
+    pub audits: u64,
 }
 
 /// A fault rule and what has become of it.

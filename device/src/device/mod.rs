@@ -259,6 +259,9 @@ impl Device {
             rdma: session.and_then(|session| session.rdma.status()),
             faults: self.faults.status(),
             findings: self.counters.ledger.findings.clone(),
+            doubts: self.counters.ledger.doubts.clone(),
+            findings_lost: self.counters.ledger.findings_lost,
+            audits: self.counters.ledger.audits,
         }
     }
 
