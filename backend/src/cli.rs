@@ -6,7 +6,7 @@ use std::os::fd::RawFd;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand};
 use log::LevelFilter;
 use manasim_device::{Config, PortCount};
@@ -14,7 +14,7 @@ use manasim_qemu::attach;
 
 use crate::ctl::Ctl;
 use crate::manual::Manual;
-use crate::serve::{self, Endpoint, Setup};
+use crate::serve::{self, Endpoint, ReadyFd, Setup};
 use crate::wire::Cabling;
 use crate::{config_file, logger};
 
@@ -50,6 +50,9 @@ struct Serve {
     /// Listen for `manasim ctl` on this Unix socket
     #[arg(long, value_name = "PATH")]
     control_path: Option<PathBuf>,
+    /// Write a newline to this inherited descriptor and close it, once all sockets listen
+    #[arg(long, value_name = "FD", value_parser = clap::value_parser!(RawFd).range(0..))]
+    ready_fd: Option<RawFd>,
     /// Read the device's settings from this TOML file
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -114,6 +117,11 @@ pub fn main(args: impl IntoIterator<Item = OsString>) -> ExitCode {
 impl Serve {
     fn run(self) -> Result<()> {
         logger::install(self.log_level);
+        ensure!(
+            self.fd.is_none() || self.fd != self.ready_fd,
+            "--fd and --ready-fd must be different descriptors"
+        );
+        let ready = self.ready_fd.map(ReadyFd::inherit).transpose()?;
         let mut config = match &self.config {
             Some(path) => config_file::load(path)?,
             None => Config::default(),
@@ -130,6 +138,7 @@ impl Serve {
             pcap: self.pcap,
             trace: self.trace,
             trace_limit: u64::from(self.trace_limit) << 20,
+            ready,
         })
     }
 }

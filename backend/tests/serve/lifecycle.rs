@@ -9,7 +9,7 @@ use std::process::Stdio;
 use manasim_qemu::{Process, ScratchFolder};
 use nix::sys::signal::{Signal, kill};
 
-use crate::server::{Log, Server, connect, manasim, stderr};
+use crate::server::{DEADLINE, Log, Server, connect, manasim, spawn_and_wait, stderr};
 use crate::vfio::Client;
 
 #[test]
@@ -23,6 +23,36 @@ fn the_sockets_are_private_and_go_with_sigterm() {
     server.log.wait_for_end();
     assert!(server.process.end().unwrap().success());
     assert!(!server.socket.exists() && !server.control.exists());
+}
+
+#[test]
+fn every_socket_listens_once_it_is_ready_even_with_no_log() {
+    let folder = ScratchFolder::new().unwrap();
+    let wires = ["stream", "vhost"].map(|name| folder.path().join(name));
+    let server = Server::start_in(
+        folder,
+        &[
+            "--log-level=off",
+            &format!("--wire=0=listen:{}", wires[0].display()),
+            &format!("--wire=1=vhost-user:{}", wires[1].display()),
+        ],
+    );
+    for path in wires.iter().chain([&server.socket, &server.control]) {
+        assert!(UnixStream::connect(path).is_ok(), "{}", path.display());
+    }
+}
+
+#[test]
+fn a_start_that_fails_at_its_last_step_is_never_ready() {
+    let folder = ScratchFolder::new().unwrap();
+    let mut command = manasim();
+    command
+        .current_dir(folder.path())
+        .args(["serve", "--socket-path=s", "--pcap=no/such"]);
+    let (mut process, log, said) = spawn_and_wait(&mut command);
+    assert_eq!(said, "");
+    log.wait_for("cannot write no/such");
+    assert_eq!(process.wait(DEADLINE).unwrap().code(), Some(1));
 }
 
 #[test]
@@ -115,6 +145,22 @@ fn wrong_arguments_name_their_cause() {
             1,
             "--fd 0 is not a Unix stream socket",
         ),
+        (
+            &["serve", "--fd=900", "--ready-fd=901"],
+            1,
+            "--ready-fd 901 is not open",
+        ),
+        (
+            &["serve", "--fd=900", "--ready-fd=0"],
+            1,
+            "not open for writing",
+        ),
+        (
+            &["serve", "--fd=900", "--ready-fd=2"],
+            1,
+            "is standard error",
+        ),
+        (&["serve", "--fd=1", "--ready-fd=1"], 1, "must be different"),
         (&["serve", "--fd=900", "--ports=17"], 2, "1 to 16 ports"),
         (
             &["serve", "--fd=900", "--config=/no/such"],

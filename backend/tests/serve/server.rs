@@ -1,6 +1,7 @@
 //! A running `manasim serve`.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
@@ -25,6 +26,20 @@ pub fn connect(path: &Path) -> UnixStream {
 
 pub fn stderr(output: &Output) -> String {
     String::from_utf8_lossy(&output.stderr).into_owned()
+}
+
+/// Starts `manasim serve`, and returns all that it writes to its `--ready-fd`.
+pub fn spawn_and_wait(serve: &mut Command) -> (Process, Log, String) {
+    let (mut ours, theirs) = UnixStream::pair().unwrap();
+    serve
+        .arg(format!("--ready-fd={}", theirs.as_raw_fd()))
+        .stderr(Stdio::piped());
+    let mut process = Process::spawn(serve, &[theirs.as_fd()]).unwrap();
+    drop(theirs);
+    let (log, mut said) = (Log::of(&mut process), String::new());
+    ours.set_read_timeout(Some(DEADLINE)).unwrap();
+    ours.read_to_string(&mut said).unwrap();
+    (process, log, said)
 }
 
 pub struct Log(Receiver<String>);
@@ -89,9 +104,8 @@ impl Server {
             .arg(&socket)
             .arg("--control-path")
             .arg(&control);
-        let mut process = Process::spawn(command.stderr(Stdio::piped()), &[]).unwrap();
-        let log = Log::of(&mut process);
-        log.wait_for("serving");
+        let (process, log, said) = spawn_and_wait(&mut command);
+        assert_eq!(said, "\n");
         Self {
             process,
             log,

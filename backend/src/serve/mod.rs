@@ -1,5 +1,7 @@
 //! `manasim serve`: the event loop.
 
+mod ready;
+
 use std::cell::Cell;
 use std::os::fd::{AsFd, RawFd};
 use std::path::PathBuf;
@@ -13,6 +15,7 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::SignalFd;
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 
+pub use self::ready::ReadyFd;
 use crate::control::ControlServer;
 use crate::memory::survive_missing_pages;
 use crate::nic::SharedNic;
@@ -53,6 +56,7 @@ pub struct Setup {
     pub trace: Option<PathBuf>,
     /// In bytes.
     pub trace_limit: u64,
+    pub ready: Option<ReadyFd>,
 }
 
 pub fn run(setup: Setup) -> Result<()> {
@@ -64,6 +68,7 @@ pub fn run(setup: Setup) -> Result<()> {
         pcap,
         trace,
         trace_limit,
+        ready,
     } = setup;
     // From here on a signal waits for the loop, which removes the sockets.
     let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
@@ -111,9 +116,15 @@ pub fn run(setup: Setup) -> Result<()> {
             stop.clone(),
         )));
     }
+    if let Some(outcome) = stop.0.take() {
+        return outcome;
+    }
     match endpoint {
         Endpoint::Path(path) => log::info!("serving {ports} ports on {}", path.display()),
         Endpoint::Inherited(fd) => log::info!("serving {ports} ports on descriptor {fd}"),
+    }
+    if let Some(ready) = ready {
+        ready.announce();
     }
 
     loop {
