@@ -26,6 +26,10 @@ impl Outbox {
         self.bytes.is_empty()
     }
 
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+    }
+
     /// Writes as much as the socket takes.
     pub fn flush(&mut self, mut stream: impl Write) -> io::Result<()> {
         while !self.bytes.is_empty() {

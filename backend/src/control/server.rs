@@ -6,6 +6,7 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 
 use event_manager::{EventOps, EventSet, Events, MutEventSubscriber};
+use nix::sys::socket::{MsgFlags, recv};
 
 use super::Failure;
 use super::conversation::Conversation;
@@ -75,11 +76,12 @@ struct Client {
 }
 
 impl Client {
-    /// Returns whether there is more to do for this client.
+    /// Answers one request at most, so that clients take turns, and none while
+    /// a reply is waiting. Returns whether there is more to do for this client.
     fn serve(&mut self, nic: &SharedNic, ops: &EventOps) -> io::Result<bool> {
         if self.talk.outbox.is_empty() {
             let mut buffer = [0; 4096];
-            match self.stream.read(&mut buffer) {
+            match self.read_to_newline(&mut buffer) {
                 // The last line needs no newline.
                 Ok(0) => {
                     self.at_end = true;
@@ -90,8 +92,20 @@ impl Client {
                 Err(error) => return Err(error),
             }
         }
-        self.talk.outbox.flush(&self.stream)?;
+        if self.talk.outbox.flush(&self.stream).is_err() {
+            // It has left without its replies. What else it has sent still counts.
+            self.talk.outbox.clear();
+        }
         self.talk.outbox.watch(&self.stream, ops)?;
         Ok(!(self.at_end && self.talk.outbox.is_empty()))
+    }
+
+    /// Later lines stay in the socket, where they bring the client its next turn.
+    fn read_to_newline(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let waiting = recv(self.stream.as_raw_fd(), buffer, MsgFlags::MSG_PEEK)?;
+        let newline = buffer[..waiting].iter().position(|&byte| byte == b'\n');
+        let count = newline.map_or(waiting, |index| index + 1);
+        self.stream.read_exact(&mut buffer[..count])?;
+        Ok(count)
     }
 }

@@ -2,19 +2,55 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
 
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, waitpid};
 use serde_json::{Value, json};
 
 use crate::server::{Server, connect, stderr};
 
-fn replies(server: &Server, requests: &str) -> Vec<Value> {
+const STATUS: &str = "{\"version\":1,\"command\":\"status\"}\n";
+const ADD_RULE: &str = concat!(
+    r#"{"version":1,"command":"fault-add","rule":{"on":"CREATE_WQ_OBJ","do":"fail"}}"#,
+    "\n"
+);
+
+fn send(server: &Server, requests: &str) -> UnixStream {
     let mut stream = connect(&server.control);
     stream.write_all(requests.as_bytes()).unwrap();
+    stream
+}
+
+fn replies(server: &Server, requests: &str) -> Vec<Value> {
+    replies_on(send(server, requests))
+}
+
+fn replies_on(stream: UnixStream) -> Vec<Value> {
     stream.shutdown(Shutdown::Write).unwrap();
     BufReader::new(stream)
         .lines()
         .map(|line| serde_json::from_str(&line.unwrap()).unwrap())
         .collect()
+}
+
+/// The status after every other client has had so many turns.
+fn status_after(server: &Server, turns: usize) -> Value {
+    replies(server, &STATUS.repeat(turns)).pop().unwrap()["result"].take()
+}
+
+fn rule_count(status: &Value) -> usize {
+    status["faults"].as_array().unwrap().len()
+}
+
+/// The server finds all that `act` does at once.
+fn while_stopped<T>(server: &Server, act: impl FnOnce() -> T) -> T {
+    let pid = server.process.pid();
+    kill(pid, Signal::SIGSTOP).unwrap();
+    waitpid(pid, Some(WaitPidFlag::WUNTRACED)).unwrap();
+    let outcome = act();
+    kill(pid, Signal::SIGCONT).unwrap();
+    outcome
 }
 
 #[test]
@@ -52,11 +88,47 @@ fn a_client_that_reads_nothing_holds_up_nobody() {
     let server = Server::start(&[]);
     let mut deaf = connect(&server.control);
     deaf.set_nonblocking(true).unwrap();
-    while deaf
-        .write(b"{\"version\":1,\"command\":\"status\"}\n")
-        .is_ok()
-    {}
+    while deaf.write(STATUS.as_bytes()).is_ok() {}
     assert_eq!(server.status()["generation"], 0);
+}
+
+#[test]
+fn clients_that_do_not_read_cost_one_reply_each_and_lose_none() {
+    let server = Server::start(&[]);
+    // With these rules a status has over 20 KiB, and 100 fit in no socket.
+    replies(&server, &ADD_RULE.repeat(250));
+    let memory_kib = |status: &Value| status["process"]["memory_kib"].as_u64().unwrap();
+    let before = memory_kib(&status_after(&server, 2));
+
+    let requests = STATUS.repeat(100) + ADD_RULE;
+    let mut deaf: Vec<_> = (0..60).map(|_| send(&server, &requests)).collect();
+    let status = status_after(&server, 110);
+    assert_eq!(rule_count(&status), 250);
+    let growth = memory_kib(&status).saturating_sub(before);
+    assert!(growth < 10 << 10, "{growth} KiB");
+
+    assert_eq!(replies_on(deaf.pop().unwrap()).len(), 101);
+    assert_eq!(rule_count(&server.status()), 251);
+}
+
+#[test]
+fn a_request_does_not_wait_for_the_backlog_of_another_client() {
+    let server = Server::start(&[]);
+    let (_busy, late) = while_stopped(&server, || {
+        (send(&server, &ADD_RULE.repeat(200)), send(&server, STATUS))
+    });
+    let served_before = rule_count(&replies_on(late)[0]["result"]);
+    assert!(served_before < 5, "{served_before}");
+}
+
+#[test]
+fn a_client_that_leaves_without_its_replies_has_all_its_requests_carried_out() {
+    let server = Server::start(&[]);
+    while_stopped(&server, || {
+        let stream = send(&server, ADD_RULE.repeat(100).trim_end());
+        stream.shutdown(Shutdown::Both).unwrap();
+    });
+    assert_eq!(rule_count(&status_after(&server, 110)), 100);
 }
 
 #[test]
