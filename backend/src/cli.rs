@@ -9,8 +9,8 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand};
 use log::LevelFilter;
+use manasim_attach as attach;
 use manasim_device::{Config, PortCount};
-use manasim_qemu::attach;
 
 use crate::ctl::Ctl;
 use crate::manual::Manual;
@@ -154,7 +154,7 @@ impl QemuArgs {
             &std::path::absolute(self.socket_path)?,
         )?);
         if self.quote || io::stdout().is_terminal() {
-            return print(&manasim_qemu::shell_words(&args));
+            return print(&attach::shell_words(&args));
         }
         print(&args.join(" "))
     }

@@ -6,7 +6,6 @@
 #![allow(missing_docs)]
 
 mod accel;
-pub mod attach;
 mod cache;
 mod debian;
 mod emulation;
@@ -31,6 +30,7 @@ pub use host::{Host, Settings};
 pub use initramfs::Initramfs;
 pub use kernel::{Frame, Kernel, KernelChoice, KernelConfig, Symbolizer, TREE_IN_GUEST, Version};
 pub use log::{MAX_LOG_SIZE, copy_to_log};
+pub use manasim_attach as attach;
 pub use owned::{Process, ScratchFolder, Usage, abandon_everything};
 pub use progress::{above_bars, add_bar, say};
 pub use qmp::QemuEnded;

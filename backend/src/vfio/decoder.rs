@@ -1,12 +1,15 @@
 //! The `vfio_user` crate's server, on a thread and a socket of its own.
 
+use std::fs::Permissions;
 use std::io::Read;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use nix::errno::Errno;
+use tempfile::TempDir;
 use vmm_sys_util::sock_ctrl_msg::ScmSocket;
 use zerocopy::{FromZeros, IntoBytes};
 
@@ -24,7 +27,7 @@ impl Decoder {
     pub fn start(mut function: Function) -> Result<Self> {
         // The crate takes only a listener. Nobody else can enter this folder,
         // and it is gone again before the thread starts.
-        let folder = manasim_qemu::ScratchFolder::new()?;
+        let folder = private_folder()?;
         let path = folder.path().join("decoder");
         let listener = UnixListener::bind(&path).context("cannot make the decoder's socket")?;
         let stream = UnixStream::connect(&path)?;
@@ -72,4 +75,15 @@ impl Decoder {
             Ok(reply)
         })
     }
+}
+
+fn private_folder() -> Result<TempDir> {
+    // A socket's whole path has to fit in 107 bytes.
+    let parent = Some(std::env::temp_dir()).filter(|path| path.as_os_str().len() <= 64);
+    let parent = parent.unwrap_or_else(|| "/tmp".into());
+    tempfile::Builder::new()
+        .prefix("manasim-")
+        .permissions(Permissions::from_mode(0o700))
+        .tempdir_in(&parent)
+        .with_context(|| format!("cannot make a folder in {}", parent.display()))
 }

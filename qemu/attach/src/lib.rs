@@ -1,10 +1,18 @@
 //! The QEMU options that attach a vfio-user device.
+//!
+//! This crate serves `manasim` and `manatest` alone. It has no stable API.
+
+#![doc(hidden)]
+
+mod shell;
 
 use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
+
+pub use self::shell::shell_words;
 
 /// A size as QEMU writes it, such as `512M`.
 #[derive(Clone, Debug)]
@@ -67,11 +75,12 @@ pub fn device(index: u8, socket: &Path) -> Result<[String; 4]> {
 }
 
 /// The function's properties, as JSON.
-pub(crate) fn function(index: u8, socket: &Path) -> Result<String> {
+pub fn function(index: u8, socket: &Path) -> Result<String> {
     function_on(&format!("mana-port{index}"), index, socket)
 }
 
-pub(crate) fn function_on(bus: &str, index: u8, socket: &Path) -> Result<String> {
+/// The same for a function on another bus than its own root port.
+pub fn function_on(bus: &str, index: u8, socket: &Path) -> Result<String> {
     let path = socket
         .to_str()
         .context("QEMU needs a socket path in UTF-8")?;
