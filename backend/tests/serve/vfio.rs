@@ -268,7 +268,7 @@ fn a_client_that_shortens_its_ram_loses_only_that() {
 }
 
 #[test]
-fn an_iommus_mappings_from_two_files_cost_no_descriptors() {
+fn an_iommus_mappings_cost_only_a_descriptor_for_each_file() {
     // More than Linux allows a process of mappings of its own.
     const PAGES: u64 = 70_000;
     let server = Server::start(&[]);
@@ -280,6 +280,26 @@ fn an_iommus_mappings_from_two_files_cost_no_descriptors() {
     let status = server.status();
     assert_eq!(status["dma_mappings"], PAGES);
     assert!((5..30).contains(&status["process"]["descriptors"].as_u64().unwrap()));
+}
+
+#[test]
+fn files_of_memory_are_limited_and_let_go_with_their_mappings() {
+    let server = Server::start(&[]);
+    let mut client = Client::new(connect(&server.socket));
+    let descriptors = || server.status()["process"]["descriptors"].as_u64().unwrap();
+    let before = descriptors();
+    for page in 0..256 {
+        client.map_at(page << 12, 4096, Some(&ram())).unwrap();
+    }
+    assert_eq!(client.map_at(1 << 30, 4096, Some(&ram())), Err(EINVAL));
+    server.log.wait_for("there are 256 files of memory already");
+
+    client
+        .call(DMA_UNMAP, [24u32, 2, 0, 0, 0, 0].as_bytes(), &[])
+        .unwrap();
+    // The connection of the first status may not have been closed yet.
+    assert!(descriptors() <= before + 1);
+    client.map(RAM_SIZE, Some(&ram())).unwrap();
 }
 
 #[test]
