@@ -165,16 +165,13 @@ fn logged(what: std::fmt::Arguments, outcome: Result<()>) -> io::Result<()> {
 }
 
 impl ServerBackend for Function {
-    fn region_read(&mut self, index: u32, offset: u64, data: &mut [u8]) -> io::Result<()> {
-        let region = region_at(index).ok_or(io::ErrorKind::InvalidInput)?;
-        self.nic.lock().device.read(region, offset, data);
-        Ok(())
+    // The connection serves registers itself, and passes neither of these on.
+    fn region_read(&mut self, _: u32, _: u64, _: &mut [u8]) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
     }
 
-    fn region_write(&mut self, index: u32, offset: u64, data: &[u8]) -> io::Result<()> {
-        let region = region_at(index).ok_or(io::ErrorKind::InvalidInput)?;
-        self.nic.lock().device.write(region, offset, data);
-        Ok(())
+    fn region_write(&mut self, _: u32, _: u64, _: &[u8]) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
     }
 
     fn dma_map(

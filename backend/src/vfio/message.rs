@@ -59,6 +59,17 @@ impl Header {
         [header.as_bytes(), payload].concat()
     }
 
+    /// The reply to this command, whose payload is these parts.
+    pub fn reply(&self, first: &[u8], second: &[u8]) -> Vec<u8> {
+        let header = Self {
+            size: (HEADER_SIZE + first.len() + second.len()) as u32,
+            flags: TYPE_REPLY,
+            error: 0,
+            ..*self
+        };
+        [header.as_bytes(), first, second].concat()
+    }
+
     pub fn error_reply(&self, errno: Errno) -> Self {
         Self {
             size: HEADER_SIZE as u32,
@@ -69,12 +80,13 @@ impl Header {
     }
 }
 
+/// A request to read or write begins with this, and so does its reply.
 #[repr(C)]
-#[derive(FromBytes)]
-struct RegionAccess {
-    offset: u64,
+#[derive(FromBytes, IntoBytes, Immutable)]
+pub struct RegionAccess {
+    pub offset: u64,
     region: u32,
-    count: u32,
+    pub count: u32,
 }
 
 impl RegionAccess {
@@ -89,12 +101,8 @@ impl RegionAccess {
 
 /// A request that has passed the checks.
 pub enum Request<'a> {
-    /// Doorbells come this way, so these bypass the decoder and its thread.
-    PostedWrite {
-        region: Region,
-        offset: u64,
-        data: &'a [u8],
-    },
+    Read(Region, RegionAccess),
+    Write(Region, RegionAccess, &'a [u8]),
     /// Exactly the payload that the decoder will read.
     Other(Cow<'a, [u8]>),
 }
@@ -112,21 +120,16 @@ impl<'a> Request<'a> {
             DEVICE_GET_INFO | DEVICE_GET_IRQ_INFO => 16,
             DEVICE_SET_IRQS => 20,
             DEVICE_RESET => 0,
-            REGION_READ => access()?.0.check().map(|_| size_of::<RegionAccess>())?,
+            REGION_READ => {
+                let (access, _) = access()?;
+                return Ok(Self::Read(access.check()?, access));
+            }
             REGION_WRITE => {
                 let (access, data) = access()?;
-                let (region, offset) = (access.check()?, access.offset);
-                match header.wants_reply() {
-                    _ if data.len() != access.count as usize => return Err(Errno::EINVAL),
-                    false => {
-                        return Ok(Self::PostedWrite {
-                            region,
-                            offset,
-                            data,
-                        });
-                    }
-                    true => payload.len(),
+                if data.len() != access.count as usize {
+                    return Err(Errno::EINVAL);
                 }
+                return Ok(Self::Write(access.check()?, access, data));
             }
             _ => return Err(Errno::ENOTSUP),
         };

@@ -3,11 +3,13 @@
 //! The `vfio_user` crate decodes requests and encodes replies, but it trusts
 //! its client and blocks on its socket. So a client talks to a [`Connection`]
 //! in the event loop, which frames and checks each message before the crate
-//! sees it, and corrects the crate's replies.
+//! sees it, and corrects the crate's replies. It serves accesses to registers
+//! itself, which spares them the way to the crate's thread and back.
 
 mod connection;
 mod decoder;
 mod function;
+mod inbox;
 mod message;
 
 use std::os::fd::AsRawFd;

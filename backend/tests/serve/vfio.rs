@@ -188,11 +188,52 @@ fn failures_have_an_errno_and_keep_the_stream_in_step() {
     );
     assert_eq!(client.read(CONFIG, 4095, 2), Err(EINVAL));
     assert_eq!(client.read(BAR0, 0, u32::MAX as usize), Err(EINVAL));
+    assert_eq!(client.read(99, 0, 4), Err(EINVAL));
+    assert_eq!(client.call(REGION_READ, &[0; 15], &[]), Err(EINVAL));
+    for (offset, count, sent) in [(4095, 2, 2), (4, 2, 1), (4, 1, 2)] {
+        let write = [access(CONFIG, offset, count), vec![0; sent]].concat();
+        assert_eq!(client.call(REGION_WRITE, &write, &[]), Err(EINVAL));
+    }
     // A posted write gets no reply even if it fails.
     client.post(99, 0, &[0; 4]);
     client.post(BAR0, u64::MAX, &[0; 4]);
     client.assert_in_step();
     assert_eq!(client.read(BAR0, 0, 1 << 20).unwrap().len(), 1 << 20);
+}
+
+#[test]
+fn the_client_of_the_vfio_user_crate_writes_and_reads_registers() {
+    let server = Server::start(&[]);
+    let mut client = vfio_user::Client::new(&server.socket).unwrap();
+    client.region_write(CONFIG, 4, &[6]).unwrap();
+    let mut bytes = [0; 5];
+    client.region_read(CONFIG, 0, &mut bytes).unwrap();
+    assert_eq!(bytes, [0x14, 0x14, 0xba, 0x00, 6]);
+}
+
+#[test]
+fn registers_are_served_without_waking_another_thread() {
+    let server = Server::start(&[]);
+    let mut client = Client::new(connect(&server.socket));
+    let write = [access(CONFIG, 4, 1), vec![6]].concat();
+    for _ in 0..1000 {
+        assert_eq!(client.call(REGION_WRITE, &write, &[]).unwrap(), write[..16]);
+        let read = client.call(REGION_READ, &write[..16], &[]);
+        assert_eq!(read.unwrap(), write);
+    }
+
+    let pid = server.process.pid().to_string();
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap();
+    let sleeps: Vec<u64> = threads
+        .map(Result::unwrap)
+        .filter(|thread| thread.file_name() != *pid)
+        .map(|thread| {
+            let status = std::fs::read_to_string(thread.path().join("status")).unwrap();
+            let (_, rest) = status.split_once("\nvoluntary_ctxt_switches:").unwrap();
+            rest.split_whitespace().next().unwrap().parse().unwrap()
+        })
+        .collect();
+    assert!(matches!(sleeps[..], [..100]), "{sleeps:?}");
 }
 
 #[test]
