@@ -22,11 +22,12 @@ mod nic;
 mod outbox;
 mod serve;
 mod socket;
+mod stop;
 mod trace;
 mod vfio;
 mod wire;
 
-pub use cli::main;
+pub use cli::program::main;
 #[doc(hidden)]
 pub use {
     config_file::{parse_versioned, to_config_file},

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Outcome, Query, Reply, StatusResult, VERSION};
+use super::protocol::{Outcome, Query, Reply, StatusResult, VERSION};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 

@@ -1,57 +1,11 @@
-//! The commands, and what the server does for each.
+//! What the server does for each command.
 
-use manasim_device::{FaultRule, ServiceError, ServiceEvent};
-use serde::{Deserialize, Serialize};
+use manasim_device::{ServiceError, ServiceEvent};
 use serde_json::{Map, Value, json};
 
-use super::{Failure, StatusResult, VERSION};
+use super::protocol::{Failure, Order, Query, StatusResult, VERSION};
 use crate::footprint::Footprint;
 use crate::nic::Nic;
-
-/// The braces make serde refuse fields that a command does not have.
-#[derive(Serialize, Deserialize)]
-#[serde(tag = "command", rename_all = "kebab-case", deny_unknown_fields)]
-pub enum Query {
-    Status {},
-    FaultAdd { rule: FaultRule },
-    FaultList {},
-    FaultClear {},
-}
-
-#[derive(Serialize, Deserialize, clap::Subcommand)]
-#[serde(tag = "command", rename_all = "kebab-case", deny_unknown_fields)]
-pub enum Order {
-    /// Begin a service reset
-    Reset {},
-    /// Announce an FPGA reconfiguration
-    FpgaReconfig {},
-    /// Ask the driver to remove the RDMA device
-    RdmaSuspend {},
-    /// Ask it to add that again
-    RdmaResume {},
-    /// Take the link of all ports down
-    LinkDown {},
-    /// Bring it up again
-    LinkUp {},
-    /// Reset the function without telling the guest
-    Flr {},
-    /// Ignore all requests until the driver sets the HWC up again
-    HwcDead {},
-    /// Tell the driver a new timeout for its requests
-    HwcTimeout {
-        /// In milliseconds
-        ms: u32,
-    },
-    /// Hold every TX completion from now on
-    TxStall {},
-    /// End a TX stall, and deliver the completions and events that are held
-    Release {},
-    /// Put an RDMA queue pair in error, with a fatal event
-    QpFatal {
-        /// Its number [default: all that are in use, except the GSI queue pair]
-        qpn: Option<u32>,
-    },
-}
 
 impl From<Order> for ServiceEvent {
     fn from(order: Order) -> Self {
@@ -82,9 +36,10 @@ pub fn execute(mut request: Map<String, Value>, nic: &mut Nic) -> Result<Value, 
     let bad = |error| Failure::new("bad-request", error);
     // Whatever the guest did before it asked should show.
     nic.run();
-    let result = match is_order {
-        true => order(serde_json::from_value(request.into()).map_err(bad)?, nic),
-        false => query(serde_json::from_value(request.into()).map_err(bad)?, nic),
+    let result = if is_order {
+        order(serde_json::from_value(request.into()).map_err(bad)?, nic)
+    } else {
+        query(serde_json::from_value(request.into()).map_err(bad)?, nic)
     };
     nic.run();
     result

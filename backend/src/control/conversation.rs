@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::commands::execute;
-use super::{Failure, Outcome, Reply, VERSION};
+use super::protocol::{Failure, Outcome, Reply, VERSION};
 use crate::nic::SharedNic;
 use crate::outbox::Outbox;
 

@@ -8,11 +8,11 @@ use std::os::unix::net::UnixStream;
 use event_manager::{EventOps, EventSet, Events, MutEventSubscriber};
 use nix::sys::socket::{MsgFlags, recv};
 
-use super::Failure;
 use super::conversation::Conversation;
+use super::protocol::Failure;
 use crate::nic::SharedNic;
-use crate::serve::Stop;
 use crate::socket::Listener;
+use crate::stop::Stop;
 
 const MAX_CLIENTS: usize = 64;
 

@@ -1,25 +1,24 @@
 //! `manasim serve`: the event loop.
 
+mod alarm;
 mod ready;
 
-use std::cell::Cell;
-use std::os::fd::{AsFd, RawFd};
+use std::os::fd::RawFd;
 use std::path::PathBuf;
-use std::rc::Rc;
-use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use event_manager::{EventManager, EventOps, EventSet, Events, MutEventSubscriber, SubscriberOps};
 use manasim_device::Config;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::SignalFd;
-use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 
+use self::alarm::Alarm;
 pub use self::ready::ReadyFd;
 use crate::control::ControlServer;
 use crate::memory::survive_missing_pages;
 use crate::nic::SharedNic;
 use crate::socket::{self, Listener, Source};
+use crate::stop::Stop;
 use crate::trace::Trace;
 use crate::vfio::VfioServer;
 use crate::wire::{Cabling, Capture, Network};
@@ -28,23 +27,6 @@ use crate::wire::{Cabling, Capture, Network};
 pub enum Endpoint {
     Path(PathBuf),
     Inherited(RawFd),
-}
-
-/// Lets a subscriber end the event loop.
-#[derive(Clone, Default)]
-pub struct Stop(Rc<Cell<Option<Result<()>>>>);
-
-impl Stop {
-    pub fn with(&self, outcome: Result<()>) {
-        self.0.set(Some(outcome));
-    }
-
-    /// Starts to watch a descriptor without which the server is of no use.
-    pub fn unless_added(&self, ops: &mut EventOps, events: Events) {
-        if let Err(error) = ops.add(events) {
-            self.with(Err(error).context("cannot wait for events"));
-        }
-    }
 }
 
 pub struct Setup {
@@ -116,7 +98,7 @@ pub fn run(setup: Setup) -> Result<()> {
             stop.clone(),
         )));
     }
-    if let Some(outcome) = stop.0.take() {
+    if let Some(outcome) = stop.take() {
         return outcome;
     }
     match endpoint {
@@ -128,7 +110,7 @@ pub fn run(setup: Setup) -> Result<()> {
     }
 
     loop {
-        if let Some(outcome) = stop.0.take() {
+        if let Some(outcome) = stop.take() {
             return outcome;
         }
         let mut locked = nic.lock();
@@ -173,49 +155,5 @@ impl MutEventSubscriber for Wires {
 
     fn process(&mut self, events: Events, _: &mut EventOps) {
         self.nic.lock().serve_wire(events.data() as usize);
-    }
-}
-
-/// Wakes the loop for the device's deadlines, which are finer than epoll's.
-#[derive(Clone)]
-struct Alarm {
-    timer: Rc<TimerFd>,
-    set_for: Rc<Cell<Option<Duration>>>,
-    stop: Stop,
-}
-
-impl Alarm {
-    fn new(stop: Stop) -> Result<Self> {
-        let flags = TimerFlags::TFD_NONBLOCK | TimerFlags::TFD_CLOEXEC;
-        let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, flags)?.into();
-        Ok(Self {
-            timer,
-            set_for: Rc::default(),
-            stop,
-        })
-    }
-
-    fn set(&self, deadline: Duration, now: Duration) -> Result<()> {
-        // Waking early costs less than setting the timer for every event.
-        if self.set_for.get().is_none_or(|earlier| deadline < earlier) {
-            self.set_for.set(Some(deadline));
-            // A wait of zero would turn the timer off.
-            let wait = deadline.saturating_sub(now).max(Duration::from_nanos(1));
-            self.timer
-                .set(Expiration::OneShot(wait.into()), TimerSetTimeFlags::empty())?;
-        }
-        Ok(())
-    }
-}
-
-impl MutEventSubscriber for Alarm {
-    fn init(&mut self, ops: &mut EventOps) {
-        self.stop
-            .unless_added(ops, Events::new(&self.timer.as_fd(), EventSet::IN));
-    }
-
-    fn process(&mut self, _: Events, _: &mut EventOps) {
-        let _ = self.timer.wait();
-        self.set_for.set(None);
     }
 }

@@ -20,8 +20,8 @@ use event_manager::{EventOps, EventSet, Events, MutEventSubscriber};
 
 use self::connection::Connection;
 use crate::nic::SharedNic;
-use crate::serve::Stop;
 use crate::socket::{Listener, Source};
+use crate::stop::Stop;
 
 /// Serves one client at a time.
 pub struct VfioServer {

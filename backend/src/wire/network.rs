@@ -2,12 +2,17 @@
 
 use std::os::fd::RawFd;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::capture::{Capture, Direction};
+use super::frame_queue::FrameQueue;
+use super::interface::{Inbound, Wire};
+use super::spec::{Cabling, WireSpec};
+use super::stream::Stream;
 use super::switch::Switch;
-use super::{Cabling, FrameQueue, Inbound, Wire, WireCounters};
+use super::tap::Tap;
+use super::vhost_user::VhostUser;
 
 const MAX_WIRES: usize = 32;
 
@@ -15,6 +20,15 @@ struct Cable {
     cabling: Cabling,
     wire: Box<dyn Wire>,
     counters: WireCounters,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct WireCounters {
+    pub sent: u64,
+    pub received: u64,
+    /// Because the peer was slow, too fast or gone.
+    pub dropped: u64,
+    pub garbage: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -64,7 +78,7 @@ impl Network {
         }
         let cables = wires.iter().map(|cabling| {
             Ok(Cable {
-                wire: super::open(&cabling.wire)?,
+                wire: open(&cabling.wire)?,
                 cabling: cabling.clone(),
                 counters: WireCounters::default(),
             })
@@ -122,7 +136,7 @@ impl Network {
         counters.sent -= undelivered;
         counters.dropped += undelivered + std::mem::take(&mut inbound.overrun);
         counters.garbage += std::mem::take(&mut inbound.garbage);
-        counters.received += inbound.frames.frames.len() as u64;
+        counters.received += inbound.frames.len() as u64;
         for (_, frame) in inbound.frames.iter() {
             self.route(self.ports + index, frame, ports);
         }
@@ -148,9 +162,10 @@ impl Network {
             return ports(end, frame);
         };
         let Cable { wire, counters, .. } = &mut self.cables[index];
-        match wire.send(frame) {
-            true => counters.sent += 1,
-            false => counters.dropped += 1,
+        if wire.send(frame) {
+            counters.sent += 1;
+        } else {
+            counters.dropped += 1;
         }
     }
 
@@ -163,4 +178,16 @@ impl Network {
         self.cables.iter_mut().for_each(|cable| cable.wire.flush());
         self.capture.take_if(|capture| !capture.flush());
     }
+}
+
+fn open(spec: &WireSpec) -> Result<Box<dyn Wire>> {
+    let wire = || -> Result<Box<dyn Wire>> {
+        Ok(match spec {
+            WireSpec::Tap(name) => Box::new(Tap::open(name)?),
+            WireSpec::Listen(path) => Box::new(Stream::listen(path)?),
+            WireSpec::Connect(path) => Box::new(Stream::connect(path)?),
+            WireSpec::VhostUser(path) => Box::new(VhostUser::listen(path)?),
+        })
+    };
+    wire().with_context(|| format!("cannot open the wire {spec}"))
 }

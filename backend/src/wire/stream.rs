@@ -13,7 +13,7 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::socket::connect;
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 
-use super::{BACKLOG, FRAME_SIZES, Inbound, Wire};
+use super::interface::{BACKLOG, FRAME_SIZES, Inbound, Wire};
 use crate::outbox::Outbox;
 use crate::socket::{self, Listener};
 

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use nix::libc::{IFF_NO_PI, IFF_TAP, O_NONBLOCK, TUNSETIFF, ifreq};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 
-use super::{FRAME_SIZES, Inbound, Wire};
+use super::interface::{FRAME_SIZES, Inbound, Wire};
 
 const FRAMES_PER_TURN: usize = 64;
 

@@ -21,7 +21,7 @@ use vmm_sys_util::event::{
 };
 use vmm_sys_util::eventfd::{EFD_CLOEXEC, EFD_NONBLOCK, EventFd};
 
-use super::{BACKLOG, FRAME_SIZES, Inbound, Wire};
+use super::interface::{BACKLOG, FRAME_SIZES, Inbound, Wire};
 use crate::memory::unless_missing;
 use crate::socket::Listener;
 
@@ -178,9 +178,10 @@ impl Backend {
             reader.take(most as u64).read_to_end(&mut self.buffer)?;
         }
         let inbound = &mut self.mailbox.state().from_peer;
-        match inbound.frames.bytes.len() < BACKLOG {
-            true => inbound.add(self.buffer.get(self.header_size..).unwrap_or_default()),
-            false => inbound.overrun += 1,
+        if inbound.frames.size() < BACKLOG {
+            inbound.add(self.buffer.get(self.header_size..).unwrap_or_default());
+        } else {
+            inbound.overrun += 1;
         }
         vring.add_used(head, 0)?;
         Ok(true)

@@ -1,0 +1,8 @@
+//! The command line.
+
+mod output;
+pub mod program;
+mod qemu_args;
+mod serve;
+
+pub use self::output::print;
