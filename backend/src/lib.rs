@@ -31,7 +31,7 @@ pub use cli::program::main;
 #[doc(hidden)]
 pub use {
     config_file::{parse_versioned, to_config_file},
-    control::status,
+    control::{call, status},
     footprint::Footprint,
     manasim_device::{Config, Finding, FindingKind, PortCount, Status},
     manual::Manual,

@@ -135,7 +135,7 @@ pub struct Ledger {
     pub findings: Vec<Finding>,
     pub doubts: Vec<Finding>,
     pub findings_lost: u64,
-    pub audits: u64,
+    pub audited_generation: u64,
 }
 
 fn objects(fields: impl Iterator<Item = Field>, message: &[u8]) -> Vec<Object> {

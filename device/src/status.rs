@@ -47,10 +47,10 @@ pub struct Status {
     /// How many findings came after the first thousand.
     #[serde(default)]
     pub findings_lost: u64,
-    /// How many times the ledger has looked for leaks because a driver
-    /// destroyed a live HWC.
+    /// The `generation` of the last leak audit, or 0. An audit takes place when
+    /// the driver destroys an HWC that is neither dead nor in a service reset.
     #[serde(default)]
-    pub audits: u64,
+    pub audited_generation: u64,
 }
 
 /// A fault rule and what has become of it.

@@ -18,6 +18,7 @@ pub fn status(path: &Path) -> Result<StatusResult> {
     Ok(serde_json::from_value(call(path, Query::Status {})?)?)
 }
 
+/// Sends one command, to which it adds the version, and returns its result.
 pub fn call(path: &Path, command: impl Serialize) -> Result<Value> {
     let reply = exchange(path, command).with_context(|| {
         format!(

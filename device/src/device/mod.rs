@@ -261,7 +261,7 @@ impl Device {
             findings: self.counters.ledger.findings.clone(),
             doubts: self.counters.ledger.doubts.clone(),
             findings_lost: self.counters.ledger.findings_lost,
-            audits: self.counters.ledger.audits,
+            audited_generation: self.counters.ledger.audited_generation,
         }
     }
 

@@ -79,7 +79,7 @@ impl Device {
         if matches!(&self.phase, Phase::Running(session) if !session.hwc.is_dead && session.in_service.is_none())
         {
             let counters = &mut self.counters;
-            counters.ledger.audits += 1;
+            counters.ledger.audited_generation = self.generation.0;
             counters
                 .ledger
                 .report_leaks(&mut counters.journal, "the HWC", |_| true);
