@@ -3,9 +3,9 @@
 use crate::fault::site::Site;
 use crate::host::Io;
 use crate::journal::{Entry, Fields, decode};
-use crate::ledger::{Occasion, Outcome};
-use crate::protocol::catalog::{self, REQUEST_HEADER};
-use crate::protocol::message::{DeviceType, Opcode, Reply, Request, StatusCode};
+use crate::ledger::{Activity, Exchange};
+use crate::protocol::catalog::{self, HWC_MSG_ID, REQUEST_HEADER};
+use crate::protocol::message::{DeviceType, Opcode, Reply, Request};
 use crate::refusal::Refusal;
 use crate::session::Session;
 
@@ -34,6 +34,10 @@ impl Session {
             return Ok(());
         }
 
+        if self.hwc.has_unread_request(&self.gdma) {
+            io.counters.ledger.note_lost_request();
+        }
+
         let effects = io.meet(Site::Request(Some(opcode)), request.bytes());
         let served = effects.fail.map_or_else(
             || self.dispatch(io, &request),
@@ -41,29 +45,33 @@ impl Session {
         );
         let reply = served.unwrap_or_else(|refusal| {
             io.counters.report(
-                Occasion::Request(opcode),
+                Activity::Request(opcode),
                 format_args!("request {opcode:?}"),
                 &refusal,
             );
             Reply::bare(refusal.status())
         });
         let mut bytes = reply.encode(&request.header);
-        let outcome = Outcome {
-            succeeded: effects.fail.is_none()
-                && matches!(reply.status, StatusCode::SUCCESS | StatusCode::MORE_ENTRIES),
-            is_unheard: effects.drop || !effects.delay.is_zero(),
-            is_overridden: !effects.overrides.is_empty(),
-            is_failed_by_rule: effects.fail.is_some(),
-        };
-        io.counters
-            .ledger
-            .observe(&mut io.counters.journal, number, &request, &bytes, outcome);
+        let succeeded = effects.fail.is_none() && reply.status.is_success();
+        let own = bytes.clone();
         effects.alter(&mut bytes);
+        let is_misaddressed = HWC_MSG_ID.get(&bytes) != HWC_MSG_ID.get(&own);
+        let exchange = Exchange {
+            number,
+            request: &request,
+            succeeded,
+            own: &own,
+            told: &bytes,
+            delay: effects.delay,
+            delivery: effects.delivery(is_misaddressed),
+        };
+        let counters = &mut *io.counters;
+        counters.ledger.observe(&mut counters.journal, &exchange);
         log::debug!("request {number}, {opcode:?}: {:?}", reply.status);
         (0..effects.copies()).try_for_each(|_| {
             io.counters.journal.record(|| {
                 let fields = known
-                    .filter(|_| outcome.succeeded)
+                    .filter(|_| succeeded)
                     .map_or_else(Fields::new, |known| decode(known.reply_fields(), &bytes));
                 Entry::Reply {
                     number,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::fault::site::Site;
 use crate::fault::{Course, Effects, Faults};
-use crate::ledger::Occasion;
+use crate::ledger::Activity;
 use crate::refusal::Refusal;
 use crate::status::Counters;
 
@@ -118,7 +118,7 @@ impl<'a> Io<'a> {
         result
             .inspect_err(|refusal| {
                 self.counters
-                    .report(Occasion::Work, format_args!("{what}"), refusal)
+                    .report(Activity::Work, format_args!("{what}"), refusal)
             })
             .ok()
     }

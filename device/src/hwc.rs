@@ -99,6 +99,10 @@ impl Hwc {
             .is_ok_and(|rq| rq.ring.has_work())
     }
 
+    pub fn has_unread_request(&self, gdma: &Gdma) -> bool {
+        gdma.queues.has_work(WqId::Sq(self.sq))
+    }
+
     pub fn receive(&self, io: &mut Io, gdma: &mut Gdma) -> Result<Option<Vec<u8>>, Refusal> {
         let Some(wqe) = gdma.queues.pop(io, WqId::Sq(self.sq))? else {
             return Ok(None);
@@ -107,7 +111,8 @@ impl Hwc {
         require(size <= MAX_MESSAGE_SIZE as u64, "request size", size)?;
         let mut message = Vec::new();
         gdma.memory
-            .gather(io.host, self.pd, wqe.sges(), &mut message)?;
+            .gather(io.host, self.pd, wqe.sges(), &mut message)
+            .map_err(|refusal| refusal.on(WqId::Sq(self.sq).object()))?;
         Ok(Some(message))
     }
 
@@ -140,7 +145,9 @@ impl Hwc {
         let rq = WqId::Rq(self.rq);
         let wqe = gdma.queues.pop(io, rq)?;
         let wqe = wqe.ok_or(Refusal::WrongState("the HWC has no receive buffer"))?;
-        gdma.memory.scatter(io.host, self.pd, wqe.sges(), reply)?;
+        gdma.memory
+            .scatter(io.host, self.pd, wqe.sges(), reply)
+            .map_err(|refusal| refusal.on(rq.object()))?;
         let completion = HwcRxOob {
             wqe_offset: wqe.offset % RING_SIZE,
             tx_oob_data_size: reply.len() as u32,

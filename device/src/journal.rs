@@ -57,6 +57,7 @@ pub enum Entry {
         rule: String,
     },
     Finding(Finding),
+    Doubt(Finding),
 }
 
 pub type Fields = BTreeMap<&'static str, Value>;

@@ -3,6 +3,7 @@
 use crate::host::DmaError;
 use crate::protocol::WqHandle;
 use crate::protocol::message::StatusCode;
+use crate::protocol::object::Object;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
@@ -30,6 +31,9 @@ pub enum Refusal {
     DeadSteering(WqHandle),
     #[error(transparent)]
     Dma(#[from] DmaError),
+    /// An overrun or a failed DMA, and the queue that it belongs to.
+    #[error("{1}")]
+    OnQueue(Object, Box<Refusal>),
 }
 
 /// What is wrong with the use of a memory key.
@@ -51,6 +55,14 @@ impl Refusal {
         Self::Invalid { field, value }
     }
 
+    /// Names the queue of an overrun or a failed DMA, unless it has one.
+    pub fn on(self, queue: Object) -> Self {
+        match self {
+            Self::Overrun(_) | Self::Dma(_) => Self::OnQueue(queue, Box::new(self)),
+            other => other,
+        }
+    }
+
     pub fn status(&self) -> StatusCode {
         match self {
             Self::Unsupported(_) => StatusCode::CMD_UNSUPPORTED,
@@ -62,6 +74,7 @@ impl Refusal {
             Self::Exhausted(_) | Self::Overrun(_) => StatusCode::INSUFFICIENT_RESOURCES,
             Self::WrongState(_) => StatusCode::INVALID_DEVICE_STATE,
             Self::Protection { .. } | Self::Dma(_) => StatusCode::ACCESS_VIOLATION,
+            Self::OnQueue(_, cause) => cause.status(),
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::gdma::queues::Client;
 use crate::gdma::table::Generation;
 use crate::host::Io;
 use crate::hwc::Hwc;
-use crate::ledger::Occasion;
+use crate::ledger::{Activity, Ledger};
 use crate::protocol::bootstrap::SmcMessage;
 use crate::protocol::queue::Doorbell;
 use crate::protocol::{DoorbellPage, SqId};
@@ -63,6 +63,26 @@ impl Session {
         Ok(())
     }
 
+    /// The HWC's doorbells tell the ledger whether the driver hears its replies.
+    pub fn show_doorbell(
+        &self,
+        ledger: &mut Ledger,
+        now: Duration,
+        doorbell: Doorbell,
+        is_dropped: bool,
+    ) {
+        match doorbell {
+            Doorbell::Sq(id, _) if id == self.hwc.sq => {
+                ledger.note_request(now);
+                if is_dropped || self.hwc.has_unread_request(&self.gdma) {
+                    ledger.note_lost_request();
+                }
+            }
+            Doorbell::Rq(id, _) if id == self.hwc.rq => ledger.note_buffer(now),
+            _ => {}
+        }
+    }
+
     pub fn receive(&mut self, io: &mut Io, port: usize, frame: &[u8]) {
         if self.rdma.receive(io, &mut self.gdma, frame) {
             io.counters.ports[port].rx.count(frame);
@@ -108,7 +128,7 @@ impl Session {
         };
         if let Err(refusal) = served {
             io.counters.report(
-                Occasion::Work,
+                Activity::Work,
                 format_args!("a WQE of SQ {}", sq.0),
                 &refusal,
             );

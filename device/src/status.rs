@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::fault::FaultRule;
 use crate::journal::{Entry, Journal};
-use crate::ledger::{Finding, Ledger, Occasion};
+use crate::ledger::{Activity, Finding, Ledger};
 use crate::mac::MacAddress;
 use crate::refusal::Refusal;
 
@@ -48,7 +48,7 @@ pub struct Status {
     #[serde(default)]
     pub findings_lost: u64,
     /// The `generation` of the last leak audit, or 0. An audit takes place when
-    /// the driver destroys an HWC that is neither dead nor in a service reset.
+    /// the driver destroys an HWC whose replies it still gets and waits for.
     #[serde(default)]
     pub audited_generation: u64,
 }
@@ -243,16 +243,16 @@ pub(crate) struct Counters {
 
 impl Counters {
     /// Every refusal passes through here.
-    pub fn report(&mut self, occasion: Occasion, what: fmt::Arguments<'_>, refusal: &Refusal) {
+    pub fn report(&mut self, activity: Activity, what: fmt::Arguments<'_>, refusal: &Refusal) {
         let text = format!("{what}: {refusal}");
         log::warn!("refused {text}");
         self.refusals += 1;
         // A queue or a buffer can fail for every frame.
-        if self.last_refusal.as_ref() != Some(&text) || matches!(occasion, Occasion::Request(_)) {
+        if self.last_refusal.as_ref() != Some(&text) || matches!(activity, Activity::Request(_)) {
             self.journal
                 .record(|| Entry::Refusal { text: text.clone() });
         }
         self.last_refusal = Some(text);
-        self.ledger.judge(&mut self.journal, occasion, refusal);
+        self.ledger.judge(&mut self.journal, activity, refusal);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use manasim_device::{FaultStatus, PortStatus, RdmaStatus, State, Traffic};
+use manasim_device::{FaultStatus, Finding, PortStatus, RdmaStatus, State, Traffic};
 
 use super::StatusResult;
 use crate::wire::WireStatus;
@@ -54,11 +54,35 @@ pub fn describe(status: &StatusResult) -> String {
             .iter()
             .map(|fault| row("fault", describe_fault(fault))),
     );
-    rows.extend(device.findings.iter().map(|finding| match finding.count {
-        1 => row("finding", &finding.text),
-        count => row("finding", format!("{} ({count} times)", finding.text)),
-    }));
+    rows.extend(
+        device
+            .findings
+            .iter()
+            .map(|finding| describe_finding("finding", finding)),
+    );
+    if device.findings_lost > 0 {
+        rows.push(row("findings lost", device.findings_lost));
+    }
+    rows.extend(
+        device
+            .doubts
+            .iter()
+            .map(|doubt| describe_finding("doubt", doubt)),
+    );
+    if device.audited_generation > 0 {
+        rows.push(row(
+            "leak audit",
+            format!("of generation {}", device.audited_generation),
+        ));
+    }
     rows.concat()
+}
+
+fn describe_finding(label: &str, finding: &Finding) -> String {
+    match finding.count {
+        1 => row(label, &finding.text),
+        count => row(label, format!("{} ({count} times)", finding.text)),
+    }
 }
 
 pub fn describe_fault(fault: &FaultStatus) -> String {

@@ -11,11 +11,10 @@ use crate::bar::{self, Region, SHM_OFFSET};
 use crate::config::Config;
 use crate::fault::site::{DoorbellFacts, Site};
 use crate::fault::{Course, FaultRule, Faults, TooManyRules};
-use crate::gdma::queues::WqId;
 use crate::gdma::table::Generation;
 use crate::host::{Host, Io, Surroundings};
 use crate::journal::TraceRecord;
-use crate::ledger::Occasion;
+use crate::ledger::Activity;
 use crate::pci::ConfigSpace;
 use crate::protocol::bootstrap::SmcMessage;
 use crate::protocol::queue::{Doorbell, DoorbellRegister};
@@ -258,9 +257,9 @@ impl Device {
             ports: ports.collect(),
             rdma: session.and_then(|session| session.rdma.status()),
             faults: self.faults.status(),
-            findings: self.counters.ledger.findings.clone(),
-            doubts: self.counters.ledger.doubts.clone(),
-            findings_lost: self.counters.ledger.findings_lost,
+            findings: self.counters.ledger.findings.kept.clone(),
+            doubts: self.counters.ledger.doubts.kept.clone(),
+            findings_lost: self.counters.ledger.findings.lost,
             audited_generation: self.counters.ledger.audited_generation,
         }
     }
@@ -290,18 +289,19 @@ impl Device {
             page: page.0,
             queue: doorbell.map_or(0, Doorbell::queue),
         };
-        if self
+        let Counters {
+            journal, ledger, ..
+        } = &mut self.counters;
+        let is_dropped = self
             .faults
-            .meet(&mut self.counters.journal, Site::Doorbell, facts.as_bytes())
-            .drop
-        {
+            .meet(journal, Site::Doorbell, facts.as_bytes())
+            .drop;
+        if let (Some(doorbell), Phase::Running(session)) = (doorbell, &self.phase) {
+            session.show_doorbell(ledger, self.outside.now, doorbell, is_dropped);
+        }
+        if is_dropped {
             return;
         }
-        self.counters.ledger.subject = match doorbell {
-            Some(Doorbell::Sq(id, _)) => Some(WqId::Sq(id).object()),
-            Some(Doorbell::Rq(id, _)) => Some(WqId::Rq(id).object()),
-            _ => None,
-        };
         let rung = match (doorbell, &mut self.phase) {
             (None, _) => Err(Refusal::Unsupported(
                 "a write of that size to that register",
@@ -316,7 +316,7 @@ impl Device {
         };
         if let Err(refusal) = rung {
             let what = format_args!("doorbell {register:?} on page {}", page.0);
-            self.counters.report(Occasion::Doorbell, what, &refusal);
+            self.counters.report(Activity::Doorbell, what, &refusal);
         }
     }
 }

@@ -8,11 +8,12 @@ use crate::fault::site::Site;
 use crate::gdma::table::Generation;
 use crate::host::{Host, Io};
 use crate::journal::Entry;
-use crate::ledger::Occasion;
+use crate::ledger::Activity;
 use crate::protocol::bootstrap::{SmcHeader, SmcMessage, SmcType};
 use crate::refusal::Refusal;
 use crate::service::SharedMemoryAway;
 use crate::session::Session;
+use crate::status::Counters;
 
 impl Device {
     pub(super) fn write_shared_memory(&mut self, offset: u64, data: &[u8]) {
@@ -57,7 +58,7 @@ impl Device {
         };
         if let Err(refusal) = &served {
             let what = format_args!("shared-memory message {msg_type:?}");
-            self.counters.report(Occasion::Work, what, refusal);
+            self.counters.report(Activity::Work, what, refusal);
         }
         let status = effects
             .fail
@@ -76,13 +77,17 @@ impl Device {
     fn destroy_hwc(&mut self) {
         log::info!("the driver destroys the HWC");
         // A driver that gets no replies, or waits for none, cannot clean up.
-        if matches!(&self.phase, Phase::Running(session) if !session.hwc.is_dead && session.in_service.is_none())
+        if let Phase::Running(session) = &self.phase
+            && !session.hwc.is_dead
+            && session.in_service.is_none()
         {
-            let counters = &mut self.counters;
-            counters.ledger.audited_generation = self.generation.0;
-            counters
-                .ledger
-                .report_leaks(&mut counters.journal, "the HWC", |_| true);
+            let Counters {
+                journal, ledger, ..
+            } = &mut self.counters;
+            if session.hwc.has_unread_request(&session.gdma) {
+                ledger.note_lost_request();
+            }
+            ledger.audit(journal, self.generation.0);
         }
         self.drop_all_objects();
     }

@@ -117,6 +117,7 @@ impl WqObject {
         };
         let stored = packet.frame.len() as u64 <= total_size(wqe.sges()) && {
             let scattered = gdma.memory.scatter(io.host, pd, wqe.sges(), packet.frame);
+            let scattered = scattered.map_err(|refusal| refusal.on(self.queue.object()));
             io.check("a receive buffer", scattered).is_some()
         };
         if !stored

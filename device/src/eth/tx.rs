@@ -41,7 +41,7 @@ impl Ethernet {
             return Ok(());
         };
         let oob: TxOob = transmute!(wqe.oob);
-        match self.transmit(io, gdma, vport, &wqe, &oob) {
+        match self.transmit(io, gdma, vport, sq, &wqe, &oob) {
             Ok(()) if !wants_cqe(&wqe) => Ok(()),
             Ok(()) => complete(io, &mut gdma.queues, port, sq, &wqe, CqeType::TX_OKAY),
             Err(error) => complete(io, &mut gdma.queues, port, sq, &wqe, error),
@@ -53,6 +53,7 @@ impl Ethernet {
         io: &mut Io,
         gdma: &Gdma,
         index: VportIndex,
+        sq: SqId,
         wqe: &Wqe,
         oob: &TxOob,
     ) -> Result<(), CqeType> {
@@ -69,6 +70,7 @@ impl Ethernet {
         let packet = &mut self.packet;
         packet.clear();
         let gathered = gdma.memory.gather(io.host, pd, wqe.sges(), packet);
+        let gathered = gathered.map_err(|refusal| refusal.on(WqId::Sq(sq).object()));
         io.check("a send buffer", gathered)
             .ok_or(CqeType::TX_HDR_PROCESSING_ERROR)?;
         if packet.len() < Ethernet2Header::LEN {

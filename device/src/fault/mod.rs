@@ -15,6 +15,7 @@ pub use self::rule::FaultRule;
 pub use self::rule::actions;
 use self::site::Site;
 use crate::journal::{Entry, Journal};
+use crate::ledger::Delivery;
 use crate::protocol::Field;
 use crate::protocol::message::StatusCode;
 use crate::service::ServiceEvent;
@@ -73,14 +74,32 @@ pub struct Effects {
 }
 
 impl Effects {
-    pub fn alter(&self, bytes: &mut [u8]) {
+    /// Applies the overrides. Returns whether they have changed anything.
+    pub fn alter(&self, bytes: &mut [u8]) -> bool {
+        let mut is_altered = false;
         for (field, value) in &self.overrides {
+            let before = field.get(bytes);
             if !field.set(bytes, *value) {
                 log::warn!(
                     "cannot override {}: this driver's reply is too short for it",
                     field.name
                 );
             }
+            is_altered |= field.get(bytes) != before;
+        }
+        is_altered
+    }
+
+    /// What they do to a reply or to its CQE. A driver cannot use one that `is_garbled`.
+    pub fn delivery(&self, is_garbled: bool) -> Delivery {
+        if self.drop || is_garbled {
+            Delivery::Lost
+        } else if self.repeats > 0 {
+            Delivery::Repeated
+        } else if self.hold || !self.delay.is_zero() {
+            Delivery::Hindered
+        } else {
+            Delivery::Prompt
         }
     }
 

@@ -8,7 +8,8 @@ use crate::fault::site::{
 };
 use crate::host::Io;
 use crate::journal::Entry;
-use crate::ledger::Object;
+use crate::ledger::Delivery;
+use crate::protocol::object::Object;
 use crate::protocol::queue::{Cqe, CqeInfo, Eqe, EqeType};
 use crate::protocol::{CqId, EqId, Layout};
 use crate::refusal::Refusal;
@@ -37,7 +38,12 @@ impl Queues {
         let cq = wq.cq;
         let facts = CqeWithFacts(cqe, CqeFacts { cq: cq.0, owner });
         let effects = io.meet(Site::Completion(Some(kind)), facts.as_bytes());
-        effects.alter(cqe.as_mut_bytes());
+        let is_altered = effects.alter(cqe.as_mut_bytes());
+        if kind == CompletionKind::Hwc {
+            io.counters
+                .ledger
+                .note_delivery(effects.delivery(is_altered));
+        }
         let is_held = effects.hold || (kind == CompletionKind::Tx && io.faults.tx_stalled);
         (0..effects.copies()).try_for_each(|_| match self.cqs.get_mut(cq)? {
             // Nothing overtakes a completion that is held.
@@ -49,7 +55,7 @@ impl Queues {
     }
 
     fn push_cqe(&mut self, io: &mut Io, id: CqId, cqe: &Cqe) -> Result<(), Refusal> {
-        io.counters.ledger.subject = Some(Object::of(id));
+        let on_queue = |refusal: Refusal| refusal.on(Object::of(id));
         let cq = self.cqs.get_mut(id)?;
         // A consumer need not ring, so only one that is known to sleep can be seen to overflow.
         let is_untold = |eq: &Eq| {
@@ -65,10 +71,12 @@ impl Queues {
         {
             io.check::<()>(
                 "a completion",
-                Err(Refusal::Overrun("the CQ is too small for what was posted")),
+                Err(on_queue(Refusal::Overrun(
+                    "the CQ is too small for what was posted",
+                ))),
             );
         }
-        if cq.ring.push(io.host, cqe)? || cq.held > 0 {
+        if cq.ring.push(io.host, cqe).map_err(on_queue)? || cq.held > 0 {
             let count = cq.held.saturating_add(1);
             self.moderate(io.now, id, count)?;
         }
@@ -90,7 +98,11 @@ impl Queues {
             is_hwc,
         };
         let effects = io.meet(Site::Event, facts.as_bytes());
-        effects.alter(facts.as_mut_bytes());
+        let is_altered = effects.alter(facts.as_mut_bytes());
+        let is_hindered = is_altered || effects.drop || effects.hold;
+        if is_hindered && facts.is_hwc != 0 && kind == EqeType::COMPLETION {
+            io.counters.ledger.note_delivery(Delivery::Hindered);
+        }
         let eqe = Eqe {
             details: [facts.detail, 0, 0],
             kind: EqeType(facts.kind as u8),
@@ -103,16 +115,17 @@ impl Queues {
     }
 
     fn push_eqe(&mut self, io: &mut Io, id: EqId, eqe: &Eqe) -> Result<(), Refusal> {
-        io.counters.ledger.subject = Some(Object::of(id));
+        let on_queue = |refusal: Refusal| refusal.on(Object::of(id));
         let eq = self.eqs.get_mut(id)?;
         if eq.ring.is_full() {
-            return Err(Refusal::Overrun("the EQ is full"));
+            return Err(on_queue(Refusal::Overrun("the EQ is full")));
         }
-        if eq.ring.push(io.host, eqe)? {
+        if eq.ring.push(io.host, eqe).map_err(on_queue)? {
             self.due_interrupts.insert(id);
         }
         let (kind, [detail, ..]) = (eqe.kind, eqe.details);
         if kind != EqeType::COMPLETION {
+            io.counters.ledger.note_event(kind, detail);
             log::debug!("event {kind:?} with {detail:#x} on EQ {}", id.0);
             io.counters.journal.record(|| Entry::Event {
                 eq: id.0,
@@ -178,19 +191,19 @@ impl Queues {
                 && raised & 1 << vector == 0
             {
                 raised |= 1 << vector;
-                if !io
-                    .meet(
-                        Site::Interrupt,
-                        InterruptFacts {
-                            vector: vector.into(),
-                        }
-                        .as_bytes(),
-                    )
-                    .drop
-                {
-                    io.host.interrupt(vector);
-                }
+                self.interrupt(io, vector);
             }
+        }
+    }
+
+    fn interrupt(&self, io: &mut Io, vector: u16) {
+        let facts = InterruptFacts {
+            vector: vector.into(),
+        };
+        if !io.meet(Site::Interrupt, facts.as_bytes()).drop {
+            io.host.interrupt(vector);
+        } else if self.eqs.values().any(|eq| eq.is_hwc && eq.vector == vector) {
+            io.counters.ledger.note_delivery(Delivery::Hindered);
         }
     }
 }

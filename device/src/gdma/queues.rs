@@ -13,8 +13,8 @@ use super::timers::Timers;
 use super::work_ring::{WorkRing, Wqe};
 use crate::eth::VportIndex;
 use crate::host::Io;
-use crate::ledger::Object;
-use crate::protocol::queue::{Cqe, Doorbell, Eqe};
+use crate::protocol::object::Object;
+use crate::protocol::queue::{Cqe, Doorbell, Eqe, Move};
 use crate::protocol::{CqId, EqId, RqId, SqId};
 use crate::refusal::Refusal;
 use crate::service::IdKind;
@@ -160,10 +160,10 @@ impl Queues {
     pub fn ring(&mut self, now: Duration, doorbell: Doorbell) -> Result<(), Refusal> {
         match doorbell {
             Doorbell::Sq(id, head) => {
-                self.sqs.get_mut(id)?.ring.ring(head)?;
+                self.ring_wq(WqId::Sq(id), head)?;
                 self.schedule(id);
             }
-            Doorbell::Rq(id, head) => self.rqs.get_mut(id)?.ring.ring(head)?,
+            Doorbell::Rq(id, head) => self.ring_wq(WqId::Rq(id), head)?,
             Doorbell::Cq { id, tail, arm } => {
                 let ring = &mut self.cqs.get_mut(id)?.ring;
                 if ring.ring(tail, arm) {
@@ -195,6 +195,11 @@ impl Queues {
             }
         }
         Ok(())
+    }
+
+    fn ring_wq(&mut self, id: WqId, head: Move) -> Result<(), Refusal> {
+        let rung = self.wq_mut(id)?.ring.ring(head);
+        rung.map_err(|refusal| refusal.on(id.object()))
     }
 
     /// Makes an event for `count` completions due, now or when moderation allows.
@@ -285,8 +290,8 @@ impl Queues {
     }
 
     pub fn pop(&mut self, io: &mut Io, id: WqId) -> Result<Option<Wqe>, Refusal> {
-        io.counters.ledger.subject = Some(id.object());
-        self.wq_mut(id)?.ring.pop(io.host)
+        let popped = self.wq_mut(id)?.ring.pop(io.host);
+        popped.map_err(|refusal| refusal.on(id.object()))
     }
 
     pub fn choose_next_id(&mut self, kind: IdKind, id: u32) -> Result<(), Refusal> {

@@ -98,8 +98,10 @@ pub const REQUEST_HEADER: &[Field] = &[
     Field::bits("dev_type", offset_of!(RequestHeader, dev_id), 0, 16),
 ];
 
+pub const HWC_MSG_ID: Field = Field::bits("hwc_msg_id", offset_of!(MsgHeader, hwc_msg_id), 0, 16);
+
 pub const REPLY_HEADER: &[Field] = &[
-    Field::bits("hwc_msg_id", offset_of!(MsgHeader, hwc_msg_id), 0, 16),
+    HWC_MSG_ID,
     Field::bits("status", offset_of!(ReplyHeader, status), 0, 32),
 ];
 

@@ -87,6 +87,12 @@ open_enums! {
     }
 }
 
+impl StatusCode {
+    pub fn is_success(self) -> bool {
+        matches!(self, Self::SUCCESS | Self::MORE_ENTRIES)
+    }
+}
+
 impl Opcode {
     /// The adapter that serves the request; `HWC` stands for GDMA itself.
     pub fn served_by(self) -> DeviceType {

@@ -92,6 +92,7 @@ pub mod eth;
 mod field;
 pub mod gdma;
 pub mod message;
+pub mod object;
 pub mod queue;
 pub mod rnic;
 pub mod rnic_queue;

@@ -3,7 +3,8 @@
 use std::fmt;
 
 use super::context::Context;
-use crate::ledger::Occasion;
+use crate::ledger::Activity;
+use crate::protocol::object::Object;
 use crate::protocol::rnic_queue::VendorError;
 use crate::refusal::{Refusal, Violation};
 use crate::status::Counters;
@@ -78,18 +79,19 @@ impl Failure {
     }
 
     /// Counts it, and shows its cause to the ledger.
-    pub fn record(&self, cx: &mut Context) {
+    pub fn record(self, cx: &mut Context, queue: Object) {
         use VendorError as E;
-        if let Some(cause) = &self.cause {
+        let is_remote_access = self.is_remote_access();
+        if let Some(cause) = self.cause {
             let Counters {
                 ledger, journal, ..
             } = cx.io.counters;
-            ledger.judge(journal, Occasion::Work, cause);
+            ledger.judge(journal, Activity::Work, &cause.on(queue));
         }
         let counters = &mut cx.shared.counters;
         counters.total_fatal_err += 1;
         *match self.code {
-            _ if self.is_remote_access() => &mut counters.responder_rem_access_err,
+            _ if is_remote_access => &mut counters.responder_rem_access_err,
             E::RX_INVALID_REQ_NAK => &mut counters.nak_inv_req,
             E::RX_REMOTE_ACCESS_NAK => &mut counters.nak_access_err,
             E::RX_REMOTE_OP_ERR_NAK => &mut counters.nak_opp_err,

@@ -13,6 +13,7 @@ use super::{Adapter, datagram, send_work};
 use crate::config::FatalEvent;
 use crate::gdma::Gdma;
 use crate::gdma::queues::WqId;
+use crate::protocol::object::Object;
 use crate::protocol::queue::EqeType;
 use crate::protocol::rnic::{QpState, QpType};
 use crate::protocol::rnic_queue::*;
@@ -196,8 +197,8 @@ impl QueuePair {
         let mut code = VendorError::OK;
         if let Err(failure) = datagram::send(cx, qp, addresses, &wqe, psn) {
             log::warn!("a datagram of QP {} fails: {failure}", qp.qpn.0);
-            failure.record(cx);
             code = failure.code;
+            failure.record(cx, WqId::Sq(qp.sq).object());
             qp.attributes.state = QpState::SQE;
         }
         cx.complete(WqId::Sq(qp.sq), &datagram::completion(&wqe, code));
@@ -226,7 +227,6 @@ impl QueuePair {
         if !is_ready || !is_from_peer || packet.service != qp.service() {
             return false;
         }
-        cx.io.counters.ledger.subject = Some(WqId::Rq(qp.qpn).object());
         let outcome = match packet.service {
             Service::UD => {
                 datagram::deliver(cx, qp, &mut responder.receive, arrival, packet, payload)
@@ -278,6 +278,12 @@ impl QueuePair {
                 receives || culprit == Some(Culprit::Receive),
             ),
         ];
+        // A finding names the queue on which the error shows last.
+        let mut shown_on = if culprit == Some(Culprit::Send) {
+            WqId::Sq(qp.sq).object()
+        } else {
+            WqId::Rq(qp.qpn).object()
+        };
         for (queue, _) in sides
             .into_iter()
             .filter(|&(_, has_work)| has_work && adapter.error_cqes)
@@ -300,15 +306,18 @@ impl QueuePair {
                 rsp_psn: self.responder.expected.get(),
             };
             cx.complete(queue, &completion);
+            if let Ok(queue) = cx.gdma.queues.wq_mut(queue) {
+                shown_on = Object::of(queue.cq);
+            }
         }
         // What completed before the error may be yet to be reported.
         cx.gdma.queues.wake(qp.sq);
 
         let Some(failure) = failure else { return };
         log::warn!("QP {} is in error: {failure}", qp.qpn.0);
-        failure.record(cx);
         self.error = Some(failure.to_string());
         let is_told = adapter.error_cqes && failure.culprit != Culprit::Peer;
+        failure.record(cx, shown_on);
         if !is_told || cx.shared.settings.fatal_event == FatalEvent::Always {
             let posted = cx.gdma.queues.post_event(
                 cx.io,

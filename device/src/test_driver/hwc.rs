@@ -321,7 +321,7 @@ impl Driver {
         self.arm::<Cqe>(DoorbellRegister::CQ, ring);
     }
 
-    fn post_reply_buffer(&mut self) {
+    pub fn post_reply_buffer(&mut self) {
         let sge = sge(self.buffers[1], self.hwc_key, PAGE);
         self.rq
             .put(&mut self.machine, WqeFlags::new(), &[0; 8], &[sge]);

@@ -1,12 +1,12 @@
 //! The ledger's findings, and the trace.
 
 use serde_json::json;
-use zerocopy::{FromZeros, IntoBytes};
+use zerocopy::FromZeros;
 
 use super::faults::add;
 use crate::protocol::bootstrap::{SmcMessage, SmcType};
 use crate::protocol::eth::DestroyWqObjReq;
-use crate::protocol::message::{DeviceType, Opcode};
+use crate::protocol::message::Opcode;
 use crate::protocol::queue::{DoorbellRegister, QueueType, WqeFlags};
 use crate::protocol::{MemKey, PdHandle};
 use crate::test_driver::frames::pattern;
@@ -40,7 +40,7 @@ fn assert_found(driver: &Driver, expected: &[(FindingKind, &str)]) {
     assert_eq!(findings(driver), expected);
 }
 
-fn destroy_hwc(driver: &mut Driver) {
+pub fn destroy_hwc(driver: &mut Driver) {
     driver.shared_memory(SmcType::DESTROY_HWC, SmcMessage::new_zeroed());
 }
 
@@ -99,6 +99,8 @@ fn what_a_fault_or_a_reset_has_left_is_not_the_drivers_leak() {
         destroy_hwc(&mut driver);
     }
     assert_found(&driver, &[]);
+    let status = driver.device.status();
+    assert_eq!((status.audited_generation, status.generation), (1, 4));
 }
 
 #[test]
@@ -138,41 +140,6 @@ fn bad_destroys_are_told_apart() {
             (FindingKind::BadHandle, ""),
         ],
     );
-}
-
-#[test]
-fn after_a_lost_reply_the_driver_is_not_held_to_what_it_cannot_know() {
-    let mut driver = Driver::new();
-    let rnic = Rnic::open(&mut driver);
-    let pd: PdHandle = driver.request(Opcode::CREATE_PD, &0u64);
-    add(&mut driver, "on = 'DESTROY_PD'; do = 'drop'");
-    driver.post_request(Opcode::DESTROY_PD, DeviceType::HWC, pd.as_bytes(), 64);
-    for handle in [pd, rnic.pd, PdHandle(u64::MAX)] {
-        driver.status_of(Opcode::DESTROY_PD, &handle);
-    }
-    destroy_hwc(&mut driver);
-    assert_found(&driver, &[(FindingKind::BadHandle, "")]);
-
-    driver.establish();
-    driver.request::<PdHandle>(Opcode::CREATE_PD, &0u64);
-    destroy_hwc(&mut driver);
-    assert_found(
-        &driver,
-        &[
-            (FindingKind::BadHandle, ""),
-            (FindingKind::Leak, "CREATE_PD"),
-        ],
-    );
-}
-
-#[test]
-fn what_a_failed_destroy_still_holds_is_not_destroyed_too_early() {
-    let mut driver = Driver::new();
-    let rnic = Rnic::open(&mut driver);
-    add(&mut driver, "on = 'DESTROY_MR'; do = 'fail'");
-    driver.status_of(Opcode::DESTROY_MR, &0u64);
-    driver.status_of(Opcode::DESTROY_PD, &rnic.pd);
-    assert_found(&driver, &[]);
 }
 
 #[test]

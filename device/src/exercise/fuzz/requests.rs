@@ -9,9 +9,9 @@ use crate::ServiceEvent;
 use crate::fault::actions;
 use crate::fault::site::Site;
 use crate::fault::text::{Number, RuleText};
-use crate::ledger::Object;
 use crate::protocol::catalog::{CATALOG, Entry};
 use crate::protocol::message::{DeviceType, Opcode, ReplyHeader, RequestHeader, StatusCode};
+use crate::protocol::object::Object;
 use crate::protocol::{Field, Name, RegionHandle};
 use crate::test_driver::hwc::{PAGE, Sent, region_request};
 

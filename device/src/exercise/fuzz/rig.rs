@@ -8,9 +8,9 @@ use zerocopy::FromZeros;
 
 use super::number;
 use crate::config::{FatalEvent, Function};
-use crate::ledger::Object;
 use crate::protocol::eth::CqeType;
 use crate::protocol::gdma::ACCESS_LOCAL_READ;
+use crate::protocol::object::Object;
 use crate::protocol::queue::Sge;
 use crate::protocol::rnic::{QpState, QpType, SetQpStateReq};
 use crate::protocol::rnic_queue::WqeType;

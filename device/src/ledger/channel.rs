@@ -1,0 +1,158 @@
+//! Whether the driver hears the replies of the HWC.
+//!
+//! A driver has one request out at a time, and gives a reply's buffer back once
+//! it has read it. So the doorbells and the time tell when it has given up on
+//! a reply. Linux then waits only 1 ms for later ones, and not at all while it
+//! resets, until it is told a new timeout.
+
+use std::time::Duration;
+
+use super::book::Changes;
+use super::doubt::{Delivery, Doubt};
+
+/// That of the drivers, until they are told another.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+/// A guest's timer can end one tick early.
+const TICK: Duration = Duration::from_millis(10);
+
+/// A reply that the driver is not yet known to have read.
+struct Awaited {
+    changes: Changes,
+    /// When the device sends it.
+    due: Duration,
+    /// When the driver may stop waiting for it.
+    deadline: Duration,
+    is_hindered: bool,
+}
+
+pub struct Channel {
+    timeout: Duration,
+    /// When the driver rang for its latest request.
+    asked_at: Duration,
+    /// The number of the latest request that was served.
+    served: u64,
+    awaited: Option<Awaited>,
+    /// The value of `served` when the driver gave up.
+    gave_up_at: Option<u64>,
+    /// The same when a request last went missing.
+    lost_at: Option<u64>,
+    /// A reply has come, or is to come, that the driver does not expect.
+    has_strays: bool,
+}
+
+impl Default for Channel {
+    fn default() -> Self {
+        Self {
+            timeout: DEFAULT_TIMEOUT,
+            asked_at: Duration::ZERO,
+            served: 0,
+            awaited: None,
+            gave_up_at: None,
+            lost_at: None,
+            has_strays: false,
+        }
+    }
+}
+
+/// Where a method returns changes, the driver may not have heard of them.
+impl Channel {
+    /// Begins anew, with another HWC.
+    pub fn reset(&mut self) {
+        *self = Self {
+            served: self.served,
+            ..Self::default()
+        };
+    }
+
+    pub fn set_timeout(&mut self, timeout: Duration) {
+        (self.timeout, self.gave_up_at) = (timeout, None);
+    }
+
+    pub fn give_up(&mut self) -> Option<Changes> {
+        self.gave_up_at.get_or_insert(self.served);
+        self.awaited.take().map(|awaited| awaited.changes)
+    }
+
+    /// A driver has one buffer for its requests, so a second overwrites one that is unread.
+    pub fn lose_request(&mut self) -> Option<Changes> {
+        self.lost_at = Some(self.served);
+        self.give_up()
+    }
+
+    /// The device has served a request, and sends the reply at `due`.
+    pub fn answer(&mut self, changes: Changes, due: Duration) -> Option<Changes> {
+        self.served = changes.request.number;
+        // The device sees both doorbells some time after the driver has rung them.
+        let patience = (self.timeout - self.timeout / 10).saturating_sub(TICK);
+        let awaited = Awaited {
+            changes,
+            due,
+            deadline: self.asked_at.saturating_add(patience),
+            is_hindered: false,
+        };
+        self.awaited.replace(awaited).map(|earlier| earlier.changes)
+    }
+
+    /// A fault has met the latest reply, or its CQE, EQE or interrupt.
+    pub fn deliver(&mut self, delivery: Delivery) -> Option<Changes> {
+        match delivery {
+            Delivery::Prompt => None,
+            Delivery::Hindered => {
+                self.awaited.as_mut()?.is_hindered = true;
+                None
+            }
+            // The first copy is heard. The driver may be out of step from then on.
+            Delivery::Repeated => {
+                self.has_strays = true;
+                let was_in_step = self.gave_up_at.is_none();
+                self.give_up().filter(|_| !was_in_step)
+            }
+            Delivery::Lost => self.give_up(),
+        }
+    }
+
+    /// The driver has given a buffer back.
+    pub fn take_buffer(&mut self, now: Duration) -> Option<Changes> {
+        let awaited = self.awaited.as_ref().filter(|awaited| awaited.due <= now)?;
+        if self.gave_up_at.is_some() || now >= awaited.deadline {
+            return self.give_up();
+        }
+        self.awaited = None;
+        None
+    }
+
+    /// The driver has rung for another request, or destroys the HWC.
+    pub fn move_on(&mut self, now: Duration) -> Option<Changes> {
+        self.asked_at = now;
+        let awaited = self.awaited.as_ref()?;
+        if self.gave_up_at.is_some() {
+            // What the device has read may have been this request already.
+            self.has_strays = true;
+            self.lose_request()
+        } else if awaited.is_hindered {
+            self.has_strays = true;
+            self.give_up()
+        } else {
+            // An older Linux wakes the caller before it gives the buffer back.
+            self.awaited = None;
+            None
+        }
+    }
+
+    /// Of everything that is left, while the driver does not wait for replies.
+    pub fn doubt_of_teardown(&self) -> Option<Doubt> {
+        self.gave_up_at.map(Doubt::GaveUp)
+    }
+
+    /// Of an object that the driver has not named since request `number`.
+    pub fn doubt_since(&self, number: u64) -> Option<Doubt> {
+        self.lost_at
+            .filter(|&lost_at| number <= lost_at)
+            .map(Doubt::LostRequest)
+    }
+
+    /// Of a name that the device never gave out.
+    pub fn doubt_of_strange_name(&self) -> Option<Doubt> {
+        self.has_strays.then_some(Doubt::StrayReply)
+    }
+}
