@@ -54,7 +54,7 @@ struct RuleOptions {
     /// [hwc-|tx-|rx-|send-|recv-]completion, event, interrupt, [tx-|rx-]frame
     #[arg(long, value_name = "TRIGGER")]
     on: String,
-    /// Count only those with this value in a field
+    /// Count only those with this value in a field or a flag, as in wq_type=RQ or flags.3=1
     #[arg(long = "match", value_name = "FIELD=VALUE")]
     conditions: Vec<String>,
     /// Begin to count after this long
@@ -66,7 +66,7 @@ struct RuleOptions {
     /// Fire from the Nth on [default: 1]
     #[arg(long, value_name = "N")]
     nth: Option<String>,
-    /// How often to fire [default: 1, or always with --chance]
+    /// How often to fire [default: 1, or always with --chance or --do count]
     #[arg(long, value_name = "N|always")]
     times: Option<String>,
     /// Fire at random, with this probability
@@ -75,17 +75,17 @@ struct RuleOptions {
     /// Of the random numbers [default: 1]
     #[arg(long, value_name = "N")]
     seed: Option<String>,
-    /// fail, drop, delay, repeat, override, hold, corrupt, reorder, post-event, next-id,
+    /// fail, drop, delay, repeat, override, hold, corrupt, reorder, count, post-event, next-id,
     /// or an event such as reset
     #[arg(long = "do", value_name = "ACTION")]
     action: String,
     /// For fail [default: 0xc0000001]
-    #[arg(long, value_name = "N", allow_hyphen_values = true)]
+    #[arg(long, value_name = "N|NAME", allow_hyphen_values = true)]
     status: Option<String>,
     /// For delay
     #[arg(long, value_name = "TIME")]
     delay: Option<String>,
-    /// For override, a field; for an event, a parameter
+    /// For override, a field or a flag; for an event, a parameter
     #[arg(long, value_name = "NAME=VALUE")]
     set: Vec<String>,
     /// A scenario may pass although this rule never fired

@@ -54,7 +54,7 @@ impl Session {
         let mut bytes = reply.encode(&request.header);
         let succeeded = effects.fail.is_none() && reply.status.is_success();
         let own = bytes.clone();
-        effects.alter(&mut bytes);
+        effects.alter(&mut io.counters.journal, &mut bytes);
         let is_misaddressed = HWC_MSG_ID.get(&bytes) != HWC_MSG_ID.get(&own);
         let exchange = Exchange {
             number,

@@ -55,6 +55,24 @@ pub enum Entry {
     Fault {
         id: u64,
         rule: String,
+        effect: Effect,
+    },
+    Doorbell {
+        page: u32,
+        register: u16,
+        name: String,
+        fields: Fields,
+    },
+    Completion {
+        cq: u32,
+        name: &'static str,
+        is_sq: bool,
+        fields: Fields,
+        data: Value,
+    },
+    /// So many records found no room.
+    Gap {
+        records: u64,
     },
     Finding(Finding),
     Doubt(Finding),
@@ -70,43 +88,117 @@ pub enum Value {
     Text(String),
 }
 
-pub fn decode(fields: impl Iterator<Item = Field>, message: &[u8]) -> Fields {
-    let value = |field: Field| match field.bytes().len() {
-        ..=4 => field.get(message).map(Value::Number),
-        8 => field
-            .get(message)
-            .map(|number| Value::Text(format!("{number:#x}"))),
-        size if size <= MAX_FIELD_SIZE => {
-            let bytes = message.get(field.bytes())?.iter();
-            Some(Value::Text(
-                bytes.map(|byte| format!("{byte:02x}")).collect(),
-            ))
+impl Value {
+    pub fn of(field: Field, message: &[u8]) -> Option<Self> {
+        match field.bytes().len() {
+            ..=4 => field.get(message).map(Self::Number),
+            8 => field
+                .get(message)
+                .map(|number| Self::Text(format!("{number:#x}"))),
+            ..=MAX_FIELD_SIZE => message.get(field.bytes()).map(Self::bytes),
+            _ => None,
         }
-        _ => None,
-    };
+    }
+
+    pub fn bytes(bytes: &[u8]) -> Self {
+        Self::Text(bytes.iter().map(|byte| format!("{byte:02x}")).collect())
+    }
+}
+
+pub fn decode(fields: impl Iterator<Item = Field>, message: &[u8]) -> Fields {
     fields
-        .filter_map(|field| Some((field.name, value(field)?)))
+        .filter_map(|field| Some((field.name, Value::of(field, message)?)))
         .collect()
 }
+
+/// What a rule has done.
+#[derive(Debug, Default, Serialize)]
+pub struct Effect {
+    #[serde(rename = "do")]
+    pub action: &'static str,
+    /// The narrowest trigger of the thing that it met.
+    pub on: &'static str,
+    /// That thing, as the rule saw it.
+    pub fields: Fields,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<u32>,
+    /// In seconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delay: Option<f64>,
+    /// The one that was flipped, from the start of the frame.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bit: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changed: Option<BTreeMap<&'static str, Change>>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Change {
+    from: Option<Value>,
+    to: Option<Value>,
+}
+
+impl Effect {
+    pub fn note_change(&mut self, name: &'static str, from: Option<Value>, to: Option<Value>) {
+        let changed = self.changed.get_or_insert_default();
+        changed.entry(name).or_insert(Change { from, to: None }).to = to;
+    }
+}
+
+/// Holds until the owner takes the records.
+#[derive(Clone, Copy)]
+pub struct RecordId(usize);
 
 #[derive(Default)]
 pub struct Journal {
     pub now: Duration,
+    /// Doorbells and completions are wanted too.
+    pub has_queues: bool,
     /// `None` unless the owner wants a trace.
-    pub records: Option<Vec<TraceRecord>>,
+    records: Option<Vec<TraceRecord>>,
+    lost: u64,
 }
 
 impl Journal {
     pub fn record(&mut self, entry: impl FnOnce() -> Entry) {
-        if let Some(records) = self
-            .records
-            .as_mut()
-            .filter(|records| records.len() < MAX_RECORDS)
-        {
-            records.push(TraceRecord {
+        match &mut self.records {
+            Some(records) if records.len() < MAX_RECORDS => records.push(TraceRecord {
                 time: self.now.as_secs_f64(),
                 entry: entry(),
+            }),
+            Some(_) => self.lost += 1,
+            None => {}
+        }
+    }
+
+    pub fn record_of_queue(&mut self, entry: impl FnOnce() -> Entry) {
+        if self.has_queues {
+            self.record(entry);
+        }
+    }
+
+    pub fn next_id(&self) -> RecordId {
+        RecordId(self.records.as_ref().map_or(0, Vec::len))
+    }
+
+    pub fn effect(&mut self, id: RecordId) -> Option<&mut Effect> {
+        match &mut self.records.as_mut()?.get_mut(id.0)?.entry {
+            Entry::Fault { effect, .. } => Some(effect),
+            _ => None,
+        }
+    }
+
+    /// The first call starts the trace.
+    pub fn take(&mut self) -> Vec<TraceRecord> {
+        let mut records = self.records.replace(Vec::new()).unwrap_or_default();
+        if self.lost > 0 {
+            records.push(TraceRecord {
+                time: self.now.as_secs_f64(),
+                entry: Entry::Gap {
+                    records: std::mem::take(&mut self.lost),
+                },
             });
         }
+        records
     }
 }

@@ -43,6 +43,9 @@ pub struct Serve {
     /// Write requests, replies, events, faults and findings to this file, as JSON lines
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
+    /// Add every doorbell, CQE and EQE to the trace
+    #[arg(long, requires = "trace")]
+    trace_queues: bool,
     /// End the trace at this size
     #[arg(long, value_name = "MIB", default_value_t = 256)]
     trace_limit: u32,
@@ -74,6 +77,7 @@ impl Serve {
             wires: self.wire,
             pcap: self.pcap,
             trace: self.trace,
+            trace_queues: self.trace_queues,
             trace_limit: u64::from(self.trace_limit) << 20,
             ready,
         })

@@ -36,6 +36,7 @@ pub struct Setup {
     pub wires: Vec<Cabling>,
     pub pcap: Option<PathBuf>,
     pub trace: Option<PathBuf>,
+    pub trace_queues: bool,
     /// In bytes.
     pub trace_limit: u64,
     pub ready: Option<ReadyFd>,
@@ -49,6 +50,7 @@ pub fn run(setup: Setup) -> Result<()> {
         wires,
         pcap,
         trace,
+        trace_queues,
         trace_limit,
         ready,
     } = setup;
@@ -78,6 +80,7 @@ pub fn run(setup: Setup) -> Result<()> {
         .map(|path| Trace::create(path, trace_limit))
         .transpose()?;
     let nic = SharedNic::new(config, network, trace);
+    nic.lock().device.trace_queues(trace_queues);
     let stop = Stop::default();
     let mut events = EventManager::<Box<dyn MutEventSubscriber>>::new()?;
     events.add_subscriber(Box::new(Signals {

@@ -158,6 +158,8 @@ fn rules_are_added_listed_traced_and_cleared() {
     for rule in [
         "--on CREATE_WQ_OBJ --match wq_type=2 --nth 3 --do fail",
         "--on now --do link-down",
+        "--on CREATE_WQ_OBJ --match wq_type=RQ --do count",
+        "--on rx-completion --do override --set flags.tcp_csum_fail=true",
     ] {
         assert!(ctl(&format!("fault add {rule}")).status.success());
         assert!(listed().contains(rule));

@@ -388,6 +388,22 @@ fn a_flood_is_cut_off_in_the_log_and_the_trace() {
 }
 
 #[test]
+fn doorbells_are_traced_only_on_request() {
+    for (options, expected) in [(&["--trace-queues"][..], 1), (&[], 0)] {
+        let trace = tempfile::NamedTempFile::new().unwrap();
+        let path = trace.path().to_str().unwrap();
+        let server = Server::start(&[&["--trace", path], options].concat());
+        let mut client = Client::new(connect(&server.socket));
+        client.post(CONFIG, 4, &[6]);
+        client.post(BAR0, 1 << 16, &[0; 8]);
+        client.assert_in_step();
+        server.status();
+        let trace = std::fs::read_to_string(path).unwrap();
+        assert_eq!(trace.matches(r#""type":"doorbell""#).count(), expected);
+    }
+}
+
+#[test]
 fn a_full_disk_ends_the_trace_and_the_capture_but_not_the_device() {
     let folder = manasim_qemu::ScratchFolder::new().unwrap();
     let [trace, capture, wire] =

@@ -13,7 +13,7 @@ use crate::fault::site::{DoorbellFacts, Site};
 use crate::fault::{Course, FaultRule, Faults, TooManyRules};
 use crate::gdma::table::Generation;
 use crate::host::{Host, Io, Surroundings};
-use crate::journal::TraceRecord;
+use crate::journal::{Entry, TraceRecord, Value};
 use crate::ledger::Activity;
 use crate::pci::ConfigSpace;
 use crate::protocol::bootstrap::SmcMessage;
@@ -106,7 +106,7 @@ impl Device {
                     log::info!("the guest resets the function (FLR)");
                     self.counters
                         .journal
-                        .record(|| crate::journal::Entry::Service { name: "flr" });
+                        .record(|| Entry::Service { name: "flr" });
                     self.reset_function();
                 }
             }
@@ -222,11 +222,12 @@ impl Device {
 
     /// What has happened since the last call. The first call starts the trace.
     pub fn take_trace(&mut self) -> Vec<TraceRecord> {
-        self.counters
-            .journal
-            .records
-            .replace(Vec::new())
-            .unwrap_or_default()
+        self.counters.journal.take()
+    }
+
+    /// Whether the trace also has every doorbell, CQE and EQE. It has not at first.
+    pub fn trace_queues(&mut self, is_wanted: bool) {
+        self.counters.journal.has_queues = is_wanted;
     }
 
     /// A snapshot of the device.
@@ -278,7 +279,7 @@ impl Device {
         let mut values = bar::REGISTERS;
         self.faults
             .meet_if(&mut self.counters.journal, Site::Register, &[], is_read)
-            .alter(values.as_mut_bytes());
+            .alter(&mut self.counters.journal, values.as_mut_bytes());
         bar::read_window(&bar::registers(function, values), offset as u64, data);
     }
 
@@ -302,6 +303,14 @@ impl Device {
         if is_dropped {
             return;
         }
+        journal.record_of_queue(|| Entry::Doorbell {
+            page: page.0,
+            register: register.0,
+            name: format!("{register:?}"),
+            fields: (doorbell.into_iter().flat_map(Doorbell::numbers))
+                .map(|(name, number)| (name, Value::Number(number.into())))
+                .collect(),
+        });
         let rung = match (doorbell, &mut self.phase) {
             (None, _) => Err(Refusal::Unsupported(
                 "a write of that size to that register",

@@ -3,19 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use zerocopy::IntoBytes;
-
-use super::Faults;
-use super::site::{Direction, FrameFacts, Site};
+use super::effects::Effects;
 use crate::host::Route;
 use crate::journal::Journal;
-use crate::rdma::is_roce;
 
 /// More are lost.
 const MAX_FRAMES: usize = 4096;
 /// How long a frame waits for another to overtake it.
 const REORDER_PATIENCE: Duration = Duration::from_millis(10);
-const ETHERNET_HEADER_SIZE: usize = etherparse::Ethernet2Header::LEN;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Course {
@@ -42,7 +37,37 @@ impl Frames {
         Some(slot)
     }
 
-    fn overtake(&mut self, now: Duration, course: Course) {
+    /// Keeps what `effects` make of a frame. Returns whether it also goes on as it is.
+    pub fn divert(
+        &mut self,
+        journal: &mut Journal,
+        course: Course,
+        frame: &[u8],
+        effects: &Effects,
+    ) -> bool {
+        let passes = !effects.drop
+            && effects.corrupt.is_none()
+            && effects.delay.is_zero()
+            && !effects.reorder;
+        if passes {
+            self.overtake(journal.now, course);
+        }
+        let wait = if effects.reorder {
+            effects.delay.max(REORDER_PATIENCE)
+        } else {
+            effects.delay
+        };
+        for _ in usize::from(passes)..effects.copies() {
+            let mut copy = frame.to_vec();
+            effects.corrupt(journal, &mut copy);
+            let slot = self.keep(journal.now.saturating_add(wait), course, copy);
+            self.yielding
+                .extend(slot.filter(|_| effects.reorder).map(|slot| (course, slot)));
+        }
+        passes
+    }
+
+    pub fn overtake(&mut self, now: Duration, course: Course) {
         for (_, slot) in self.yielding.extract_if(.., |(own, _)| *own == course) {
             if let Some(frame) = self.waiting.remove(&slot) {
                 self.waiting.insert((now, slot.1), frame);
@@ -62,55 +87,5 @@ impl Frames {
             .remove_entry();
         self.yielding.retain(|&(_, own)| own != slot);
         Some(frame)
-    }
-}
-
-impl Faults {
-    /// Returns whether the frame goes on as it is. Any other form of it comes
-    /// out of [`Frames::pop_due`].
-    pub fn lets_pass(&mut self, journal: &mut Journal, course: Course, frame: &[u8]) -> bool {
-        let (direction, port) = match course {
-            Course::Out(port, _) => (Direction::Out, port),
-            Course::In(port) => (Direction::In, port),
-        };
-        let site = Site::Frame(Some(direction));
-        if !self.watches(site) {
-            self.frames.overtake(journal.now, course);
-            return true;
-        }
-        let facts = FrameFacts {
-            port: port as u32,
-            length: frame.len() as u32,
-            is_roce: is_roce(frame).into(),
-        };
-        let effects = self.meet(journal, site, facts.as_bytes());
-        let passes = !effects.drop
-            && effects.corrupt.is_none()
-            && effects.delay.is_zero()
-            && !effects.reorder;
-        if passes {
-            self.frames.overtake(journal.now, course);
-        }
-        let wait = if effects.reorder {
-            REORDER_PATIENCE
-        } else {
-            Duration::ZERO
-        }
-        .max(effects.delay);
-        for _ in usize::from(passes)..effects.copies() {
-            let mut copy = frame.to_vec();
-            if let Some(random) = effects.corrupt
-                && let Some(payload @ [_, ..]) = copy.get_mut(ETHERNET_HEADER_SIZE..)
-            {
-                payload[(random / 8) as usize % payload.len()] ^= 1 << (random % 8);
-            }
-            let slot = self
-                .frames
-                .keep(journal.now.saturating_add(wait), course, copy);
-            self.frames
-                .yielding
-                .extend(slot.filter(|_| effects.reorder).map(|slot| (course, slot)));
-        }
-        passes
     }
 }

@@ -1,15 +1,17 @@
 //! A rule that has been checked: when it fires, and what it does.
 
-use std::collections::BTreeMap;
 use std::fmt;
+use std::mem::discriminant;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::site::Site;
-use super::text::{Number, RuleText, look_up};
+use super::text::{Number, RuleText, Values, look_up};
+use super::values::{Setting, settings, value_of};
 use crate::protocol::Field;
 use crate::protocol::message::StatusCode;
+use crate::protocol::queue::EqeType;
 use crate::service::{IdKind, ServiceEvent};
 
 /// A fault, and when to inject it. It is made by deserializing, which refuses
@@ -19,7 +21,7 @@ use crate::service::{IdKind, ServiceEvent};
 pub struct FaultRule {
     text: Box<RuleText>,
     pub(super) site: Site,
-    pub(super) conditions: Vec<(Field, u64)>,
+    pub(super) conditions: Vec<Setting>,
     pub(super) after: Duration,
     pub(super) nth: u64,
     pub(super) times: u64,
@@ -34,10 +36,11 @@ pub enum Action {
     Drop,
     Delay(Duration),
     Repeat,
-    Override(Vec<(Field, u64)>),
+    Override(Vec<Setting>),
     Hold,
     Corrupt,
     Reorder,
+    Count,
     Order(ServiceEvent),
 }
 
@@ -85,8 +88,9 @@ impl TryFrom<RuleText> for FaultRule {
         {
             return Err("now comes once, so it takes no nth, times or chance".into());
         }
+        let action = action(site, &text)?;
         Ok(Self {
-            conditions: values(&what, &text.conditions, &site.fields_to_match())?,
+            conditions: settings(&what, site, &text.conditions, &site.fields_to_match())?,
             after: text.after.as_deref().map_or(Ok(Duration::ZERO), duration)?,
             nth: text.nth.as_ref().map_or(Ok(1), |nth| nth.count("nth"))?,
             times: match &text.times {
@@ -94,14 +98,14 @@ impl TryFrom<RuleText> for FaultRule {
                 Some(times) => times
                     .count("times")
                     .map_err(|error| format!("{error}; it may also be \"always\""))?,
-                None if text.chance.is_some() => u64::MAX,
+                None if text.chance.is_some() || action == Action::Count => u64::MAX,
                 None => 1,
             },
             seed: text
                 .seed
                 .as_ref()
                 .map_or(Ok(1), |seed| seed.within("seed", u64::MAX))?,
-            action: action(site, &text)?,
+            action,
             text: Box::new(text),
             site,
             chance,
@@ -117,18 +121,6 @@ fn duration(text: &str) -> Result<Duration, String> {
     time.ok_or_else(|| format!("{text:?} is not a time such as \"500ms\" or \"2s\", up to 30 days"))
 }
 
-fn values(
-    what: &str,
-    given: &BTreeMap<String, Number>,
-    fields: &[Field],
-) -> Result<Vec<(Field, u64)>, String> {
-    let value = |(name, number): (&String, &Number)| {
-        let field = look_up(what, name, fields.iter().map(|field| (field.name, *field)))?;
-        Ok((field, number.within(field.name, field.mask())?))
-    };
-    given.iter().map(value).collect()
-}
-
 /// The actions that need no more than their name, and a stand-in for each other.
 pub fn actions() -> impl Iterator<Item = (&'static str, Action)> {
     let on_the_spot = [
@@ -140,6 +132,7 @@ pub fn actions() -> impl Iterator<Item = (&'static str, Action)> {
         ("hold", Action::Hold),
         ("corrupt", Action::Corrupt),
         ("reorder", Action::Reorder),
+        ("count", Action::Count),
     ];
     let events = ServiceEvent::EXAMPLES
         .into_iter()
@@ -148,10 +141,21 @@ pub fn actions() -> impl Iterator<Item = (&'static str, Action)> {
 }
 
 impl Action {
+    pub fn name(&self) -> &'static str {
+        if let Self::Order(event) = self {
+            return event.name();
+        }
+        let is_kin = |action: &Self| discriminant(action) == discriminant(self);
+        actions()
+            .find(|(_, action)| is_kin(action))
+            .map_or("", |(name, _)| name)
+    }
+
     fn suits(&self, site: Site) -> bool {
         match (self, site) {
             (Self::Order(_), _) => true,
             (Self::Override(_), _) => !site.fields_to_set().is_empty(),
+            (Self::Count, _) => site != Site::Now,
             (_, Site::Now | Site::Register) => false,
             (Self::Drop, _) => true,
             (Self::Fail(_), _) => matches!(site, Site::Request(_) | Site::SharedMemory(_)),
@@ -183,14 +187,13 @@ fn action(site: Site, text: &RuleText) -> Result<Action, String> {
         (text.status.as_ref(), text.delay.as_deref(), Some(&text.set));
     match &mut action {
         Action::Fail(code) => {
-            let most = if matches!(site, Site::Request(_)) {
-                u32::MAX
-            } else {
-                u8::MAX.into()
+            let field = match site {
+                Site::Request(_) => Field::bits("status", 0, 0, 32).with_names(StatusCode::NAMES),
+                _ => Field::bits("status", 0, 0, 8),
             };
-            code.0 = status.take().map_or(Ok(code.0.into()), |status| {
-                status.within("status", most.into())
-            })? as u32;
+            if let Some(status) = status.take() {
+                code.0 = value_of("status", &field, status)? as u32;
+            }
             if *code == StatusCode::SUCCESS {
                 return Err("status 0 is no failure".into());
             }
@@ -199,13 +202,14 @@ fn action(site: Site, text: &RuleText) -> Result<Action, String> {
             *time = duration(delay.take().ok_or("delay needs a delay, such as \"2s\"")?)?
         }
         Action::Override(fields) => {
-            *fields = values(
+            *fields = settings(
                 &format!("field to set on {}", text.on),
+                site,
                 &text.set,
                 &site.fields_to_set(),
             )?;
             set.take()
-                .filter(|set| !set.is_empty())
+                .filter(|_| !fields.is_empty())
                 .ok_or("override needs a field to set")?;
         }
         Action::Order(event) => *event = with_parameters(*event, set.take().unwrap_or(&text.set))?,
@@ -222,24 +226,33 @@ fn action(site: Site, text: &RuleText) -> Result<Action, String> {
     }
 }
 
-fn with_parameters(
-    event: ServiceEvent,
-    set: &BTreeMap<String, Number>,
-) -> Result<ServiceEvent, String> {
-    let parameter = |name, width| Field::bits(name, 0, 0, width);
+fn with_parameters(event: ServiceEvent, set: &Values) -> Result<ServiceEvent, String> {
+    let parameter = |name, place: usize, width| Field::bits(name, 4 * place, 0, width);
     let known = match event {
-        ServiceEvent::HwcTimeout { .. } => vec![parameter("ms", 24)],
-        ServiceEvent::QpFatal { .. } => vec![parameter("qpn", 24)],
-        ServiceEvent::PostEvent { .. } => vec![parameter("kind", 8), parameter("detail", 32)],
-        ServiceEvent::NextId { .. } => IdKind::ALL.map(|(name, _)| parameter(name, 24)).to_vec(),
+        ServiceEvent::HwcTimeout { .. } => vec![parameter("ms", 0, 24)],
+        ServiceEvent::QpFatal { .. } => vec![parameter("qpn", 0, 24)],
+        ServiceEvent::PostEvent { .. } => vec![
+            parameter("kind", 0, 8).with_names(EqeType::NAMES),
+            parameter("detail", 1, 32),
+        ],
+        ServiceEvent::NextId { .. } => IdKind::ALL
+            .map(|(name, kind)| parameter(name, kind as usize, 24))
+            .to_vec(),
         _ => Vec::new(),
     };
-    let given = values(&format!("parameter of {}", event.name()), set, &known)?;
+    let given = settings(
+        &format!("parameter of {}", event.name()),
+        Site::Now,
+        set,
+        &known,
+    )?;
     let get = |name| {
-        given
-            .iter()
-            .find(|(field, _)| field.name == name)
-            .map(|&(_, value)| value as u32)
+        let own = given.iter().filter(|setting| setting.field.name == name);
+        let shift = |setting: &Setting| setting.bits.start - setting.field.start;
+        own.fold(None, |word: Option<u32>, setting| {
+            let mask = (setting.bits.mask() as u32) << shift(setting);
+            Some(word.unwrap_or(0) & !mask | (setting.value as u32) << shift(setting))
+        })
     };
     let need = |name| get(name).ok_or_else(|| format!("{} needs {name} to be set", event.name()));
     Ok(match event {
@@ -257,7 +270,7 @@ fn with_parameters(
                 })
             });
             chosen
-                .filter(|_| given.len() == 1)
+                .filter(|_| given.iter().all(|setting| setting.field == given[0].field))
                 .ok_or("next-id needs one of eq, cq, sq and rq to be set")?
         }
         other => other,

@@ -6,7 +6,7 @@ use crate::protocol::bootstrap::{HwcRxOob, Registers, SmcType};
 use crate::protocol::catalog::{CATALOG, Entry, REPLY_HEADER, REQUEST_HEADER};
 use crate::protocol::eth::{CqeHeader, RxCompOob, RxPerPacketInfo, TxCompOob};
 use crate::protocol::message::Opcode;
-use crate::protocol::queue::{Cqe, CqeInfo, SendPosition};
+use crate::protocol::queue::{Cqe, CqeInfo, DoorbellRegister, EqeType, SendPosition};
 use crate::protocol::rnic_queue::{ArmedCqe, RdmaCqeHeader, RecvCqe, UdSendCqe};
 use crate::protocol::{Field, Layout};
 
@@ -71,7 +71,7 @@ const NAMED: &[(&str, Site)] = &[
 
 /// Defines what a rule can match on at a site, as plain numbers.
 macro_rules! facts {
-    ($($name:ident { $($field:ident),* })*) => {$(
+    ($($name:ident { $($field:ident $(: $values:ident)?),* })*) => {$(
         #[repr(C)]
         #[derive(Clone, Copy, zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable)]
         pub struct $name {
@@ -79,14 +79,16 @@ macro_rules! facts {
         }
 
         impl Layout for $name {
-            const FIELDS: &[Field] = &[$(Field::bits(stringify!($field), offset_of!($name, $field), 0, 32),)*];
+            const FIELDS: &[Field] = &[$(
+                dword(stringify!($field), offset_of!($name, $field))$(.with_names($values::NAMES))?,
+            )*];
         }
     )*};
 }
 
 facts! {
-    DoorbellFacts { register, page, queue }
-    EventFacts { kind, detail, eq, is_hwc }
+    DoorbellFacts { register: DoorbellRegister, page, queue }
+    EventFacts { kind: EqeType, detail, eq, is_hwc }
     InterruptFacts { vector }
     FrameFacts { port, length, is_roce }
     CqeFacts { cq, owner }
@@ -147,6 +149,19 @@ impl Site {
             .iter()
             .map(|entry| (entry.name, Self::Request(Some(entry.opcode))));
         NAMED.iter().copied().chain(requests)
+    }
+
+    pub fn name(self) -> &'static str {
+        let named = Self::all().find(|&(_, site)| site == self);
+        named.map_or_else(|| self.kin(), |(name, _)| name)
+    }
+
+    /// What to call a request or a message that the device does not know.
+    fn kin(self) -> &'static str {
+        match self {
+            Self::SharedMemory(_) => "shared-memory",
+            _ => "request",
+        }
     }
 
     /// Whether a rule for this site applies at `place`.

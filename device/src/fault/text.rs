@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub struct RuleText {
     pub on: String,
     #[serde(default, rename = "match", skip_serializing_if = "BTreeMap::is_empty")]
-    pub conditions: BTreeMap<String, Number>,
+    pub conditions: Values,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub after: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -30,9 +30,38 @@ pub struct RuleText {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delay: Option<String>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub set: BTreeMap<String, Number>,
+    pub set: Values,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub optional: bool,
+}
+
+pub type Values = BTreeMap<String, Given>;
+
+/// TOML makes a table of `set.flags.vlan_id = 1`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(
+    untagged,
+    expecting = "expected an integer, true, false, a table of flags, or a text such as \"RQ\" or \"0xffffffffffffffff\""
+)]
+pub enum Given {
+    Whole(Number),
+    Flags(BTreeMap<String, Number>),
+}
+
+/// Each value with its name, which for a flag is `FIELD.FLAG`.
+pub fn flatten(values: &Values) -> Vec<(String, &Number)> {
+    let mut flat = Vec::new();
+    for (name, given) in values {
+        match given {
+            Given::Whole(number) => flat.push((name.clone(), number)),
+            Given::Flags(flags) => flat.extend(
+                flags
+                    .iter()
+                    .map(|(flag, number)| (format!("{name}.{flag}"), number)),
+            ),
+        }
+    }
+    flat
 }
 
 /// TOML has no integers of 64 bits without a sign, and JSON none in hexadecimal.
@@ -44,6 +73,7 @@ pub struct RuleText {
 pub enum Number {
     Integer(i64),
     Text(String),
+    Switch(bool),
 }
 
 impl Number {
@@ -81,6 +111,7 @@ impl fmt::Display for Number {
         match self {
             Self::Integer(number) => number.fmt(out),
             Self::Text(text) => text.fmt(out),
+            Self::Switch(is_on) => is_on.fmt(out),
         }
     }
 }
@@ -94,8 +125,9 @@ impl fmt::Display for RuleText {
                 .map(|value| format!(" {}", value.to_string().replace(' ', "")))
                 .collect()
         }
-        let pairs = |map: &BTreeMap<_, _>| {
-            map.iter()
+        let pairs = |values| {
+            flatten(values)
+                .iter()
                 .map(|(name, value)| format!(" {name}={value}"))
                 .collect()
         };

@@ -7,7 +7,7 @@ use crate::fault::site::{
     CompletionKind, CqeFacts, CqeWithFacts, EventFacts, InterruptFacts, Site,
 };
 use crate::host::Io;
-use crate::journal::Entry;
+use crate::journal::{Entry, Value, decode};
 use crate::ledger::Delivery;
 use crate::protocol::object::Object;
 use crate::protocol::queue::{Cqe, CqeInfo, Eqe, EqeType};
@@ -38,7 +38,7 @@ impl Queues {
         let cq = wq.cq;
         let facts = CqeWithFacts(cqe, CqeFacts { cq: cq.0, owner });
         let effects = io.meet(Site::Completion(Some(kind)), facts.as_bytes());
-        let is_altered = effects.alter(cqe.as_mut_bytes());
+        let is_altered = effects.alter(&mut io.counters.journal, cqe.as_mut_bytes());
         if kind == CompletionKind::Hwc {
             io.counters
                 .ledger
@@ -48,13 +48,19 @@ impl Queues {
         (0..effects.copies()).try_for_each(|_| match self.cqs.get_mut(cq)? {
             // Nothing overtakes a completion that is held.
             Cq { withheld, ring, .. } if is_held || !withheld.is_empty() => {
-                withhold(withheld, ring.entries(), cqe)
+                withhold(withheld, ring.entries(), (kind, cqe))
             }
-            _ => self.push_cqe(io, cq, &cqe),
+            _ => self.push_cqe(io, cq, kind, &cqe),
         })
     }
 
-    fn push_cqe(&mut self, io: &mut Io, id: CqId, cqe: &Cqe) -> Result<(), Refusal> {
+    fn push_cqe(
+        &mut self,
+        io: &mut Io,
+        id: CqId,
+        kind: CompletionKind,
+        cqe: &Cqe,
+    ) -> Result<(), Refusal> {
         let on_queue = |refusal: Refusal| refusal.on(Object::of(id));
         let cq = self.cqs.get_mut(id)?;
         // A consumer need not ring, so only one that is known to sleep can be seen to overflow.
@@ -76,7 +82,18 @@ impl Queues {
                 ))),
             );
         }
-        if cq.ring.push(io.host, cqe).map_err(on_queue)? || cq.held > 0 {
+        let is_due = cq.ring.push(io.host, cqe).map_err(on_queue)?;
+        io.counters.journal.record_of_queue(|| {
+            let site = Site::Completion(Some(kind));
+            Entry::Completion {
+                cq: id.0,
+                name: site.name(),
+                is_sq: cqe.info.is_sq(),
+                fields: decode(site.fields_to_set().into_iter(), cqe.as_bytes()),
+                data: Value::bytes(&cqe.data),
+            }
+        });
+        if is_due || cq.held > 0 {
             let count = cq.held.saturating_add(1);
             self.moderate(io.now, id, count)?;
         }
@@ -98,7 +115,7 @@ impl Queues {
             is_hwc,
         };
         let effects = io.meet(Site::Event, facts.as_bytes());
-        let is_altered = effects.alter(facts.as_mut_bytes());
+        let is_altered = effects.alter(&mut io.counters.journal, facts.as_mut_bytes());
         let is_hindered = is_altered || effects.drop || effects.hold;
         if is_hindered && facts.is_hwc != 0 && kind == EqeType::COMPLETION {
             io.counters.ledger.note_delivery(Delivery::Hindered);
@@ -124,15 +141,18 @@ impl Queues {
             self.due_interrupts.insert(id);
         }
         let (kind, [detail, ..]) = (eqe.kind, eqe.details);
-        if kind != EqeType::COMPLETION {
-            io.counters.ledger.note_event(kind, detail);
+        let entry = || Entry::Event {
+            eq: id.0,
+            kind: kind.0,
+            name: format!("{kind:?}"),
+            detail,
+        };
+        if kind == EqeType::COMPLETION {
+            io.counters.journal.record_of_queue(entry);
+        } else {
             log::debug!("event {kind:?} with {detail:#x} on EQ {}", id.0);
-            io.counters.journal.record(|| Entry::Event {
-                eq: id.0,
-                kind: kind.0,
-                name: format!("{kind:?}"),
-                detail,
-            });
+            io.counters.ledger.note_event(kind, detail);
+            io.counters.journal.record(entry);
         }
         Ok(())
     }
@@ -144,13 +164,13 @@ impl Queues {
 
     pub(super) fn deliver_held(&mut self, io: &mut Io) {
         for id in self.cqs.ids() {
-            for cqe in self
+            for (kind, cqe) in self
                 .cqs
                 .get_mut(id)
                 .map(|cq| std::mem::take(&mut cq.withheld))
                 .unwrap_or_default()
             {
-                let posted = self.push_cqe(io, id, &cqe);
+                let posted = self.push_cqe(io, id, kind, &cqe);
                 io.check("a completion that was held", posted);
             }
         }

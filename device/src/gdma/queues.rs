@@ -12,6 +12,7 @@ use super::table::{Generation, IdTable};
 use super::timers::Timers;
 use super::work_ring::{WorkRing, Wqe};
 use crate::eth::VportIndex;
+use crate::fault::site::CompletionKind;
 use crate::host::Io;
 use crate::protocol::object::Object;
 use crate::protocol::queue::{Cqe, Doorbell, Eqe, Move};
@@ -45,7 +46,7 @@ pub struct Cq {
     /// The completions that its delayed event stands for.
     pub(super) held: u32,
     /// What faults hold back.
-    pub(super) withheld: Vec<Cqe>,
+    pub(super) withheld: Vec<(CompletionKind, Cqe)>,
 }
 
 impl Cq {

@@ -4,7 +4,7 @@ use std::mem::offset_of;
 
 use super::eth::*;
 use super::gdma::*;
-use super::message::{MsgHeader, Opcode, ReplyHeader, RequestHeader};
+use super::message::{DeviceType, MsgHeader, Opcode, ReplyHeader, RequestHeader, StatusCode};
 use super::rnic::*;
 use super::{Field, Layout};
 
@@ -95,14 +95,14 @@ catalog! {
 
 pub const REQUEST_HEADER: &[Field] = &[
     Field::bits("msg_version", offset_of!(MsgHeader, msg_version), 0, 16),
-    Field::bits("dev_type", offset_of!(RequestHeader, dev_id), 0, 16),
+    Field::bits("dev_type", offset_of!(RequestHeader, dev_id), 0, 16).with_names(DeviceType::NAMES),
 ];
 
 pub const HWC_MSG_ID: Field = Field::bits("hwc_msg_id", offset_of!(MsgHeader, hwc_msg_id), 0, 16);
 
 pub const REPLY_HEADER: &[Field] = &[
     HWC_MSG_ID,
-    Field::bits("status", offset_of!(ReplyHeader, status), 0, 32),
+    Field::bits("status", offset_of!(ReplyHeader, status), 0, 32).with_names(StatusCode::NAMES),
 ];
 
 impl Entry {

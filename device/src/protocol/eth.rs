@@ -326,7 +326,8 @@ pub struct CqeHeader {
 
 impl CqeHeader {
     pub const CQE_TYPE: Field =
-        Field::bits("cqe_type", 0, Self::CQE_TYPE_OFFSET, Self::CQE_TYPE_BITS);
+        Field::bits("cqe_type", 0, Self::CQE_TYPE_OFFSET, Self::CQE_TYPE_BITS)
+            .with_names(CqeType::NAMES);
     pub const VENDOR_ERR: Field = Field::bits(
         "vendor_err",
         0,
@@ -359,4 +360,31 @@ pub struct RxFlags {
     pub udp_csum_succeed: bool,
     pub udp_csum_fail: bool,
     __: bool,
+}
+
+impl RxFlags {
+    pub const PARTS: &[Field] = &[
+        Field::bits("vlan_id", 0, Self::VLAN_ID_OFFSET, Self::VLAN_ID_BITS),
+        Field::bits("vlantag_present", 0, Self::VLANTAG_PRESENT_OFFSET, 1),
+        Field::bits(
+            "outer_iphdr_csum_succeed",
+            0,
+            Self::OUTER_IPHDR_CSUM_SUCCEED_OFFSET,
+            1,
+        ),
+        Field::bits(
+            "outer_iphdr_csum_fail",
+            0,
+            Self::OUTER_IPHDR_CSUM_FAIL_OFFSET,
+            1,
+        ),
+        Field::bits("hashtype", 0, Self::HASHTYPE_OFFSET, Self::HASHTYPE_BITS)
+            .with_names(HashType::NAMES),
+        Field::bits("iphdr_csum_succeed", 0, Self::IPHDR_CSUM_SUCCEED_OFFSET, 1),
+        Field::bits("iphdr_csum_fail", 0, Self::IPHDR_CSUM_FAIL_OFFSET, 1),
+        Field::bits("tcp_csum_succeed", 0, Self::TCP_CSUM_SUCCEED_OFFSET, 1),
+        Field::bits("tcp_csum_fail", 0, Self::TCP_CSUM_FAIL_OFFSET, 1),
+        Field::bits("udp_csum_succeed", 0, Self::UDP_CSUM_SUCCEED_OFFSET, 1),
+        Field::bits("udp_csum_fail", 0, Self::UDP_CSUM_FAIL_OFFSET, 1),
+    ];
 }

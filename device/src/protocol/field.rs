@@ -8,14 +8,19 @@ pub struct Field {
     pub width: usize,
     /// The kind of object that it names, if any.
     pub object: Option<&'static str>,
+    pub names: Names,
 }
 
-/// Typed ids have a constant of this name too, which takes precedence.
-pub trait NamesNoObject {
+/// The values that have names.
+pub type Names = &'static [(&'static str, u64)];
+
+/// Typed ids and enums have constants of these names too, which take precedence.
+pub trait PlainNumber {
     const OBJECT: Option<&str> = None;
+    const NAMES: Names = &[];
 }
 
-impl<T> NamesNoObject for T {}
+impl<T> PlainNumber for T {}
 
 impl Field {
     /// `width` bits that lie `shift` bits into the word at byte `offset`.
@@ -25,6 +30,19 @@ impl Field {
             start: 8 * offset + shift,
             width,
             object: None,
+            names: &[],
+        }
+    }
+
+    pub const fn with_names(self, names: Names) -> Self {
+        Self { names, ..self }
+    }
+
+    /// The same bits of `whole`, where they were placed from the start.
+    pub const fn within(self, whole: Self) -> Self {
+        Self {
+            start: self.start + whole.start,
+            ..self
         }
     }
 

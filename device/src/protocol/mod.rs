@@ -34,8 +34,13 @@ macro_rules! layouts {
                 width: 8 * size_of::<$type>(),
                 object: {
                     #[allow(unused_imports)]
-                    use $crate::protocol::field::NamesNoObject;
+                    use $crate::protocol::field::PlainNumber;
                     <$type>::OBJECT
+                },
+                names: {
+                    #[allow(unused_imports)]
+                    use $crate::protocol::field::PlainNumber;
+                    <$type>::NAMES
                 },
             },)*];
         }
@@ -46,14 +51,21 @@ macro_rules! layouts {
 macro_rules! open_enums {
     ($(
         $(#[$meta:meta])*
-        enum $name:ident: $repr:ident { $($body:tt)* }
+        enum $name:ident: $repr:ident {
+            $($(#[$value_meta:meta])* $variant:ident = $value:tt,)*
+        }
     )*) => {$(
         $(#[$meta])*
         #[open_enum::open_enum]
         #[repr($repr)]
         #[derive(Clone, Copy, Debug)]
         #[derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable)]
-        pub enum $name { $($body)* }
+        pub enum $name { $($(#[$value_meta])* $variant = $value,)* }
+
+        impl $name {
+            pub const NAMES: $crate::protocol::Names =
+                &[$((stringify!($variant), Self::$variant.0 as u64),)*];
+        }
     )*};
 }
 
@@ -100,7 +112,7 @@ pub mod roce;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-pub use self::field::Field;
+pub use self::field::{Field, Names};
 
 /// The unit of DMA pages, HWC rings and doorbell pages.
 pub const PAGE_SIZE: u64 = 4096;

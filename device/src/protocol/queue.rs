@@ -222,6 +222,33 @@ impl Doorbell {
         }
     }
 
+    /// What it says, by name.
+    pub fn numbers(self) -> Vec<(&'static str, u32)> {
+        let pointer = |pointer| match pointer {
+            Move::To(position) => ("position", position),
+            Move::By(distance) => ("increment", distance),
+        };
+        let mut numbers = vec![("queue", self.queue())];
+        match self {
+            Self::Sq(_, head) | Self::Rq(_, head) => numbers.push(pointer(head)),
+            Self::Cq { tail, arm, .. } | Self::Eq { tail, arm, .. } => {
+                numbers.extend([pointer(tail), ("arm", arm.into())])
+            }
+            Self::Dim(dim) => {
+                numbers.extend(
+                    dim.mod_usec_vld()
+                        .then(|| ("mod_usec", dim.mod_usec().into())),
+                );
+                numbers.extend(
+                    dim.mod_comps_vld()
+                        .then(|| ("mod_comps", dim.mod_comps().into())),
+                );
+            }
+            Self::PsnArm(_, psn) => numbers.push(("psn", psn)),
+        }
+        numbers
+    }
+
     pub fn decode(register: DoorbellRegister, data: &[u8]) -> Option<Self> {
         match data.try_into() {
             Ok(dword) => Self::short(register, u32::from_le_bytes(dword).into()),

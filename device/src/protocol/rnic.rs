@@ -17,27 +17,36 @@ pub const QP_ACCESS_REMOTE_READ: u32 = 1 << 2;
 
 /// Linux's `ib_qp_attr_mask`.
 pub mod qp_attr {
-    pub const STATE: u64 = 1 << 0;
-    pub const CUR_STATE: u64 = 1 << 1;
-    pub const EN_SQD_ASYNC_NOTIFY: u64 = 1 << 2;
-    pub const ACCESS_FLAGS: u64 = 1 << 3;
-    pub const PKEY_INDEX: u64 = 1 << 4;
-    pub const PORT: u64 = 1 << 5;
-    pub const QKEY: u64 = 1 << 6;
-    pub const AV: u64 = 1 << 7;
-    pub const PATH_MTU: u64 = 1 << 8;
-    pub const TIMEOUT: u64 = 1 << 9;
-    pub const RETRY_CNT: u64 = 1 << 10;
-    pub const RNR_RETRY: u64 = 1 << 11;
-    pub const RQ_PSN: u64 = 1 << 12;
-    pub const MAX_QP_RD_ATOMIC: u64 = 1 << 13;
-    pub const ALT_PATH: u64 = 1 << 14;
-    pub const MIN_RNR_TIMER: u64 = 1 << 15;
-    pub const SQ_PSN: u64 = 1 << 16;
-    pub const MAX_DEST_RD_ATOMIC: u64 = 1 << 17;
-    pub const PATH_MIG_STATE: u64 = 1 << 18;
-    pub const CAP: u64 = 1 << 19;
-    pub const DEST_QPN: u64 = 1 << 20;
+    macro_rules! bits {
+        ($($name:ident = $bit:literal,)*) => {
+            $(pub const $name: u64 = 1 << $bit;)*
+            pub const NAMES: crate::protocol::Names = &[$((stringify!($name), $name),)*];
+        };
+    }
+
+    bits! {
+        STATE = 0,
+        CUR_STATE = 1,
+        EN_SQD_ASYNC_NOTIFY = 2,
+        ACCESS_FLAGS = 3,
+        PKEY_INDEX = 4,
+        PORT = 5,
+        QKEY = 6,
+        AV = 7,
+        PATH_MTU = 8,
+        TIMEOUT = 9,
+        RETRY_CNT = 10,
+        RNR_RETRY = 11,
+        RQ_PSN = 12,
+        MAX_QP_RD_ATOMIC = 13,
+        ALT_PATH = 14,
+        MIN_RNR_TIMER = 15,
+        SQ_PSN = 16,
+        MAX_DEST_RD_ATOMIC = 17,
+        PATH_MIG_STATE = 18,
+        CAP = 19,
+        DEST_QPN = 20,
+    }
 }
 
 open_enums! {

@@ -170,13 +170,15 @@ pub struct RdmaCqeHeader {
 
 impl RdmaCqeHeader {
     pub const CQE_TYPE: Field =
-        Field::bits("cqe_type", 0, Self::CQE_TYPE_OFFSET, Self::CQE_TYPE_BITS);
+        Field::bits("cqe_type", 0, Self::CQE_TYPE_OFFSET, Self::CQE_TYPE_BITS)
+            .with_names(RdmaCqeType::NAMES);
     pub const VENDOR_ERROR: Field = Field::bits(
         "vendor_error",
         0,
         Self::VENDOR_ERROR_OFFSET,
         Self::VENDOR_ERROR_BITS,
-    );
+    )
+    .with_names(VendorError::NAMES);
 
     pub fn of(kind: RdmaCqeType) -> Self {
         Self::new().with_cqe_type(kind.0)

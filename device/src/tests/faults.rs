@@ -11,7 +11,7 @@ use crate::test_driver::hwc::{Driver, PAGE};
 use crate::test_driver::port::Port;
 use crate::{Config, FaultRule, Region, ServiceEvent, State};
 
-fn parse(rule: &str) -> Result<FaultRule, String> {
+pub fn parse(rule: &str) -> Result<FaultRule, String> {
     toml::from_str(&rule.replace("; ", "\n")).map_err(|error| error.message().to_owned())
 }
 
@@ -64,6 +64,35 @@ fn a_bad_rule_is_refused_with_its_cause() {
             "on = 'rx-completion'; do = 'override'; set.pkt_len = 70000",
             "0 to 0xffff",
         ),
+        (
+            "on = 'CREATE_WQ_OBJ'; match.wq_type = 'RX'; do = 'fail'",
+            "no value of wq_type; the nearest are RQ",
+        ),
+        (
+            "on = 'CREATE_WQ_OBJ'; match.wq_size = 'RQ'; do = 'fail'",
+            "takes a number",
+        ),
+        (
+            "on = 'rx-completion'; match.flags.tcp_csum_fial = 1; do = 'drop'",
+            "the nearest are tcp_csum_fail",
+        ),
+        (
+            "on = 'rx-completion'; match.flags.32 = 1; do = 'drop'",
+            "bits 0 to 31",
+        ),
+        (
+            "on = 'rx-completion'; match.flags.3 = 2; do = 'drop'",
+            "0 to 0x1",
+        ),
+        (
+            "on = 'rx-completion'; match.flags.12 = 1; match.vlantag_present = 0; do = 'drop'",
+            "given twice",
+        ),
+        (
+            "on = 'rx-completion'; set.flags = {}; do = 'override'",
+            "flags needs a value",
+        ),
+        ("on = 'now'; do = 'count'", "does not apply"),
         ("on = 'now'; do = 'hwc-timeout'", "needs ms"),
         (
             "on = 'now'; after = '500000000000years'; do = 'reset'",

@@ -1,6 +1,5 @@
-//! The ledger's findings, and the trace.
+//! The ledger's findings.
 
-use serde_json::json;
 use zerocopy::FromZeros;
 
 use super::faults::add;
@@ -186,37 +185,5 @@ fn an_overrun_and_a_wild_buffer_name_their_queue() {
     assert_eq!(
         driver.device.status().findings[1].object,
         format!("SQ {:#x}", port.tx.wq.id)
-    );
-}
-
-#[test]
-fn the_trace_tells_the_story() {
-    let mut driver = Driver::new();
-    driver.device.take_trace();
-    add(
-        &mut driver,
-        "on = 'CREATE_PD'; do = 'override'; set.pd_id = 9",
-    );
-    let [handle, _]: [u64; 2] = driver.request(Opcode::CREATE_PD, &1u64);
-    driver.status_of(Opcode::DESTROY_PD, &0u64);
-    driver.order(ServiceEvent::Reset);
-    let trace = json!(driver.device.take_trace());
-    let types: Vec<_> = trace
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|record| &record["type"])
-        .collect();
-    assert_eq!(
-        types,
-        [
-            "request", "fault", "reply", "request", "refusal", "finding", "reply", "event",
-            "service"
-        ]
-    );
-    assert_eq!(trace[0]["fields"]["flags"], 1);
-    assert_eq!(
-        trace[2]["fields"],
-        json!({"pd_handle": format!("{handle:#x}"), "pd_id": 9})
     );
 }

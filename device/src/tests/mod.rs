@@ -11,4 +11,6 @@ mod lossy_link;
 mod pacing;
 mod rdma;
 mod reset;
+mod rule_names;
+mod trace;
 mod transport;

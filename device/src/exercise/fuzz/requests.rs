@@ -8,7 +8,7 @@ use super::{damage, number};
 use crate::ServiceEvent;
 use crate::fault::actions;
 use crate::fault::site::Site;
-use crate::fault::text::{Number, RuleText};
+use crate::fault::text::{Given, Number, RuleText};
 use crate::protocol::catalog::{CATALOG, Entry};
 use crate::protocol::message::{DeviceType, Opcode, ReplyHeader, RequestHeader, StatusCode};
 use crate::protocol::object::Object;
@@ -170,7 +170,7 @@ impl Rig {
         let mut some_field = |fields: Vec<Field>| match input.choose(&fields) {
             Ok(field) => Ok([(
                 field.name.into(),
-                Number::Text((number(input)? & field.mask()).to_string()),
+                Given::Whole(Number::Text((number(input)? & field.mask()).to_string())),
             )]
             .into()),
             Err(_) => Ok(Default::default()),
