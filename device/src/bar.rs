@@ -5,10 +5,10 @@ use std::ops::Range;
 use zerocopy::{FromZeros, IntoBytes};
 
 use crate::config::Function;
-use crate::pci::CONFIG_SIZE;
 use crate::protocol::bootstrap::{PfRegisters, Registers};
 use crate::protocol::{DoorbellPage, Field, Layout, PAGE_SIZE};
 
+pub const CONFIG_SIZE: usize = 4096;
 pub const SHM_OFFSET: u64 = 0x1000;
 pub const DOORBELL_OFFSET: u64 = 0x1_0000;
 const BAR0_SIZE: u64 = 8 << 20;

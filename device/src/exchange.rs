@@ -1,7 +1,7 @@
 //! One request and its reply, with the faults, the ledger and the trace around them.
 
 use crate::fault::site::Site;
-use crate::host::Io;
+use crate::io::Io;
 use crate::journal::{Entry, Fields, decode};
 use crate::ledger::{Activity, Exchange};
 use crate::protocol::catalog::{self, HWC_MSG_ID, REQUEST_HEADER};

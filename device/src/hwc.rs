@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use zerocopy::FromZeros;
 
+use crate::config::MSIX_VECTORS;
 use crate::gdma::memory::total_size;
 use crate::gdma::notify_ring::NotifyRing;
 use crate::gdma::queues::{Client, Cq, Eq, Wq, WqId};
 use crate::gdma::region::DmaRegion;
 use crate::gdma::work_ring::WorkRing;
 use crate::gdma::{Gdma, limits};
-use crate::host::Io;
-use crate::pci::MSIX_VECTORS;
+use crate::io::Io;
 use crate::protocol::bootstrap::{HwcRxOob, InitData, InitEqIdDb, InitKey, SmcMessage};
 use crate::protocol::message::MAX_MESSAGE_SIZE;
 use crate::protocol::queue::{EqeType, MAX_RQE_SIZE, MAX_SQE_SIZE};

@@ -95,7 +95,7 @@ impl Value {
             8 => field
                 .get(message)
                 .map(|number| Self::Text(format!("{number:#x}"))),
-            ..=MAX_FIELD_SIZE => message.get(field.bytes()).map(Self::bytes),
+            size if size <= MAX_FIELD_SIZE => message.get(field.bytes()).map(Self::bytes),
             _ => None,
         }
     }

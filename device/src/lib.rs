@@ -12,6 +12,7 @@ compile_error!("the protocol layouts assume a little-endian host");
 
 mod bar;
 mod config;
+mod counters;
 mod device;
 mod eth;
 mod exchange;
@@ -22,6 +23,7 @@ mod fault;
 mod gdma;
 mod host;
 mod hwc;
+mod io;
 mod journal;
 mod ledger;
 mod link;
@@ -30,6 +32,7 @@ mod pci;
 mod protocol;
 mod rdma;
 mod refusal;
+mod roce;
 mod service;
 mod session;
 mod status;
@@ -39,14 +42,13 @@ mod test_driver;
 mod tests;
 
 pub use bar::Region;
-pub use config::{Config, ConfigError, PortCount};
+pub use config::{Config, ConfigError, MSIX_VECTORS, PortCount};
 pub use device::Device;
 pub use fault::{FaultRule, TooManyRules};
 pub use host::{DmaError, Host};
 pub use journal::TraceRecord;
 pub use ledger::{Finding, FindingKind, Origin};
 pub use mac::MacAddress;
-pub use pci::MSIX_VECTORS;
 pub use service::{IdKind, ServiceError, ServiceEvent};
 pub use status::{
     FaultStatus, Objects, PortCounters, PortStatus, QueuePairStatus, RdmaStatus, State, Status,

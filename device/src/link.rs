@@ -1,6 +1,6 @@
 //! Telling the driver of the link's state.
 
-use crate::host::Io;
+use crate::io::Io;
 use crate::protocol::bootstrap::{InitData, ReconfigKey};
 use crate::protocol::gdma::DRV_CAP_HW_VPORT_LINK_AWARE;
 use crate::protocol::queue::EqeType;

@@ -3,13 +3,9 @@
 use zerocopy::{Immutable, IntoBytes};
 
 use self::reg::*;
-use crate::bar::Region;
-use crate::config::Function;
+use crate::bar::{CONFIG_SIZE, Region};
+use crate::config::{Function, MSIX_VECTORS};
 
-/// The size of the MSI-X table: one vector for the HWC and 63 for queues.
-pub const MSIX_VECTORS: u16 = 64;
-
-pub const CONFIG_SIZE: usize = 4096;
 const VENDOR_MICROSOFT: u16 = 0x1414;
 
 /// Register offsets and bits, named as in Linux's `pci_regs.h`.

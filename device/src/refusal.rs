@@ -2,8 +2,8 @@
 
 use crate::host::DmaError;
 use crate::protocol::WqHandle;
-use crate::protocol::message::StatusCode;
 use crate::protocol::object::Object;
+use crate::protocol::status::StatusCode;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {

@@ -3,19 +3,20 @@
 use std::time::Duration;
 
 use crate::config::Config;
+use crate::config::Sends;
 use crate::eth::Ethernet;
 use crate::gdma::Gdma;
 use crate::gdma::queues::Client;
 use crate::gdma::table::Generation;
-use crate::host::Io;
 use crate::hwc::Hwc;
+use crate::io::Io;
 use crate::ledger::{Activity, Ledger};
 use crate::protocol::bootstrap::SmcMessage;
 use crate::protocol::queue::Doorbell;
 use crate::protocol::{DoorbellPage, SqId};
 use crate::rdma::Rdma;
 use crate::refusal::Refusal;
-use crate::service::{Sends, flush_send};
+use crate::service::flush_send;
 
 pub struct Session {
     pub gdma: Gdma,

@@ -1,16 +1,13 @@
 //! What the device can tell about itself.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
 use crate::fault::FaultRule;
-use crate::journal::{Entry, Journal};
-use crate::ledger::{Activity, Finding, Ledger};
+use crate::ledger::Finding;
 use crate::mac::MacAddress;
-use crate::refusal::Refusal;
 
 /// A snapshot of the device.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -227,32 +224,4 @@ pub struct QueuePairStatus {
     /// Why the device put it in the error state.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
-}
-
-/// The counts and records that outlive resets.
-#[derive(Default)]
-pub(crate) struct Counters {
-    pub service_resets: u64,
-    pub requests: u64,
-    pub refusals: u64,
-    pub last_refusal: Option<String>,
-    pub ports: Vec<PortCounters>,
-    pub ledger: Ledger,
-    pub journal: Journal,
-}
-
-impl Counters {
-    /// Every refusal passes through here.
-    pub fn report(&mut self, activity: Activity, what: fmt::Arguments<'_>, refusal: &Refusal) {
-        let text = format!("{what}: {refusal}");
-        log::warn!("refused {text}");
-        self.refusals += 1;
-        // A queue or a buffer can fail for every frame.
-        if self.last_refusal.as_ref() != Some(&text) || matches!(activity, Activity::Request(_)) {
-            self.journal
-                .record(|| Entry::Refusal { text: text.clone() });
-        }
-        self.last_refusal = Some(text);
-        self.ledger.judge(&mut self.journal, activity, refusal);
-    }
 }

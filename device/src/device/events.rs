@@ -1,13 +1,15 @@
 //! Carrying out service events.
 
 use super::{Device, Phase};
-use crate::host::{Host, Io};
+use crate::config::HwcInService;
+use crate::host::Host;
+use crate::io::Io;
 use crate::journal::Entry;
 use crate::protocol::RqId;
 use crate::protocol::bootstrap::{InitData, ReconfigKey, ServiceType, SocService};
 use crate::protocol::queue::EqeType;
 use crate::refusal::Refusal;
-use crate::service::{HwcInService, InService, ServiceError, ServiceEvent};
+use crate::service::{InService, ServiceError, ServiceEvent};
 use crate::session::Session;
 
 const MAX_HWC_TIMEOUT_MS: u32 = InitData::MAX_VALUE;

@@ -9,10 +9,13 @@ use zerocopy::{FromZeros, IntoBytes};
 
 use crate::bar::{self, Region, SHM_OFFSET};
 use crate::config::Config;
+use crate::config::SharedMemoryAway;
+use crate::counters::Counters;
 use crate::fault::site::{DoorbellFacts, Site};
 use crate::fault::{Course, FaultRule, Faults, TooManyRules};
 use crate::gdma::table::Generation;
-use crate::host::{Host, Io, Surroundings};
+use crate::host::Host;
+use crate::io::{Io, Surroundings};
 use crate::journal::{Entry, TraceRecord, Value};
 use crate::ledger::Activity;
 use crate::pci::ConfigSpace;
@@ -20,9 +23,9 @@ use crate::protocol::bootstrap::SmcMessage;
 use crate::protocol::queue::{Doorbell, DoorbellRegister};
 use crate::protocol::{DoorbellPage, Field};
 use crate::refusal::Refusal;
-use crate::service::{InService, SharedMemoryAway};
+use crate::service::InService;
 use crate::session::Session;
-use crate::status::{Counters, PortCounters, PortStatus, State, Status};
+use crate::status::{PortCounters, PortStatus, State, Status};
 
 #[derive(Default)]
 enum Phase {

@@ -4,16 +4,17 @@ use zerocopy::IntoBytes;
 
 use super::{Device, Phase};
 use crate::bar::SHM_OFFSET;
+use crate::config::SharedMemoryAway;
+use crate::counters::Counters;
 use crate::fault::site::Site;
 use crate::gdma::table::Generation;
-use crate::host::{Host, Io};
+use crate::host::Host;
+use crate::io::Io;
 use crate::journal::Entry;
 use crate::ledger::Activity;
 use crate::protocol::bootstrap::{SmcHeader, SmcMessage, SmcType};
 use crate::refusal::Refusal;
-use crate::service::SharedMemoryAway;
 use crate::session::Session;
-use crate::status::Counters;
 
 impl Device {
     pub(super) fn write_shared_memory(&mut self, offset: u64, data: &[u8]) {

@@ -19,15 +19,11 @@ use self::rss::Steering;
 pub use self::tx::discard_send;
 use crate::config::{Capabilities, Config, Function, Limits};
 use crate::gdma::limits::MAX_WQS;
-use crate::gdma::queues::WqId;
+use crate::gdma::queues::{VportIndex, WqId};
 use crate::gdma::table::{Generation, HandleKind, HandleTable};
 use crate::mac::MacAddress;
 use crate::protocol::{FilterHandle, PdId, VportHandle, WqHandle};
 use crate::refusal::Refusal;
-
-/// A place in [`Ethernet::vports`], which is also the vPort's TX offset.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct VportIndex(pub usize);
 
 /// A socket for a wire.
 struct Port {

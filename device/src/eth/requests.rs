@@ -7,7 +7,7 @@ use crate::config::TableSize;
 use crate::gdma::Gdma;
 use crate::gdma::limits::MAX_EQS;
 use crate::gdma::queues::{Client, Moderation, WqId};
-use crate::host::Io;
+use crate::io::Io;
 use crate::protocol::WqHandle;
 use crate::protocol::eth::*;
 use crate::protocol::message::{Opcode, Reply, Request};
@@ -194,9 +194,10 @@ impl Ethernet {
         }
         let Moderation { usec, comps } = *moderation;
         let client = Client::Ethernet(vport);
-        let queue = match is_sq {
-            true => WqId::Sq(gdma.create_sq(wq_plan, cq_id, client, None)?),
-            false => WqId::Rq(gdma.create_rq(wq_plan, cq_id, client, None)?),
+        let queue = if is_sq {
+            WqId::Sq(gdma.create_sq(wq_plan, cq_id, client, None)?)
+        } else {
+            WqId::Rq(gdma.create_rq(wq_plan, cq_id, client, None)?)
         };
         Ok(Reply::new(CreateWqObjResp {
             wq_id: queue.number(),

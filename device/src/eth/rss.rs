@@ -40,9 +40,10 @@ pub struct Hash {
 impl Steering {
     pub fn hash(&self, frame: &[u8], headers: &Headers) -> Option<Hash> {
         let enabled = |kind: HashType| self.rss_enabled && self.hash_types & kind.0 != 0;
-        let (ip, tcp, udp) = match headers.is_ipv4 {
-            true => (HashType::IPV4, HashType::TCP_IPV4, HashType::UDP_IPV4),
-            false => (HashType::IPV6, HashType::TCP_IPV6, HashType::UDP_IPV6),
+        let (ip, tcp, udp) = if headers.is_ipv4 {
+            (HashType::IPV4, HashType::TCP_IPV4, HashType::UDP_IPV4)
+        } else {
+            (HashType::IPV6, HashType::TCP_IPV6, HashType::UDP_IPV6)
         };
         let (kind, ports) = match &headers.transport {
             Some((Protocol::Tcp, at)) if enabled(tcp) => (tcp, &frame[at.start..][..PORTS_SIZE]),

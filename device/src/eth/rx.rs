@@ -10,7 +10,7 @@ use super::{Ethernet, Vport, WqObject};
 use crate::gdma::Gdma;
 use crate::gdma::memory::total_size;
 use crate::gdma::queues::Queues;
-use crate::host::Io;
+use crate::io::Io;
 use crate::protocol::PdId;
 use crate::protocol::eth::{CqeHeader, CqeType, RxCompOob, RxFlags};
 use crate::refusal::Refusal;

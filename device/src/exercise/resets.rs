@@ -162,9 +162,10 @@ impl Round {
         let frames = &mut self.nodes[side].driver.machine.frames;
         let frames: Vec<_> = frames.drain(..frames.len().min(3)).collect();
         for (port, frame) in frames {
-            match port == self.port.index {
-                true => assert_eq!(frame, self.frame, "a frame left damaged"),
-                false => self.nodes[1 - side].receive(&frame),
+            if port == self.port.index {
+                assert_eq!(frame, self.frame, "a frame left damaged")
+            } else {
+                self.nodes[1 - side].receive(&frame)
             }
         }
     }

@@ -12,7 +12,7 @@ use super::site::{Direction, FrameFacts, Site};
 use super::values::Setting;
 use crate::journal::{Effect, Entry, Journal, decode};
 use crate::protocol::Field;
-use crate::rdma::is_roce;
+use crate::roce::frame::Arrival;
 use crate::service::ServiceEvent;
 use crate::status::FaultStatus;
 
@@ -204,7 +204,7 @@ impl Faults {
         let facts = FrameFacts {
             port: port as u32,
             length: frame.len() as u32,
-            is_roce: is_roce(frame).into(),
+            is_roce: Arrival::recognise(frame).is_some().into(),
         };
         let effects = self.meet(journal, site, facts.as_bytes());
         self.frames.divert(journal, course, frame, &effects)

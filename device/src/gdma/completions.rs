@@ -6,7 +6,7 @@ use super::queues::{Client, Cq, Eq, Queues, WqId};
 use crate::fault::site::{
     CompletionKind, CqeFacts, CqeWithFacts, EventFacts, InterruptFacts, Site,
 };
-use crate::host::Io;
+use crate::io::Io;
 use crate::journal::{Entry, Value, decode};
 use crate::ledger::Delivery;
 use crate::protocol::object::Object;
@@ -204,7 +204,7 @@ impl Queues {
     pub fn notify(&mut self, io: &mut Io) {
         self.flush_events(io);
         let mut raised = 0u64;
-        const { assert!(crate::pci::MSIX_VECTORS as u32 <= u64::BITS) };
+        const { assert!(crate::config::MSIX_VECTORS as u32 <= u64::BITS) };
         while let Some(eq) = self.due_interrupts.pop_first() {
             // The driver looks at every EQ of a vector, so once is enough.
             if let Ok(&Eq { vector, .. }) = self.eqs.get(eq)

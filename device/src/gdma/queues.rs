@@ -11,9 +11,8 @@ use super::notify_ring::NotifyRing;
 use super::table::{Generation, IdTable};
 use super::timers::Timers;
 use super::work_ring::{WorkRing, Wqe};
-use crate::eth::VportIndex;
 use crate::fault::site::CompletionKind;
-use crate::host::Io;
+use crate::io::Io;
 use crate::protocol::object::Object;
 use crate::protocol::queue::{Cqe, Doorbell, Eqe, Move};
 use crate::protocol::{CqId, EqId, RqId, SqId};
@@ -304,3 +303,7 @@ impl Queues {
         }
     }
 }
+
+/// A place among the Ethernet adapter's vPorts, which is also the vPort's TX offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct VportIndex(pub usize);

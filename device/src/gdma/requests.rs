@@ -5,7 +5,7 @@ use zerocopy::FromZeros;
 use super::notify_ring::NotifyRing;
 use super::queues::Eq;
 use super::{Gdma, PageHolder, limits};
-use crate::host::Io;
+use crate::io::Io;
 use crate::protocol::gdma::*;
 use crate::protocol::message::{DeviceType, Opcode, Reply, Request, StatusCode};
 use crate::protocol::queue::{Eqe, EqeType, QueueType};
@@ -196,9 +196,10 @@ impl Gdma {
     }
 
     fn region_status(&self, handle: RegionHandle) -> Result<StatusCode, Refusal> {
-        Ok(match self.regions.table.get(handle)?.is_complete() {
-            true => StatusCode::SUCCESS,
-            false => StatusCode::MORE_ENTRIES,
+        Ok(if self.regions.table.get(handle)?.is_complete() {
+            StatusCode::SUCCESS
+        } else {
+            StatusCode::MORE_ENTRIES
         })
     }
 

@@ -109,6 +109,7 @@ pub mod queue;
 pub mod rnic;
 pub mod rnic_queue;
 pub mod roce;
+pub mod status;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 

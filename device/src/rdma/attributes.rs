@@ -4,9 +4,7 @@ use std::net::Ipv6Addr;
 use std::time::Duration;
 
 use super::addresses::{Addresses, reversed_mac};
-use super::frame::{Hosts, Path};
 use super::limits::MAX_OUTSTANDING_READS;
-use super::psn::Psn;
 use crate::protocol::RqId;
 use crate::protocol::rnic::qp_attr::*;
 use crate::protocol::rnic::{
@@ -14,6 +12,8 @@ use crate::protocol::rnic::{
 };
 use crate::protocol::roce::GSI_QKEY;
 use crate::refusal::{Refusal, require};
+use crate::roce::frame::{Hosts, Path};
+use crate::roce::psn::Psn;
 
 /// The `rnr_retry` that stands for no limit.
 pub const RNR_RETRY_FOREVER: u32 = 7;

@@ -1,15 +1,16 @@
 //! What the transport works with.
 
-use super::frame::Path;
-use super::packet::Packet;
 use crate::config::RdmaSettings;
 use crate::gdma::Gdma;
 use crate::gdma::memory::Buffer;
 use crate::gdma::queues::WqId;
-use crate::host::{Io, Route};
+use crate::host::Route;
+use crate::io::Io;
 use crate::protocol::Layout;
 use crate::protocol::rnic::VfCountersResp;
 use crate::refusal::Refusal;
+use crate::roce::frame::Path;
+use crate::roce::packet::Packet;
 
 /// The most packets that a queue sends in one turn.
 pub const BURST: u32 = 8;

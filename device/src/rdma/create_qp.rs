@@ -2,8 +2,9 @@
 
 use super::Rdma;
 use super::attributes::Attributes;
+use super::endpoint::Endpoint;
 use super::limits::{MAX_ENTRIES, MAX_QUEUE_SIZE, MAX_RECV_SGES, MAX_SEND_SGES};
-use super::qp::{Endpoint, QueuePair};
+use super::qp::QueuePair;
 use crate::gdma::queues::Client;
 use crate::gdma::{Gdma, RingPlan};
 use crate::protocol::message::Reply;

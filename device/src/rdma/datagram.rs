@@ -6,17 +6,14 @@ use zerocopy::{FromZeros, IntoBytes, transmute};
 
 use super::addresses::{Addresses, reversed_mac};
 use super::context::{Context, Payload};
+use super::endpoint::Endpoint;
 use super::failure::{Culprit, Failure};
-use super::frame::{Arrival, Hosts, Path};
-use super::packet::{Operation, Packet, Position};
-use super::psn::Psn;
-use super::qp::Endpoint;
 use super::receive::Receive;
 use super::send_work::bad;
 use crate::gdma::memory::{Buffer, total_size};
 use crate::gdma::queues::{Queues, WqId};
 use crate::gdma::work_ring::Wqe;
-use crate::host::Io;
+use crate::io::Io;
 use crate::protocol::gdma::ACCESS_LOCAL_READ;
 use crate::protocol::queue::{SendPosition, Sge};
 use crate::protocol::rnic_queue::{
@@ -25,6 +22,9 @@ use crate::protocol::rnic_queue::{
 use crate::protocol::roce::{Deth, GRH_SIZE, Service, U24};
 use crate::protocol::{RqId, SqId};
 use crate::refusal::Refusal;
+use crate::roce::frame::{Arrival, Hosts, Path};
+use crate::roce::packet::{Operation, Packet, Position};
+use crate::roce::psn::Psn;
 
 /// A Q_Key with this bit stands for the queue pair's own.
 const QKEY_CONTROLLED: u32 = 1 << 31;
@@ -131,9 +131,10 @@ fn readable<'a>(qp: &Endpoint, sges: &'a [Sge]) -> Buffer<'a> {
 fn path(vector: &AddressVector, addresses: &Addresses) -> Result<Path, Refusal> {
     let [source, destination] = [vector.src_ip, vector.dest_ip].map(u128::from_le_bytes);
     let ipv4 = |address: u128| Ipv4Addr::from((address >> 96) as u32);
-    let hosts = match vector.options.is_ipv6() {
-        true => Hosts::V6(Ipv6Addr::from(source), Ipv6Addr::from(destination)),
-        false => Hosts::V4(ipv4(source), ipv4(destination)),
+    let hosts = if vector.options.is_ipv6() {
+        Hosts::V6(Ipv6Addr::from(source), Ipv6Addr::from(destination))
+    } else {
+        Hosts::V4(ipv4(source), ipv4(destination))
     };
     let source_mac = *addresses
         .macs

@@ -3,11 +3,11 @@
 use std::fmt;
 
 use super::context::Context;
+use crate::counters::Counters;
 use crate::ledger::Activity;
 use crate::protocol::object::Object;
 use crate::protocol::rnic_queue::VendorError;
 use crate::refusal::{Refusal, Violation};
-use crate::status::Counters;
 
 /// Whose work went wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

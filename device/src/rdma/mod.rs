@@ -1,15 +1,14 @@
 //! The RDMA adapter (RNIC): its management, and the RoCEv2 transport.
 
+mod adapter;
 mod addresses;
 mod attributes;
 mod context;
 mod create_qp;
 mod datagram;
+mod endpoint;
 mod failure;
-mod frame;
 mod limits;
-mod packet;
-mod psn;
 mod qp;
 mod receive;
 mod requester;
@@ -22,40 +21,26 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use zerocopy::FromZeros;
 
-use self::addresses::Addresses;
+use self::adapter::Adapter;
 use self::context::{Context, Shared};
 pub use self::datagram::discard_datagram;
 use self::failure::{Culprit, Failure};
-#[cfg(any(test, feature = "fuzz"))]
-pub use self::frame::reseal;
-use self::frame::{Arrival, is_congestion_notice};
-use self::packet::Packet;
-use self::psn::Psn;
 use self::qp::QueuePair;
 use crate::config::{Capabilities, Config};
 use crate::gdma::Gdma;
 use crate::gdma::limits::{MAX_CQS, MAX_WQS};
 use crate::gdma::queues::Client;
 use crate::gdma::table::{Generation, HandleKind, HandleTable};
-use crate::host::Io;
+use crate::io::Io;
 use crate::mac::MacAddress;
 use crate::protocol::rnic::{GSI_QPN, QpState};
 use crate::protocol::rnic_queue::VendorError;
-use crate::protocol::{AdapterHandle, CqHandle, CqId, EqId, Layout, QpHandle, RqId, SqId};
+use crate::protocol::{AdapterHandle, CqHandle, CqId, Layout, QpHandle, RqId, SqId};
 use crate::refusal::Refusal;
+use crate::roce::frame::{Arrival, is_congestion_notice};
+use crate::roce::packet::Packet;
+use crate::roce::psn::Psn;
 use crate::status::RdmaStatus;
-
-struct Adapter {
-    addresses: Addresses,
-    notify_eq: EqId,
-    /// Whether the driver has asked for them.
-    error_cqes: bool,
-    received_ecns: u64,
-    /// Frames with a wrong ICRC.
-    corrupt: u64,
-    /// Packets that no queue pair took.
-    dropped: u64,
-}
 
 pub struct Rdma {
     capabilities: Capabilities,
@@ -186,8 +171,4 @@ impl Rdma {
         adapter.dropped += u64::from(!is_taken);
         true
     }
-}
-
-pub fn is_roce(frame: &[u8]) -> bool {
-    Arrival::recognise(frame).is_some()
 }

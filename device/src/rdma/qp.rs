@@ -1,91 +1,28 @@
 //! A queue pair: its queues, its two halves, and its states.
 
+use super::adapter::Adapter;
 use super::addresses::Addresses;
 use super::attributes::Attributes;
-use super::context::{Context, Payload};
+use super::context::Context;
+use super::endpoint::Endpoint;
 use super::failure::{Culprit, Failure};
-use super::frame::Arrival;
-use super::packet::{Operation, Packet};
-use super::psn::Psn;
 use super::requester::Requester;
 use super::responder::Responder;
-use super::{Adapter, datagram, send_work};
+use super::{datagram, send_work};
 use crate::config::FatalEvent;
 use crate::gdma::Gdma;
 use crate::gdma::queues::WqId;
 use crate::protocol::object::Object;
 use crate::protocol::queue::EqeType;
-use crate::protocol::rnic::{QpState, QpType};
+use crate::protocol::rnic::QpState;
 use crate::protocol::rnic_queue::*;
 use crate::protocol::roce::Service;
-use crate::protocol::{CqId, PdId, RqId, SqId};
+use crate::protocol::{CqId, SqId};
 use crate::refusal::Refusal;
+use crate::roce::frame::Arrival;
+use crate::roce::packet::Packet;
+use crate::roce::psn::Psn;
 use crate::status::QueuePairStatus;
-
-/// What both halves of a queue pair know of it.
-pub struct Endpoint {
-    pub kind: QpType,
-    pub pd: PdId,
-    /// The requester's SQ.
-    pub sq: SqId,
-    /// The responder's RQ.
-    pub qpn: RqId,
-    pub attributes: Attributes,
-}
-
-impl Endpoint {
-    pub fn is_reliable(&self) -> bool {
-        self.kind == QpType::RC
-    }
-
-    fn service(&self) -> Service {
-        match self.kind {
-            QpType::RC => Service::RC,
-            QpType::UC => Service::UC,
-            _ => Service::UD,
-        }
-    }
-
-    pub fn requester_rq(&self) -> RqId {
-        RqId(self.qpn.0 + RQ_SUBTYPE_REQUESTER)
-    }
-
-    /// Software posts nothing here. Its turns are those of the responses.
-    pub fn responder_sq(&self) -> SqId {
-        SqId(self.sq.0 + SQ_SUBTYPE_RESPONDER)
-    }
-
-    fn queues(&self) -> Vec<WqId> {
-        let mut queues = vec![WqId::Sq(self.sq), WqId::Rq(self.qpn)];
-        match self.kind {
-            QpType::RC => {
-                queues.extend([WqId::Sq(self.responder_sq()), WqId::Rq(self.requester_rq())])
-            }
-            QpType::UC => queues.push(WqId::Sq(SqId(self.sq.0 + SQ_SUBTYPE_MM))),
-            _ => {}
-        }
-        queues
-    }
-
-    /// A packet to the connected peer.
-    pub fn packet(&self, operation: Operation, psn: Psn) -> Packet {
-        Packet::new(self.service(), operation, self.attributes.dest_qpn, psn)
-    }
-
-    pub fn transmit(
-        &self,
-        cx: &mut Context,
-        packet: &Packet,
-        payload: Option<Payload>,
-    ) -> Result<(), Refusal> {
-        let path = self.attributes.path.as_ref();
-        cx.transmit(
-            path.ok_or(Refusal::WrongState("the queue pair has no peer"))?,
-            packet,
-            payload,
-        )
-    }
-}
 
 pub struct QueuePair {
     pub endpoint: Endpoint,

@@ -1,8 +1,8 @@
 //! The receive that the next message goes into.
 
 use super::context::Context;
+use super::endpoint::Endpoint;
 use super::failure::{Culprit, Failure};
-use super::qp::Endpoint;
 use crate::gdma::memory::{Buffer, total_size};
 use crate::gdma::queues::WqId;
 use crate::protocol::gdma::ACCESS_LOCAL_WRITE;

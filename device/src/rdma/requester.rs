@@ -6,17 +6,17 @@ use std::time::Duration;
 
 use super::attributes::RNR_RETRY_FOREVER;
 use super::context::{BURST, Context};
+use super::endpoint::Endpoint;
 use super::failure::{Culprit, Failure};
 use super::limits::WINDOW;
-use super::packet::{Operation, Packet};
-use super::psn::Psn;
-use super::qp::Endpoint;
 use super::send_work::SendWork;
 use crate::gdma::queues::WqId;
 use crate::protocol::queue::SendPosition;
 use crate::protocol::rnic::QpState;
 use crate::protocol::rnic_queue::*;
 use crate::protocol::roce::{NakCode, Syndrome, SyndromeKind};
+use crate::roce::packet::{Operation, Packet};
+use crate::roce::psn::Psn;
 
 /// A long message asks for an ACK this often, which keeps the window open.
 const ACK_INTERVAL: u32 = WINDOW / 4;
@@ -298,9 +298,10 @@ impl Requester {
             .next();
         if let Some(lost) = unread.filter(|psn| psn.is_before(vouched)) {
             self.advance(cx, qp, lost);
-            *match is_data {
-                true => &mut cx.shared.counters.requester_readresp_psn_mismatch,
-                false => &mut cx.shared.counters.requester_implicit_nak,
+            *if is_data {
+                &mut cx.shared.counters.requester_readresp_psn_mismatch
+            } else {
+                &mut cx.shared.counters.requester_implicit_nak
             } += u64::from(!self.has_gone_back);
             return self.recover(qp);
         }

@@ -2,11 +2,12 @@
 
 use zerocopy::FromZeros;
 
+use super::addresses::Addresses;
 use super::context::Context;
 use super::limits::*;
-use super::{Adapter, Addresses, Rdma};
+use super::{Adapter, Rdma};
 use crate::gdma::{Gdma, limits};
-use crate::host::Io;
+use crate::io::Io;
 use crate::protocol::message::{Opcode, Reply, Request};
 use crate::protocol::queue::Cqe;
 use crate::protocol::rnic::*;

@@ -2,11 +2,9 @@
 //! requests, once each and in order.
 
 use super::context::Context;
+use super::endpoint::Endpoint;
 use super::failure::{Culprit, Failure};
 use super::limits::MAX_MESSAGE_SIZE;
-use super::packet::{Operation, Packet, packet_count};
-use super::psn::Psn;
-use super::qp::Endpoint;
 use super::receive::Receive;
 use super::responses::{Read, Responses};
 use crate::gdma::memory::Buffer;
@@ -17,6 +15,8 @@ use crate::protocol::rnic::{QP_ACCESS_REMOTE_READ, QP_ACCESS_REMOTE_WRITE};
 use crate::protocol::rnic_queue::{RdmaCqeType, VendorError};
 use crate::protocol::roce::{NakCode, Syndrome};
 use crate::refusal::Refusal;
+use crate::roce::packet::{Operation, Packet, packet_count};
+use crate::roce::psn::Psn;
 
 /// A SEND or a WRITE of which more is to come.
 #[derive(Clone, Copy)]
@@ -69,9 +69,10 @@ impl Responder {
         }
         self.has_sent_nak = false;
         let is_read = packet.operation == Operation::ReadRequest;
-        let outcome = match is_read {
-            true => self.begin_read(cx, qp, packet),
-            false => self.store(cx, qp, packet, payload),
+        let outcome = if is_read {
+            self.begin_read(cx, qp, packet)
+        } else {
+            self.store(cx, qp, packet, payload)
         };
         match outcome {
             Ok(Outcome::Done) if packet.ack_requested && !is_read => {

@@ -4,16 +4,16 @@
 use std::collections::VecDeque;
 
 use super::context::{BURST, Context, Payload};
+use super::endpoint::Endpoint;
 use super::failure::{Culprit, Failure};
 use super::limits::MAX_OUTSTANDING_READS;
-use super::packet::{Operation, Position, packet_count};
-use super::psn::Psn;
-use super::qp::Endpoint;
 use crate::gdma::memory::Buffer;
 use crate::protocol::gdma::ACCESS_REMOTE_READ;
 use crate::protocol::queue::Sge;
 use crate::protocol::rnic_queue::VendorError;
 use crate::protocol::roce::{Aeth, NakCode, Syndrome, U24};
+use crate::roce::packet::{Operation, Position, packet_count};
+use crate::roce::psn::Psn;
 
 pub struct Read {
     psn: Psn,

@@ -3,11 +3,9 @@
 use zerocopy::transmute;
 
 use super::context::{Context, Payload};
+use super::endpoint::Endpoint;
 use super::failure::{Culprit, Failure};
 use super::limits::MAX_MESSAGE_SIZE;
-use super::packet::{Operation, Packet, Position, packet_count};
-use super::psn::Psn;
-use super::qp::Endpoint;
 use crate::gdma::memory::{Buffer, total_size};
 use crate::gdma::queues::WqId;
 use crate::gdma::work_ring::{SgeList, Wqe};
@@ -15,6 +13,8 @@ use crate::protocol::gdma::{ACCESS_LOCAL_READ, ACCESS_LOCAL_WRITE};
 use crate::protocol::rnic_queue::{SendControl, SendOob, VendorError, WqeType};
 use crate::protocol::roce::Reth;
 use crate::refusal::Refusal;
+use crate::roce::packet::{Operation, Packet, Position, packet_count};
+use crate::roce::psn::Psn;
 
 pub struct SendWork {
     pub operation: Operation,

@@ -1,10 +1,10 @@
 //! What the platform can do to a running device.
 
-mod remains;
-mod settings;
+mod flush;
+mod in_service;
 
-pub use self::remains::{InService, flush_send};
-pub use self::settings::{HwcInService, Sends, ServiceSettings, SharedMemoryAway};
+pub use self::flush::flush_send;
+pub use self::in_service::InService;
 
 /// Something that happens to the device from outside the guest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

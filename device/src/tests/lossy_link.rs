@@ -119,9 +119,10 @@ fn post(node: &mut Node, peer: &mut Node, work: Work, random: &mut fastrand::Rng
 
 fn connect(kind: QpType, is_ipv4: bool, psn: u32) -> [Node; 2] {
     let address = |index: u8| -> IpAddr {
-        match is_ipv4 {
-            true => Ipv4Addr::new(192, 0, 2, index).into(),
-            false => Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, index.into()).into(),
+        if is_ipv4 {
+            Ipv4Addr::new(192, 0, 2, index).into()
+        } else {
+            Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, index.into()).into()
         }
     };
     let [mut a, mut b] = [1, 2].map(|index| Node::new(index, address(index), kind));

@@ -2,9 +2,9 @@
 
 use arbitrary::{Result, Unstructured};
 
+use super::input::{damage, number};
 use super::rig::Rig;
-use super::{damage, number};
-use crate::rdma::reseal;
+use crate::roce::frame::reseal;
 use crate::test_driver::frames::{V4, V6, icmp, pattern, tcp, udp};
 
 /// All headers of a frame lie within so many bytes.

@@ -2,6 +2,7 @@
 //! that have their HWCs, an open port and connected queue pairs.
 
 mod frames;
+mod input;
 mod registers;
 mod requests;
 mod rig;
@@ -111,29 +112,4 @@ fn run(input: &[u8], own: &[Action]) {
         }
     }
     rig.check();
-}
-
-/// Mostly small, or at the edge of some width.
-fn number(input: &mut Unstructured) -> Result<u64> {
-    let choice: u8 = input.arbitrary()?;
-    Ok(match choice {
-        0..128 => u64::from(choice % 16),
-        128..176 => input.arbitrary::<u8>()?.into(),
-        176..208 => input.arbitrary::<u16>()?.into(),
-        208..240 => {
-            (1u64 << input.int_in_range(0..=63)?).wrapping_add_signed(i64::from(choice % 3) - 1)
-        }
-        240..248 => u64::MAX - u64::from(choice % 8),
-        _ => input.arbitrary()?,
-    })
-}
-
-/// Changes up to three of the bytes.
-fn damage(input: &mut Unstructured, bytes: &mut [u8]) -> Result<()> {
-    for _ in 0..input.int_in_range(0..=3)? {
-        if let Ok(index) = input.choose_index(bytes.len()) {
-            bytes[index] = number(input)? as u8;
-        }
-    }
-    Ok(())
 }

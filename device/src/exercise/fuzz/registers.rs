@@ -3,8 +3,8 @@
 use arbitrary::{Result, Unstructured};
 use zerocopy::{FromZeros, IntoBytes};
 
+use super::input::{damage, number};
 use super::rig::Rig;
-use super::{damage, number};
 use crate::Region;
 use crate::bar::SHM_OFFSET;
 use crate::protocol::PAGE_SIZE;
@@ -18,9 +18,10 @@ impl Rig {
         let mut data = number(input)?.to_le_bytes();
         let data = &mut data[..input.int_in_range(0..=8)?];
         self.is_unguarded = true;
-        match input.arbitrary()? {
-            true => self.driver().device.write(region, offset, data),
-            false => self.driver().device.read(region, offset, data),
+        if input.arbitrary()? {
+            self.driver().device.write(region, offset, data)
+        } else {
+            self.driver().device.read(region, offset, data)
         }
         self.driver().settle();
         Ok(())

@@ -3,8 +3,8 @@
 use arbitrary::{Result, Unstructured};
 use zerocopy::{FromBytes, IntoBytes};
 
+use super::input::{damage, number};
 use super::rig::Rig;
-use super::{damage, number};
 use crate::ServiceEvent;
 use crate::fault::actions;
 use crate::fault::site::Site;

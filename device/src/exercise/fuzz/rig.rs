@@ -6,7 +6,8 @@ use std::time::Duration;
 use arbitrary::{Result, Unstructured};
 use zerocopy::FromZeros;
 
-use super::number;
+use super::input::number;
+use crate::config::HwcInService;
 use crate::config::{FatalEvent, Function};
 use crate::protocol::eth::CqeType;
 use crate::protocol::gdma::ACCESS_LOCAL_READ;
@@ -14,7 +15,6 @@ use crate::protocol::object::Object;
 use crate::protocol::queue::Sge;
 use crate::protocol::rnic::{QpState, QpType, SetQpStateReq};
 use crate::protocol::rnic_queue::WqeType;
-use crate::service::HwcInService;
 use crate::test_driver::frames::pattern;
 use crate::test_driver::hwc::{Driver, PAGE, Ring, Sent};
 use crate::test_driver::port::Port;

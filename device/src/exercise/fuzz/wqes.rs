@@ -4,8 +4,8 @@ use arbitrary::{Result, Unstructured};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::frames::any_frame;
+use super::input::{damage, number};
 use super::rig::Rig;
-use super::{damage, number};
 use crate::protocol::eth::TxOob;
 use crate::protocol::queue::{DoorbellRegister, Sge, WQE_BU_SIZE, WqeFlags};
 use crate::protocol::rnic::GSI_QPN;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Bounded, Changes};
+use super::values::{Bounded, Limits, PortCount, PortMac, Profile};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -67,4 +67,14 @@ pub enum SharedMemoryAway {
     Silent,
     /// All of BAR0 reads as ones and ignores writes.
     AllOnes,
+}
+
+/// The settings that can differ after a service event.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Changes {
+    pub ports: Option<PortCount>,
+    pub mac: Option<PortMac>,
+    pub profile: Option<Profile>,
+    pub limits: Option<Limits>,
 }
