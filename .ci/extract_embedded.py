@@ -1,28 +1,40 @@
-"""Writes the shell and the files inside scenarios to a folder, for the linters."""
+"""Writes the shell inside each scenario to a script of its own, for shellcheck."""
 
 import sys
 import tomllib
 from pathlib import Path
 
 
-def extract(scenario_file: Path, folder: Path) -> None:
+def extract(scenario_file: Path, source: Path, script: Path) -> None:
     scenario = tomllib.loads(scenario_file.read_text())
     if "step" not in scenario:
         return
-    folder.mkdir(parents=True)
-    for name, text in scenario.get("files", {}).items():
-        (folder / name).write_text(text)
+    if "files" in scenario:
+        sys.exit(f"{scenario_file}: no linter sees [files]; use `include`")
+    parts = [
+        "#!/bin/bash",
+        f"# shellcheck source-path={source / 'programs'}",
+        "set -Eeuo pipefail",
+    ]
+    if "library" in scenario:
+        parts.append(f". {source}/library/{scenario['library']}.sh")
+    if scenario_file.name == "frame.toml":
+        parts.append(f". {source}/src/guest/let_go.sh")
     # One script for all steps, so that a part of the prelude counts as used
     # if any step uses it.
-    parts = ["#!/bin/bash\nset -Eeuo pipefail", scenario.get("prelude", "")]
+    parts.append(scenario.get("prelude", ""))
     parts += [step["run"] for step in scenario["step"]]
-    (folder / "steps.sh").write_text("\n".join(parts) + "\n")
+    script.write_text("\n".join(parts) + "\n")
 
 
 def main() -> None:
     source, target = map(Path, sys.argv[1:])
+    target.mkdir(parents=True)
     for file in source.rglob("*.toml"):
-        extract(file, target / "-".join(file.relative_to(source).with_suffix("").parts))
+        if file.is_relative_to(source / "tests"):
+            continue
+        name = "-".join(file.relative_to(source).with_suffix(".sh").parts)
+        extract(file, source, target / name)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,8 @@ use anyhow::{Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::evidence::{Command, LeakScan, ShellReport, Task};
+
 /// The name of the agent's virtio serial port.
 pub const AGENT_PORT: &str = "agent";
 // The tags of the virtio-fs shares.
@@ -22,6 +24,7 @@ pub const SHARE_TAG: &str = "share";
 // Folders of the initramfs. The first keeps its place in the guest's root.
 pub const AGENT_FOLDER: &str = "/.manatest";
 pub const WORK_FOLDER: &str = "/.manatest/work";
+pub const SHELL_FOLDER: &str = "/.manatest/shell";
 
 /// The drivers, and their folders in a kernel tree.
 pub const DRIVER_FOLDERS: [(&str, &str); 2] = [
@@ -40,9 +43,13 @@ pub enum ToGuest {
     Input(Vec<u8>),
     Resize(Window),
     Kill,
-    /// It ends with the marker of job `number`.
+    Diagnose {
+        job: u32,
+    },
+    /// It ends as a job does.
     Debrief {
-        number: u32,
+        job: u32,
+        scan: bool,
         coverage: bool,
     },
 }
@@ -71,8 +78,13 @@ pub struct Job {
 #[derive(Serialize, Deserialize)]
 pub enum Input {
     None,
+    /// None either. Its streams share a pipe, and it gets a folder for its shell's report.
+    Step,
     Pipe,
-    Terminal { window: Window, term: OsString },
+    Terminal {
+        window: Window,
+        term: OsString,
+    },
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -86,11 +98,35 @@ pub enum FromGuest {
     Booted,
     /// The outcome of `SetUp`.
     Ready(Result<(), String>),
-    Output(Stream, Vec<u8>),
-    /// A job's status as a shell would give it. Its output has all been sent.
-    Exited(u8),
+    Output {
+        job: u32,
+        stream: Stream,
+        bytes: Vec<u8>,
+    },
+    /// The job's output has all been sent.
+    Exited(Exit),
+    Diagnosis(DiagnosisPart),
     Counters(Counters),
-    Debriefed,
+    Debriefed(LeakScan),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Exit {
+    pub job: u32,
+    /// As a shell would give it.
+    pub status: u8,
+    pub shell: ShellReport,
+    /// `/sys/kernel/warn_count`, where the kernel has it.
+    pub warn_count: Option<u64>,
+}
+
+/// In the order in which they come.
+#[derive(Serialize, Deserialize)]
+pub enum DiagnosisPart {
+    Running(Vec<Command>),
+    Blocked(Vec<Task>),
+    Files(Vec<(String, Vec<String>)>),
+    Processes(Vec<String>),
 }
 
 /// A `.gcda` file.
@@ -102,7 +138,7 @@ pub struct Counters {
     pub data: Vec<u8>,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stream {
     Stdout,
     Stderr,
@@ -111,16 +147,6 @@ pub enum Stream {
 /// The name of the serial port that leads to a NIC's control socket.
 pub fn control_port(nic: u8) -> String {
     format!("control{nic}")
-}
-
-/// How the line in the kernel log begins that precedes a job.
-pub const START_MARKER: &str = "manatest: begin ";
-pub const END_MARKER: &str = "manatest: end ";
-
-/// The line that follows it. Once the host has seen that, it has seen all that
-/// the kernel logged during the job.
-pub fn end_marker(job: u32) -> String {
-    format!("{END_MARKER}{job}.")
 }
 
 /// One direction of the channel, for any number of threads.

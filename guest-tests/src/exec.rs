@@ -11,13 +11,14 @@ use signal_hook::consts::{SIGPIPE, SIGWINCH};
 use signal_hook::iterator::Signals;
 
 use crate::channel::{Input, Sender, Stream, ToGuest};
-use crate::cli::FAILED;
-use crate::guest::{Deadline, Guest, Stop};
+use crate::guest::{self, Deadline, Guest, Source, Stop};
+use crate::kernel_log::find_splats;
 use crate::options::GuestOptions;
-use crate::output::{log_folder, printable, say};
+use crate::out_folder::OutFolder;
+use crate::output::{printable, say};
 use crate::scenario::Needs;
 use crate::terminal::{self, RawMode};
-use crate::verdict::find_splats;
+use crate::verdict::FAILED;
 
 /// A person may stay in a shell for as long as they like, within reason.
 const SHELL_DEADLINE: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -39,15 +40,14 @@ pub fn exec(
 }
 
 pub fn shell(host: &Host, options: &GuestOptions, out: Option<PathBuf>) -> Result<u8> {
-    let input = match io::stdin().is_terminal() {
-        false => Input::Pipe,
-        true => {
-            say("booting; leave the guest with `exit` or Ctrl-D");
-            Input::Terminal {
-                window: terminal::window(),
-                term: std::env::var_os("TERM").unwrap_or_else(|| "vt220".into()),
-            }
+    let input = if io::stdin().is_terminal() {
+        say("booting; leave the guest with `exit` or Ctrl-D");
+        Input::Terminal {
+            window: terminal::window(),
+            term: std::env::var_os("TERM").unwrap_or_else(|| "vt220".into()),
         }
+    } else {
+        Input::Pipe
     };
     in_guest(
         host,
@@ -67,10 +67,10 @@ fn in_guest(
     input: Input,
     limit: Duration,
 ) -> Result<u8> {
-    let out = log_folder(host, out)?;
+    let out = OutFolder::chosen_or_new(host, out)?;
     let plan = options.plan(&Needs::default(), &manasim::Config::default());
     if options.dry_run {
-        return Guest::dry_run(host, &plan, &out).map(|()| 0);
+        return guest::dry_run(host, &plan, &out).map(|()| 0);
     }
     let mut guest = Guest::start(host, &plan, &out)?;
     let see_logs = || format!("the logs are in {}", out.display());
@@ -87,10 +87,16 @@ fn in_guest(
         Ok(_) => Err(Stop::Broken("the drivers did not load".into())),
         Err(stop) => Err(stop),
     };
-    let mut remains = guest.finish();
-    let splats = find_splats(&remains.log.lines);
+    // A command that has failed may have done so for lack of one of our processes.
+    let outcome = match (outcome, guest.check_health()) {
+        (Ok(1..) | Err(_), Err(mishap)) => Err(mishap.into()),
+        (outcome, _) => outcome,
+    };
+    let kernel = guest.machine.kernel.clone();
+    let mut log = guest.finish().log;
+    let splats = find_splats(&log.lines);
     if let Some(first) = splats.first() {
-        remains.decode_from(first.lines.start);
+        guest::decode_frames(&mut log, first.lines.start, &kernel, &out);
     }
     for splat in &splats {
         say(&format!("the kernel logged: {}", printable(&splat.title)));
@@ -128,15 +134,17 @@ fn attend(
     if raw_mode.is_some() {
         forward_resizes(guest.agent())?;
     }
-    Ok(guest.wait_for_exit(Deadline::exact(limit), &mut pass_on))
+    Ok(guest
+        .wait_for_exit(Deadline::exact(limit), &mut pass_on)
+        .map(|exit| exit.status))
 }
 
-fn pass_on(stream: Stream, bytes: &[u8]) {
-    let written = match stream {
-        Stream::Stdout => io::stdout()
+fn pass_on(source: Source, bytes: &[u8]) {
+    let written = match source {
+        Source::Job(Stream::Stdout) => io::stdout()
             .write_all(bytes)
             .and_then(|()| io::stdout().flush()),
-        Stream::Stderr => io::stderr().write_all(bytes),
+        _ => io::stderr().write_all(bytes),
     };
     if let Err(error) = written {
         // End as the command itself would have, with its output refused.

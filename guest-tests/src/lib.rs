@@ -13,30 +13,35 @@ mod channel;
 mod cli;
 mod coverage;
 mod endure;
+mod evidence;
 mod exec;
+#[cfg(any(test, feature = "fuzz"))]
+mod fuzz;
 mod guest;
+mod json_file;
+mod judge;
+mod kernel_log;
 mod options;
+mod out_folder;
 mod output;
 mod pairs;
 mod pool;
 mod results;
+mod role;
 mod run;
 mod scenario;
 mod sweep;
 mod terminal;
 mod timeline;
-mod upkeep;
 mod verdict;
 
 use std::env;
 use std::process::ExitCode;
 
 #[cfg(feature = "fuzz")]
-pub use scenario::fuzz::fuzz_files;
+pub use fuzz::fuzz_files;
 
-/// The first arguments that select the program's other roles.
-const DEVICE_ROLE: &str = "manasim";
-const AGENT_ROLE: &str = "guest-agent";
+use self::role::{AGENT_ROLE, DEVICE_ROLE};
 
 pub fn main() -> ExitCode {
     match env::args_os().nth(1) {

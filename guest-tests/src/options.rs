@@ -36,6 +36,9 @@ pub struct GuestOptions {
     /// Capture each NIC's frames beside its log
     #[arg(long)]
     pcap: bool,
+    /// Add doorbells and completions to each NIC's trace
+    #[arg(long)]
+    trace_queues: bool,
     /// A folder that the guest can read and write, at the same path; its bin/ and lib/ come first
     #[arg(long, value_name = "DIR", value_parser = shareable_folder)]
     share: Option<PathBuf>,
@@ -143,6 +146,7 @@ impl GuestOptions {
             nics: self.nics.unwrap_or(needs.nics).0,
             wires: self.wire.clone(),
             pcap: self.pcap,
+            trace_queues: self.trace_queues,
             root_ports: needs.root_ports,
             iommu: self.iommu || needs.iommu,
             share: self.share.clone(),
@@ -162,6 +166,7 @@ impl GuestOptions {
         let flags = [
             ("--iommu", self.iommu),
             ("--pcap", self.pcap),
+            ("--trace-queues", self.trace_queues),
             ("--no-modprobe", self.no_modprobe),
         ];
         [

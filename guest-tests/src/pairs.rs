@@ -7,8 +7,9 @@ use anyhow::Result;
 use manasim_qemu::{Host, KernelChoice, UserspaceChoice};
 
 use crate::coverage::Coverage;
+use crate::judge;
 use crate::options::GuestOptions;
-use crate::output::{print, say};
+use crate::output::{print, printable, say};
 use crate::pool::{self, Activity};
 use crate::results::{Record, Results};
 use crate::run::Runner;
@@ -17,10 +18,13 @@ use crate::verdict::Verdict;
 
 /// Fails for a scenario that names no such versions.
 pub fn check(scenarios: &[Scenario]) -> Result<()> {
-    match scenarios
-        .iter()
-        .find(|scenario| scenario.bug.as_ref().is_none_or(|bug| bug.fixed.is_none()))
-    {
+    match scenarios.iter().find(|scenario| {
+        scenario
+            .content
+            .bug
+            .as_ref()
+            .is_none_or(|bug| bug.fixed.is_none())
+    }) {
         Some(scenario) => anyhow::bail!("{} has no [bug] with a fixed version", scenario.name),
         None => Ok(()),
     }
@@ -28,10 +32,15 @@ pub fn check(scenarios: &[Scenario]) -> Result<()> {
 
 /// Prints a Markdown table.
 pub fn run(host: &Host, scenarios: &[Scenario], jobs: NonZeroUsize, out: &Path) -> Result<u8> {
+    let options = GuestOptions::default();
+    let runner = Runner::new(host, &options)?;
+    scenarios
+        .iter()
+        .try_for_each(|scenario| runner.vet(scenario))?;
     let mut runs = Vec::new();
     for (scenario, bug) in scenarios
         .iter()
-        .flat_map(|scenario| Some((scenario, scenario.bug.as_ref()?)))
+        .flat_map(|scenario| Some((scenario, scenario.content.bug.as_ref()?)))
     {
         runs.push((scenario, bug, &bug.has, "has"));
         runs.extend(
@@ -52,14 +61,10 @@ pub fn run(host: &Host, scenarios: &[Scenario], jobs: NonZeroUsize, out: &Path) 
                 activity,
             )
         },
-        |(_, _, versions, _), record| {
-            let progress = record
-                .as_ref()
-                .map(|record| format!("{} on {}", record.name, cell(versions, record)));
-            progress.unwrap_or_default()
+        |(scenario, _, versions, _), record| {
+            format!("{} on {}", scenario.name, cell(versions, record))
         },
     );
-    let records: Vec<_> = records.into_iter().collect::<Result<_>>()?;
 
     print(
         "| Scenario | Trigger | With the bug | With the fix | The pair |\n|---|---|---|---|---|\n",
@@ -68,12 +73,11 @@ pub fn run(host: &Host, scenarios: &[Scenario], jobs: NonZeroUsize, out: &Path) 
     for ([(scenario, bug, has, _), (_, _, fixed, _)], [before, after]) in
         runs.as_chunks().0.iter().zip(records.as_chunks().0)
     {
-        let (verdict, word) = match (before.verdict, after.verdict) {
-            (Verdict::Failed, Verdict::Passed) if before.shows_bug => (Verdict::Passed, "holds"),
-            (Verdict::Failed | Verdict::Passed, Verdict::Failed | Verdict::Passed) => {
-                (Verdict::Failed, "does not hold")
-            }
-            _ => (Verdict::CouldNotTest, "could not be tested"),
+        let verdict = judge::of_pair(&before.judgement, &after.judgement);
+        let word = match verdict {
+            Verdict::Passed => "holds",
+            Verdict::Failed => "does not hold",
+            Verdict::Skipped | Verdict::CouldNotTest => "could not be tested",
         };
         worst = worst.max(verdict);
         let trigger = match bug.trigger {
@@ -87,11 +91,21 @@ pub fn run(host: &Host, scenarios: &[Scenario], jobs: NonZeroUsize, out: &Path) 
             cell(fixed, after)
         ));
     }
-    for record in records
-        .iter()
-        .filter(|record| record.verdict == Verdict::CouldNotTest)
-    {
-        say(&format!("{}: {}", record.name, record.causes().join("; ")));
+    for ((scenario, _, versions, _), record) in runs.iter().zip(&records) {
+        let run = &record.judgement;
+        let mut lines = run.causes();
+        // The table tells of the symptom.
+        lines.retain(|line| {
+            !run.problems()
+                .any(|problem| problem.is_of_bug && problem.headline() == line)
+        });
+        for line in lines {
+            say(&printable(&format!(
+                "{} on {}: {line}",
+                scenario.name,
+                cell(versions, record)
+            )));
+        }
     }
     say(&format!("the logs are in {}", out.display()));
     Ok(worst.exit_status())
@@ -103,21 +117,26 @@ fn run_on(
     versions: &Versions,
     out: &Path,
     activity: Activity,
-) -> Result<Record> {
+) -> Record {
     let mut options = GuestOptions::default();
     match versions {
         Versions::Kernel(version) => options.kernel = Some(KernelChoice::Debian(version.clone())),
         Versions::Userspace(suite) => options.userspace = Some(UserspaceChoice::Debian(*suite)),
     }
-    let record = Runner::new(host, &options)?.run(scenario, out, activity);
-    Results::new(None, vec![record.clone()]).save(out, &Coverage::default())?;
-    Ok(record)
+    let mut record = match Runner::new(host, &options) {
+        Ok(runner) => runner.run(scenario, out, activity),
+        Err(error) => Record::untested(&error),
+    };
+    if let Err(error) = Results::new(None, vec![record.clone()]).save(out, &Coverage::default()) {
+        record.judgement.add_mishap(format!("{error:#}"));
+    }
+    record
 }
 
 fn cell(versions: &Versions, record: &Record) -> String {
-    let word = match record.verdict {
+    let word = match record.judgement.verdict {
         Verdict::Passed => "passes",
-        Verdict::Failed if record.shows_bug => "shows the symptom",
+        Verdict::Failed if record.judgement.shows_bug => "shows the symptom",
         Verdict::Failed => "fails otherwise",
         Verdict::Skipped => "skipped",
         Verdict::CouldNotTest => "not tested",

@@ -111,9 +111,10 @@ pub fn for_each<T: Sync, R: Send>(
                 .elapsed()
                 .mul_f64((items.len() - finished) as f64 / finished as f64);
             // The first to finish have all run side by side, and so tell little.
-            let left = match finished >= jobs.get() && finished < items.len() {
-                true => format!(", about {} min left", left.as_secs().div_ceil(60)),
-                false => String::new(),
+            let left = if finished >= jobs.get() && finished < items.len() {
+                format!(", about {} min left", left.as_secs().div_ceil(60))
+            } else {
+                String::new()
             };
             if total.is_hidden() && items.len() > 1 {
                 say(&format!(

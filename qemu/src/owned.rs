@@ -1,5 +1,6 @@
 //! Processes and folders that must not outlive this program.
 
+use std::ffi::OsString;
 use std::fs::{self, Permissions};
 use std::io::{self, BufRead, Read};
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -11,10 +12,11 @@ use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{Signal, killpg};
-use nix::sys::wait::{Id, WaitPidFlag, waitid, waitpid};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid, waitpid};
 use nix::unistd::{Pid, getpid, getppid};
 
 struct Registry {
@@ -84,6 +86,15 @@ pub struct Usage {
     pub starved: Duration,
 }
 
+#[derive(PartialEq, Eq)]
+pub enum ProcessState {
+    Running,
+    /// By a signal such as `SIGSTOP`.
+    Stopped,
+    /// With how, in words.
+    Ended(String),
+}
+
 /// A child that is killed when this is dropped, and by the kernel when the
 /// thread that started it dies.
 pub struct Process(Child);
@@ -123,19 +134,55 @@ impl Process {
         Pid::from_raw(self.0.id() as i32)
     }
 
-    pub fn usage(&self) -> Usage {
+    /// Of each of its threads, by their ids.
+    pub fn thread_usages(&self) -> impl Iterator<Item = (OsString, Usage)> {
         let threads = fs::read_dir(format!("/proc/{}/task", self.pid()));
-        let mut usage = Usage::default();
-        for thread in threads.into_iter().flatten().flatten() {
+        threads.into_iter().flatten().flatten().map(|thread| {
             let text = fs::read_to_string(thread.path().join("schedstat")).unwrap_or_default();
-            let mut times = text
-                .split(' ')
-                .flat_map(str::parse)
-                .map(Duration::from_nanos);
-            usage.cpu += times.next().unwrap_or_default();
-            usage.starved = usage.starved.max(times.next().unwrap_or_default());
+            let times = text.split(' ').flat_map(str::parse);
+            let mut times = times.map(Duration::from_nanos);
+            let mut next = || times.next().unwrap_or_default();
+            (
+                thread.file_name(),
+                Usage {
+                    cpu: next(),
+                    starved: next(),
+                },
+            )
+        })
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.thread_usages()
+            .fold(Usage::default(), |all, (_, thread)| Usage {
+                cpu: all.cpu + thread.cpu,
+                starved: all.starved.max(thread.starved),
+            })
+    }
+
+    pub fn state(&self) -> ProcessState {
+        let flags = WaitPidFlag::WEXITED
+            | WaitPidFlag::WSTOPPED
+            | WaitPidFlag::WNOHANG
+            | WaitPidFlag::WNOWAIT;
+        match waitid(Id::Pid(self.pid()), flags) {
+            Ok(WaitStatus::StillAlive) => ProcessState::Running,
+            Ok(WaitStatus::Stopped(..)) => ProcessState::Stopped,
+            Ok(WaitStatus::Exited(_, code)) => ProcessState::Ended(format!("exit status: {code}")),
+            Ok(WaitStatus::Signaled(_, signal, _)) => {
+                ProcessState::Ended(format!("signal: {signal}"))
+            }
+            _ => ProcessState::Ended("no status".into()),
         }
-        usage
+    }
+
+    /// Calls `on_exit` from another thread, once it has ended.
+    pub fn watch(&self, on_exit: impl FnOnce() + Send + 'static) {
+        let (pid, flags) = (self.pid(), WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT);
+        std::thread::spawn(move || {
+            while waitid(Id::Pid(pid), flags) == Err(Errno::EINTR) {}
+            on_exit();
+        });
     }
 
     pub fn take_stdout(&mut self) -> Result<ChildStdout> {
@@ -164,9 +211,8 @@ impl Process {
     /// Like [`Self::end`], but first gives it `limit` to end by itself. Closed
     /// output does not mean that it has.
     pub fn wait(&mut self, limit: Duration) -> io::Result<ExitStatus> {
-        let (sender, exited) = mpsc::channel();
-        let (pid, flags) = (self.pid(), WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT);
-        std::thread::spawn(move || sender.send(waitid(Id::Pid(pid), flags)));
+        let (sender, exited) = mpsc::channel::<()>();
+        self.watch(move || drop(sender));
         let _ = exited.recv_timeout(limit);
         self.end()
     }

@@ -9,10 +9,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::host::Host;
 use crate::owned::{Process, ScratchFolder};
-use crate::progress::say;
-use crate::tools::Tool;
+use crate::tool::Tool;
 
 const TRIAL_DEADLINE: Duration = Duration::from_secs(60);
 pub(crate) const UNCONFINED: &str = "this host allows virtiofsd neither chroot nor a user namespace, \
@@ -110,22 +108,5 @@ impl FileServer {
             Access::Frozen => &["--cache=always", "--readonly"],
         });
         Ok((command, listener))
-    }
-}
-
-impl Host {
-    pub fn file_server(&self) -> Result<FileServer> {
-        let mut known = self
-            .file_server
-            .lock()
-            .unwrap_or_else(std::sync::PoisonError::into_inner);
-        if let Some(server) = &*known {
-            return Ok(server.clone());
-        }
-        let server = FileServer::confined(self.virtiofsd()?)?;
-        if server.sandbox == Sandbox::None {
-            say(UNCONFINED);
-        }
-        Ok(known.insert(server).clone())
     }
 }

@@ -1,59 +1,19 @@
-//! The programs that run on the host: QEMU and its helpers.
+//! Finding or fetching QEMU and its helpers.
 
-use std::ffi::OsString;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use crate::cache::Locked;
 use crate::debian::{Apt, TRIXIE, TRIXIE_BACKPORTS, Unpacked, unpack};
 use crate::host::{Host, find_program};
-use crate::owned::Process;
 use crate::progress::say;
+use crate::share::{FileServer, Sandbox, UNCONFINED};
+use crate::tool::Tool;
 
 // A number in an entry's name changes with the way that the entry is made.
 pub(crate) const QEMU_ENTRY: &str = "qemu.1";
 pub(crate) const HELPERS_ENTRY: &str = "helpers.1";
-
-/// A program, and what it takes to start it.
-#[derive(Clone, Debug)]
-pub struct Tool {
-    pub(crate) program: PathBuf,
-    pub(crate) args: Vec<OsString>,
-    pub(crate) env: Vec<(&'static str, PathBuf)>,
-    /// Its packages with their versions, or its own word on its version.
-    pub origin: String,
-}
-
-impl Tool {
-    pub fn command(&self) -> Command {
-        let mut command = Command::new(&self.program);
-        command.args(&self.args).envs(self.env.iter().cloned());
-        command
-    }
-
-    /// A program of the host's, if it shows `feature` when run with `query`.
-    fn installed(program: &Path, query: &[&str], feature: &str) -> Result<Self> {
-        let answer = Process::output(Command::new(program).args(query))?;
-        ensure!(
-            answer.contains(feature),
-            "{} does not have {feature}",
-            program.display()
-        );
-        let version = Process::output(Command::new(program).arg("--version"))?;
-        Ok(Self {
-            program: program.to_owned(),
-            args: Vec::new(),
-            env: Vec::new(),
-            origin: format!(
-                "{}: {}\n",
-                program.display(),
-                version.lines().next().unwrap_or_default()
-            ),
-        })
-    }
-}
 
 impl Host {
     /// The one that the user has chosen, or else one on the host that will do.
@@ -105,6 +65,21 @@ impl Host {
     pub(crate) fn virtiofsd(&self) -> Result<Tool> {
         self.hosts_virtiofsd()?
             .map_or_else(|| self.helper("usr/libexec/virtiofsd"), Ok)
+    }
+
+    pub fn file_server(&self) -> Result<FileServer> {
+        let mut known = self
+            .file_server
+            .lock()
+            .unwrap_or_else(std::sync::PoisonError::into_inner);
+        if let Some(server) = &*known {
+            return Ok(server.clone());
+        }
+        let server = FileServer::confined(self.virtiofsd()?)?;
+        if server.sandbox == Sandbox::None {
+            say(UNCONFINED);
+        }
+        Ok(known.insert(server).clone())
     }
 
     pub(crate) fn depmod(&self) -> Result<Tool> {

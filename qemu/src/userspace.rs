@@ -115,9 +115,10 @@ pub struct Userspace {
 }
 
 pub(crate) fn entry_name(suite: Suite, more: &[String]) -> String {
-    match more.is_empty() {
-        true => format!("userspace-{suite}.{RECIPE}"),
-        false => format!("userspace-{suite}-{}.{RECIPE}", digest(more)),
+    if more.is_empty() {
+        format!("userspace-{suite}.{RECIPE}")
+    } else {
+        format!("userspace-{suite}-{}.{RECIPE}", digest(more))
     }
 }
 

@@ -1,322 +1,40 @@
-//! Running a VM.
+//! A running VM.
 
 use std::cell::Cell;
-use std::ffi::OsString;
-use std::fs;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
-use std::process::{ChildStdout, Command, ExitStatus, Stdio};
+use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use crate::accel::Accel;
-use crate::attach::{self, MemorySize};
-use crate::emulation;
-use crate::kernel::Kernel;
+use crate::attach;
 use crate::log::Log;
 use crate::owned::{Process, Usage};
-use crate::qmp::Qmp;
-use crate::share::{FileServer, Share};
-use crate::shell::command_line;
-use crate::tools::Tool;
+use crate::qmp::{Qmp, QmpError, Shutdown};
 
-/// QEMU would migrate a guest without its device's state, and has no option to
-/// forbid that. So a migration is made to need keys, of this name, that it lacks.
-const NO_MIGRATION: &str = "migration.tls-creds=a-guest-with-manasim-cannot-migrate";
-
-/// What every boot needs.
-#[derive(Clone, Debug)]
-pub struct Machine {
-    pub qemu: Tool,
-    pub kernel: Kernel,
-    pub accel: Accel,
-    pub cpus: u8,
-    pub memory: MemorySize,
-}
-
-impl Machine {
-    /// A QEMU with no network and no disk, whose console is standard output.
-    pub(crate) fn command(
-        &self,
-        initramfs: &Path,
-        kernel_args: &[&str],
-        may_reboot: bool,
-    ) -> Command {
-        let mut command = self.qemu.command();
-        command.args(["-nodefaults", "-no-user-config", "-display", "none"]);
-        command.args([
-            "-machine",
-            "q35,sata=off,smbus=off,i8042=off",
-            "-cpu",
-            "max",
-            "-smp",
-            &self.cpus.to_string(),
-        ]);
-        command.args([
-            "-accel",
-            &self.accel.to_string(),
-            "-m",
-            &self.memory.to_string(),
-        ]);
-        command.args(attach::shared_memory(&self.memory));
-        command.args([
-            "-chardev",
-            "stdio,id=console,signal=off",
-            "-serial",
-            "chardev:console",
-        ]);
-        command.args((!may_reboot).then_some("-no-reboot"));
-        // On a busy host the timer check can panic the guest, and the watchdog
-        // of Linux 7.3 can deadlock with the first switch of the clock source.
-        let mut own_args = [
-            "console=ttyS0",
-            "panic=-1",
-            "no_timer_check",
-            "tsc=nowatchdog",
-        ]
-        .map(String::from)
-        .to_vec();
-        if self.accel == Accel::Tcg {
-            own_args.extend(emulation::kernel_args(self.kernel.config.as_ref()));
-        }
-        own_args.extend(kernel_args.iter().map(|&arg| arg.into()));
-        command.arg("-kernel").arg(&self.kernel.image);
-        command.arg("-initrd").arg(initramfs);
-        command.args(["-append", &own_args.join(" ")]);
-        command
-    }
-}
-
-/// The host's end of a virtio serial port.
-pub enum PortEnd {
-    Stream(UnixStream),
-    Socket(PathBuf),
-}
-
-/// A NIC of QEMU's own, as a peer or a baseline.
-#[derive(Clone)]
-pub enum OtherNic {
-    VirtioOverVhostUser(PathBuf),
-    VirtioOverStream(PathBuf),
-    /// Two igb NICs, cabled to each other.
-    IgbPair,
-}
-
-impl OtherNic {
-    pub fn driver(&self) -> &'static str {
-        if matches!(self, Self::IgbPair) {
-            "igb"
-        } else {
-            "virtio_net"
-        }
-    }
-
-    fn add_to(&self, command: &mut Command) {
-        match self {
-            Self::VirtioOverVhostUser(socket) => {
-                command.arg("-chardev").arg(socket_chardev("cable", socket));
-                command.args(["-netdev", "vhost-user,id=cable,chardev=cable"]);
-            }
-            Self::VirtioOverStream(socket) => {
-                let address = format!("addr.type=unix,addr.path={}", escaped(socket));
-                command.args(["-netdev", &format!("stream,id=cable,server=off,{address}")]);
-            }
-            Self::IgbPair => {
-                for end in 1..=2 {
-                    command.args(["-netdev", &format!("hubport,id=igb{end},hubid=0")]);
-                    command.args([
-                        "-device",
-                        &format!("pcie-root-port,id=igb-port{end},chassis={end}"),
-                    ]);
-                    command.args([
-                        "-device",
-                        &format!("igb,netdev=igb{end},bus=igb-port{end},romfile="),
-                    ]);
-                }
-                return;
-            }
-        }
-        command.args(["-device", "virtio-net-pci,netdev=cable,romfile="]);
-    }
-}
-
-pub struct VmSetup<'a> {
-    pub machine: &'a Machine,
-    pub file_server: &'a FileServer,
-    pub initramfs: &'a Path,
-    pub kernel_args: &'a [&'a str],
-    pub may_reboot: bool,
-    /// The sockets of vfio-user devices. The first is at 0000:01:00.0.
-    pub devices: Vec<PathBuf>,
-    /// The devices that have only their root port until they are plugged in.
-    pub unplugged: &'a [u8],
-    /// Without them the devices are on the root bus, and cannot be plugged.
-    pub root_ports: bool,
-    pub other_nics: &'a [OtherNic],
-    pub iommu: bool,
-    pub shares: &'a [Share],
-    pub ports: Vec<(String, PortEnd)>,
-    /// A private folder for sockets.
-    pub scratch: &'a Path,
-    /// More options for QEMU.
-    pub options: &'a [String],
-    /// A socket on which the VM waits for gdb before it runs.
-    pub gdb: Option<PathBuf>,
-    /// What [`Vm::save`] has written. The VM then waits for [`Vm::restore`].
-    pub snapshot: Option<&'a Path>,
-}
-
-/// A VM that is ready to start.
-pub struct Launch {
-    qemu: Command,
-    /// QEMU's ends of the ports, of QMP and of gdb's socket.
-    inherited: Vec<OwnedFd>,
-    file_servers: Vec<(Command, UnixListener)>,
-    qmp: UnixStream,
-    snapshot: Option<PathBuf>,
-    devices: Vec<PathBuf>,
-}
+/// For what QEMU does at once.
+const ANSWER_DEADLINE: Duration = Duration::from_secs(30);
 
 /// Dropping it ends QEMU and its helpers.
 pub struct Vm {
-    qemu: Process,
-    file_servers: Vec<Process>,
-    log: Log,
-    qmp: Qmp,
-    snapshot: Option<PathBuf>,
-    devices: Vec<PathBuf>,
-}
-
-impl Launch {
-    pub fn new(setup: VmSetup) -> Result<Self> {
-        let mut command =
-            setup
-                .machine
-                .command(setup.initramfs, setup.kernel_args, setup.may_reboot);
-        if setup.iommu {
-            // Caching mode makes the guest tell QEMU of every mapping.
-            command.args(["-device", "intel-iommu,caching-mode=on,intremap=off"]);
-        }
-        for (index, socket) in (0..).zip(&setup.devices) {
-            if !setup.root_ports {
-                command
-                    .arg("-device")
-                    .arg(attach::function_on("pcie.0", index, socket)?);
-                continue;
-            }
-            let [port @ .., option, function] = attach::device(index, socket)?;
-            command.args(port);
-            if !setup.unplugged.contains(&index) {
-                command.args([option, function]);
-            }
-        }
-        setup
-            .other_nics
-            .iter()
-            .for_each(|nic| nic.add_to(&mut command));
-
-        // A guest suspends its devices last first, and stops at virtio-fs. So this one
-        // comes earlier, and keeps its ports open. Port 0 is reserved.
-        command.args([
-            "-device",
-            &format!("virtio-serial-pci,max_ports={}", setup.ports.len() + 1),
-        ]);
-        let mut file_servers = Vec::new();
-        for share @ Share { tag, .. } in setup.shares {
-            let socket = setup.scratch.join(format!("{tag}.fs"));
-            file_servers.push(setup.file_server.command(share, &socket)?);
-            command.arg("-chardev").arg(socket_chardev(tag, &socket));
-            command.args([
-                "-device",
-                &format!("vhost-user-fs-pci,chardev={tag},tag={tag}"),
-            ]);
-        }
-
-        let (qmp, qmps_end) = UnixStream::pair()?;
-        command.args([
-            "-chardev",
-            &format!("socket,id=qmp,fd={}", qmps_end.as_raw_fd()),
-        ]);
-        command.args(["-qmp", "chardev:qmp"]);
-        let mut inherited = vec![OwnedFd::from(qmps_end)];
-        if let Some(listener) = setup.gdb.map(UnixListener::bind).transpose()? {
-            let chardev = format!(
-                "socket,id=gdb,fd={},server=on,wait=off",
-                listener.as_raw_fd()
-            );
-            command.args(["-S", "-chardev", &chardev, "-gdb", "chardev:gdb"]);
-            inherited.push(listener.into());
-        }
-        for (name, end) in setup.ports {
-            command.arg("-chardev").arg(match end {
-                PortEnd::Socket(path) => socket_chardev(&name, &path),
-                PortEnd::Stream(stream) => {
-                    let chardev = format!("socket,id={name},fd={}", stream.as_raw_fd());
-                    inherited.push(stream.into());
-                    chardev.into()
-                }
-            });
-            command.args([
-                "-device",
-                &format!("virtserialport,chardev={name},name={name}"),
-            ]);
-        }
-        command.args(setup.snapshot.iter().flat_map(|_| ["-incoming", "defer"]));
-        command.args(["-global", NO_MIGRATION]);
-        command.args(setup.options);
-        Ok(Self {
-            qemu: command,
-            inherited,
-            file_servers,
-            qmp,
-            snapshot: setup.snapshot.map(Into::into),
-            devices: setup.devices,
-        })
-    }
-
-    /// The file servers' commands, and then QEMU's.
-    pub fn commands(&self) -> impl Iterator<Item = &Command> {
-        self.file_servers
-            .iter()
-            .map(|(command, _)| command)
-            .chain([&self.qemu])
-    }
-
-    /// Returns the VM and its console. `qemu.log` and `qemu-command.txt` go in `out`.
-    pub fn start(mut self, out: &Path) -> Result<(Vm, ChildStdout)> {
-        let (log, writer) = Log::create(&out.join("qemu.log"))?;
-        fs::write(
-            out.join("qemu-command.txt"),
-            command_line(&self.qemu) + "\n",
-        )?;
-        let mut file_servers = Vec::new();
-        for (command, listener) in &mut self.file_servers {
-            command
-                .stdout(writer.try_clone()?)
-                .stderr(writer.try_clone()?);
-            file_servers.push(Process::spawn(command, &[listener.as_fd()])?);
-        }
-        let inherited: Vec<_> = self.inherited.iter().map(AsFd::as_fd).collect();
-        let mut qemu = Process::spawn(self.qemu.stdout(Stdio::piped()).stderr(writer), &inherited)?;
-        let console = qemu.take_stdout()?;
-        let vm = Vm {
-            qemu,
-            file_servers,
-            log,
-            qmp: Qmp::new(self.qmp),
-            snapshot: self.snapshot,
-            devices: self.devices,
-        };
-        Ok((vm, console))
-    }
+    pub(crate) qemu: Process,
+    pub(crate) file_servers: Vec<Process>,
+    pub(crate) log: Log,
+    pub(crate) qmp: Qmp,
+    pub(crate) snapshot: Option<PathBuf>,
+    pub(crate) devices: Vec<PathBuf>,
 }
 
 impl Vm {
     pub fn usage(&self) -> Usage {
         self.qemu.usage()
+    }
+
+    /// QEMU and its helpers, with their names.
+    pub fn processes(&self) -> impl Iterator<Item = (&'static str, &Process)> {
+        let servers = self.file_servers.iter().map(|server| ("virtiofsd", server));
+        [("QEMU", &self.qemu)].into_iter().chain(servers)
     }
 
     /// Stops the VM for good, and saves all of it but its vfio-user devices.
@@ -328,7 +46,7 @@ impl Vm {
     pub fn restore(&mut self, deadline: Instant) -> Result<()> {
         let file = self.snapshot.take().context("it has none")?;
         self.migrate("migrate-incoming", &file, deadline)?;
-        self.qmp.execute("cont", json!({}), None, deadline)
+        Ok(self.qmp.execute("cont", json!({}), None, deadline)?)
     }
 
     fn migrate(&mut self, command: &str, file: &Path, deadline: Instant) -> Result<()> {
@@ -363,8 +81,9 @@ impl Vm {
         let is_gone = |message: &Value| {
             message["event"] == "DEVICE_DELETED" && message["data"]["device"] == id
         };
-        self.qmp
-            .execute("device_del", json!({ "id": id }), Some(&is_gone), deadline)
+        Ok(self
+            .qmp
+            .execute("device_del", json!({ "id": id }), Some(&is_gone), deadline)?)
     }
 
     pub fn plug(&mut self, index: u8, deadline: Instant) -> Result<()> {
@@ -373,22 +92,21 @@ impl Vm {
             .get(usize::from(index))
             .with_context(|| format!("there is no NIC {index}"))?;
         let properties = serde_json::from_str(&attach::function(index, socket)?)?;
-        self.qmp.execute("device_add", properties, None, deadline)
+        Ok(self.qmp.execute("device_add", properties, None, deadline)?)
     }
 
-    /// Gives QEMU `limit` to end by itself, kills it, and tells how it ended.
-    pub fn end(&mut self, limit: Duration) -> std::io::Result<ExitStatus> {
+    /// Whether QEMU has ended or is about to. Its file servers end with it.
+    pub fn is_ending(&mut self) -> bool {
+        let deadline = Instant::now() + ANSWER_DEADLINE;
+        let answer = self.qmp.execute("query-status", json!({}), None, deadline);
+        matches!(answer, Err(QmpError::Ended)) || self.qmp.has_seen_shutdown()
+    }
+
+    /// Gives QEMU `limit` to end by itself, and kills it. Tells how it ended, and at whose word.
+    pub fn end(&mut self, limit: Duration) -> std::io::Result<(ExitStatus, Option<Shutdown>)> {
         let status = self.qemu.wait(limit);
         self.file_servers.clear();
         self.log.wait_until_written();
-        status
+        Ok((status?, self.qmp.shutdown(Instant::now() + ANSWER_DEADLINE)))
     }
-}
-
-fn escaped(path: &Path) -> String {
-    path.to_string_lossy().replace(',', ",,")
-}
-
-fn socket_chardev(id: &str, path: &Path) -> OsString {
-    format!("socket,id={id},path={}", escaped(path)).into()
 }

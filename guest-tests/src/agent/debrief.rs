@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::channel::{Counters, DRIVER_FOLDERS, FromGuest, Sender};
+use crate::evidence::LeakScan;
 
 const KMEMLEAK: &str = "/sys/kernel/debug/kmemleak";
 const GCOV: &str = "/sys/kernel/debug/gcov";
@@ -14,12 +15,19 @@ const GCOV: &str = "/sys/kernel/debug/gcov";
 const MIN_AGE: Duration = Duration::from_secs(5);
 
 /// The leaks go to the kernel log, by `kmemleak.verbose`.
-pub fn scan_for_leaks() {
-    // An object counts once two scans have found it unchanged.
-    if Path::new(KMEMLEAK).exists() && fs::write(KMEMLEAK, "scan").is_ok() {
-        std::thread::sleep(MIN_AGE);
-        let _ = fs::write(KMEMLEAK, "scan");
+pub fn scan_for_leaks() -> LeakScan {
+    if !Path::new(KMEMLEAK).exists() {
+        return LeakScan::Absent;
     }
+    // An object counts once two scans have found it unchanged.
+    let scanned = fs::write(KMEMLEAK, "scan").and_then(|()| {
+        std::thread::sleep(MIN_AGE);
+        fs::write(KMEMLEAK, "scan")
+    });
+    scanned.map_or_else(
+        |error| LeakScan::Refused(error.to_string()),
+        |()| LeakScan::Done,
+    )
 }
 
 pub fn send_counters(host: &Sender) -> Result<()> {

@@ -16,28 +16,29 @@ use nix::pty::openpty;
 use nix::unistd::Pid;
 
 use super::control::control_path;
+use super::shell;
 use crate::channel::{
-    AGENT_FOLDER, FromGuest, Input, Job, START_MARKER, Sender, Setup, Stream, end_marker,
+    AGENT_FOLDER, Exit, FromGuest, Input, Job, SHELL_FOLDER, Sender, Setup, Stream,
 };
+use crate::kernel_log::{end_marker, start_marker};
 
 /// All that a pipe holds by default.
 const PIPE_SIZE: usize = 64 * 1024;
-/// A line of the kernel log has room for a little under 1,000 bytes.
-const MAX_LABEL_CHARS: usize = 200;
 
 /// Starts a job, and returns where its input goes and its process group.
 pub fn start(job: Job, host: &Sender, setup: &Setup) -> Result<(Option<File>, Option<Pid>)> {
-    let label: String = job
-        .label
-        .chars()
-        .filter(|c| !c.is_control())
-        .take(MAX_LABEL_CHARS)
-        .collect();
-    log_in_kernel(&format!("{START_MARKER}{}: {label}", job.number))?;
+    log_in_kernel(&start_marker(job.number, &job.label))?;
     let (program, args) = job.argv.split_first().context("the job has no command")?;
     let mut command = Command::new(program);
     command.args(args).current_dir(&job.folder).env_clear();
     set_environment(&mut command, setup)?;
+    if let Input::Step = job.input {
+        let folder = shell::folder_of(job.number);
+        fs::create_dir_all(&folder)?;
+        command
+            .env("MANATEST_JOB", folder)
+            .env("MANATEST_SHELL", SHELL_FOLDER);
+    }
     let (input, outputs) = connect(&mut command, job.input)?;
     let child = command.spawn();
     drop(command);
@@ -58,8 +59,12 @@ pub fn start(job: Job, host: &Sender, setup: &Setup) -> Result<(Option<File>, Op
                 } else {
                     126
                 };
-                host.send(&FromGuest::Output(Stream::Stderr, text.into()))
-                    .and_then(|()| finish(job.number, status, &host))
+                host.send(&FromGuest::Output {
+                    job: job.number,
+                    stream: Stream::Stderr,
+                    bytes: text.into(),
+                })
+                .and_then(|()| finish(job.number, status, &host))
             }
         };
         if let Err(error) = finished {
@@ -131,7 +136,13 @@ fn connect(command: &mut Command, input: Input) -> Result<(Option<File>, Vec<Out
     let piped = matches!(input, Input::Pipe);
     command.stdin(if piped { stdin.0.into() } else { Stdio::null() });
     // In a group of its own, a job's `kill 0` spares the agent.
-    command.stdout(stdout.1).stderr(stderr.1).process_group(0);
+    command.stdout(stdout.1.try_clone()?).process_group(0);
+    // One pipe keeps the order in which a step has printed.
+    command.stderr(if matches!(input, Input::Step) {
+        stdout.1
+    } else {
+        stderr.1
+    });
     let outputs = [(Stream::Stdout, stdout.0), (Stream::Stderr, stderr.0)];
     let outputs = outputs.map(|(stream, pipe)| Output {
         stream,
@@ -143,17 +154,17 @@ fn connect(command: &mut Command, input: Input) -> Result<(Option<File>, Vec<Out
 fn follow(mut child: Child, mut outputs: Vec<Output>, number: u32, host: &Sender) -> Result<()> {
     let (exited, hang_up) = io::pipe()?;
     let waiter = thread::spawn(move || child.wait().inspect(|_| drop(hang_up)));
-    while !relay(&mut outputs, Some(&exited), PollTimeout::NONE, host)? {}
+    while !relay(number, &mut outputs, Some(&exited), PollTimeout::NONE, host)? {}
     // Background processes may hold the pipes open, so take only what is there
     // now. A terminal gives it up in pieces.
     for _ in 0..PIPE_SIZE / 4096 {
-        relay(&mut outputs, None, PollTimeout::ZERO, host)?;
+        relay(number, &mut outputs, None, PollTimeout::ZERO, host)?;
     }
     let status = waiter.join().ok().context("cannot wait for it")??;
     let status = status.code().or(status.signal().map(|signal| 128 + signal));
     finish(number, status.unwrap_or(1) as u8, host)?;
     while !outputs.is_empty() {
-        relay(&mut outputs, None, PollTimeout::NONE, host)?;
+        relay(number, &mut outputs, None, PollTimeout::NONE, host)?;
     }
     Ok(())
 }
@@ -161,6 +172,7 @@ fn follow(mut child: Child, mut outputs: Vec<Output>, number: u32, host: &Sender
 /// Sends what the outputs have, and drops those that have ended. Returns
 /// whether `exited` has been closed.
 fn relay(
+    job: u32,
     outputs: &mut Vec<Output>,
     exited: Option<&PipeReader>,
     timeout: PollTimeout,
@@ -182,20 +194,32 @@ fn relay(
                 continue;
             };
             bytes.truncate(count);
-            host.send(&FromGuest::Output(output.stream, bytes))?;
+            host.send(&FromGuest::Output {
+                job,
+                stream: output.stream,
+                bytes,
+            })?;
         }
         outputs.push(output);
     }
     Ok(exited.is_some_and(|exited| ready.contains(&exited.as_raw_fd())))
 }
 
-fn finish(number: u32, status: u8, host: &Sender) -> Result<()> {
+pub fn finish(job: u32, status: u8, host: &Sender) -> Result<()> {
     // The host may end the guest next, and a shared folder must not lose data.
     nix::unistd::sync();
-    log_in_kernel(&end_marker(number))?;
-    host.send(&FromGuest::Exited(status))
+    shell::forget_running(&shell::folder_of(job));
+    // A warning is logged before it is counted, so all of these precede the marker.
+    let warn_count = fs::read_to_string("/sys/kernel/warn_count").ok();
+    log_in_kernel(&end_marker(job))?;
+    host.send(&FromGuest::Exited(Exit {
+        job,
+        status,
+        shell: shell::report(&shell::folder_of(job)),
+        warn_count: warn_count.and_then(|text| text.trim().parse().ok()),
+    }))
 }
 
-pub fn log_in_kernel(line: &str) -> Result<()> {
+fn log_in_kernel(line: &str) -> Result<()> {
     fs::write("/dev/kmsg", format!("<6>{line}\n")).context("cannot write to the kernel log")
 }

@@ -114,9 +114,10 @@ fn load_overlay_module() -> Result<()> {
     let Some(module) = folder.into_iter().flatten().flatten().next() else {
         return Ok(());
     };
-    let flags = match module.file_name() == "overlay.ko" {
-        true => ModuleInitFlags::empty(),
-        false => ModuleInitFlags::from_bits_retain(MODULE_INIT_COMPRESSED_FILE),
+    let flags = if module.file_name() == "overlay.ko" {
+        ModuleInitFlags::empty()
+    } else {
+        ModuleInitFlags::from_bits_retain(MODULE_INIT_COMPRESSED_FILE)
     };
     finit_module(File::open(module.path())?, c"", flags).context("cannot load the overlay module")
 }

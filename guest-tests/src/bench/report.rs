@@ -5,6 +5,9 @@ use std::fmt;
 use manasim_qemu::Machine;
 use serde::Serialize;
 
+/// Each round has the subject and then its baseline, so that both meet the same noise.
+pub const ROUNDS: usize = 5;
+
 #[derive(Serialize)]
 pub struct Report {
     version: u32,

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use manasim_qemu::{Machine, ScratchFolder, bare_boot};
 
-use super::ROUNDS;
-use super::report::{Comparison, Series};
+use super::child::run_manatest;
+use super::report::{Comparison, ROUNDS, Series};
 use crate::output::say;
 
 const BOOT_DEADLINE: Duration = Duration::from_secs(180);
@@ -15,7 +15,7 @@ pub fn measure(machine: &Machine) -> Result<[Comparison; 2]> {
     let out = ScratchFolder::new()?;
     let exec = || {
         let start = Instant::now();
-        super::run_manatest("exec", out.path(), &["--", "true"])?;
+        run_manatest("exec", out.path(), &["--", "true"])?;
         anyhow::Ok(start.elapsed().as_secs_f64())
     };
     let mut packaged = machine.clone();

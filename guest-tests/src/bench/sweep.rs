@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use manasim_qemu::ScratchFolder;
 
+use super::child::run_manatest;
 use super::report::{Comparison, Series};
 use crate::output::say;
 use crate::results::Results;
@@ -10,7 +11,7 @@ use crate::results::Results;
 pub fn measure() -> Result<Comparison> {
     say("sweeping link-up");
     let out = ScratchFolder::new()?;
-    let swept = super::run_manatest("sweep", out.path(), &["link-up", "--max-nth", "1"]);
+    let swept = run_manatest("sweep", out.path(), &["link-up", "--max-nth", "1"]);
     // A finding fails the sweep, and spoils no figure.
     let results = Results::load(out.path()).or_else(|error| swept.and(Err(error)))?;
     let points = results

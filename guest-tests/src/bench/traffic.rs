@@ -3,10 +3,10 @@
 use anyhow::{Context, Result};
 use manasim_qemu::{Host, OtherNic};
 
-use super::ROUNDS;
-use super::report::{Comparison, Series};
+use super::report::{Comparison, ROUNDS, Series};
 use crate::guest::{Guest, Plan};
-use crate::output::{log_folder, say};
+use crate::out_folder::OutFolder;
+use crate::output::say;
 
 const SCRIPT: &str = include_str!("traffic.sh");
 
@@ -17,7 +17,7 @@ pub fn measure(
     baseline: &'static str,
     figures: &[(&'static str, &'static str)],
 ) -> Result<Vec<Comparison>> {
-    let out = log_folder(host, None)?;
+    let out = OutFolder::chosen_or_new(host, None)?;
     let plan = Plan {
         other_nics: vec![OtherNic::IgbPair],
         device: toml::from_str(&format!(

@@ -7,13 +7,13 @@ use anyhow::{Context, Result, ensure};
 use manasim::Footprint;
 use manasim_qemu::{Host, ScratchFolder};
 
-use super::{Outcome, check_flat};
-use crate::guest::{DeviceSetup, Guest, Plan, Snapshot};
+use super::footprints::{Outcome, check_flat};
+use crate::guest::{DeviceSetup, Guest, Plan, take_snapshot};
+use crate::kernel_log::find_splats;
 use crate::options::GuestOptions;
 use crate::output::{create_folder, say};
 use crate::run::cable;
 use crate::scenario::{Needs, Peer, PeerKind};
-use crate::verdict::find_splats;
 
 const SCRIPT: &str = include_str!("kills.sh");
 /// The script's functions for what a guest is doing when it dies.
@@ -58,10 +58,10 @@ fn rounds(count: u32, out: &Path, mut round: impl FnMut(usize) -> Result<Footpri
 pub fn of_qemu(host: &Host, options: &GuestOptions, count: u32, out: &Path) -> Result<Outcome> {
     let (mut plan, scratch) = (plain_guest(options), ScratchFolder::new()?);
     create_folder(&out.join("boot"))?;
-    plan.snapshot = Some(Snapshot::take(host, &plan, &out.join("boot"))?.into());
+    plan.snapshot = Some(take_snapshot(host, &plan, &out.join("boot"))?.into());
     let setup = DeviceSetup::new(&plan, 0, scratch.path(), out)?;
     plan.running_devices = vec![setup.sockets.clone()];
-    let device = setup.start(|| ())?;
+    let device = setup.start()?;
     Ok(rounds(count, out, |index| {
         let mut guest = start(host, &plan, &out.join("guest"))?;
         guest.call(SCRIPT, &["flood_own_ports"])?;
@@ -94,7 +94,7 @@ pub fn of_peer(host: &Host, options: &GuestOptions, count: u32, out: &Path) -> R
             guest.call(SCRIPT, &["flood_peer", port])?;
             running.push(peer);
         }
-        let footprint = footprint(guest.device_control())?;
+        let footprint = footprint(&guest.controls()[0])?;
         drop(running);
         guest.call(SCRIPT, &["end_floods"]).map(|_| footprint)
     });

@@ -11,8 +11,9 @@ use anyhow::Result;
 use manasim_qemu::Initramfs;
 use nix::libc::{AT_BASE, dl_iterate_phdr, dl_phdr_info, getauxval};
 
-use crate::channel::{AGENT_FOLDER, WORK_FOLDER};
-use crate::{AGENT_ROLE, DEVICE_ROLE};
+use crate::channel::{AGENT_FOLDER, SHELL_FOLDER, WORK_FOLDER};
+use crate::role::{AGENT_ROLE, DEVICE_ROLE};
+use crate::scenario::SHELL_FILES;
 
 /// Writes the initramfs, with `files` in the work folder. Returns the kernel
 /// arguments that start the agent, which must come last.
@@ -38,6 +39,9 @@ pub fn write(path: &Path, files: &BTreeMap<String, String>) -> Result<String> {
     let manasim = format!("#!/bin/sh\nexec {first} {rest} {DEVICE_ROLE} \"$@\"\n");
     initramfs.add(&format!("{AGENT_FOLDER}/bin/manasim"), manasim.as_bytes())?;
     initramfs.add(&format!("{WORK_FOLDER}/.keep"), b"")?;
+    for (name, text) in SHELL_FILES {
+        initramfs.add(&format!("{SHELL_FOLDER}/{name}"), text.as_bytes())?;
+    }
     for (name, text) in files {
         initramfs.add(&format!("{WORK_FOLDER}/{name}"), text.as_bytes())?;
     }

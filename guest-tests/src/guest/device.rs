@@ -1,29 +1,24 @@
 //! The `manasim serve` process of a guest.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader, Write};
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Read};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::mpsc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, bail};
 use manasim::{Cabling, WireSpec};
 use manasim_qemu::{Process, copy_to_log};
 
-use super::Plan;
-use crate::DEVICE_ROLE;
+use super::plan::{Plan, Sockets};
+use crate::evidence::DeviceReport;
 use crate::output::write_file;
+use crate::role::DEVICE_ROLE;
 
 const START_DEADLINE: Duration = Duration::from_secs(60);
-const READY: &str = "INFO  serving ";
-
-#[derive(Clone)]
-pub struct Sockets {
-    pub vfio: PathBuf,
-    pub control: PathBuf,
-}
 
 /// A device that is yet to be started.
 pub struct DeviceSetup {
@@ -71,6 +66,7 @@ impl DeviceSetup {
                 .iter()
                 .map(|cabling| format!("--wire={cabling}")),
         );
+        command.args(plan.trace_queues.then_some("--trace-queues"));
         if plan.pcap {
             command.arg("--pcap").arg(files.with_extension("pcapng"));
         }
@@ -84,42 +80,51 @@ impl DeviceSetup {
         })
     }
 
-    /// Returns once its sockets listen. `on_exit` is called when it is gone.
-    pub fn start(self, on_exit: impl FnOnce() + Send + 'static) -> Result<Device> {
-        let Self {
-            sockets: Sockets { control, .. },
-            mut command,
-            files,
-            ..
-        } = self;
-        let mut log = File::create(files.with_extension("log"))?;
-        let mut process =
-            Process::spawn(command.stdout(Stdio::null()).stderr(Stdio::piped()), &[])?;
-
-        let mut lines = BufReader::new(process.take_stderr()?);
-        let (sender, started) = mpsc::channel();
-        std::thread::spawn(move || {
-            let mut text = String::new();
-            while !text.contains(READY) && lines.read_line(&mut text).is_ok_and(|count| count > 0) {
-            }
-            let _ = log.write_all(text.as_bytes());
-            let _ = sender.send(text);
-            copy_to_log(lines, log);
-            on_exit();
-        });
-        let text = started
-            .recv_timeout(START_DEADLINE)
-            .context("the device did not start")?;
-        ensure!(
-            text.contains(READY),
-            "the device did not start: {}",
-            text.trim()
-        );
+    /// Returns once its sockets listen.
+    pub fn start(mut self) -> Result<Device> {
+        let log_path = self.files.with_extension("log");
+        let log = File::create(&log_path)?;
+        let (mut ready, devices_end) = UnixStream::pair()?;
+        self.command
+            .arg(format!("--ready-fd={}", devices_end.as_raw_fd()));
+        self.command.stdout(Stdio::null()).stderr(Stdio::piped());
+        let mut process = Process::spawn(&mut self.command, &[devices_end.as_fd()])?;
+        drop(devices_end);
+        let messages = process.take_stderr()?;
+        let logger = std::thread::spawn(move || copy_to_log(messages, log));
+        ready.set_read_timeout(Some(START_DEADLINE))?;
+        if ready.read_exact(&mut [0]).is_err() {
+            let status = process.wait(Duration::from_secs(5))?;
+            let _ = logger.join();
+            let text = fs::read_to_string(log_path).unwrap_or_default();
+            bail!("the device did not start ({status}): {}", text.trim());
+        }
         Ok(Device {
-            control,
-            trace: files.with_extension("jsonl"),
+            control: self.sockets.control,
+            trace: self.files.with_extension("jsonl"),
             process,
         })
+    }
+}
+
+impl Device {
+    pub fn report(&self) -> DeviceReport {
+        match manasim::status(&self.control) {
+            Ok(status) => DeviceReport::Status(status.device.into()),
+            Err(error) => {
+                let trace = File::open(&self.trace).into_iter();
+                let lines = trace
+                    .flat_map(|file| BufReader::new(file).lines())
+                    .map_while(Result::ok);
+                let records =
+                    lines.flat_map(|line| serde_json::from_str::<serde_json::Value>(&line));
+                let findings = records.filter(|record| record["type"] == "finding");
+                DeviceReport::Silent {
+                    why: error.root_cause().to_string(),
+                    findings: findings.flat_map(serde_json::from_value).collect(),
+                }
+            }
+        }
     }
 }
 

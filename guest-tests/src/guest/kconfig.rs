@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use manasim_qemu::KernelConfig;
 
-use super::Plan;
+use super::plan::Plan;
 
 /// Written as for [`KernelConfig::has`].
 const TO_BOOT: &[&str] = &[

@@ -5,7 +5,7 @@
 
 use manasim_qemu::{Accel, Machine};
 
-use super::Plan;
+use super::plan::Plan;
 
 /// The second keeps the kernel from taking out its lock prefixes, only to put each back.
 /// With a value, it does not become an argument of init where the kernel does not know it.

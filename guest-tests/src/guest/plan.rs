@@ -1,15 +1,30 @@
 //! The guest that is wanted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
+use anyhow::{Result, ensure};
 use manasim::Cabling;
 use manasim_qemu::attach::MemorySize;
-use manasim_qemu::{KernelChoice, OtherNic, Suite, UserspaceChoice};
+use manasim_qemu::{KernelChoice, OtherNic, ScratchFolder, Suite, UserspaceChoice};
 
-use super::{Snapshot, Sockets};
 use crate::scenario::SourceNeed;
+
+#[derive(Clone)]
+pub struct Sockets {
+    pub vfio: PathBuf,
+    pub control: PathBuf,
+}
+
+/// A booted guest in a file.
+pub struct Snapshot {
+    pub(super) _folder: ScratchFolder,
+    pub(super) file: PathBuf,
+    /// What the boot has cost, which sets the pace of the copies.
+    pub(super) boot_cpu: Duration,
+}
 
 #[derive(Clone)]
 pub struct Plan {
@@ -31,6 +46,7 @@ pub struct Plan {
     /// The first device's wires.
     pub wires: Vec<Cabling>,
     pub pcap: bool,
+    pub trace_queues: bool,
     pub other_nics: Vec<OtherNic>,
     pub iommu: bool,
     pub root_ports: bool,
@@ -68,6 +84,7 @@ impl Default for Plan {
             unplugged: Vec::new(),
             wires: Vec::new(),
             pcap: false,
+            trace_queues: false,
             other_nics: Vec::new(),
             iommu: false,
             root_ports: true,
@@ -88,6 +105,18 @@ impl Default for Plan {
 }
 
 impl Plan {
+    pub fn check_wires(&self) -> Result<()> {
+        let mut taken = BTreeSet::new();
+        for port in self.wires.iter().filter_map(|cabling| cabling.port) {
+            ensure!(
+                port < self.device.ports.get(),
+                "there is no port {port} for a wire"
+            );
+            ensure!(taken.insert(port), "port {port} would have two wires");
+        }
+        Ok(())
+    }
+
     /// The modules that are loaded after each boot.
     pub fn drivers(&self) -> Vec<&'static str> {
         let mana = ["mana", "mana_ib", "ib_uverbs", "rdma_ucm"]

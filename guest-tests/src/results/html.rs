@@ -2,7 +2,10 @@
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::{Check, Outcome, Record, summary};
+use super::record::Record;
+use super::summary;
+use crate::judge::{Check, Outcome};
+use crate::output::printable;
 use crate::timeline::{Entry, Lane, Timeline};
 use crate::verdict::Verdict;
 
@@ -37,12 +40,14 @@ pub fn render(records: &[Record], coverage: &[String]) -> String {
                     @for (index, record) in records.iter().enumerate() { (verdict_row(index, record)) }
                 }
                 @for (index, record) in records.iter().enumerate() {
-                    (section(index, record, records.len() == 1 || record.verdict == Verdict::Failed))
+                    (section(index, record, records.len() == 1 || record.judgement.verdict == Verdict::Failed))
                 }
             }
         }
     };
-    page.into_string()
+    // Markup is escaped, but a control byte would make the page no text.
+    let page = page.into_string();
+    Vec::from_iter(page.split('\n').map(printable)).join("\n")
 }
 
 fn badge(verdict: Verdict, word: &str) -> Markup {
@@ -57,14 +62,14 @@ fn badge(verdict: Verdict, word: &str) -> Markup {
 fn verdict_row(index: usize, record: &Record) -> Markup {
     html! {
         tr {
-            td { (badge(record.verdict, &record.verdict.to_string())) }
+            td { (badge(record.judgement.verdict, &record.judgement.verdict.to_string())) }
             td { a href={ "#s" (index) } { (record.title()) } }
             td {
-                @match record.causes().first() {
+                @match record.judgement.causes().first() {
                     Some(cause) => (cause),
                     None => (record.summary),
                 }
-                @for defect in &record.defects { " " span.defect { (defect) } }
+                @for defect in &record.judgement.defects { " " span.defect { (defect) } }
             }
             td.number { (format!("{:.0} s", record.seconds)) }
         }
@@ -74,12 +79,13 @@ fn verdict_row(index: usize, record: &Record) -> Markup {
 fn section(index: usize, record: &Record, is_open: bool) -> Markup {
     html! {
         details.scenario open[is_open] {
-            summary { (badge(record.verdict, &record.verdict.to_string())) " " h2 { (record.title()) } " " span.dim { (record.guest) } }
+            summary { (badge(record.judgement.verdict, &record.judgement.verdict.to_string())) " " h2 { (record.title()) } " " span.dim { (record.guest) } }
             div id={ "s" (index) } {
                 p { (record.summary) }
                 p { code { (record.again) } }
-                @for note in &record.notes { p { (note) } }
-                @for check in &record.checks { (check_row(check)) }
+                @let judgement = &record.judgement;
+                @for note in judgement.more_causes.iter().chain(&judgement.caveats).chain(&judgement.notes) { p { (note) } }
+                @for check in &record.judgement.checks { (check_row(check)) }
                 @if !record.timeline.entries.is_empty() { (timeline(index, &record.timeline)) }
             }
         }

@@ -5,7 +5,8 @@ use std::time::Duration;
 use anyhow::Result;
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
-use super::{Check, Outcome, Record};
+use super::record::Record;
+use crate::judge::{Check, Outcome, Problem};
 use crate::output::printable;
 use crate::verdict::Verdict;
 
@@ -17,20 +18,21 @@ pub fn render(records: &[Record]) -> Result<String> {
 
 fn suite(record: &Record) -> TestSuite {
     let name = printable(&record.title());
-    let mut cases: Vec<_> = record.checks.iter().map(case).collect();
+    let mut cases: Vec<_> = record.judgement.checks.iter().map(case).collect();
     // What went wrong outside every check must not go missing.
-    if record.verdict >= Verdict::CouldNotTest
+    if record.judgement.verdict >= Verdict::CouldNotTest
         && !record
+            .judgement
             .checks
             .iter()
-            .any(|check| check.outcome.verdict() == record.verdict)
+            .any(|check| check.outcome.verdict() == record.judgement.verdict)
     {
-        let outcome = match record.verdict {
+        let outcome = match record.judgement.verdict {
             Verdict::Failed => Outcome::Failed,
-            _ => Outcome::Error(record.causes().join("; ")),
+            _ => Outcome::Error(record.judgement.causes().join("; ")),
         };
         cases.push(case(&Check {
-            notes: record.causes(),
+            notes: record.judgement.causes(),
             ..Check::new("the run as a whole", outcome)
         }));
     }
@@ -47,10 +49,10 @@ fn suite(record: &Record) -> TestSuite {
 
 fn case(check: &Check) -> TestCase {
     let headline = check
-        .problems
-        .iter()
-        .find_map(|problem| problem.evidence.first());
-    let headline = headline.map_or("", String::as_str);
+        .new_problems()
+        .chain(&check.problems)
+        .next()
+        .map_or("", Problem::headline);
     let (mut status, message) = match &check.outcome {
         Outcome::Passed => (TestCaseStatus::success(), String::new()),
         Outcome::Failed | Outcome::TimedOut => (

@@ -1,6 +1,7 @@
 //! Results in the Kernel Test Anything Protocol, version 1.
 
-use super::{Outcome, Record};
+use super::record::Record;
+use crate::judge::{Judgement, Outcome};
 use crate::output::printable;
 use crate::verdict::Verdict;
 
@@ -14,25 +15,40 @@ pub fn header(tests: usize) -> String {
 pub fn test(number: usize, record: &Record) -> String {
     let mut text = String::new();
     let mut indent = "";
-    if !record.checks.is_empty() {
+    if !record.judgement.checks.is_empty() {
         indent = INDENT;
-        let (name, count) = (description(&record.title()), record.checks.len());
+        let (name, count) = (description(&record.title()), record.judgement.checks.len());
         text += &format!("{indent}KTAP version 1\n{indent}# Subtest: {name}\n{indent}1..{count}\n");
     }
     text += &notes(indent, [&record.guest]);
-    for (number, check) in (1..).zip(&record.checks) {
+    for (number, check) in (1..).zip(&record.judgement.checks) {
         text += &notes(indent, &check.notes);
         text += &result(indent, number, &check.name, &check.outcome);
     }
-    text += &notes(indent, record.headline.iter().chain(&record.notes));
+    let Judgement {
+        headline,
+        more_causes,
+        caveats,
+        notes: others,
+        ..
+    } = &record.judgement;
+    text += &notes(
+        indent,
+        headline
+            .iter()
+            .chain(more_causes)
+            .chain(caveats)
+            .chain(others),
+    );
     let took = format!(
         "took {:.0} s; the logs are in {}",
         record.seconds,
         record.folder.display()
     );
     text += &notes(indent, [&took]);
-    let outcome = match record.verdict {
+    let outcome = match record.judgement.verdict {
         Verdict::Skipped => Outcome::Skipped("it does not apply to this guest".into()),
+        Verdict::Passed if record.judgement.problems().next().is_some() => Outcome::Expected,
         Verdict::Passed => Outcome::Passed,
         Verdict::Failed => Outcome::Failed,
         Verdict::CouldNotTest => Outcome::Error("could not test".into()),
@@ -53,7 +69,7 @@ fn result(indent: &str, number: usize, name: &str, outcome: &Outcome) -> String 
     let (word, directive) = match outcome {
         Outcome::Passed => ("ok", String::new()),
         Outcome::Failed => ("not ok", String::new()),
-        Outcome::Expected => ("not ok", " # XFAIL".into()),
+        Outcome::Expected => ("ok", " # XFAIL".into()),
         Outcome::TimedOut => ("not ok", " # TIMEOUT".into()),
         Outcome::Skipped(why) => ("ok", format!(" # SKIP {}", printable(why))),
         Outcome::Error(why) => ("not ok", format!(" # ERROR {}", printable(why))),

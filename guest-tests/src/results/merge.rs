@@ -3,38 +3,34 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
-use super::{Record, Results};
-use crate::coverage::Coverage;
-use crate::output::{create_folder, print};
+use super::files::Results;
+use super::record::Record;
+use crate::out_folder::OutFolder;
+use crate::output::print;
 use crate::pool::Shard;
-use crate::verdict::Verdict;
 
 pub fn merge(folders: &[PathBuf], out: &Path) -> Result<u8> {
     let (mut records, mut shards) = (Vec::new(), BTreeSet::new());
-    let mut coverage = Coverage::default();
     for folder in folders {
         let results = Results::load(folder)?;
         records.extend(results.records);
         shards.extend(results.shard);
-        coverage.add_folder(folder)?;
     }
     let siblings: BTreeSet<_> = shards.iter().flat_map(|shard| shard.siblings()).collect();
     records.extend(siblings.difference(&shards).map(missing));
     let results = Results::new(None, records);
-    create_folder(out)?;
+    let out = OutFolder::take(out.to_owned())?;
     print(&results.ktap());
-    results.publish(out, &coverage)
+    Ok(results.publish(&out, folders))
 }
 
 /// A job that never finished must not leave the whole looking green.
 fn missing(shard: &Shard) -> Record {
     Record {
         name: format!("shard {shard}"),
-        verdict: Verdict::CouldNotTest,
-        notes: vec!["its results are missing".into()],
         again: format!("the same command with --shard {shard}"),
-        ..Record::default()
+        ..Record::untested(&anyhow!("its results are missing"))
     }
 }

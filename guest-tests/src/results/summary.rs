@@ -2,18 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Record;
+use super::record::Record;
 use crate::output::printable;
 use crate::verdict::Verdict;
 
-const SHOWN_CAUSES: usize = 4;
-
 pub fn tally(records: &[Record]) -> String {
-    let tally = Verdict::tally(records.iter().map(|record| record.verdict));
-    match records.iter().any(|record| record.round.is_some()) {
-        true => format!("{tally}, {} flaky", flaky(records).len()),
-        false => tally,
+    let tally = Verdict::tally(records.iter().map(|record| record.judgement.verdict));
+    if records.iter().any(|record| record.round.is_some()) {
+        return format!("{tally}, {} flaky", flaky(records).len());
     }
+    tally
 }
 
 /// A line for each scenario whose repeated runs disagree.
@@ -23,7 +21,7 @@ pub fn flaky(records: &[Record]) -> Vec<String> {
         *verdicts
             .entry((&record.name, &record.guest))
             .or_default()
-            .entry(record.verdict)
+            .entry(record.judgement.verdict)
             .or_default() += 1;
     }
     verdicts.retain(|_, counts| counts.len() > 1);
@@ -43,32 +41,41 @@ pub fn lines(records: &[Record]) -> Vec<String> {
     let mut told = BTreeSet::new();
     for record in records
         .iter()
-        .filter(|record| record.verdict >= Verdict::CouldNotTest)
+        .filter(|record| record.judgement.verdict >= Verdict::CouldNotTest)
     {
-        let causes = record.causes();
+        let causes = record.judgement.causes();
         let signatures: Vec<_> = record
+            .judgement
             .problems()
             .map(|problem| &problem.signature)
             .collect();
-        if !told.insert((&record.name, record.verdict, signatures)) {
+        // With no problem to go by, another cause is news.
+        let reasons = Some(causes.clone()).filter(|_| signatures.is_empty());
+        if !told.insert((&record.name, record.judgement.verdict, signatures, reasons)) {
             continue;
         }
-        lines.push(format!("{}: {}", record.title(), record.verdict));
-        lines.extend(
-            causes
-                .iter()
-                .take(SHOWN_CAUSES)
-                .map(|cause| format!("    {cause}")),
-        );
-        if causes.len() > SHOWN_CAUSES {
-            lines.push(format!("    and {} more", causes.len() - SHOWN_CAUSES));
-        }
+        lines.push(format!("{}: {}", record.title(), record.judgement.verdict));
+        lines.extend(causes.iter().map(|cause| format!("    {cause}")));
         lines.push(format!("    again: {}", record.again));
     }
+    let mut caveats = BTreeMap::<_, BTreeSet<_>>::new();
+    for record in records {
+        for caveat in &record.judgement.caveats {
+            caveats
+                .entry(caveat)
+                .or_default()
+                .insert(record.name.as_str());
+        }
+    }
+    lines.extend(
+        caveats
+            .into_iter()
+            .map(|(caveat, names)| format!("{}: {caveat}", Vec::from_iter(names).join(", "))),
+    );
     lines.extend(flaky(records));
     let defects: BTreeSet<_> = records
         .iter()
-        .flat_map(|record| &record.defects)
+        .flat_map(|record| &record.judgement.defects)
         .map(String::as_str)
         .collect();
     if !defects.is_empty() {
@@ -86,6 +93,7 @@ pub fn lines(records: &[Record]) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::judge::Judgement;
 
     #[test]
     fn a_scenario_is_flaky_only_if_its_runs_disagree() {
@@ -99,7 +107,10 @@ mod tests {
         ];
         let records = runs.map(|(name, verdict)| Record {
             name: name.into(),
-            verdict,
+            judgement: Judgement {
+                verdict,
+                ..Judgement::default()
+            },
             round: Some(1),
             ..Record::default()
         });

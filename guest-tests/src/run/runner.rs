@@ -1,23 +1,29 @@
-//! One scenario, from its boot to its verdict.
+//! One scenario, from its boot to its record.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, RwLock};
 
 use anyhow::{Result, ensure};
 use manasim_qemu::{Accel, Host, KernelChoice, ScratchFolder, Version, shell_words};
 
 use super::steps::Stepper;
-use super::{judge, peer};
+use super::{diagnosis, peer};
 use crate::coverage::{self, Coverage};
-use crate::guest::{Guest, Plan, Remains, Snapshot};
+use crate::evidence::{self, Evidence};
+use crate::guest::{self, Guest, Plan, Snapshot};
+use crate::judge::{Policy, judge};
+use crate::kernel_log::find_splats;
 use crate::options::GuestOptions;
 use crate::output::{create_folder, unix_time, write_file};
 use crate::pool::Activity;
-use crate::results::{Check, Outcome, Record};
-use crate::scenario::Scenario;
+use crate::results::Record;
+use crate::scenario::{Scenario, find_mistakes};
 use crate::timeline::Timeline;
-use crate::verdict::{Baseline, KnownDefects, Verdict};
+use crate::verdict::WrongUsage;
+
+/// The copy of the scenario that lies beside its evidence.
+pub const SCENARIO_FILE: &str = "scenario.toml";
 
 /// The host's cores, which most scenarios share.
 static CORES: RwLock<()> = RwLock::new(());
@@ -25,10 +31,7 @@ static CORES: RwLock<()> = RwLock::new(());
 pub struct Runner<'a> {
     pub host: &'a Host,
     pub options: &'a GuestOptions,
-    known: KnownDefects,
-    pub baseline: Baseline,
-    /// Known defects fail too.
-    pub strict: bool,
+    pub policy: Policy,
     pub coverage: bool,
     /// For scenarios with the same guest as the one that it was taken for.
     pub snapshot: Option<Arc<Snapshot>>,
@@ -39,43 +42,46 @@ impl<'a> Runner<'a> {
         Ok(Self {
             host,
             options,
-            known: KnownDefects::built_in()?,
-            baseline: Baseline::default(),
-            strict: false,
+            policy: Policy::new()?,
             coverage: false,
             snapshot: None,
         })
     }
 
+    /// Fails if the scenario cannot be carried out with these options.
+    pub fn vet(&self, scenario: &Scenario) -> Result<(), WrongUsage> {
+        let plan = &self.plans(scenario, Path::new(""))[0];
+        find_mistakes(scenario, plan.nics, plan.device.ports).map_err(WrongUsage)?;
+        plan.check_wires()
+            .map_err(|error| WrongUsage(error.context(scenario.source.clone())))
+    }
+
     pub fn run(&self, scenario: &Scenario, out: &Path, activity: Activity) -> Record {
         activity(&format!("{}: it waits for its turn", scenario.name));
-        let _turn = match scenario.alone {
-            true => (Some(CORES.write()), None),
-            false => (None, Some(CORES.read())),
-        };
+        let alone = scenario.content.alone;
+        let _turn = (alone.then(|| CORES.write()), (!alone).then(|| CORES.read()));
         let start = unix_time();
         let mut record = Record {
             name: scenario.name.clone(),
-            summary: scenario.summary.clone(),
+            summary: scenario.content.summary.clone(),
             folder: out.to_owned(),
             again: self.command(scenario, None),
             ..Record::default()
         };
         activity(&format!("{}: the guest boots", scenario.name));
         if let Err(error) = self.fill_in(&mut record, scenario, activity) {
-            record.notes.push(format!("{error:#}"));
-            record.verdict = record.verdict.max(Verdict::CouldNotTest);
+            record.judgement.add_mishap(format!("{error:#}"));
         }
         record.seconds = unix_time() - start;
         record
     }
 
     pub fn take_snapshot(&self, scenario: &Scenario, out: &Path) -> Result<Snapshot> {
-        ensure!(scenario.peer.is_none(), "the scenario has a peer");
+        ensure!(scenario.content.peer.is_none(), "the scenario has a peer");
         let plan = &self.plans(scenario, out)[0];
         ensure!(!plan.gdb, "gdb is wanted");
         create_folder(out)?;
-        Snapshot::take(self.host, plan, out)
+        guest::take_snapshot(self.host, plan, out)
     }
 
     /// Prints the commands that would start the guests.
@@ -84,7 +90,7 @@ impl<'a> Runner<'a> {
         let plans = self.plans(scenario, &scratch.path().join("cable"));
         plans
             .iter()
-            .try_for_each(|plan| Guest::dry_run(self.host, plan, out))
+            .try_for_each(|plan| guest::dry_run(self.host, plan, out))
     }
 
     fn command(&self, scenario: &Scenario, exact: Option<Version>) -> String {
@@ -92,22 +98,27 @@ impl<'a> Runner<'a> {
         options.kernel = exact.map(KernelChoice::Debian).or(options.kernel);
         let mut words = vec!["manatest".to_owned(), "run".to_owned()];
         words.extend(options.words());
-        words.extend(self.strict.then(|| "--strict".to_owned()));
+        words.extend(self.policy.strict.then(|| "--strict".to_owned()));
         words.push(scenario.argument.clone());
         shell_words(words)
     }
 
     fn plans(&self, scenario: &Scenario, cable: &Path) -> Vec<Plan> {
+        let content = &scenario.content;
         let mut plan = Plan {
-            files: scenario.files.clone(),
+            files: content
+                .files
+                .iter()
+                .map(|(name, text)| (name.0.clone(), text.clone()))
+                .collect(),
             // After an oops, nothing that the guest does proves anything.
             panic_on_oops: true,
-            may_reboot: scenario.steps.iter().any(|step| step.expect.reboot),
-            unplugged: scenario.unplugged_at_boot(),
+            may_reboot: content.steps.iter().any(|step| step.expect.reboot),
+            unplugged: content.unplugged_at_boot(),
             snapshot: self.snapshot.clone(),
-            ..self.options.plan(&scenario.needs, &scenario.device)
+            ..self.options.plan(&content.guest, &content.device)
         };
-        let peers_plan = scenario
+        let peers_plan = content
             .peer
             .as_ref()
             .map(|peer| peer::cable(&mut plan, peer, cable));
@@ -119,121 +130,78 @@ impl<'a> Runner<'a> {
         if self.coverage {
             coverage::check_kernel(&self.host.kernel(&plans[0].kernel)?)?;
         }
-        let start = |(plan, out): (&Plan, std::path::PathBuf)| {
+        let start = |(plan, out): (&Plan, PathBuf)| {
             create_folder(&out)?;
             Guest::start(self.host, plan, &out)
         };
-        plans
+        let guests = plans
             .iter()
             .zip([out.to_owned(), out.join("peer")])
-            .map(start)
-            .collect()
+            .map(start);
+        let mut guests: Vec<_> = guests.collect::<Result<_>>()?;
+        if let [first, peer] = &mut guests[..] {
+            first.adopt_peer(peer);
+        }
+        Ok(guests)
     }
 
     fn fill_in(&self, record: &mut Record, scenario: &Scenario, activity: Activity) -> Result<()> {
         let out = record.folder.clone();
         create_folder(&out)?;
-        let _ = fs::remove_file(out.join(coverage::FILE));
-        write_file(&out.join("scenario.toml"), &scenario.text)?;
+        for earlier in [coverage::FILE, evidence::FILE, diagnosis::FILE] {
+            let _ = fs::remove_file(out.join(earlier));
+        }
+        write_file(&out.join(SCENARIO_FILE), &scenario.text)?;
         let scratch = ScratchFolder::new()?;
         let guests = self.start_guests(scenario, &out, &scratch.path().join("cable"))?;
         let machine = guests[0].machine.clone();
+        let (folders, traces): (Vec<_>, Vec<_>) = guests
+            .iter()
+            .map(|guest| (guest.out.clone(), guest.traces()))
+            .unzip();
         record.guest = format!("Linux {} under {}", machine.kernel.release, machine.accel);
-        record.again = self.command(
-            scenario,
-            machine
-                .kernel
-                .debian_version(&self.options.kernel.clone().unwrap_or_default()),
-        );
+        let exact = machine
+            .kernel
+            .debian_version(&self.options.kernel.clone().unwrap_or_default());
+        record.again = self.command(scenario, exact);
 
-        let start = unix_time();
         let mut stepper = Stepper::new(guests, scenario, &out)?;
-        record.checks.push(stepper.boot());
-        for step in &scenario.steps {
+        let mut evidence = Evidence {
+            name: scenario.name.clone(),
+            family: scenario.family.clone(),
+            source: scenario.source.clone(),
+            machine: record.guest.clone(),
+            is_emulated: machine.accel == Accel::Tcg,
+            boot: stepper.boot(),
+            ..Evidence::default()
+        };
+        for step in &scenario.content.steps {
             activity(&format!("{}: {}", scenario.name, step.name));
-            record.checks.push(stepper.step(step));
+            evidence.steps.push(stepper.step(step));
         }
-        let (has_booted, steps_verdict) = (stepper.boot_cpu().is_some(), stepper.verdict);
-        record.boot_cpu_seconds = stepper.boot_cpu().unwrap_or_default().as_secs_f64();
-        let debriefed = stepper.debrief(self.coverage);
-        let mut guests = stepper.finish();
-        self.judge(record, scenario, &mut guests, steps_verdict);
-        record.timeline = Timeline::new(&guests, start);
-        let cpu_has_erred =
-            machine.accel == Accel::Tcg && judge::cpu_has_erred(&guests, &self.known);
-        if cpu_has_erred {
-            let cause = "QEMU's fault: its CPU ran an int3 that the kernel had patched away";
-            record.notes.push(cause.into());
+        activity(&format!("{}: the leak audit", scenario.name));
+        evidence.audit = stepper.audit();
+        record.boot_cpu_seconds = stepper.guests[0]
+            .boot_cpu()
+            .unwrap_or_default()
+            .as_secs_f64();
+        let counters = stepper.finish(&mut evidence, self.coverage);
+        for (guest, folder) in evidence.guests.iter_mut().zip(&folders) {
+            let splats = find_splats(&guest.log.lines);
+            if let Some(first) = splats
+                .iter()
+                .find(|splat| self.policy.known.explain(splat).is_none())
+            {
+                guest::decode_frames(&mut guest.log, first.lines.start, &machine.kernel, folder);
+            }
         }
-        // Neither says anything about the driver.
-        if !has_booted || cpu_has_erred {
-            record.verdict = Verdict::CouldNotTest;
-        }
-        let counters = debriefed?;
+
+        record.judgement = judge(scenario, &evidence, &self.policy);
+        record.timeline = Timeline::new(&evidence, &traces);
+        evidence.save(&out)?;
         if !counters.is_empty() {
             Coverage::from_counters(&machine.kernel, &counters)?.save(&out)?;
         }
         Ok(())
-    }
-
-    fn judge(
-        &self,
-        record: &mut Record,
-        scenario: &Scenario,
-        guests: &mut [Remains],
-        steps: Verdict,
-    ) {
-        let (log, defects) = judge::kernel_logs(guests, &self.known, self.strict);
-        let mut faults = judge::faults(guests);
-        if steps != Verdict::Passed {
-            faults.outcome = Outcome::Skipped("not reached".into());
-        }
-        record
-            .checks
-            .extend([log, judge::ledgers(guests, &scenario.tolerate), faults]);
-        record.defects = defects;
-
-        record.shows_bug = scenario
-            .bug
-            .as_ref()
-            .is_some_and(|bug| bug.shows_in(record.problems()));
-        let is_open =
-            record.shows_bug && scenario.bug.as_ref().is_some_and(|bug| bug.fixed.is_none());
-        if is_open {
-            record.notes.push(format!(
-                "known defect {}: {}",
-                scenario.name, scenario.summary
-            ));
-            record.defects.push(scenario.name.clone());
-        } else if record.shows_bug {
-            record.notes.push("this is the bug's symptom".into());
-        }
-        for check in &mut record.checks {
-            self.excuse(check, is_open && !self.strict);
-        }
-        let worst = record
-            .checks
-            .iter()
-            .map(|check| check.outcome.verdict())
-            .max();
-        record.verdict = match worst {
-            Some(Verdict::Passed) if steps == Verdict::Skipped => steps,
-            worst => worst.unwrap_or(steps),
-        };
-    }
-
-    fn excuse(&self, check: &mut Check, is_open_defect: bool) {
-        let (known, new): (Vec<_>, Vec<_>) = check
-            .problems
-            .iter()
-            .partition(|problem| self.baseline.has(problem));
-        check.notes.extend(
-            known
-                .iter()
-                .map(|problem| format!("in the baseline: {}", problem.signature)),
-        );
-        if check.outcome.verdict() == Verdict::Failed && (new.is_empty() || is_open_defect) {
-            check.outcome = Outcome::Expected;
-        }
     }
 }

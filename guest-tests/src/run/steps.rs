@@ -1,174 +1,168 @@
-//! Carrying out a scenario's steps in a guest.
+//! Carrying out a scenario's steps in its guests, and noting what is seen.
 
 use std::ffi::OsString;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result};
-use manasim_qemu::QemuEnded;
+use anyhow::Result;
 
-use super::transcript::Transcript;
-use crate::channel::{Counters, Input, WORK_FOLDER};
-use crate::guest::{Deadline, Guest, Remains, Stop};
+use super::audit::{self, while_waiting_for};
+use super::diagnosis;
+use super::transcript::{Search, Transcript};
+use crate::channel::{Counters, Exit, Input, WORK_FOLDER};
+use crate::evidence::{Audit, End, Evidence, Failure, Mishap, StepRun};
+use crate::guest::{Deadline, Guest, Stop, Waits};
 use crate::output::unix_time;
-use crate::results::{Check, Outcome, Problem, Witness};
-use crate::scenario::{Place, SKIP_MARKER, Scenario, Step, failed_command};
-use crate::verdict::Verdict;
+use crate::scenario::{Place, Scenario, Step, assemble};
 
-const NEEDS_DEADLINE: Duration = Duration::from_secs(120);
 /// How long the kernel may hold on to a step that has been killed.
 const KILL_DEADLINE: Duration = Duration::from_secs(60);
 
-enum Trouble {
-    /// The step ended, but not as expected.
-    Failed(String),
-    Died(String),
-    TimedOut(String),
-    CouldNotTest(String),
-    /// The step has said that the scenario does not apply.
-    Skipped(String),
-}
-
-impl Trouble {
-    fn from_stop(stop: Stop, waiting_for: &str) -> Self {
-        let text = format!("{stop} while waiting for {waiting_for}");
-        match stop {
-            Stop::GuestDied => Self::Died(text),
-            Stop::JobFailed(_) => Self::Failed(text),
-            Stop::TimedOut => Self::TimedOut(text),
-            Stop::Broken(what) => Self::CouldNotTest(what),
-        }
-    }
+/// How far the guests can still be taken, from best to worst.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Course {
+    Clear,
+    /// A step that may fail has failed, so others of its kind are left out.
+    Derailed,
+    /// A step has failed, in guests that still work.
+    Failed,
+    /// Nothing more is asked of the drivers.
+    Over,
 }
 
 pub struct Stepper<'a> {
     /// The first guest, and then the peer if there is one.
-    guests: Vec<Guest>,
+    pub guests: Vec<Guest>,
+    /// The one that is being waited for.
+    current: usize,
     scenario: &'a Scenario,
+    out: &'a Path,
     transcript: Transcript,
-    /// Of the steps so far.
-    pub verdict: Verdict,
-    /// A step that may fail has failed.
-    is_derailed: bool,
+    /// Of the running step's shell.
+    failures: Vec<Failure>,
+    course: Course,
 }
 
 impl<'a> Stepper<'a> {
-    pub fn new(guests: Vec<Guest>, scenario: &'a Scenario, out: &Path) -> Result<Self> {
+    pub fn new(guests: Vec<Guest>, scenario: &'a Scenario, out: &'a Path) -> Result<Self> {
         let transcript = Transcript::create(&out.join("steps.log"))?;
         Ok(Self {
             guests,
+            current: 0,
             scenario,
+            out,
             transcript,
-            verdict: Verdict::Passed,
-            is_derailed: false,
+            failures: Vec::new(),
+            course: Course::Clear,
         })
     }
 
-    /// What the first guest's boot has cost, once all have booted.
-    pub fn boot_cpu(&self) -> Option<Duration> {
-        self.guests
-            .iter()
-            .map(Guest::boot_cpu)
-            .collect::<Option<Vec<_>>>()?
-            .first()
-            .copied()
+    pub fn boot(&mut self) -> StepRun {
+        self.observe("the guest boots", false, |this| {
+            for guest in &mut this.guests {
+                let booted = guest.wait_for_boot(&mut this.transcript.sink());
+                booted.map_err(|stop| End::Untested(format!("the guest did not boot: {stop}")))?;
+            }
+            (0..this.guests.len()).try_for_each(|index| {
+                this.current = index;
+                this.equip()
+            })
+        })
     }
 
-    pub fn boot(&mut self) -> Check {
-        let start = unix_time();
-        let outcome = self.boot_guests();
-        self.conclude("the guest boots", start, outcome, false)
-    }
-
-    pub fn step(&mut self, step: &Step) -> Check {
-        let start = unix_time();
-        if self.verdict != Verdict::Passed || (self.is_derailed && step.may_fail) {
-            return Check {
-                start,
-                ..Check::new(&step.name, Outcome::Skipped("not reached".into()))
+    pub fn step(&mut self, step: &Step) -> StepRun {
+        if self.course > Course::Derailed || (self.course == Course::Derailed && step.may_fail) {
+            return StepRun {
+                start: unix_time(),
+                ..StepRun::default()
             };
         }
-        match self.carry_out(step) {
-            Err(Trouble::Failed(why)) if step.may_fail => {
-                self.is_derailed = true;
-                let mut check = self.conclude(&step.name, start, Ok(()), true);
-                check.notes.push(format!("{why}, which it may"));
-                check
-            }
-            outcome => self.conclude(&step.name, start, outcome, step.report),
-        }
+        self.current = usize::from(step.on == Place::Peer);
+        self.observe(&step.name, step.may_fail, |this| this.carry_out(step))
     }
 
-    fn conclude(
+    pub fn audit(&mut self) -> Audit {
+        let mut audit = Audit::default();
+        if self.course < Course::Over && self.scenario.content.no_audit.is_none() {
+            audit.run = self.observe("the leak audit", false, |this| {
+                this.guests
+                    .iter_mut()
+                    .enumerate()
+                    .try_for_each(|(index, guest)| {
+                        this.current = index;
+                        audit::let_go(
+                            guest,
+                            &mut audit.requests_before,
+                            &mut this.transcript.sink(),
+                        )
+                    })
+            });
+        }
+        audit
+    }
+
+    fn waits(&self) -> Waits {
+        let mut waits = Waits::default();
+        self.guests
+            .iter()
+            .for_each(|guest| guest.add_waits(&mut waits));
+        waits
+    }
+
+    fn observe(
         &mut self,
         name: &str,
-        start: f64,
-        outcome: Result<(), Trouble>,
-        shows_output: bool,
-    ) -> Check {
-        let output = self.transcript.take_tail();
-        let (outcome, why, how) = match outcome {
-            Ok(()) => (Outcome::Passed, None, None),
-            Err(Trouble::Skipped(why)) => (Outcome::Skipped(why), None, None),
-            Err(Trouble::CouldNotTest(why)) => {
-                (Outcome::Error("could not test".into()), Some(why), None)
-            }
-            Err(Trouble::TimedOut(why)) => (
-                Outcome::TimedOut,
-                Some(why),
-                Some("the time ran out".to_owned()),
-            ),
-            Err(Trouble::Died(why)) => (
-                Outcome::Failed,
-                Some(why),
-                Some("the guest died".to_owned()),
-            ),
-            Err(Trouble::Failed(why)) => {
-                let how = failed_command(&output)
-                    .map_or_else(|| why.clone(), |command| format!("`{command}` failed"));
-                (Outcome::Failed, Some(why), Some(how))
-            }
+        may_fail: bool,
+        work: impl FnOnce(&mut Self) -> Result<(), End>,
+    ) -> StepRun {
+        self.transcript.log(format!("=== {name}\n").as_bytes());
+        let (start, waits) = (unix_time(), self.waits());
+        let mut end = work(self).err().unwrap_or(End::AsExpected);
+        if end != End::AsExpected
+            && let Err(mishap) = self.guests[0].check_health()
+        {
+            end = End::Untested(mishap.text);
+        }
+        let course = match &end {
+            End::AsExpected => Course::Clear,
+            end if end.is_mere_failure() && may_fail => Course::Derailed,
+            end if end.is_mere_failure() => Course::Failed,
+            _ => Course::Over,
         };
-        self.verdict = outcome.verdict();
-        let mut check = Check {
+        self.course = self.course.max(course);
+        let mut run = StepRun {
             start,
-            ..Check::new(name, outcome)
+            finish: unix_time(),
+            end,
+            tail: self.transcript.take_tail(),
+            failures: std::mem::take(&mut self.failures),
+            starved: self.waits().longest_since(&waits).as_secs_f64(),
+            diagnosis: None,
         };
-        if shows_output || why.is_some() {
-            check.notes = output;
+        if course == Course::Failed || matches!(run.end, End::TimedOut(_)) {
+            let guest = &mut self.guests[self.current];
+            run.diagnosis = Some(diagnosis::gather(
+                guest,
+                name,
+                self.out,
+                &mut self.transcript.sink(),
+            ));
         }
-        check.notes.extend(why);
-        check.problems.extend(how.map(|how| {
-            Problem {
-                witness: Witness::Step,
-                signature: format!("{}: {name}: {how}", self.scenario.family),
-                evidence: [format!("{name}: {how}")]
-                    .into_iter()
-                    .chain(check.notes.clone())
-                    .collect(),
-            }
-        }));
-        check
-    }
-
-    fn boot_guests(&mut self) -> Result<(), Trouble> {
-        for guest in &mut self.guests {
-            let booted = guest.wait_for_boot(&mut self.transcript.sink());
-            booted
-                .map_err(|stop| Trouble::CouldNotTest(format!("the guest did not boot: {stop}")))?;
-        }
-        (0..self.guests.len()).try_for_each(|index| self.equip(index))
+        run
     }
 
     /// Gives a guest that has just booted what the scenario needs.
-    fn equip(&mut self, index: usize) -> Result<(), Trouble> {
-        let guest = &mut self.guests[index];
-        let lacks = |what: &str| Trouble::CouldNotTest(format!("the guest lacks {what}"));
-        let status = guest.load_drivers(&mut self.transcript.sink());
-        if status.map_err(|stop| Trouble::from_stop(stop, "the drivers to load"))? != 0 {
+    fn equip(&mut self) -> Result<(), End> {
+        let (guest, sink) = (&mut self.guests[self.current], &mut self.transcript.sink());
+        let lacks = |what: &str| End::Untested(format!("the guest lacks {what}"));
+        if guest
+            .load_drivers(sink)
+            .map_err(while_waiting_for("the drivers to load"))?
+            != 0
+        {
             return Err(lacks("a driver"));
         }
-        let needs = &self.scenario.needs;
+        let needs = &self.scenario.content.guest;
         let find_programs =
             r#"for p; do type -P -- "$p" >/dev/null || { echo "no $p"; exit 1; }; done"#;
         for (what, command, names) in [
@@ -179,113 +173,97 @@ impl<'a> Stepper<'a> {
                 &needs.programs,
             ),
         ] {
-            if names.is_empty() {
-                continue;
-            }
-            let argv = command
+            let argv: Vec<_> = command
                 .iter()
-                .map(OsString::from)
-                .chain(names.iter().map(OsString::from));
-            guest.begin(
-                "check the needs",
-                argv.collect(),
-                WORK_FOLDER.as_ref(),
-                Input::None,
-            );
-            let status =
-                guest.wait_for_exit(guest.deadline(NEEDS_DEADLINE), &mut self.transcript.sink());
-            if status.map_err(|stop| Trouble::from_stop(stop, what))? != 0 {
+                .copied()
+                .chain(names.iter().map(String::as_str))
+                .collect();
+            if !names.is_empty()
+                && guest
+                    .run("check the needs", &argv, sink)
+                    .map_err(while_waiting_for(what))?
+                    != 0
+            {
                 return Err(lacks(&format!("{what} that the scenario needs")));
             }
         }
         Ok(())
     }
 
-    fn carry_out(&mut self, step: &Step) -> Result<(), Trouble> {
-        self.transcript
-            .log(format!("=== {}\n", step.name).as_bytes());
-        let index = usize::from(step.on == Place::Peer);
-        let deadline = self.guests[index].deadline(step.timeout);
+    fn carry_out(&mut self, step: &Step) -> Result<(), End> {
+        let guest = &mut self.guests[self.current];
+        let deadline = guest.deadline(step.timeout);
         // What the kernel logs of the plugging belongs to the step.
-        let log_start = self.guests[index].log_length();
-        move_nics(&mut self.guests[index], step, deadline.instant())?;
+        let mut log_line = guest.log_length();
+        move_nics(guest, step, deadline)?;
 
-        let argv = ["bash", "-c", &step.script, &self.scenario.source].map(OsString::from);
-        self.guests[index].begin(&step.name, argv.into(), WORK_FOLDER.as_ref(), Input::None);
-        if step.expect.reboot {
-            let booted = self.guests[index].wait_for_boot(&mut self.transcript.sink());
-            booted.map_err(|stop| Trouble::from_stop(stop, "the guest to boot again"))?;
-            self.equip(index)?;
+        let script = assemble(&self.scenario.content, step);
+        let argv = ["bash", "-c", &script, &self.scenario.source].map(OsString::from);
+        self.transcript.expected = Search::new(&step.expect.output);
+        guest.begin(&step.name, argv.into(), WORK_FOLDER.as_ref(), Input::Step);
+        let exit = if step.expect.reboot {
+            let early = guest.wait_for_boot(&mut self.transcript.sink());
+            early.map_err(while_waiting_for("the guest to boot again"))?
         } else {
-            let status = self.wait_for_step(index, step, deadline)?;
-            if status != step.expect.status {
-                return Err(Trouble::Failed(format!(
-                    "the step ended with status {status}, not {}",
-                    step.expect.status
-                )));
-            }
+            Some(self.wait_for_step(step, deadline)?)
+        };
+        let missing = self.transcript.expected.first_missing().cloned();
+        match exit {
+            Some(exit) => self.check_exit(step, exit)?,
+            None => self.equip()?,
         }
+        missing.map_or(Ok(()), |text| Err(End::NotPrinted(text)))?;
 
-        let output = self.transcript.of_step().into_owned();
-        if let Some(why) = output
-            .lines()
-            .find_map(|line| line.strip_prefix(SKIP_MARKER))
-        {
-            return Err(Trouble::Skipped(why.to_owned()));
+        let (guest, sink) = (&mut self.guests[self.current], &mut self.transcript.sink());
+        for text in &step.expect.kernel_log {
+            log_line = guest
+                .wait_for_line(log_line, text, deadline, sink)
+                .map_err(|stop| match stop {
+                    Stop::TimedOut if step.may_fail => End::NotLogged(text.clone()),
+                    stop => while_waiting_for(&format!("the kernel to log {text:?}"))(stop),
+                })?;
         }
-        step.expect
-            .output
-            .iter()
-            .try_fold(output.as_str(), |rest, text| {
-                let after = rest.split_once(text).map(|(_, after)| after);
-                after.ok_or_else(|| Trouble::Failed(format!("the step did not print {text:?}")))
-            })?;
-        step.expect
-            .kernel_log
-            .iter()
-            .try_fold(log_start, |from, text| {
-                let found = self.guests[index].wait_for_line(
-                    from,
-                    text,
-                    deadline,
-                    &mut self.transcript.sink(),
-                );
-                found.map_err(|stop| {
-                    match Trouble::from_stop(stop, &format!("the kernel to log {text:?}")) {
-                        Trouble::TimedOut(why) if step.may_fail => Trouble::Failed(why),
-                        trouble => trouble,
-                    }
-                })
-            })?;
+        if step.expect.rest {
+            let rested = guest.wait_for_rest(deadline, sink);
+            rested.map_err(while_waiting_for("the driver to end its service work"))?;
+        }
         Ok(())
     }
 
-    fn wait_for_step(
-        &mut self,
-        index: usize,
-        step: &Step,
-        deadline: Deadline,
-    ) -> Result<u8, Trouble> {
-        let guest = &mut self.guests[index];
-        let status = guest.wait_for_exit(deadline, &mut self.transcript.sink());
-        // A program may wait in vain, but the kernel must let it die.
-        if step.may_fail && matches!(status, Err(Stop::TimedOut)) {
-            guest.kill_job();
-            let killed =
-                guest.wait_for_exit(guest.deadline(KILL_DEADLINE), &mut self.transcript.sink());
-            killed.map_err(|stop| Trouble::from_stop(stop, "the step to be killed"))?;
-            return Err(Trouble::Failed("the step ran out of time".into()));
+    fn check_exit(&mut self, step: &Step, Exit { status, shell, .. }: Exit) -> Result<(), End> {
+        let wanted = step.expect.status;
+        self.failures = shell.failures;
+        match shell.skipped {
+            Some(why) if status == 0 || status == wanted => Err(End::Skipped(why)),
+            _ if step.expect.reboot => Err(End::NoReboot(status)),
+            _ if status != wanted => Err(End::Status {
+                got: status,
+                wanted,
+            }),
+            _ => Ok(()),
         }
-        let limit = Duration::from_millis(guest.scale(step.timeout).as_millis() as u64);
-        let waiting_for = format!(
-            "the step, which may take {}",
-            humantime::format_duration(limit)
-        );
-        status.map_err(|stop| Trouble::from_stop(stop, &waiting_for))
     }
 
-    /// Has the kernels scan for leaks, and returns their gcov counters if wanted.
-    pub fn debrief(&mut self, coverage: bool) -> Result<Vec<Counters>> {
+    fn wait_for_step(&mut self, step: &Step, deadline: Deadline) -> Result<Exit, End> {
+        let (guest, sink) = (&mut self.guests[self.current], &mut self.transcript.sink());
+        let exit = guest.wait_for_exit(deadline, sink);
+        // A program may wait in vain, but the kernel must let it die.
+        if step.may_fail && matches!(exit, Err(Stop::TimedOut)) {
+            guest.kill_job();
+            let killed = guest.wait_for_exit(guest.deadline(KILL_DEADLINE), sink);
+            killed.map_err(while_waiting_for("the step to be killed"))?;
+            return Err(End::Killed);
+        }
+        let limit = Duration::from_millis(guest.scale(step.timeout).as_millis() as u64);
+        exit.map_err(while_waiting_for(&format!(
+            "the step, which may take {}",
+            humantime::format_duration(limit)
+        )))
+    }
+
+    /// Has the kernels scan for leaks, ends the guests, and adds what they leave to `evidence`.
+    /// Returns their gcov counters if wanted.
+    pub fn finish(mut self, evidence: &mut Evidence, coverage: bool) -> Vec<Counters> {
         let mut counters = Vec::new();
         for guest in self
             .guests
@@ -294,40 +272,46 @@ impl<'a> Stepper<'a> {
         {
             match guest.debrief(coverage, &mut self.transcript.sink()) {
                 Ok(more) => counters.extend(more),
-                // It has failed already, perhaps by dying.
-                Err(_) if self.verdict != Verdict::Passed => {}
-                Err(stop) => return Err(stop).context("cannot ask the kernel's checkers"),
+                Err(stop) if self.course < Course::Over && guest.check_health().is_ok() => {
+                    let text = format!("cannot ask the kernel's checkers: {stop}");
+                    evidence.mishaps.push(Mishap {
+                        time: unix_time(),
+                        text,
+                    });
+                }
+                // It has died or hung already, or the mishap is told below.
+                Err(_) => {}
             }
         }
-        Ok(counters)
-    }
-
-    pub fn finish(self) -> Vec<Remains> {
+        // Ending one guest can upset the other, so both are looked at first.
+        let mishaps = self
+            .guests
+            .iter()
+            .filter_map(|guest| guest.check_health().err());
+        evidence.mishaps.extend(mishaps);
+        evidence.mishaps.dedup();
         // The peer goes first, since its QEMU depends on the other's device.
-        let mut logs: Vec<_> = self.guests.into_iter().rev().map(Guest::finish).collect();
-        logs.reverse();
-        logs
+        evidence.guests = self.guests.into_iter().rev().map(Guest::finish).collect();
+        evidence.guests.reverse();
+        counters
     }
 }
 
-fn move_nics(guest: &mut Guest, step: &Step, deadline: Instant) -> Result<(), Trouble> {
-    /// QEMU's `vfio_user_msix_teardown()` uses a region that has been finalized.
-    const QEMU_DEFECT: &str =
-        "memory_region_del_subregion: Assertion `subregion->container == mr' failed";
-
-    let unplugged = step
-        .unplug
-        .map_or(Ok(()), |nic| guest.vm.unplug(nic, deadline));
-    let moved =
-        unplugged.and_then(|()| step.plug.map_or(Ok(()), |nic| guest.vm.plug(nic, deadline)));
-    let Err(error) = moved else { return Ok(()) };
-    if !error.is::<QemuEnded>() {
-        return Err(Trouble::Failed(format!("the hot-plug failed: {error:#}")));
-    }
-    Err(match guest.explain_exit() {
-        Stop::Broken(what) if what.contains(QEMU_DEFECT) => {
-            Trouble::Skipped("this QEMU aborts when a vfio-user device is unplugged".into())
+fn move_nics(guest: &mut Guest, step: &Step, deadline: Deadline) -> Result<(), End> {
+    let ended = |stop| match stop {
+        Stop::TimedOut => End::NotUnplugged,
+        stop => while_waiting_for("the hot-plug")(stop),
+    };
+    if let Some(nic) = step.unplug {
+        let unplugged = guest.command(|vm| vm.unplug(nic, deadline.instant()));
+        // QEMU's `vfio_user_msix_teardown()` uses a region that has been finalized.
+        if unplugged.is_err() && guest.forgive_abort() {
+            return Err(End::Skipped(
+                "this QEMU aborts when a vfio-user device is unplugged".into(),
+            ));
         }
-        stop => Trouble::from_stop(stop, "the hot-plug"),
-    })
+        unplugged.map_err(ended)?;
+    }
+    let plug = |nic| guest.command(|vm| vm.plug(nic, deadline.instant()));
+    step.plug.map_or(Ok(()), plug).map_err(ended)
 }

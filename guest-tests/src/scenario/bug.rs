@@ -1,23 +1,25 @@
 //! What a scenario says of the bug that it shows.
 
 use manasim_qemu::{Suite, Version};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use toml::Value;
 
-use super::needs::from_text;
-use crate::results::Problem;
+use super::as_text;
 
-#[derive(Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Bug {
     pub trigger: Trigger,
-    /// Texts that must all be in what fails the scenario.
-    symptom: Symptom,
+    pub symptom: Symptom,
+    /// More problems that the bug may cause. They need not show.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub also: Vec<Texts>,
     /// Versions with the bug and with its fix, for `manatest pairs`. No verdict looks at them.
     pub has: Versions,
     pub fixed: Option<Versions>,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Trigger {
     /// It has been seen on hardware, or needs no fault.
@@ -25,34 +27,46 @@ pub enum Trigger {
     Synthetic,
 }
 
-#[derive(Deserialize)]
-#[serde(try_from = "Vec<String>")]
-struct Symptom(Vec<String>);
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(untagged, try_from = "Vec<Value>")]
+pub enum Symptom {
+    /// They may be spread over several problems, if no one has them all.
+    Texts(Texts),
+    /// Each describes one problem, and all must show.
+    Problems(Vec<Texts>),
+}
 
-impl TryFrom<Vec<String>> for Symptom {
+impl TryFrom<Vec<Value>> for Symptom {
+    type Error = String;
+
+    fn try_from(items: Vec<Value>) -> Result<Self, String> {
+        let symptom = if items.first().is_some_and(Value::is_array) {
+            Value::Array(items).try_into().map(Self::Problems)
+        } else {
+            Value::Array(items).try_into().map(Self::Texts)
+        };
+        symptom.map_err(|error| error.message().to_owned())
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(try_from = "Vec<String>")]
+pub struct Texts(pub Vec<String>);
+
+impl TryFrom<Vec<String>> for Texts {
     type Error = &'static str;
 
     fn try_from(texts: Vec<String>) -> Result<Self, Self::Error> {
-        match texts.is_empty() || texts.iter().any(String::is_empty) {
-            true => Err("a symptom needs at least one text, and none may be empty"),
-            false => Ok(Self(texts)),
+        if texts.is_empty() || texts.iter().any(String::is_empty) {
+            return Err("a symptom needs at least one text, and none may be empty");
         }
+        Ok(Self(texts))
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub enum Versions {
-    Kernel(#[serde(deserialize_with = "from_text")] Version),
-    Userspace(#[serde(deserialize_with = "from_text")] Suite),
-}
-
-impl Bug {
-    pub fn shows_in<'a>(&self, problems: impl Iterator<Item = &'a Problem>) -> bool {
-        let evidence: Vec<_> = problems.flat_map(|problem| &problem.evidence).collect();
-        self.symptom
-            .0
-            .iter()
-            .all(|text| evidence.iter().any(|line| line.contains(text)))
-    }
+    Kernel(#[serde(with = "as_text")] Version),
+    Userspace(#[serde(with = "as_text")] Suite),
 }

@@ -1,183 +1,120 @@
-//! The scenario file format.
+//! A scenario with its file: the one reader and the one writer.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
-use serde::de::Error;
-use serde::{Deserialize, Deserializer};
-use toml::Spanned;
+use anyhow::{Result, ensure};
+use toml::{Table, Value};
 
-use super::script::{self, Fragment};
-use super::{Bug, Needs, Peer, Scenario, Step};
+use super::content::{Content, Place};
+use super::script;
 
 const VERSION: i64 = 1;
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
-const LONGEST_TIMEOUT: Duration = Duration::from_secs(30 * 24 * 3600);
 /// Linux passes no longer argument to a program.
 const MAX_SCRIPT_SIZE: usize = 128 * 1024 - 1;
+/// Just over what the parser takes, so that it can say so.
+const READ_LIMIT: u64 = 2 << 20;
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct File {
-    #[serde(default)]
-    summary: String,
-    /// Shell that every step begins with.
-    prelude: Option<Spanned<String>>,
-    #[serde(default)]
-    device: manasim::Config,
-    #[serde(default)]
-    guest: Needs,
-    peer: Option<Peer>,
-    bug: Option<Bug>,
-    #[serde(default)]
-    alone: bool,
-    #[serde(default)]
-    tolerate: Vec<manasim::FindingKind>,
-    #[serde(default)]
-    files: BTreeMap<FileName, String>,
-    #[serde(default)]
-    step: Vec<StepTable>,
+#[derive(Clone)]
+pub struct Scenario {
+    pub name: String,
+    /// What error messages call the file.
+    pub source: String,
+    /// What selects it on a command line.
+    pub argument: String,
+    /// What signatures call it: its name, or that of the workload it was made from.
+    pub family: String,
+    pub text: String,
+    pub content: Content,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "kebab-case")]
-struct StepTable {
-    name: String,
-    run: Spanned<String>,
-    #[serde(default)]
-    on: Place,
-    unplug: Option<u8>,
-    plug: Option<u8>,
-    #[serde(default)]
-    report: bool,
-    #[serde(default)]
-    may_fail: bool,
-    #[serde(default, deserialize_with = "timeout")]
-    timeout: Option<Duration>,
-    #[serde(default)]
-    expect: Expect,
-}
-
-/// The guest in which a step runs.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Place {
-    #[default]
-    Guest,
-    Peer,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub struct Expect {
-    pub status: u8,
-    /// Texts that the step must print, in this order.
-    pub output: Vec<String>,
-    /// Texts that the kernel must log once the step has begun, in this order.
-    pub kernel_log: Vec<String>,
-    /// The step ends with the guest booting again.
-    pub reboot: bool,
-}
-
-#[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
-#[serde(try_from = "String")]
-struct FileName(String);
-
-impl TryFrom<String> for FileName {
-    type Error = anyhow::Error;
-
-    fn try_from(name: String) -> Result<Self> {
-        let plain = |c: char| c.is_ascii_alphanumeric() || "._-+".contains(c);
-        let valid =
-            (1..=200).contains(&name.len()) && name.chars().all(plain) && !name.starts_with('.');
+impl Scenario {
+    pub fn parse(name: &str, source: &str, bytes: &[u8]) -> Result<Self> {
+        let mut content: Content = manasim::parse_versioned(source, bytes, VERSION)?;
+        let text = String::from_utf8_lossy(bytes).into_owned();
         ensure!(
-            valid,
-            "{name:?} is not a plain file name such as \"client.py\""
+            !content.steps.is_empty(),
+            "{source}:1: a scenario needs at least one [[step]]"
         );
-        Ok(Self(name))
-    }
-}
-
-fn timeout<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
-    let text = match toml::Value::deserialize(input)? {
-        toml::Value::String(text) => text,
-        other => other.to_string(),
-    };
-    parse_timeout(&text).map(Some).map_err(D::Error::custom)
-}
-
-pub fn parse_timeout(text: &str) -> Result<Duration> {
-    let duration = humantime::parse_duration(text).ok();
-    let duration = duration.filter(|duration| !duration.is_zero() && *duration <= LONGEST_TIMEOUT);
-    duration.with_context(|| {
-        format!("{text} is not a time such as \"500ms\" or \"90s\", up to 30 days")
-    })
-}
-
-pub fn parse(name: &str, source: &str, bytes: &[u8]) -> Result<Scenario> {
-    let file: File = manasim::parse_versioned(source, bytes, VERSION)?;
-    let text = String::from_utf8_lossy(bytes).into_owned();
-    ensure!(
-        !file.step.is_empty(),
-        "{source}:1: a scenario needs at least one [[step]]"
-    );
-
-    let prelude = file
-        .prelude
-        .as_ref()
-        .map(|prelude| Fragment::new(&text, prelude));
-    let mut steps = Vec::new();
-    for step in file.step {
-        let run = Fragment::new(&text, &step.run);
-        let line = run.line;
-        let script = script::assemble(prelude.iter().chain([&run]));
-        if script.len() > MAX_SCRIPT_SIZE || script.contains('\0') {
-            bail!("{source}:{line}: a step must be under 128 KiB and have no NUL; use [files]");
+        let steps = content.steps.iter_mut().map(|step| &mut step.run);
+        steps
+            .chain(&mut content.prelude)
+            .for_each(|shell| shell.find_line_in(&text));
+        for text in content.files.values_mut() {
+            *text = text.replace("\r\n", "\n");
         }
-        ensure!(
-            step.on == Place::Guest || file.peer.is_some(),
-            "{source}:{line}: this step is for a [peer], but there is none"
-        );
-        steps.push(Step {
-            on: step.on,
-            unplug: step.unplug,
-            plug: step.plug,
-            name: step.name,
-            report: step.report,
-            may_fail: step.may_fail,
-            script,
-            timeout: step.timeout.unwrap_or(DEFAULT_TIMEOUT),
-            expect: step.expect,
-        });
+        for step in &content.steps {
+            let (line, script) = (step.run.line, script::assemble(&content, step));
+            ensure!(
+                script.len() <= MAX_SCRIPT_SIZE && !script.contains('\0'),
+                "{source}:{line}: a step must be under 128 KiB and have no NUL; use [files]"
+            );
+            ensure!(
+                step.on == Place::Guest || content.peer.is_some(),
+                "{source}:{line}: this step is for a [peer], but there is none"
+            );
+            ensure!(
+                !step
+                    .expect
+                    .kernel_log
+                    .iter()
+                    .any(|text| text.contains('\n')),
+                "{source}:{line}: an expected text of the kernel log must be within one line"
+            );
+        }
+        Ok(Self {
+            name: name.to_owned(),
+            source: source.to_owned(),
+            argument: source.to_owned(),
+            family: name.to_owned(),
+            text,
+            content,
+        })
     }
-    let files = file
-        .files
-        .into_iter()
-        .map(|(name, text)| (name.0, text.replace("\r\n", "\n")));
-    Ok(Scenario {
-        name: name.to_owned(),
-        source: source.to_owned(),
-        argument: source.to_owned(),
-        family: name.to_owned(),
-        summary: file.summary,
-        device: file.device,
-        needs: file.guest,
-        peer: file.peer,
-        bug: file.bug,
-        alone: file.alone,
-        tolerate: file.tolerate,
-        files: files.collect(),
-        steps,
-        text,
-    })
+
+    /// A scenario of the same family, whose text is to be kept at `path`. It is read back
+    /// from that text, so it runs as the file would. `comment` is a line to put on top.
+    pub fn derive(
+        &self,
+        name: &str,
+        path: &Path,
+        comment: &str,
+        content: &Content,
+    ) -> Result<Self> {
+        let mut table = Table::from_iter([("version".into(), VERSION.into())]);
+        table.extend(Table::try_from(content)?);
+        let usual = Table::try_from(Content::default())?;
+        for key in ["device", "guest"] {
+            if let Some(Value::Table(settings)) = table.get_mut(key) {
+                settings.retain(|name, value| usual[key].get(name) != Some(value));
+            }
+        }
+        table.retain(|_, value| value.as_table().is_none_or(|inner| !inner.is_empty()));
+        let comment: String = comment.lines().map(|line| format!("# {line}\n")).collect();
+        let text = comment + &toml::to_string(&table)?;
+        Ok(Self {
+            family: self.family.clone(),
+            argument: path.display().to_string(),
+            ..Self::parse(name, "scenario.toml", text.as_bytes())?
+        })
+    }
+}
+
+pub fn read_small(path: &Path) -> std::io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(READ_LIMIT).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use manasim_qemu::Suite;
 
     use super::*;
+    use crate::scenario::content::Step;
 
     const STEP: &str = "[[step]]\nname = 'a'\nrun = 'true'\n";
 
@@ -194,13 +131,13 @@ mod tests {
             timeout = "500ms"
             expect = { status = 3, output = ["x"], kernel-log = ["y"], reboot = true }
         "#;
-        let Scenario {
+        let Content {
             device,
-            needs,
+            guest: needs,
             files,
             steps,
             ..
-        } = parse("n", "f", text.as_bytes()).unwrap();
+        } = Scenario::parse("n", "f", text.as_bytes()).unwrap().content;
         assert_eq!(device.ports.get(), 3);
         assert_eq!(
             (needs.kernel.to_string(), needs.userspace),
@@ -210,7 +147,7 @@ mod tests {
             (needs.modprobe, &*needs.modules[0], &*needs.programs[0]),
             (false, "veth", "ss")
         );
-        assert_eq!(files["a.py"], "pass");
+        assert_eq!(Vec::from_iter(files.values()), ["pass"]);
         let Step {
             timeout, expect, ..
         } = &steps[0];
@@ -246,6 +183,18 @@ mod tests {
                 "f:2: \"-oX=y\" is not the name of",
             ),
             (
+                format!("version = 1\nlibrary = 2\n{STEP}"),
+                "f:2: this release has version 1 of the library, not 2",
+            ),
+            (
+                format!("version = 1\nno-audit = ' '\n{STEP}"),
+                "f:2: say why",
+            ),
+            (
+                format!("version = 1\n{STEP}expect.kernel-log = [\"a\\nb\"]"),
+                "f:4: an expected text of the kernel log",
+            ),
+            (
                 format!("version = 1\n{STEP}timeout = 30"),
                 "f:5: 30 is not a time",
             ),
@@ -270,7 +219,10 @@ mod tests {
                 "f:3: \"../x\" is not a plain file name",
             ),
         ] {
-            let error = parse("n", "f", text.as_bytes()).err().unwrap().to_string();
+            let error = Scenario::parse("n", "f", text.as_bytes())
+                .err()
+                .unwrap()
+                .to_string();
             assert!(error.starts_with(expected), "{text:?} gave {error:?}");
         }
     }

@@ -3,20 +3,20 @@
 //! A file from a stranger must be safe to run, so nothing here can name a path
 //! of the host or pass an option to one of its programs.
 
-use std::fmt::Display;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
 use manasim_qemu::{Suite, Version};
-use serde::de::Error;
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Serialize};
 
-#[derive(Deserialize)]
+use super::as_text;
+
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Needs {
-    #[serde(deserialize_with = "from_text")]
+    #[serde(with = "as_text")]
     pub kernel: Version,
-    #[serde(deserialize_with = "from_text")]
+    #[serde(with = "as_text")]
     pub userspace: Suite,
     pub packages: Vec<PackageName>,
     pub kernel_source: Option<SourceNeed>,
@@ -51,7 +51,7 @@ impl Default for Needs {
     }
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(try_from = "i64")]
 pub struct NicCount(pub u8);
 
@@ -74,7 +74,7 @@ impl TryFrom<i64> for NicCount {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct PackageName(pub String);
 
@@ -93,7 +93,7 @@ impl TryFrom<String> for PackageName {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct KernelArg(pub String);
 
@@ -114,16 +114,16 @@ impl TryFrom<String> for KernelArg {
 }
 
 /// Folders of Debian's `linux-source-SERIES`.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SourceNeed {
-    #[serde(deserialize_with = "from_text")]
+    #[serde(with = "as_text")]
     pub series: Version,
     pub folders: Vec<String>,
 }
 
 /// A second guest, with the same kernel and programs as the first.
-#[derive(Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Peer {
     pub kind: PeerKind,
@@ -131,7 +131,7 @@ pub struct Peer {
     pub port: Option<usize>,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum PeerKind {
     /// virtio-net, over a vhost-user wire.
@@ -140,12 +140,4 @@ pub enum PeerKind {
     Stream,
     /// Another MANA, over a stream socket.
     Mana,
-}
-
-pub fn from_text<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
-    input: D,
-) -> Result<T, D::Error> {
-    String::deserialize(input)?
-        .parse()
-        .map_err(D::Error::custom)
 }

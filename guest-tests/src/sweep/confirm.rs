@@ -1,96 +1,93 @@
 //! A scenario file for each finding, and the proof that it shows the finding again.
 
-use std::collections::BTreeSet;
+use std::path::Path;
 
 use anyhow::Result;
 
-use super::Sweep;
 use super::findings::Finding;
+use super::point::Point;
+use super::workload::Workload;
+use crate::judge::{self, Judgement};
 use crate::output::{create_folder, printable, write_file};
 use crate::pool::Activity;
-use crate::results::{Record, Witness};
+use crate::results::Record;
+use crate::run::Runner;
 use crate::scenario::{self, Scenario};
-use crate::verdict::Verdict;
 
 /// How many of a finding's points are tried for one that shows it again.
 const CANDIDATES: usize = 3;
 
-impl Sweep<'_> {
-    /// The record fails either way, since the finding did show once.
-    pub(super) fn confirm(
-        &self,
-        number: usize,
-        finding: &Finding,
-        activity: Activity,
-    ) -> Result<Record> {
-        let signature = finding.signature;
-        let folder = self.out.join(format!("findings/{number}"));
-        let file = folder.with_extension("toml");
+/// Puts its file and its logs under `out`.
+pub fn confirm(
+    runner: &Runner,
+    workload: &Workload,
+    out: &Path,
+    (number, finding): &(usize, Finding),
+    activity: Activity,
+) -> Record {
+    let signature = finding.signature;
+    let folder = out.join(format!("findings/{number}"));
+    let try_point = |point: &Point| -> Result<Record> {
+        let (name, file) = (
+            format!("{}/{point}", workload.scenario.name),
+            folder.with_extension("toml"),
+        );
+        let comment = format!("Found by a sweep: {}", printable(signature));
+        let scenario = workload.at(Some(point), &name, &file, &comment)?;
         create_folder(&folder)?;
-        let mut record = Record::default();
-        for (tried, &(point, _)) in (1..).zip(&finding.points).take(CANDIDATES) {
-            let text = format!(
-                "# Found by a sweep: {}\n{}",
-                printable(signature),
-                self.workload.text(Some(point))?
-            );
-            write_file(&file, &text)?;
-            let name = format!("{}/{point}", self.workload.scenario.name);
-            record = self.runner.run(
-                &self.workload.parse(&name, &file, &text)?,
-                &folder,
-                activity,
-            );
-            let is_confirmed = record
-                .problems()
-                .any(|problem| problem.signature == signature);
-            record.notes.push(match is_confirmed {
-                true => format!("confirmed by run {tried} of its file"),
-                false => format!(
-                    "not confirmed in {tried} runs; the sweep's own logs are in {}",
-                    self.folder_of(point).display()
-                ),
-            });
-            record.headline = Some(format!(
-                "{}{signature}",
-                if is_confirmed { "" } else { "not confirmed: " }
-            ));
-            if is_confirmed {
-                break;
-            }
+        write_file(&file, &scenario.text)?;
+        Ok(runner.run(&scenario, &folder, activity))
+    };
+    let mut record = Record::default();
+    for (tried, &(point, _)) in (1..).zip(&finding.points).take(CANDIDATES) {
+        record = try_point(point).unwrap_or_else(|error| Record::untested(&error));
+        let run = &mut record.judgement;
+        if run.problems().any(|problem| problem.signature == signature) {
+            run.notes
+                .push(format!("confirmed by run {tried} of its file"));
+            break;
         }
-        record.verdict = Verdict::Failed;
-        record.name = format!("{} finding {number}", self.workload.scenario.name);
-        let problems = finding.points.iter().flat_map(|(_, check)| &check.problems);
-        let others: BTreeSet<_> = problems
-            .map(|problem| &problem.signature)
-            .filter(|other| *other != signature)
-            .collect();
-        record
-            .notes
-            .extend(others.iter().map(|other| format!("seen with it: {other}")));
-        let names: Vec<_> = finding
-            .points
-            .iter()
-            .map(|(point, _)| point.to_string())
-            .collect();
-        record.notes.push(format!("seen at: {}", names.join(", ")));
-        // What followed the first splat could have any symptom.
-        let problems = finding.points[0].1.problems.iter();
-        let telling = problems
-            .filter(|problem| problem.signature == signature || problem.witness == Witness::Ledger);
-        let has_symptom = |known: &Scenario| {
-            known
-                .bug
-                .as_ref()
-                .is_some_and(|bug| bug.shows_in(telling.clone()))
-        };
-        if let (Some(headline), Some(known)) = (
-            &mut record.headline,
-            scenario::all_built_in()?.into_iter().find(has_symptom),
-        ) {
-            *headline += &format!(" (the symptom of {})", known.name);
-        }
-        Ok(record)
+        let logs = point.folder_in(out);
+        run.notes.push(format!(
+            "not confirmed in {tried} runs; the sweep's own logs are in {}",
+            logs.display()
+        ));
     }
+    let known = known_as(&record.judgement, signature);
+    let (points, checks): (Vec<_>, Vec<_>) = finding
+        .points
+        .iter()
+        .map(|&(point, check)| (point.to_string(), check))
+        .unzip();
+    let mut judgement = judge::finding(signature, &checks, record.judgement);
+    judgement
+        .notes
+        .push(format!("seen at: {}", points.join(", ")));
+    if let (Some(headline), Some(known)) = (&mut judgement.headline, known) {
+        *headline += &format!(" (the symptom of {known})");
+    }
+    Record {
+        name: format!("{} finding {number}", workload.scenario.name),
+        judgement,
+        ..record
+    }
+}
+
+/// The name of a built-in scenario whose bug describes the problem with `signature`.
+fn known_as(run: &Judgement, signature: &str) -> Option<String> {
+    let problems: Vec<_> = run.problems().collect();
+    let has_symptom = |known: &Scenario| {
+        known
+            .content
+            .bug
+            .as_ref()
+            .is_some_and(|bug| judge::bug_shows(bug, &problems, signature))
+    };
+    Some(
+        scenario::all_built_in()
+            .ok()?
+            .into_iter()
+            .find(has_symptom)?
+            .name,
+    )
 }

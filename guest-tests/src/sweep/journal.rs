@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::point::Point;
-use crate::results::Check;
+use crate::judge::Check;
 
 const FILE: &str = "unfinished.jsonl";
 
@@ -35,8 +35,6 @@ impl Journal {
         let path = out.join(FILE);
         let file = File::options().append(true).create(true).open(&path);
         let mut file = file.with_context(|| format!("cannot write {}", path.display()))?;
-        file.try_lock()
-            .with_context(|| format!("another sweep is using {}", out.display()))?;
         let mut bytes = fs::read(&path)?;
         // An interruption can cut the last line short.
         bytes.truncate(
@@ -73,28 +71,21 @@ impl Journal {
     }
 
     /// The next sweep in this folder starts anew.
-    pub fn close(self) -> Result<()> {
-        Ok(fs::remove_file(self.path)?)
+    pub fn close(self) {
+        let _ = fs::remove_file(self.path);
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::results::Outcome;
+    use crate::judge::Outcome;
 
     #[test]
     fn it_resumes_past_a_torn_line_and_only_the_same_sweep() {
         let out = tempfile::tempdir().unwrap();
         let open = |identity| Journal::open(out.path(), identity);
         let mut journal = open("one").unwrap();
-        assert!(
-            open("one")
-                .err()
-                .unwrap()
-                .to_string()
-                .starts_with("another sweep")
-        );
         let header = Header {
             identity: "one".into(),
             guest: String::new(),
@@ -105,12 +96,9 @@ mod tests {
         for name in ["a", "b"] {
             journal.append(&Check::new(name, Outcome::Passed)).unwrap();
             journal.file.write_all(br#"{"name": "c"#).unwrap();
-            // A child that another test is starting may share the lock for a moment.
-            journal.file.unlock().unwrap();
             journal = open("one").unwrap();
         }
         assert_eq!(Vec::from_iter(journal.done.keys()), ["a", "b"]);
-        journal.file.unlock().unwrap();
         assert!(
             open("two")
                 .err()

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
+use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
@@ -52,6 +53,11 @@ impl Point {
             "--on {} --nth {} --do {}",
             self.request, self.nth, self.kind
         )
+    }
+
+    /// Where a sweep in `out` keeps its logs.
+    pub fn folder_in(&self, out: &Path) -> PathBuf {
+        out.join("points").join(self.to_string())
     }
 
     /// Decides its shard. Each shard learns the requests for itself, so a place in a list would not do.

@@ -3,185 +3,124 @@
 use std::ops::Range;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
+use manasim::Config;
 use toml::{Table, Value};
 
 use super::point::Point;
-use crate::results::Record;
-use crate::scenario::{self, Scenario};
+use crate::guest::Guest;
+use crate::judge::Judgement;
+use crate::scenario::{Content, Scenario, Shell};
 
-macro_rules! built_in {
-    ($($name:literal),*) => {
-        &[$(($name, include_str!(concat!("../../workloads/", $name, ".toml")))),*]
-    };
-}
-
-pub const BUILT_IN: &[(&str, &str)] = built_in!(
-    "probe",
-    "link-up",
-    "reconfigure",
-    "verbs",
-    "rdma-cm",
-    "dpdk",
-    "unload",
-    "reset"
-);
 const FRAME: &str = include_str!("frame.toml");
-const MAY_FAIL: &str = "may-fail";
 
 pub struct Workload {
     pub scenario: Scenario,
-    /// The file without its steps.
-    head: Table,
-    /// The steps before the first that may fail, and the rest.
-    setup: Vec<Value>,
-    work: Vec<Value>,
-}
-
-fn take_array(table: &mut Table, key: &str) -> Vec<Value> {
-    match table.remove(key) {
-        Some(Value::Array(items)) => items,
-        _ => Vec::new(),
-    }
-}
-
-fn table_in<'a>(table: &'a mut Table, key: &str) -> Result<&'a mut Table> {
-    let value = table.entry(key).or_insert(Table::new().into());
-    value
-        .as_table_mut()
-        .with_context(|| format!("{key} is not a table"))
+    frame: Content,
+    /// How many steps come before the first that may fail.
+    setup: usize,
 }
 
 impl Workload {
-    /// A built-in workload, or a scenario by its name or its path.
-    pub fn find(argument: &Path) -> Result<Self> {
-        if let Some((name, text)) = BUILT_IN
-            .iter()
-            .find(|(name, _)| argument.as_os_str() == *name)
-        {
-            return Self::new(scenario::parse(
-                name,
-                &format!("{name}.toml"),
-                text.as_bytes(),
-            )?);
-        }
-        let names: Vec<_> = BUILT_IN.iter().map(|(name, _)| *name).collect();
-        let found = scenario::select(&[argument.to_owned()]);
-        let found = found.map_err(|error| match argument.exists() {
-            true => error,
-            false => error.context(format!("the workloads are {}", names.join(", "))),
-        })?;
-        match <[_; 1]>::try_from(found) {
-            Ok([scenario]) => Self::new(scenario),
-            Err(_) => bail!(
-                "{} is a group, and a sweep takes one scenario",
-                argument.display()
-            ),
-        }
-    }
-
-    fn new(scenario: Scenario) -> Result<Self> {
-        let mut head: Table = toml::from_str(&scenario.text)?;
-        head.remove("bug");
-        let mut setup = take_array(&mut head, "step");
-        let first = scenario.steps.iter().position(|step| step.may_fail);
-        let work = setup.split_off(first.unwrap_or(0));
+    pub fn new(scenario: Scenario) -> Result<Self> {
+        let setup = scenario.content.steps.iter().position(|step| step.may_fail);
+        let frame = Scenario::parse("frame", "frame.toml", FRAME.as_bytes())?.content;
         Ok(Self {
             scenario,
-            head,
-            setup,
-            work,
+            frame,
+            setup: setup.unwrap_or(0),
         })
     }
 
-    /// Names Debian's kernel in the files, so that others see the same bug.
-    pub fn pin(&mut self, key: &str, value: String) -> Result<()> {
-        table_in(&mut self.head, "guest")?.insert(key.into(), value.into());
-        Ok(())
-    }
-
-    /// The text of the scenario for `point`. With none, every step must pass.
-    pub fn text(&self, point: Option<&Point>) -> Result<String> {
-        let mut frame: Table = toml::from_str(FRAME)?;
-        let mut after = take_array(&mut frame, "step");
-        after.pop_if(|_| self.scenario.peer.is_some());
+    /// The scenario for `point`, whose text is to be kept at `path`. With none, every step must pass.
+    pub fn at(
+        &self,
+        point: Option<&Point>,
+        name: &str,
+        path: &Path,
+        comment: &str,
+    ) -> Result<Scenario> {
+        let own = &self.scenario.content;
+        let mut after = self.frame.steps.clone();
+        after.pop_if(|_| own.peer.is_some());
         let mut arm = after.remove(0);
-        if let (Some(point), Value::String(script)) = (point, &mut arm["run"]) {
-            *script = format!("manasim ctl fault add {}\n", point.rule());
+        if let Some(point) = point {
+            arm.run = Shell::new(format!("manasim ctl fault add {}\n", point.rule()));
         }
-        let has_marks = self.scenario.steps.iter().any(|step| step.may_fail);
-        let mut work = self.work.clone();
-        for step in work.iter_mut().filter_map(Value::as_table_mut) {
-            if point.is_none() {
-                step.remove(MAY_FAIL);
-            } else if !has_marks {
-                step.insert(MAY_FAIL.into(), true.into());
-            }
+        let (setup, work) = own.steps.split_at(self.setup);
+        let has_marks = work.iter().any(|step| step.may_fail);
+        let mut work = work.to_vec();
+        for step in &mut work {
+            step.may_fail = point.is_some() && (step.may_fail || !has_marks);
         }
-        let rule = point.map_or("no fault".into(), Point::rule);
-        let mut file = self.head.clone();
-        file.insert(
-            "summary".into(),
-            format!("{}, with {rule}", self.scenario.name).into(),
-        );
-        let device = table_in(&mut file, "device")?;
-        let rules = [
-            take_array(device, "fault"),
-            take_array(table_in(&mut frame, "device")?, "fault"),
-        ];
-        device.insert("fault".into(), rules.concat().into());
-        file.insert(
-            "step".into(),
-            [self.setup.clone(), vec![arm], work, after].concat().into(),
-        );
-        Ok(toml::to_string(&file)?)
-    }
-
-    /// `path` is where the text is kept.
-    pub fn parse(&self, name: &str, path: &Path, text: &str) -> Result<Scenario> {
-        let scenario = scenario::parse(name, "scenario.toml", text.as_bytes())?;
-        Ok(Scenario {
-            family: self.scenario.name.clone(),
-            argument: path.display().to_string(),
-            ..scenario
-        })
-    }
-
-    /// When a fault could have fired in a run: from the work until the driver is at rest.
-    pub fn window(&self, record: &Record) -> Result<Range<f64>> {
-        // The boot, and the step that sets the fault, are checks too.
-        let first = 1 + self.setup.len() + 1;
-        let start = |index: usize| {
-            record
-                .checks
-                .get(index)
-                .map(|check| check.start)
-                .context("the run ended early")
+        let prelude = own.prelude.as_ref().map_or("", |prelude| &prelude.text);
+        let content = Content {
+            summary: format!(
+                "{}, with {}",
+                self.scenario.name,
+                point.map_or("no fault".into(), Point::rule)
+            ),
+            prelude: Some(Shell::new(format!("{}\n{prelude}", Guest::LET_GO))),
+            no_audit: self.frame.no_audit.clone(),
+            bug: None,
+            device: with_rules_of(&own.device, &self.frame.device)?,
+            steps: [setup, &[arm], &work, &after].concat(),
+            ..own.clone()
         };
-        Ok(start(first)?..start(first + self.work.len() + 1)?)
+        self.scenario.derive(name, path, comment, &content)
     }
+
+    /// When a fault could have fired in a run: from the work until the rules are cleared.
+    pub fn window(&self, run: &Judgement) -> Result<Range<f64>> {
+        // The boot, and the step that sets the fault, are checks too.
+        let start = |step: usize| {
+            Ok(run
+                .checks
+                .get(step + 2)
+                .context("the run ended early")?
+                .start)
+        };
+        let end: Result<_> = start(self.scenario.content.steps.len() + 1);
+        Ok(start(self.setup)?..end?)
+    }
+}
+
+/// A config's fields are set only by deserializing.
+fn with_rules_of(config: &Config, other: &Config) -> Result<Config> {
+    let [mut table, mut other] = [Table::try_from(config)?, Table::try_from(other)?];
+    let rules = [table.remove("fault"), other.remove("fault")]
+        .into_iter()
+        .flatten();
+    let rules: Vec<Value> = rules
+        .filter_map(|rules| rules.as_array().cloned())
+        .flatten()
+        .collect();
+    table.insert("fault".into(), rules.into());
+    Ok(table.try_into()?)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sweep::Kind;
+    use crate::scenario::{WORKLOADS, select_workload};
+    use crate::sweep::point::Kind;
 
-    fn marks(workload: &Workload, point: Option<&Point>) -> Vec<bool> {
-        let scenario = workload
-            .parse("n", "p".as_ref(), &workload.text(point).unwrap())
-            .unwrap();
-        assert!(scenario.bug.is_none());
-        let scripts: String = scenario
-            .steps
-            .iter()
-            .map(|step| step.script.as_str())
-            .collect();
+    fn marks(name: &str, point: Option<&Point>) -> Vec<bool> {
+        let workload = Workload::new(select_workload(name.as_ref()).unwrap()).unwrap();
+        let scenario = workload.at(point, "n", "p".as_ref(), "").unwrap();
+        assert!(scenario.content.bug.is_none() && scenario.text.contains("QUERY_HWC_TIMEOUT"));
         assert_eq!(
-            scripts.contains("--on FENCE_RQ --nth 2 --do rdma-suspend\n"),
+            scenario
+                .text
+                .contains("--on FENCE_RQ --nth 2 --do rdma-suspend\n"),
             point.is_some()
         );
-        scenario.steps.iter().map(|step| step.may_fail).collect()
+        scenario
+            .content
+            .steps
+            .iter()
+            .map(|step| step.may_fail)
+            .collect()
     }
 
     #[test]
@@ -191,16 +130,14 @@ mod tests {
             nth: 2,
             kind: Kind::RdmaSuspend,
         };
-        for (name, _) in BUILT_IN {
-            let workload = Workload::find(name.as_ref()).unwrap();
-            assert!(marks(&workload, Some(&point)).contains(&true), "{name}");
-            assert!(!marks(&workload, None).contains(&true), "{name}");
+        for (name, _) in WORKLOADS {
+            assert!(marks(name, Some(&point)).contains(&true), "{name}");
+            assert!(!marks(name, None).contains(&true), "{name}");
         }
-        let unmarked = Workload::find("bugs/rxq-unwind".as_ref()).unwrap();
         assert_eq!(
-            marks(&unmarked, Some(&point)),
-            [false, true, true, false, false, false, false]
+            marks("bugs/rxq-unwind", Some(&point)),
+            [false, true, true, false, false, false, false, false]
         );
-        assert!(Workload::find("bugs".as_ref()).is_err());
+        assert!(select_workload("bugs".as_ref()).is_err());
     }
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Entry, Lane};
+use super::entry::{Entry, Lane};
 
 const MAX_LINES: usize = 200_000;
 /// `GDMA_STATUS_MORE_ENTRIES`, with which a long request is to be continued.
@@ -30,14 +30,23 @@ pub struct TraceLine {
     detail: u32,
     text: String,
     rule: String,
+    effect: Option<Value>,
 }
 
 pub fn read_trace(path: &Path) -> Vec<TraceLine> {
     let lines = File::open(path)
         .into_iter()
         .flat_map(|file| BufReader::new(file).lines());
-    let lines = lines.map_while(Result::ok).take(MAX_LINES);
-    let mut trace: Vec<TraceLine> = lines.flat_map(|line| serde_json::from_str(&line)).collect();
+    let lines = lines.map_while(Result::ok);
+    // What `--trace-queues` adds would crowd out the rest.
+    let is_of_queue = |line: &TraceLine| {
+        ["doorbell", "completion"].contains(&line.kind.as_str()) || line.name == "COMPLETION"
+    };
+    let lines = lines.flat_map(|line| serde_json::from_str(&line));
+    let mut trace: Vec<_> = lines
+        .filter(|line| !is_of_queue(line))
+        .take(MAX_LINES)
+        .collect();
     let start = trace.first().map_or(0.0, |header| header.start);
     trace.iter_mut().for_each(|line| line.time += start);
     trace
@@ -51,24 +60,24 @@ struct Exchange {
 }
 
 #[derive(Default)]
-pub struct Story {
+pub struct DeviceHistory {
     pub entries: Vec<Entry>,
     pub resets: Vec<(f64, f64)>,
     exchanges: Vec<Exchange>,
 }
 
-impl Story {
+impl DeviceHistory {
     pub fn new(trace: &[TraceLine]) -> Self {
-        let mut story = Self::default();
-        trace.iter().for_each(|line| story.add(line));
-        for Exchange { entry, reply, .. } in &story.exchanges {
-            let entry = &mut story.entries[*entry];
+        let mut history = Self::default();
+        trace.iter().for_each(|line| history.add(line));
+        for Exchange { entry, reply, .. } in &history.exchanges {
+            let entry = &mut history.entries[*entry];
             entry.is_bad = !matches!(reply, Some((_, 0 | MORE_ENTRIES)));
             if entry.is_bad {
                 entry.text += &format!(": {}", outcome(*reply));
             }
         }
-        story
+        history
     }
 
     fn add(&mut self, line: &TraceLine) {
@@ -123,7 +132,11 @@ impl Story {
                 entry(Lane::Fault, format!("service event: {name}"))
             }
             "refusal" => entry(Lane::Event, format!("refused {}", line.text)),
-            "fault" => entry(Lane::Fault, line.rule.clone()),
+            "fault" => Entry {
+                detail: line.effect.iter().map(Value::to_string).collect(),
+                ..entry(Lane::Fault, line.rule.clone())
+            },
+            "doubt" => entry(Lane::Event, format!("in doubt: {}", line.text)),
             "finding" => entry(Lane::Finding, line.text.clone()),
             _ => return,
         });
@@ -139,12 +152,12 @@ fn outcome(reply: Option<(f64, u32)>) -> String {
 }
 
 /// Tells of the last request before `time`, and of the last that went wrong.
-pub fn in_flight(stories: &[Story], time: f64) -> String {
-    let timed = stories.iter().flat_map(|story| {
-        story
+pub fn in_flight(histories: &[DeviceHistory], time: f64) -> String {
+    let timed = histories.iter().flat_map(|history| {
+        history
             .exchanges
             .iter()
-            .map(|exchange| (&story.entries[exchange.entry], exchange))
+            .map(|exchange| (&history.entries[exchange.entry], exchange))
     });
     let mut earlier: Vec<_> = timed.filter(|(entry, _)| entry.time <= time).collect();
     earlier.sort_by(|a, b| b.0.time.total_cmp(&a.0.time));
@@ -176,9 +189,9 @@ pub fn in_flight(stories: &[Story], time: f64) -> String {
     {
         text += &format!(" Last to go wrong: {}", tell(bad));
     }
-    let in_reset = stories
+    let in_reset = histories
         .iter()
-        .flat_map(|story| &story.resets)
+        .flat_map(|history| &history.resets)
         .find(|(from, to)| (*from..*to).contains(&time));
     if let Some((from, _)) = in_reset {
         text += &format!(
@@ -201,15 +214,17 @@ mod tests {
             {"type": "request", "time": 2.0, "name": "B", "number": 2},
             {"type": "reply", "time": 2.0},
             {"type": "request", "time": 3.0, "name": "C", "number": 3}]"#;
-        let stories = [Story::new(&serde_json::from_str::<Vec<_>>(trace).unwrap())];
-        assert_eq!(in_flight(&stories, 0.5), "No request had been sent.");
+        let histories = [DeviceHistory::new(
+            &serde_json::from_str::<Vec<_>>(trace).unwrap(),
+        )];
+        assert_eq!(in_flight(&histories, 0.5), "No request had been sent.");
         assert_eq!(
-            in_flight(&stories, 2.5),
+            in_flight(&histories, 2.5),
             "Last request: B (request 2), sent 500 ms earlier, answered. \
              Last to go wrong: A (request 1), sent 1500 ms earlier, failed with 0x5."
         );
         assert_eq!(
-            in_flight(&stories, 3.25),
+            in_flight(&histories, 3.25),
             "In flight: C (request 3), sent 250 ms earlier, never answered."
         );
     }

@@ -1,9 +1,7 @@
 //! A kernel's log, as entries of a timeline.
 
-use super::{Entry, Lane};
-use crate::channel::{END_MARKER, START_MARKER};
-use crate::guest::{KernelLog, Stamp};
-use crate::verdict::{find_splats, reset_change};
+use super::entry::{Entry, Lane};
+use crate::kernel_log::{KernelLog, ServiceEvent, Stamp, find_splats, is_marker, label_in};
 
 /// An emulated clock drifts, so it is compared with the host's this near to each line.
 const NEAR_SECONDS: f64 = 2.0;
@@ -25,7 +23,7 @@ pub fn entries(log: &KernelLog) -> (Vec<Entry>, Vec<(f64, f64)>) {
 
     let mut lines = log.lines.iter();
     let boot_end = lines
-        .position(|line| line.starts_with(START_MARKER))
+        .position(|line| label_in(line).is_some())
         .unwrap_or(log.lines.len());
     if let Some(&time) = times.first() {
         let detail = text(boot_end.saturating_sub(SHOWN_BOOT_LINES)..boot_end);
@@ -36,9 +34,9 @@ pub fn entries(log: &KernelLog) -> (Vec<Entry>, Vec<(f64, f64)>) {
     }
     let mut told_up_to = boot_end;
     for (index, (line, &time)) in log.lines.iter().zip(&times).enumerate() {
-        match (reset_change(line), resets.last_mut()) {
-            (1, _) => resets.push((time, f64::INFINITY)),
-            (-1, Some((_, end))) => *end = time,
+        match (ServiceEvent::in_line(line), resets.last_mut()) {
+            (Some((_, ServiceEvent::ResetBegan)), _) => resets.push((time, f64::INFINITY)),
+            (Some((_, ServiceEvent::Ended { .. })), Some((_, end))) => *end = end.min(time),
             _ => {}
         }
         if let Some(splat) = splats.next_if(|splat| splat.lines.start == index) {
@@ -48,12 +46,9 @@ pub fn entries(log: &KernelLog) -> (Vec<Entry>, Vec<(f64, f64)>) {
                 detail: text(index + 1..end),
                 ..Entry::new(time, Lane::Splat, splat.title)
             });
-        } else if let Some((_, label)) = line
-            .strip_prefix(START_MARKER)
-            .and_then(|rest| rest.split_once(": "))
-        {
+        } else if let Some(label) = label_in(line) {
             entries.push(Entry::new(time, Lane::Step, label.to_owned()));
-        } else if index >= told_up_to && !line.starts_with(END_MARKER) && !line.is_empty() {
+        } else if index >= told_up_to && !is_marker(line) && !line.is_empty() {
             entries.push(Entry::new(time, Lane::Kernel, log.decoded(index)));
         }
     }

@@ -47,7 +47,7 @@ fn shards_merge_into_a_flaky_count_and_a_baseline_excuses_only_what_it_lists() {
     ];
     in_folder(&folder, "merge a b --out all").expect(1, &texts);
     let junit = Report::deserialize_from_str(&read(folder.path(), "all/junit.xml")).unwrap();
-    assert_eq!((junit.tests, junit.failures), (10, 1));
+    assert_eq!((junit.tests, junit.failures), (12, 1));
     assert_eq!(
         junit.test_suites[1].test_cases[1].name.as_str(),
         "a <b> & c"
@@ -58,7 +58,11 @@ fn shards_merge_into_a_flaky_count_and_a_baseline_excuses_only_what_it_lists() {
     fs::create_dir(folder.path().join("other")).unwrap();
     let other = read(folder.path(), "mine.toml").replace("mkdir", "rm");
     fs::write(folder.path().join("other/mine.toml"), other).unwrap();
-    let texts = ["# XFAIL\n", "\nok 1 mine\n", "\nnot ok 2 mine\n"];
+    let texts = [
+        "  ok 2 a <b> & c # XFAIL\n",
+        "\nok 1 mine # XFAIL\n",
+        "\nnot ok 2 mine\n",
+    ];
     run("other/mine.toml --jobs 2 --baseline known.toml --out c").expect(1, &texts);
 }
 
@@ -120,6 +124,7 @@ fn in_browser(out: &Path, script: &str) -> String {
 fn the_report_shows_a_browser_which_request_was_in_flight() {
     let folder = TempDir::new().unwrap();
     let text = r#"version = 1
+        no-audit = "the port is left hanging"
         [[step]]
         name = "<img src=x> hangs"
         run = '''

@@ -8,7 +8,9 @@ mod exec;
 mod host;
 mod own_kernel;
 mod own_qemu;
+mod released;
 mod run;
+mod verdicts;
 
 use std::path::Path;
 use std::process::{Command, Output};

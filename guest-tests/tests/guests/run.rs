@@ -6,7 +6,11 @@ use tempfile::TempDir;
 
 use crate::{Finished, finish, manatest, read};
 
-const SERVICE_RESET: &str = include_str!("../../scenarios/service-reset.toml");
+fn shown(name: &str) -> String {
+    finish(manatest().args(["show", name]))
+        .expect(0, &[])
+        .stdout
+}
 
 fn run(args: &[&str]) -> Finished {
     finish(manatest().arg("run").args(args))
@@ -169,7 +173,7 @@ fn linux_6_12_pings_but_does_not_pass_service_reset() {
 
 #[test]
 fn service_reset_fails_without_the_reset() {
-    let text = SERVICE_RESET
+    let text = shown("service-reset")
         .replace("    manasim ctl reset\n", "")
         .replace(
             "run = \"reset_under_contexts\"\n",
@@ -335,7 +339,13 @@ fn wrong_usage_is_told_before_anything_runs() {
 fn built_in_scenarios_can_be_listed_and_shown() {
     finish(manatest().arg("list")).expect(0, &["service-reset ", "eth/traffic "]);
     assert_eq!(
-        finish(manatest().args(["show", "service-reset"])).stdout,
-        SERVICE_RESET
+        shown("service-reset"),
+        include_str!("../../scenarios/service-reset.toml")
+    );
+    let whole: toml::Table = shown("bugs/xsk-redirect").parse().unwrap();
+    assert!(!whole.contains_key("include"));
+    assert_eq!(
+        whole["files"]["xsk.py"].as_str(),
+        Some(include_str!("../../programs/xsk.py"))
     );
 }

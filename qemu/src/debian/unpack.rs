@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 
 use crate::owned::Process;
 use crate::progress::Progress;
-use crate::tools::Tool;
+use crate::tool::Tool;
 
 const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
 

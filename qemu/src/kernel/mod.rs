@@ -2,62 +2,27 @@
 
 mod bzimage;
 mod config;
+mod find;
 mod own;
 mod symbols;
+mod version;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 
 pub(crate) use self::bzimage::BzImage;
 pub use self::config::KernelConfig;
 pub use self::symbols::{Frame, Symbolizer};
-use crate::debian::{Unpacked, cached_kernel, fetch_kernel};
-use crate::host::Host;
+pub use self::version::Version;
+use crate::debian::Unpacked;
 use crate::owned::ScratchFolder;
 
 /// Where a guest must mount [`Kernel::tree`].
 pub const TREE_IN_GUEST: &str = "/.manatest/build";
-
-/// A version such as 6.12.107, or its start.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Version(Vec<u32>);
-
-impl Version {
-    pub(crate) fn starts_with(&self, start: &Self) -> bool {
-        self.0.starts_with(&start.0)
-    }
-}
-
-impl FromStr for Version {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let numbers: Option<Vec<u32>> = text.split('.').map(|part| part.parse().ok()).collect();
-        let numbers = numbers.filter(|numbers| numbers.len() <= 3);
-        numbers
-            .map(Self)
-            .ok_or_else(|| anyhow!("{text:?} is not a version such as 7.3 or 6.12.107"))
-    }
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0[..] {
-            [] => out.write_str("newest"),
-            numbers => out.write_str(
-                &numbers
-                    .iter()
-                    .map(u32::to_string)
-                    .collect::<Vec<_>>()
-                    .join("."),
-            ),
-        }
-    }
-}
 
 #[derive(Clone, Debug)]
 pub enum KernelChoice {
@@ -170,37 +135,5 @@ impl Kernel {
             }
         }
         whole.strip_prefix(source).unwrap_or(&whole).to_owned()
-    }
-}
-
-impl Host {
-    pub fn kernel(&self, choice: &KernelChoice) -> Result<Kernel> {
-        match choice {
-            KernelChoice::Debian(version) => {
-                // The alias keeps a short version's meaning, so that no index is needed.
-                let alias = format!("kernel-{version}");
-                let entry = self.cache.get(&alias, |cache| {
-                    let name = cached_kernel(cache, version)
-                        .map_or_else(|| fetch_kernel(self, cache, version), Ok)?;
-                    cache.alias(&alias, &name)
-                });
-                Kernel::in_cache(
-                    &entry.with_context(|| format!("cannot fetch Debian's {version} kernel"))?,
-                )
-            }
-            KernelChoice::Own(path) => {
-                let mut known = self
-                    .own_kernels
-                    .lock()
-                    .unwrap_or_else(PoisonError::into_inner);
-                if !known.contains_key(path) {
-                    let kernel = self
-                        .own_kernel(path)
-                        .with_context(|| format!("cannot use the kernel {}", path.display()))?;
-                    known.insert(path.clone(), kernel);
-                }
-                Ok(known[path].clone())
-            }
-        }
     }
 }

@@ -1,0 +1,100 @@
+# shellcheck shell=bash
+# What `library = 1` gives every step; docs/library.md describes it.
+#
+# This is a released interface. Baselines name a failure by the text of its
+# command, so that text is part of it. It is read for every step: define
+# functions only.
+
+await() { until "$@" >/dev/null 2>&1; do sleep 0.1; done; }
+
+device_is() { manasim ctl status --json | jq -e "$1"; }
+
+await_more() {
+    local before
+    before=$(device_is "$1")
+    await device_is "$1 > $before + ${2:-0}"
+}
+
+never_logged() {
+    local log
+    log=$(dmesg)
+    if grep -F -e "$1" <<<"$log"; then exit 1; fi
+}
+
+unbind() { echo 0000:01:00.0 >/sys/bus/pci/drivers/mana/unbind; }
+
+# Service work holds a reference to the module, however it ends.
+through_service() {
+    local idle
+    if [ -e /sys/bus/pci/drivers/mana ] && [ ! -e /sys/module/mana/refcnt ]; then
+        skip "only a mana module that can be unloaded shows when its service work ends"
+    fi
+    idle=$(</sys/module/mana/refcnt)
+    "$@"
+    await grep -v -x "$idle" /sys/module/mana/refcnt
+    await grep -x "$idle" /sys/module/mana/refcnt
+}
+
+# The driver finds out by a timeout, which is shortened first.
+lose_hwc() {
+    manasim ctl hwc-timeout 5000
+    await_more .requests
+    manasim ctl "$1"
+}
+
+# eth1 gets a namespace of its own, so that traffic must cross the device.
+connect_ports() {
+    [ -e /run/netns/far ] || ip netns add far
+    [ ! -e /sys/class/net/eth1 ] || ip link set eth1 netns far
+    ip address replace 192.0.2.1/24 dev eth0
+    ip link set eth0 up
+    ip -n far address replace 192.0.2.2/24 dev eth1
+    ip -n far link set eth1 up
+    ping -c 1 -w 30 192.0.2.2
+}
+
+address_eth0() {
+    ip address add "192.0.2.$1/24" dev eth0
+    ip address add "2001:db8::$1/64" dev eth0 nodad
+    ip link set eth0 up
+    ip link set lo up
+}
+
+# A counter that the driver lacks must not read as 0.
+counter() {
+    ethtool -S eth0 | awk -v name="$1" '
+        $1 ~ name { sum += $2; found = 1 }
+        END { if (!found) { print "no counter matches " name >"/dev/stderr"; exit 1 } printf "%.0f\n", sum }'
+}
+
+# shellcheck disable=SC2120 # The namespace is optional.
+no_bad_packets() {
+    local counts errors
+    counts=$(${1:+ip netns exec "$1"} nstat -asz '*CsumErrors' '*InHdrErrors' '*InTruncatedPkts')
+    grep TcpInCsumErrors <<<"$counts" >/dev/null
+    errors=$(awk '!/^#/ && $2 != 0' <<<"$counts")
+    [ -z "$errors" ] || echo "$errors"
+    test -z "$errors"
+}
+
+has_ib() { test -e "/sys/class/infiniband/$1/ports"; }
+
+lacks_ib() { test ! -e "/sys/class/infiniband/$1"; }
+
+rdma_ready() { device_is '.rdma.queue_pairs[0].state == "RTS"' && ibv_devinfo -d mana_0; }
+
+raise_eth0() {
+    ip address replace 192.0.2.1/24 dev eth0
+    ip link set eth0 up
+    ip link set lo up
+    await device_is '.rdma.addresses | index("192.0.2.1")'
+}
+
+listens() { rdma resource show cm_id | grep "LISTEN.*:$1 "; }
+
+rping_works() {
+    rping -s -a 192.0.2.1 -p 7000 -V -C 3 >rping-server.log 2>&1 &
+    await listens 7000
+    rping -c -a 192.0.2.1 -p 7000 -V -C 3 >rping-client.log 2>&1
+    wait $!
+}

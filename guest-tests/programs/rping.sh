@@ -1,0 +1,28 @@
+# shellcheck shell=bash
+# An endless rping, to be running when an event comes.
+
+# Starts it, and waits until its data flows.
+start_rping() {
+    rping -s -a 192.0.2.1 -V >server.log 2>&1 &
+    await listens 7174
+    rping -c -a 192.0.2.1 -V >client.log 2>&1 &
+    rping_flows
+}
+
+rping_flows() { await_more .rdma.counters.rx_write_req 50; }
+
+# Waits until both ends have said TEXT, and ends them.
+rping_says() {
+    await grep "$1" server.log
+    await grep "$1" client.log
+    end_programs
+}
+
+end_programs() {
+    local job
+    grep . server.log client.log || echo "it has said nothing"
+    if grep mismatch server.log client.log; then exit 1; fi
+    # One may have ended by itself.
+    for job in $(jobs -p); do kill "$job" 2>/dev/null || true; done
+    wait
+}

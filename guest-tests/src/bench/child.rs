@@ -1,0 +1,38 @@
+//! Running manatest itself, with the arguments of `manatest bench` that are for the host.
+
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use manasim_qemu::Process;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Benchmark {
+    StartUp,
+    Tcp,
+    Dpdk,
+    Rdma,
+    Sweep,
+    Model,
+    IdleRules,
+    Scale,
+}
+
+/// In a process of its own with this one's options for the host, so that all that a user waits for counts.
+pub fn run_manatest(subcommand: &str, out: &Path, words: &[&str]) -> Result<()> {
+    // The first run may have to fetch a guest.
+    const DEADLINE: Duration = Duration::from_secs(3600);
+    let is_own = |arg: &str| arg == "--json" || Benchmark::from_str(arg, false).is_ok();
+    let host_options = std::env::args_os()
+        .skip(2)
+        .filter(|arg| !arg.to_str().is_some_and(is_own));
+    let mut command = Command::new("/proc/self/exe");
+    command
+        .args([subcommand, "--out"])
+        .arg(out)
+        .args(host_options)
+        .args(words);
+    Process::run(&mut command, DEADLINE, |_| {})
+}

@@ -1,0 +1,51 @@
+//! Running the chosen benchmarks.
+
+use anyhow::Result;
+use clap::ValueEnum;
+use manasim_qemu::{Host, KernelChoice};
+
+use super::child::Benchmark;
+use super::report::Report;
+use super::{model, startup, sweep, traffic};
+use crate::output::print;
+
+/// With no benchmark `chosen`, runs them all.
+pub fn bench(host: &Host, chosen: &[Benchmark], json: bool) -> Result<()> {
+    let machine = host.machine(host.qemu()?, host.kernel(&KernelChoice::default())?);
+    let mut results = Vec::new();
+    for &benchmark in Benchmark::value_variants() {
+        match benchmark {
+            _ if !chosen.is_empty() && !chosen.contains(&benchmark) => {}
+            Benchmark::StartUp => results.extend(startup::measure(&machine)?),
+            Benchmark::Sweep => results.push(sweep::measure()?),
+            Benchmark::Model => results.extend(model::rdma_write()),
+            Benchmark::IdleRules => results.push(model::idle_rules()),
+            Benchmark::Scale => results.extend(model::scale()),
+            Benchmark::Tcp => {
+                results.extend(traffic::measure(host, "tcp", "igb", &[("tcp", "Mbit/s")])?)
+            }
+            Benchmark::Dpdk => results.extend(traffic::measure(
+                host,
+                "dpdk",
+                "igb",
+                &[("dpdk", "packets/s")],
+            )?),
+            Benchmark::Rdma => {
+                let figures = [("rdma-write", "MiB/s"), ("rdma-write-latency", "us")];
+                results.extend(traffic::measure(
+                    host,
+                    "rdma",
+                    "Soft-RoCE on igb",
+                    &figures,
+                )?);
+            }
+        }
+    }
+    let report = Report::new(&machine, results);
+    print(&if json {
+        format!("{}\n", serde_json::to_string(&report)?)
+    } else {
+        report.to_string()
+    });
+    Ok(())
+}

@@ -1,0 +1,399 @@
+//! The commands and their arguments.
+
+use std::ffi::OsString;
+use std::num::{NonZeroU16, NonZeroUsize};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use manasim_qemu::{Host, Settings};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use super::{cache, doctor, judge};
+use crate::judge::{Baseline, Policy};
+use crate::options::{GuestOptions, HostOptions};
+use crate::out_folder::OutFolder;
+use crate::output::{print, say};
+use crate::pool::Shard;
+use crate::results::Results;
+use crate::run::{Runner, Schedule};
+use crate::verdict::{COULD_NOT_TEST, WRONG_USAGE, WrongUsage};
+use crate::{bench, endure, exec, pairs, results, run, scenario, sweep, terminal};
+
+/// Runs stock Linux guests on an emulated Microsoft Azure Network Adapter
+#[derive(Parser)]
+#[command(name = "manatest", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List the built-in scenarios
+    List,
+    /// Print a built-in scenario or workload, to read it or to start your own from it
+    Show { name: String },
+    /// Run scenarios and print their verdicts as KTAP
+    #[command(after_help = "Exit status: 0 passed, 1 failed, 125 could not test, 2 wrong usage.")]
+    Run(Run),
+    /// Run a workload again and again, with a fault at each of its requests in turn
+    #[command(
+        after_help = "Exit status: 0 nothing found, 1 something found, 125 could not test, 2 wrong usage."
+    )]
+    Sweep(Sweep),
+    /// Judge earlier runs again from their evidence, with no guest
+    #[command(after_help = "Exit status: 0 passed, 1 failed, 125 could not test, 2 wrong usage.")]
+    Judge {
+        /// Output folders, or the folders of single scenarios in them
+        #[arg(value_name = "DIR", required = true)]
+        folders: Vec<PathBuf>,
+        #[command(flatten)]
+        excuses: Excuses,
+    },
+    /// Make one result of the output folders of several shards or runs
+    Merge {
+        #[arg(value_name = "DIR", required = true)]
+        folders: Vec<PathBuf>,
+        /// The folder for the merged files
+        #[arg(long, value_name = "DIR")]
+        out: PathBuf,
+    },
+    /// Print a baseline of all that failed in these output folders
+    Baseline {
+        #[arg(value_name = "DIR", required = true)]
+        folders: Vec<PathBuf>,
+    },
+    /// Print config fragments for building a kernel
+    Config {
+        #[arg(required = true)]
+        fragments: Vec<Fragment>,
+    },
+    /// Run bug scenarios on a version with the bug and on one with its fix, and print a table
+    #[command(
+        after_help = "Exit status: 0 all pairs hold, 1 one does not, 125 could not test, 2 wrong usage."
+    )]
+    Pairs {
+        /// Built-in scenarios, groups of them, or scenario files
+        #[arg(value_name = "NAME_OR_FILE", default_value = "bugs")]
+        scenarios: Vec<PathBuf>,
+        /// The folder for the logs [default: a new one under the cache's runs/]
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+        /// How many guests run at once
+        #[arg(long, short, value_name = "N", default_value = "1")]
+        jobs: NonZeroUsize,
+        #[command(flatten)]
+        host: HostOptions,
+    },
+    /// Run a command in a guest, and pass on its output and exit status
+    #[command(
+        after_help = "Exit status: the command's; 1 if the guest dies first; 125 if there is no guest."
+    )]
+    Exec(Exec),
+    /// Open a shell in a guest
+    Shell(Setting),
+    /// Say what this host has, what will be fetched, and where it is cached
+    Doctor(HostOptions),
+    /// List or clean the cache
+    Cache {
+        #[command(subcommand)]
+        command: cache::CacheCommand,
+        /// The cache's folder [default: ~/.cache/manatest]
+        #[arg(long, value_name = "DIR", env = "MANATEST_CACHE", global = true)]
+        cache: Option<PathBuf>,
+    },
+    /// Put the device itself through a long trial
+    #[command(after_help = "Exit status: 0 passed, 1 failed, 125 could not test, 2 wrong usage.")]
+    Endure {
+        #[command(flatten)]
+        choices: endure::Choices,
+        #[command(flatten)]
+        setting: Setting,
+    },
+    /// Measure manatest against baselines
+    Bench {
+        /// Which to run [default: all]
+        benchmarks: Vec<bench::Benchmark>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        host: HostOptions,
+    },
+    #[command(flatten)]
+    Manual(manasim::Manual),
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Fragment {
+    /// On top of tinyconfig: all that the scenarios need
+    Minimal,
+    /// On top of that: KASAN, lockdep, kmemleak, line numbers and gcov
+    Debug,
+}
+
+impl Fragment {
+    fn text(self) -> &'static str {
+        match self {
+            Self::Minimal => include_str!("../../kernel/minimal.config"),
+            Self::Debug => include_str!("../../kernel/debug.config"),
+        }
+    }
+}
+
+#[derive(Args)]
+struct Setting {
+    /// The folder for the logs [default: a new one under the cache's runs/]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    guest: GuestOptions,
+    #[command(flatten)]
+    host: HostOptions,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("which").required(true))]
+struct Run {
+    /// Built-in scenarios, groups of them, or scenario files
+    #[arg(value_name = "NAME_OR_FILE", group = "which")]
+    scenarios: Vec<PathBuf>,
+    /// Run every built-in scenario
+    #[arg(long, group = "which")]
+    all: bool,
+    /// How many scenarios run at once
+    #[arg(long, short, value_name = "N", default_value = "1")]
+    jobs: NonZeroUsize,
+    /// Run each N times, and count those whose verdicts differ
+    #[arg(long, value_name = "N")]
+    repeat: Option<NonZeroU16>,
+    #[command(flatten)]
+    judging: Judging,
+    #[command(flatten)]
+    setting: Setting,
+}
+
+#[derive(Args)]
+struct Sweep {
+    /// probe, link-up, reconfigure, verbs, rdma-cm, dpdk, unload, reset, or a scenario
+    workload: PathBuf,
+    #[command(flatten)]
+    choices: sweep::Choices,
+    #[command(flatten)]
+    judging: Judging,
+    #[command(flatten)]
+    setting: Setting,
+}
+
+#[derive(Args)]
+struct Excuses {
+    /// Fail on known driver defects too
+    #[arg(long)]
+    strict: bool,
+    /// Do not fail on what this file lists; `manatest baseline` writes one
+    #[arg(long, value_name = "FILE", value_parser = Baseline::load)]
+    baseline: Option<Baseline>,
+}
+
+impl Excuses {
+    fn policy(&self) -> Result<Policy> {
+        Ok(Policy {
+            baseline: self.baseline.clone().unwrap_or_default(),
+            strict: self.strict,
+            ..Policy::new()?
+        })
+    }
+}
+
+#[derive(Args)]
+struct Judging {
+    /// Do the Ith of N parts, from 1
+    #[arg(long, value_name = "I/N")]
+    shard: Option<Shard>,
+    #[command(flatten)]
+    excuses: Excuses,
+    /// Write the two drivers' line coverage as lcov; needs a build tree with gcov
+    #[arg(long)]
+    coverage: bool,
+}
+
+impl Judging {
+    fn runner<'a>(&self, host: &'a Host, options: &'a GuestOptions) -> Result<Runner<'a>> {
+        Ok(Runner {
+            policy: self.excuses.policy()?,
+            coverage: self.coverage,
+            ..Runner::new(host, options)?
+        })
+    }
+}
+
+#[derive(Args)]
+struct Exec {
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+    /// How long the command may take
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = scenario::parse_timeout)]
+    timeout: Duration,
+    #[command(flatten)]
+    setting: Setting,
+}
+
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let status = clean_up_on_signals().and_then(|()| command.run());
+    ExitCode::from(status.unwrap_or_else(complain))
+}
+
+fn complain(error: anyhow::Error) -> u8 {
+    say(&format!("{error:#}"));
+    if error.is::<WrongUsage>() {
+        WRONG_USAGE
+    } else {
+        COULD_NOT_TEST
+    }
+}
+
+impl Run {
+    fn run(self) -> Result<u8> {
+        let scenarios = if self.all {
+            scenario::all_built_in()
+        } else {
+            scenario::select(&self.scenarios)
+        };
+        let scenarios = scenarios.map_err(WrongUsage)?;
+        let Setting { out, guest, host } = self.setting;
+        let host = host.open()?;
+        let runner = self.judging.runner(&host, &guest)?;
+        scenarios
+            .iter()
+            .try_for_each(|scenario| runner.vet(scenario))?;
+        let out = OutFolder::chosen_or_new(&host, out)?;
+        if guest.dry_run {
+            return scenarios
+                .iter()
+                .try_for_each(|scenario| runner.dry_run(scenario, &out))
+                .map(|()| 0);
+        }
+        let schedule = Schedule {
+            jobs: self.jobs,
+            repeat: self.repeat,
+            shard: self.judging.shard,
+        };
+        run::run(&runner, &scenarios, &schedule, &out)
+    }
+}
+
+impl Command {
+    fn run(self) -> Result<u8> {
+        match self {
+            Self::List => {
+                for scenario in scenario::all_built_in()? {
+                    print(&format!(
+                        "{:<32}{}\n",
+                        scenario.name, scenario.content.summary
+                    ));
+                }
+                Ok(0)
+            }
+            Self::Show { name } => {
+                print(scenario::built_in_text(&name).map_err(WrongUsage)?);
+                Ok(0)
+            }
+            Self::Run(args) => args.run(),
+            Self::Sweep(args) => {
+                let workload = scenario::select_workload(&args.workload).map_err(WrongUsage)?;
+                let Setting { out, guest, host } = args.setting;
+                let host = host.open()?;
+                sweep::sweep(
+                    args.judging.runner(&host, &guest)?,
+                    workload,
+                    &args.choices,
+                    args.judging.shard,
+                    out,
+                )
+            }
+            Self::Doctor(host) => Ok(doctor::doctor(&host.open()?)),
+            Self::Cache { command, cache } => command
+                .run(&Host::new(Settings {
+                    cache,
+                    ..Settings::default()
+                })?)
+                .map(|()| 0),
+            Self::Judge { folders, excuses } => judge::judge_again(&folders, &excuses.policy()?),
+            Self::Merge { folders, out } => results::merge(&folders, &out),
+            Self::Baseline { folders } => {
+                let results: Result<Vec<_>> =
+                    folders.iter().map(|folder| Results::load(folder)).collect();
+                let results = results.map_err(WrongUsage)?;
+                let records = results.iter().flat_map(|results| &results.records);
+                print(&Baseline::record(
+                    records.map(|record| (&record.name, &record.judgement)),
+                ));
+                Ok(0)
+            }
+            Self::Config { fragments } => {
+                fragments.iter().for_each(|fragment| print(fragment.text()));
+                Ok(0)
+            }
+            Self::Pairs {
+                scenarios,
+                out,
+                jobs,
+                host,
+            } => {
+                let scenarios = scenario::select(&scenarios).map_err(WrongUsage)?;
+                pairs::check(&scenarios).map_err(WrongUsage)?;
+                let host = host.open()?;
+                pairs::run(
+                    &host,
+                    &scenarios,
+                    jobs,
+                    &OutFolder::chosen_or_new(&host, out)?,
+                )
+            }
+            Self::Exec(args) => {
+                let Setting { out, guest, host } = args.setting;
+                exec::exec(&host.open()?, &guest, out, args.command, args.timeout)
+            }
+            Self::Shell(Setting { out, guest, host }) => exec::shell(&host.open()?, &guest, out),
+            Self::Endure {
+                choices,
+                setting: Setting { out, guest, host },
+            } => {
+                if guest.dry_run {
+                    return Err(WrongUsage(anyhow::anyhow!("endure has no dry run")).into());
+                }
+                let host = host.open()?;
+                endure::endure(
+                    &host,
+                    &guest,
+                    &choices,
+                    &OutFolder::chosen_or_new(&host, out)?,
+                )
+            }
+            Self::Manual(manual) => manual.run(Cli::command()).map(|()| 0),
+            Self::Bench {
+                benchmarks,
+                json,
+                host,
+            } => bench::bench(&host.open()?, &benchmarks, json).map(|()| 0),
+        }
+    }
+}
+
+fn clean_up_on_signals() -> Result<()> {
+    let mut signals = Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM])?;
+    std::thread::spawn(move || {
+        if let Some(signal) = signals.forever().next() {
+            terminal::restore();
+            manasim_qemu::abandon_everything();
+            let _ = signal_hook::low_level::emulate_default_handler(signal);
+        }
+    });
+    Ok(())
+}

@@ -1,0 +1,66 @@
+//! What is known of a guest that has ended.
+
+use manasim::{Finding, Status};
+use serde::{Deserialize, Serialize};
+
+use crate::kernel_log::KernelLog;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GuestEvidence {
+    pub has_booted: bool,
+    pub log: KernelLog,
+    pub warn_counts: Vec<WarnCount>,
+    pub leak_scan: LeakScan,
+    pub devices: Vec<DeviceReport>,
+}
+
+/// The kernel's own count of its warnings since it booted.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct WarnCount {
+    pub count: u64,
+    /// How many lines the log had by then.
+    pub lines: usize,
+}
+
+/// What came of asking kmemleak, which reports to the log.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum LeakScan {
+    /// The kernel has no kmemleak.
+    #[default]
+    Absent,
+    /// By the kernel's parameters or its config.
+    SwitchedOff,
+    /// The guest was past asking.
+    NotReached,
+    Refused(String),
+    Done,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum DeviceReport {
+    Status(Box<Status>),
+    /// It gave none. The findings are those in its trace.
+    Silent {
+        why: String,
+        findings: Vec<Finding>,
+    },
+}
+
+impl DeviceReport {
+    pub fn status(&self) -> Option<&Status> {
+        match self {
+            Self::Status(status) => Some(status),
+            Self::Silent { .. } => None,
+        }
+    }
+
+    pub fn findings(&self) -> &[Finding] {
+        match self {
+            Self::Status(status) => &status.findings,
+            Self::Silent { findings, .. } => findings,
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! All that was seen in the run of a scenario, as plain data. Nothing here is a verdict.
+
+mod file;
+mod guest;
+mod step;
+
+pub use self::file::{Audit, Evidence, FILE, Mishap};
+pub use self::guest::{DeviceReport, GuestEvidence, LeakScan, WarnCount};
+pub use self::step::{Command, Diagnosis, End, Failure, Role, ShellReport, StepRun, Task};

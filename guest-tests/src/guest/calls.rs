@@ -1,0 +1,104 @@
+//! The jobs that manatest itself gives a guest.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use super::clock::Deadline;
+use super::running::{Guest, Sink, Source, Stop};
+use crate::channel::{Input, Stream, WORK_FOLDER};
+
+const CALL_DEADLINE: Duration = Duration::from_secs(180);
+/// It also waits for a rescan that a driver has begun.
+const RESCAN: &str = "echo 1 >/sys/bus/pci/rescan";
+
+fn aside(_: Source, bytes: &[u8]) {
+    let _ = io::stderr().write_all(bytes);
+}
+
+impl Guest {
+    /// Shell functions: `end_programs`, `await_programs` and `remove_functions`.
+    pub const LET_GO: &str = include_str!("let_go.sh");
+
+    /// Returns the command's status.
+    pub fn run(&mut self, label: &str, argv: &[&str], sink: Sink) -> Result<u8, Stop> {
+        self.run_until(label, argv, self.deadline(CALL_DEADLINE), sink)
+    }
+
+    fn run_until(
+        &mut self,
+        label: &str,
+        argv: &[&str],
+        deadline: Deadline,
+        sink: Sink,
+    ) -> Result<u8, Stop> {
+        self.begin(
+            label,
+            argv.iter().map(OsString::from).collect(),
+            WORK_FOLDER.as_ref(),
+            Input::None,
+        );
+        Ok(self.wait_for_exit(deadline, sink)?.status)
+    }
+
+    /// Loads the plan's drivers. Returns modprobe's status.
+    pub fn load_drivers(&mut self, sink: Sink) -> Result<u8, Stop> {
+        if std::mem::take(&mut self.is_copy) {
+            return self.run(
+                "a saved guest finds its NICs",
+                &["bash", "-c", RESCAN],
+                sink,
+            );
+        }
+        if self.drivers.is_empty() {
+            return Ok(0);
+        }
+        let argv = if self.machine.kernel.has_modules() {
+            [&["modprobe", "--all"], &self.drivers[..]].concat()
+        } else {
+            // They must be built in, then.
+            vec!["ls", "-d", "/sys/bus/pci/drivers/mana"]
+        };
+        self.run("load the drivers", &argv, sink)
+    }
+
+    /// Waits until the drivers have ended all service work.
+    pub fn wait_for_rest(&mut self, deadline: Deadline, sink: Sink) -> Result<(), Stop> {
+        while self.wait_for_service(deadline, sink)? {
+            self.run_until(
+                "wait for the driver's rescan",
+                &["bash", "-c", RESCAN],
+                deadline,
+                sink,
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Waits for the boot, and loads the drivers.
+    pub fn bring_up(&mut self) -> Result<()> {
+        self.wait_for_boot(&mut aside)?;
+        ensure!(
+            self.load_drivers(&mut aside)? == 0,
+            "the drivers did not load"
+        );
+        Ok(())
+    }
+
+    /// Runs `script` with `words` as its arguments, and returns what it prints.
+    pub fn call(&mut self, script: &str, words: &[&str]) -> Result<String> {
+        let (label, mut output) = (words.join(" "), Vec::new());
+        let sink = &mut |source, bytes: &[u8]| match source {
+            Source::Job(Stream::Stdout) => output.extend(bytes),
+            _ => aside(source, bytes),
+        };
+        let argv = [&["bash", "-c", script, "script"], words].concat();
+        let status = self
+            .run(&label, &argv, sink)
+            .with_context(|| label.clone())?;
+        ensure!(status == 0, "{label} failed");
+        Ok(String::from_utf8_lossy(&output).into_owned())
+    }
+}

@@ -1,0 +1,219 @@
+//! Putting a guest together: its parts, its devices and its VM's command.
+
+use std::fs;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use manasim_qemu::{
+    Access, FileServer, Host, Launch, Machine, PortEnd, ScratchFolder, Share, VmSetup,
+    command_line, shell_words,
+};
+
+use super::device::DeviceSetup;
+use super::plan::Plan;
+use super::{bundle, kconfig, late_cpus};
+use crate::channel;
+use crate::output::{create_folder, print, say};
+
+/// Verdicts are read from the console, so nothing may keep a line off it.
+const KERNEL_ARGS: [&str; 4] = [
+    "ignore_loglevel",
+    "printk.time=1",
+    "printk.devkmsg=on",
+    "kmemleak.verbose=1",
+];
+/// The console loses what the kernel overwrites before it is printed. It is first, so that a
+/// user's own size counts.
+const LOG_SIZE_ARG: &str = "log_buf_len=1M";
+/// Strict, so that the device loses a buffer as soon as the driver unmaps it.
+const IOMMU_ARGS: &str = "intel_iommu=on iommu.strict=1";
+
+/// A guest of which nothing runs yet.
+pub struct Parts {
+    pub machine: Machine,
+    pub scratch: ScratchFolder,
+    pub devices: Vec<DeviceSetup>,
+    pub launch: Launch,
+    pub agent: UnixStream,
+}
+
+/// Fetches what is missing, and prints the commands that would be run.
+pub fn dry_run(host: &Host, plan: &Plan, out: &Path) -> Result<()> {
+    create_folder(out)?;
+    let parts = Parts::new(host, plan, out)?;
+    for device in &parts.devices {
+        print(&format!("{}\n", shell_words(device.command.get_args())));
+    }
+    parts
+        .launch
+        .commands()
+        .for_each(|command| print(&format!("{}\n", command_line(command))));
+    Ok(())
+}
+
+impl Parts {
+    /// The command that attaches gdb.
+    pub fn debugger(&self) -> String {
+        let vmlinux = self
+            .machine
+            .kernel
+            .vmlinux
+            .iter()
+            .filter(|file| file.exists());
+        let target = format!(
+            "target remote {}",
+            self.scratch.path().join("gdb").display()
+        );
+        let words = ["gdb".as_ref()]
+            .into_iter()
+            .chain(vmlinux.map(|file| file.as_os_str()));
+        shell_words(words.chain(["-ex".as_ref(), target.as_ref()]))
+    }
+
+    pub fn new(host: &Host, plan: &Plan, out: &Path) -> Result<Self> {
+        let (machine, file_server, mut shares) = gather_parts(host, plan, out)?;
+        let scratch = ScratchFolder::new()?;
+        let own = (plan.running_devices.len() as u8..plan.nics)
+            .map(|nic| DeviceSetup::new(plan, nic, scratch.path(), out));
+        let devices: Vec<_> = own.collect::<Result<_>>()?;
+        let sockets: Vec<_> = plan
+            .running_devices
+            .iter()
+            .chain(devices.iter().map(|device| &device.sockets))
+            .collect();
+
+        let boot = scratch.path().join("boot");
+        fs::create_dir(&boot)?;
+        let initramfs = boot.join("initramfs");
+        let init_args = bundle::write(&initramfs, &plan.files)?;
+        if plan.boot_files {
+            fs::copy(&machine.kernel.compressed_image, boot.join("vmlinuz"))?;
+            shares.push(Share {
+                tag: channel::BOOT_TAG,
+                path: boot,
+                access: Access::Frozen,
+            });
+        }
+        let mut kernel_args = vec![LOG_SIZE_ARG];
+        kernel_args.extend(
+            plan.kernel_args
+                .iter()
+                .map(String::as_str)
+                .chain(KERNEL_ARGS),
+        );
+        kernel_args.extend(late_cpus::are_wanted(&machine, plan).then_some(late_cpus::KERNEL_ARGS));
+        kernel_args.extend(plan.panic_on_oops.then_some("oops=panic"));
+        kernel_args.extend(plan.iommu.then_some(IOMMU_ARGS));
+        kernel_args.extend(plan.gdb.then_some("nokaslr"));
+        kernel_args.push(&init_args);
+
+        let (agent, agents_end) = UnixStream::pair()?;
+        let mut ports = vec![(channel::AGENT_PORT.to_owned(), PortEnd::Stream(agents_end))];
+        for (nic, device) in (0..).zip(&sockets) {
+            ports.push((
+                channel::control_port(nic),
+                PortEnd::Socket(device.control.clone()),
+            ));
+        }
+        let launch = Launch::new(VmSetup {
+            machine: &machine,
+            file_server: &file_server,
+            initramfs: &initramfs,
+            kernel_args: &kernel_args,
+            may_reboot: plan.may_reboot,
+            iommu: plan.iommu,
+            devices: sockets.iter().map(|device| device.vfio.clone()).collect(),
+            unplugged: &plan.unplugged,
+            root_ports: plan.root_ports,
+            other_nics: &plan.other_nics,
+            shares: &shares,
+            ports,
+            scratch: scratch.path(),
+            options: &plan.qemu_options,
+            gdb: plan.gdb.then(|| scratch.path().join("gdb")),
+            snapshot: plan
+                .snapshot
+                .as_ref()
+                .map(|snapshot| snapshot.file.as_path()),
+        })?;
+        Ok(Self {
+            machine,
+            scratch,
+            devices,
+            launch,
+            agent,
+        })
+    }
+}
+
+/// Also writes down their versions.
+fn gather_parts(host: &Host, plan: &Plan, out: &Path) -> Result<(Machine, FileServer, Vec<Share>)> {
+    let kernel = host.kernel(&plan.kernel)?;
+    kernel
+        .config
+        .iter()
+        .try_for_each(|config| kconfig::check(config, plan))?;
+    let (qemu, file_server) = (host.qemu()?, host.file_server()?);
+    let userspace = host.userspace(&plan.userspace, &plan.packages)?;
+    let source = plan.kernel_source.as_ref();
+    let source = source
+        .map(|need| host.kernel_source(&need.series.to_string(), &need.folders))
+        .transpose()?;
+    let mut machine = host.machine(qemu, kernel);
+    machine.cpus = plan.cpus.unwrap_or(machine.cpus);
+    machine.memory = plan.memory.clone().unwrap_or(machine.memory);
+    let versions = format!(
+        "# manatest\n{}\n\n# kernel\n{}{}\n# userspace\n{}\n# qemu\n{}\n# virtiofsd\n{}",
+        env!("CARGO_PKG_VERSION"),
+        machine.kernel.origin,
+        source.as_ref().map_or("", |source| &source.origin),
+        userspace.origin,
+        machine.qemu.origin,
+        file_server.virtiofsd.origin,
+    );
+    fs::write(out.join("versions.txt"), versions)
+        .with_context(|| format!("cannot write to {}", out.display()))?;
+
+    let read_only = |tag, path| Share {
+        tag,
+        path,
+        access: Access::Frozen,
+    };
+    let mut shares = vec![
+        read_only(channel::ROOT_TAG, userspace.root),
+        read_only(channel::MODULES_TAG, machine.kernel.modules.clone()),
+    ];
+    shares.extend(machine.kernel.tree.clone().map(|path| Share {
+        tag: channel::BUILD_TAG,
+        path,
+        access: Access::ReadOnly,
+    }));
+    shares.extend(source.map(|source| read_only(channel::SOURCE_TAG, source.root)));
+    shares.extend(
+        plan.share
+            .as_deref()
+            .map(|folder| users_share(host, folder)),
+    );
+    Ok((machine, file_server, shares))
+}
+
+fn users_share(host: &Host, folder: &Path) -> Share {
+    let cache = host.cache_root().canonicalize();
+    let overlaps = cache.is_ok_and(|cache| cache.starts_with(folder) || folder.starts_with(cache));
+    if overlaps {
+        say(&format!(
+            "sharing {} read-only, because it overlaps the cache",
+            folder.display()
+        ));
+    }
+    Share {
+        tag: channel::SHARE_TAG,
+        path: folder.to_owned(),
+        access: if overlaps {
+            Access::ReadOnly
+        } else {
+            Access::Writable
+        },
+    }
+}

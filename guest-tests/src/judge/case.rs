@@ -1,0 +1,74 @@
+//! What all parts of the judge look at.
+
+use super::known::KnownDefects;
+use crate::evidence::{Evidence, GuestEvidence, Mishap, StepRun};
+use crate::kernel_log::{Splat, find_splats};
+use crate::scenario::Scenario;
+
+/// A CPU that got no more time than this leaves can stall with no fault of its own.
+const STALLING_SHARE: f64 = 0.8;
+
+pub struct Case<'a> {
+    pub scenario: &'a Scenario,
+    pub evidence: &'a Evidence,
+    pub known: &'a KnownDefects,
+    /// Those that were seen, and those that only the log tells of. The earliest is first.
+    pub mishaps: Vec<Mishap>,
+}
+
+impl<'a> Case<'a> {
+    pub fn new(scenario: &'a Scenario, evidence: &'a Evidence, known: &'a KnownDefects) -> Self {
+        let mut case = Self {
+            scenario,
+            evidence,
+            known,
+            mishaps: evidence.mishaps.clone(),
+        };
+        for guest in &evidence.guests {
+            let splats = find_splats(&guest.log.lines);
+            let ours = splats
+                .iter()
+                .find_map(|splat| case.mishap_behind(guest, splat));
+            case.mishaps.extend(ours);
+        }
+        case.mishaps.sort_by(|a, b| a.time.total_cmp(&b.time));
+        case
+    }
+
+    fn mishap_behind(&self, guest: &GuestEvidence, splat: &Splat) -> Option<Mishap> {
+        let time = guest.log.stamps[splat.lines.start].arrived;
+        let is_starved = |run: &StepRun| {
+            (run.start..=run.finish).contains(&time) && run.starved_share() >= STALLING_SHARE
+        };
+        let text = if self.evidence.is_emulated && splat.is_of_stale_code(&guest.log.lines) {
+            "QEMU's fault: its CPU ran an int3 that the kernel had patched away".into()
+        } else if guest.has_booted && splat.is_exit_of_init() {
+            "manatest's agent in the guest has ended; see console.log".into()
+        } else if splat.is_stall() && self.runs().any(is_starved) {
+            format!(
+                "the host has starved the guest of CPU, which gave: {}",
+                splat.title
+            )
+        } else {
+            return None;
+        };
+        Some(Mishap { time, text })
+    }
+
+    pub fn runs(&self) -> impl Iterator<Item = &'a StepRun> {
+        let Evidence {
+            boot, steps, audit, ..
+        } = self.evidence;
+        [boot].into_iter().chain(steps).chain([&audit.run])
+    }
+
+    /// Each guest, and what is put before a line about it.
+    pub fn guests(&self) -> impl Iterator<Item = (&'a GuestEvidence, &'static str)> + Clone {
+        self.evidence.guests.iter().zip(["", "in the peer: "])
+    }
+
+    /// The mishap that may be the cause of what went wrong at `time`.
+    pub fn mishap_by(&self, time: f64) -> Option<&Mishap> {
+        self.mishaps.first().filter(|mishap| mishap.time <= time)
+    }
+}

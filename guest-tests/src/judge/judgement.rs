@@ -1,0 +1,197 @@
+//! What the judge gives. These are parts of `results.json`.
+
+use serde::{Deserialize, Serialize};
+
+use crate::verdict::Verdict;
+
+const SHOWN_CAUSES_OF_A_CHECK: usize = 8;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Judgement {
+    pub verdict: Verdict,
+    /// Says why in place of the checks.
+    pub headline: Option<String>,
+    pub checks: Vec<Check>,
+    /// What concerns no one check.
+    pub notes: Vec<String>,
+    /// Causes of the verdict that neither the checks nor the headline give.
+    pub more_causes: Vec<String>,
+    /// What a reader must know even of a pass: what was not checked, and a defect that did not show.
+    pub caveats: Vec<String>,
+    /// The known defects that showed.
+    pub defects: Vec<String>,
+    /// What went wrong has the symptom of the scenario's bug.
+    pub shows_bug: bool,
+}
+
+/// A step, or something that is checked of every scenario.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Check {
+    pub name: String,
+    pub outcome: Outcome,
+    pub notes: Vec<String>,
+    pub problems: Vec<Problem>,
+    /// When a step began, in seconds of Unix time.
+    pub start: f64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    #[default]
+    Passed,
+    Failed,
+    TimedOut,
+    /// It failed, and each of its problems is excused.
+    Expected,
+    Skipped(String),
+    /// It could not be carried out.
+    Error(String),
+}
+
+/// One thing that went wrong.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Problem {
+    pub witness: Witness,
+    /// The same whenever the same thing goes wrong: it has no address, id or time.
+    pub signature: String,
+    /// A headline, and then all that is known of it.
+    pub evidence: Vec<String>,
+    /// What a symptom is matched against. It leaves out the names that the scenario chose.
+    #[serde(skip)]
+    pub(super) facts: Vec<String>,
+    /// The signature of the problem that this one is the mere consequence of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub follows: Option<String>,
+    /// The scenario's `[bug]` describes it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_of_bug: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub excuse: Option<Excuse>,
+}
+
+/// In order of how close each is to the cause.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Witness {
+    Kernel,
+    Ledger,
+    Step,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Excuse {
+    KnownDefect,
+    OpenDefect,
+    Baseline,
+}
+
+impl Problem {
+    pub fn new(witness: Witness, signature: String, evidence: Vec<String>) -> Self {
+        Self {
+            witness,
+            signature,
+            facts: evidence.clone(),
+            evidence,
+            follows: None,
+            is_of_bug: false,
+            excuse: None,
+        }
+    }
+
+    pub fn headline(&self) -> &str {
+        self.evidence.first().unwrap_or(&self.signature)
+    }
+}
+
+impl Outcome {
+    pub fn verdict(&self) -> Verdict {
+        match self {
+            Self::Passed | Self::Expected => Verdict::Passed,
+            Self::Failed | Self::TimedOut => Verdict::Failed,
+            Self::Skipped(_) => Verdict::Skipped,
+            Self::Error(_) => Verdict::CouldNotTest,
+        }
+    }
+
+    pub(super) fn not_reached() -> Self {
+        Self::Skipped("not reached".into())
+    }
+}
+
+impl Check {
+    pub fn new(name: &str, outcome: Outcome) -> Self {
+        Self {
+            name: name.to_owned(),
+            outcome,
+            ..Self::default()
+        }
+    }
+
+    /// It cannot pass, whatever is excused.
+    pub(super) fn could_not_look(&mut self, why: String) {
+        self.outcome = Outcome::Error("could not look".into());
+        self.notes.push(why);
+    }
+
+    pub fn new_problems(&self) -> impl Iterator<Item = &Problem> {
+        self.problems
+            .iter()
+            .filter(|problem| problem.excuse.is_none())
+    }
+
+    fn causes(&self) -> Vec<String> {
+        match &self.outcome {
+            Outcome::Failed | Outcome::TimedOut => {
+                let mut causes: Vec<_> = self
+                    .new_problems()
+                    .map(|problem| problem.headline().to_owned())
+                    .collect();
+                causes.dedup();
+                let more = causes.len().saturating_sub(SHOWN_CAUSES_OF_A_CHECK);
+                causes.truncate(SHOWN_CAUSES_OF_A_CHECK);
+                causes
+                    .extend((more > 0).then(|| format!("and {more} more under \"{}\"", self.name)));
+                causes
+            }
+            Outcome::Error(why) => vec![format!(
+                "{}: {}",
+                self.name,
+                self.notes.last().unwrap_or(why)
+            )],
+            _ => Vec::new(),
+        }
+    }
+}
+
+impl Judgement {
+    /// Adds trouble of manatest's own.
+    pub fn add_mishap(&mut self, text: String) {
+        self.verdict = self.verdict.with_mishap();
+        self.more_causes.push(text);
+    }
+
+    pub fn problems(&self) -> impl Iterator<Item = &Problem> {
+        self.checks.iter().flat_map(|check| &check.problems)
+    }
+
+    /// Why it did not pass, a line for each cause.
+    pub fn causes(&self) -> Vec<String> {
+        let skip = self.checks.iter().find_map(|check| match &check.outcome {
+            Outcome::Skipped(why) if self.verdict == Verdict::Skipped => Some(why),
+            _ => None,
+        });
+        let mut causes = match self.headline.as_ref().or(skip) {
+            Some(cause) => vec![cause.clone()],
+            None => self.checks.iter().flat_map(Check::causes).collect(),
+        };
+        causes.extend(self.more_causes.iter().cloned());
+        if causes.is_empty() && self.verdict != Verdict::Passed {
+            return self.notes.clone();
+        }
+        causes
+    }
+}

@@ -1,0 +1,26 @@
+//! The only code that decides what passes, what fails and what was not tested.
+//!
+//! It is pure: a scenario, its evidence and a policy give a judgement.
+
+mod baseline;
+mod case;
+mod device;
+mod excuse;
+mod judgement;
+mod kernel;
+mod known;
+mod series;
+mod steps;
+mod symptom;
+#[cfg(test)]
+mod tests;
+mod whole;
+
+pub use self::baseline::Baseline;
+pub use self::excuse::Policy;
+#[cfg(test)]
+pub use self::judgement::Excuse;
+pub use self::judgement::{Check, Judgement, Outcome, Problem, Witness};
+pub use self::series::{finding, of_pair, of_point, of_points, overall};
+pub use self::symptom::bug_shows;
+pub use self::whole::judge;

@@ -1,0 +1,57 @@
+//! Which problems a scenario's `[bug]` describes.
+
+use super::judgement::{Problem, Witness};
+use crate::scenario::{Bug, Symptom, Texts};
+
+fn states(problem: &Problem, text: &str) -> bool {
+    problem.facts.iter().any(|line| line.contains(text))
+}
+
+/// The headline of a step's problem has its name, which can narrow a match but not make one.
+fn mentions(problem: &Problem, text: &str) -> bool {
+    states(problem, text) || (problem.witness == Witness::Step && problem.headline().contains(text))
+}
+
+fn touches(problem: &Problem, Texts(texts): &Texts) -> bool {
+    texts.iter().any(|text| states(problem, text))
+}
+
+fn fits(problem: &Problem, texts: &Texts) -> bool {
+    touches(problem, texts) && texts.0.iter().all(|text| mentions(problem, text))
+}
+
+/// Whether `texts` describe `problem`. A step may have printed what the kernel has logged, so
+/// only those count that are closest to the cause.
+fn describes(texts: &Texts, problem: &Problem, all: &[&Problem]) -> bool {
+    let fitting = all.iter().filter(|other| fits(other, texts));
+    fits(problem, texts) && fitting.map(|other| other.witness).min() == Some(problem.witness)
+}
+
+/// If the symptom shows, whether each problem is the bug's.
+pub fn problems_of(bug: &Bug, problems: &[&Problem]) -> Option<Vec<bool>> {
+    let shows = |texts| problems.iter().any(|problem| fits(problem, texts));
+    let groups: Vec<_> = match &bug.symptom {
+        Symptom::Problems(groups) => groups.iter().all(shows).then(|| groups.clone())?,
+        Symptom::Texts(texts) if shows(texts) => vec![texts.clone()],
+        Symptom::Texts(texts) => {
+            let touched = problems.iter().filter(|problem| touches(problem, texts));
+            let is_mentioned =
+                |text: &String| touched.clone().any(|problem| mentions(problem, text));
+            let singles = texts.0.iter().map(|text| Texts(vec![text.clone()]));
+            (texts.0.iter().all(is_mentioned)).then(|| singles.collect())?
+        }
+    };
+    let is_its = |problem: &&Problem| {
+        let mut all = groups.iter().chain(&bug.also);
+        all.any(|texts| describes(texts, problem, problems))
+    };
+    Some(problems.iter().map(is_its).collect())
+}
+
+/// Whether `bug` shows in `problems`, and describes the one with `signature`.
+pub fn bug_shows(bug: &Bug, problems: &[&Problem], signature: &str) -> bool {
+    let mut marked = problems
+        .iter()
+        .zip(problems_of(bug, problems).unwrap_or_default());
+    marked.any(|(problem, is_its)| is_its && problem.signature == signature)
+}

@@ -1,0 +1,134 @@
+//! From all checks of a run to its verdict.
+
+use super::case::Case;
+use super::excuse::{self, Policy};
+use super::judgement::{Check, Judgement, Outcome};
+use super::steps::{self, Terms};
+use super::{device, kernel};
+use crate::evidence::{End, Evidence, StepRun};
+use crate::scenario::Scenario;
+use crate::verdict::Verdict;
+
+pub fn judge(scenario: &Scenario, evidence: &Evidence, policy: &Policy) -> Judgement {
+    let case = Case::new(scenario, evidence, &policy.known);
+    let kernel = kernel::logs(&case);
+    let mut checks = step_checks(&case, kernel.panic.as_deref());
+    let step_count = checks.len();
+    checks.extend([kernel.check, device::ledgers(&case)]);
+    checks.extend(kernel::leak_scans(&case));
+    let shows_bug = excuse::apply(policy, scenario.content.bug.as_ref(), &mut checks);
+    checks
+        .iter_mut()
+        .zip(case.runs())
+        .for_each(|(check, run)| allow_for_starvation(&case, check, run));
+    // What a check could not see matters beside its problems too.
+    let caveat = |check: &Check| match &check.outcome {
+        Outcome::Skipped(why) if check.outcome != Outcome::not_reached() => {
+            Some(format!("not fully checked: {why}"))
+        }
+        _ => None,
+    };
+    let caveats = checks[step_count - 1..].iter().filter_map(caveat).collect();
+    checks.iter_mut().for_each(excuse::settle);
+
+    let mut audit = checks.remove(step_count - 1);
+    if let Some(why) = &scenario.content.no_audit {
+        audit.outcome = Outcome::Skipped(why.0.clone());
+    }
+    let is_skipped = evidence
+        .steps
+        .iter()
+        .any(|run| matches!(run.end, End::Skipped(_)));
+    let is_cut_short = checks[..step_count - 1]
+        .iter()
+        .any(|check| matches!(check.outcome, Outcome::Expected | Outcome::Error(_)));
+    let faults = device::faults(&case, is_skipped || is_cut_short || policy.may_miss_faults);
+    let has_missed = policy.may_miss_faults && !faults.notes.is_empty();
+    checks.insert(step_count + 1, faults);
+    checks.push(audit);
+
+    let worst = checks.iter().map(|check| check.outcome.verdict()).max();
+    let mut judgement = Judgement {
+        verdict: worst.unwrap_or_default(),
+        checks,
+        caveats,
+        defects: kernel.defects,
+        shows_bug,
+        ..Judgement::default()
+    };
+    for mishap in &case.mishaps {
+        if !judgement
+            .checks
+            .iter()
+            .any(|check| check.notes.last() == Some(&mishap.text))
+        {
+            judgement.add_mishap(mishap.text.clone());
+        }
+    }
+    if judgement.verdict == Verdict::Passed && (is_skipped || has_missed) {
+        judgement.verdict = Verdict::Skipped;
+        judgement.headline = (!is_skipped).then(|| "the request did not come this time".into());
+    }
+    tell_of_bug(scenario, &mut judgement);
+    judgement
+}
+
+/// One for each of [`Case::runs`].
+fn step_checks(case: &Case, panic: Option<&str>) -> Vec<Check> {
+    let Evidence {
+        boot,
+        steps: runs,
+        audit,
+        ..
+    } = case.evidence;
+    let mut checks = vec![steps::check(
+        case,
+        "the guest boots",
+        boot,
+        Terms::default(),
+        panic,
+    )];
+    for (step, run) in case.scenario.content.steps.iter().zip(runs) {
+        let terms = Terms {
+            may_fail: step.may_fail,
+            report: step.report,
+        };
+        checks.push(steps::check(case, &step.name, run, terms, panic));
+    }
+    let mut check = steps::check(case, device::AUDIT, &audit.run, Terms::default(), panic);
+    if audit.run.end == End::AsExpected {
+        device::confirm_audit(case, &mut check);
+    }
+    checks.push(check);
+    checks
+}
+
+fn allow_for_starvation(case: &Case, check: &mut Check, run: &StepRun) {
+    let is_unexplained = check.new_problems().any(|problem| !problem.is_of_bug);
+    if let Some(why) = steps::starvation(case, run).filter(|_| is_unexplained) {
+        check.problems.clear();
+        check.notes.push(why);
+        check.outcome = Outcome::Error("the guest was starved of CPU".into());
+    }
+}
+
+fn tell_of_bug(scenario: &Scenario, judgement: &mut Judgement) {
+    let Some(bug) = &scenario.content.bug else {
+        return;
+    };
+    let has_run = matches!(judgement.verdict, Verdict::Passed | Verdict::Failed);
+    match (judgement.shows_bug, &bug.fixed) {
+        (true, None) => {
+            judgement.notes.push(format!(
+                "known defect {}: {}",
+                scenario.name, scenario.content.summary
+            ));
+            judgement.defects.push(scenario.name.clone());
+        }
+        (true, Some(_)) => judgement.notes.push("this is the bug's symptom".into()),
+        (false, None) if has_run => judgement
+            .caveats
+            .push("its open defect did not show".into()),
+        (false, _) => {}
+    }
+}

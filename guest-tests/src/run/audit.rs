@@ -1,0 +1,66 @@
+//! The leak audit: having a guest's drivers let go of its devices.
+
+use std::time::Duration;
+
+use manasim_device::State;
+use serde_json::json;
+
+use crate::evidence::End;
+use crate::guest::{Guest, Sink, Stop};
+
+const REST_DEADLINE: Duration = Duration::from_secs(150);
+/// The driver's own, until the device names another.
+const HWC_TIMEOUT_MS: u32 = 30_000;
+
+/// The end of a step whose wait for `what` was stopped.
+pub fn while_waiting_for(what: &str) -> impl Fn(Stop) -> End {
+    move |stop| match stop {
+        Stop::GuestDied => End::Died(what.to_owned()),
+        Stop::TimedOut => End::TimedOut(what.to_owned()),
+        Stop::Broken(why) => End::Untested(why),
+    }
+}
+
+/// Adds to `requests` how many each device had taken before.
+pub fn let_go(guest: &mut Guest, requests: &mut Vec<u64>, sink: Sink) -> Result<(), End> {
+    let controls = guest.controls();
+    if controls.is_empty() {
+        return Ok(());
+    }
+    let deadline = guest.deadline(REST_DEADLINE);
+    let not_at_rest = while_waiting_for("the driver to end its service work");
+    guest.wait_for_rest(deadline, sink).map_err(&not_at_rest)?;
+    let untested = |error: anyhow::Error| End::Untested(format!("{error:#}"));
+    for control in &controls {
+        manasim::call(control, json!({ "command": "fault-clear" })).map_err(untested)?;
+        // After one timeout the driver allows 1 ms. A device with no HWC refuses this.
+        let _ = manasim::call(
+            control,
+            json!({ "command": "hwc-timeout", "ms": HWC_TIMEOUT_MS }),
+        );
+    }
+    // By the end of this job, the driver has told of any work that it has been given.
+    let script = |commands| format!("set -e\n{}{commands}", Guest::LET_GO);
+    let ended = guest.run(
+        "end the steps' programs",
+        &["bash", "-c", &script("end_programs")],
+        sink,
+    );
+    ended.map_err(while_waiting_for("the steps' programs to be killed"))?;
+    guest.wait_for_rest(deadline, sink).map_err(&not_at_rest)?;
+    for control in &controls {
+        let status = manasim::status(control).map_err(untested)?.device;
+        if status.state == State::InService {
+            return Err(End::Skipped(
+                "the driver has not answered the device's reset, so there was no leak audit".into(),
+            ));
+        }
+        requests.push(status.requests);
+    }
+    let remove = script("await_programs\nremove_functions");
+    let status = guest.run("the leak audit", &["bash", "-c", &remove], sink);
+    match status.map_err(while_waiting_for("the driver to let go"))? {
+        0 => Ok(()),
+        got => Err(End::Status { got, wanted: 0 }),
+    }
+}

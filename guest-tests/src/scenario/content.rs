@@ -1,0 +1,235 @@
+//! What a scenario consists of.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use toml::Spanned;
+
+use super::bug::Bug;
+use super::needs::{Needs, Peer};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(30 * 24 * 3600);
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Content {
+    pub summary: String,
+    pub library: Option<Library>,
+    /// What every step begins with.
+    pub prelude: Option<Shell>,
+    /// No other scenario runs beside it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub alone: bool,
+    /// Findings that do not fail it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tolerate: Vec<manasim::FindingKind>,
+    /// Why it does not end with the leak audit.
+    pub no_audit: Option<Reason>,
+    pub bug: Option<Bug>,
+    pub device: manasim::Config,
+    pub guest: Needs,
+    pub peer: Option<Peer>,
+    pub files: BTreeMap<FileName, String>,
+    #[serde(rename = "step")]
+    pub steps: Vec<Step>,
+}
+
+impl Content {
+    /// The NICs that a step plugs in before any has taken them out.
+    pub fn unplugged_at_boot(&self) -> Vec<u8> {
+        let steps = self.steps.iter().filter(|step| step.on == Place::Guest);
+        let first_mention = |nic| {
+            steps
+                .clone()
+                .find(|step| [step.unplug, step.plug].contains(&Some(nic)))
+        };
+        let plugged = steps.clone().filter_map(|step| step.plug);
+        plugged
+            .filter(|&nic| first_mention(nic).is_some_and(|step| step.unplug != Some(nic)))
+            .collect()
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Step {
+    pub name: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub on: Place,
+    /// NICs to take out and to put back, before the shell runs.
+    pub unplug: Option<u8>,
+    pub plug: Option<u8>,
+    /// Its output is shown even if it passes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub report: bool,
+    /// Only a dead or hung guest fails it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub may_fail: bool,
+    pub run: Shell,
+    #[serde(
+        default = "default_timeout",
+        deserialize_with = "read_timeout",
+        serialize_with = "write_timeout",
+        skip_serializing_if = "is_default_timeout"
+    )]
+    pub timeout: Duration,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub expect: Expect,
+}
+
+/// The guest in which a step runs.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Place {
+    #[default]
+    Guest,
+    Peer,
+}
+
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Expect {
+    #[serde(skip_serializing_if = "is_default")]
+    pub status: u8,
+    /// Texts that the step must print, in this order.
+    #[serde(skip_serializing_if = "is_default")]
+    pub output: Vec<String>,
+    /// Texts that the kernel must log once the step has begun, in this order.
+    #[serde(skip_serializing_if = "is_default")]
+    pub kernel_log: Vec<String>,
+    /// The step ends with the guest booting again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reboot: bool,
+    /// The step lasts until the driver has ended all service work.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rest: bool,
+}
+
+/// Text for bash.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(from = "Spanned<String>", into = "String")]
+pub struct Shell {
+    pub text: String,
+    /// The line of the file on which it begins.
+    pub line: usize,
+    offset: usize,
+}
+
+impl Shell {
+    pub(super) fn find_line_in(&mut self, file: &str) {
+        let (before, literal) = file.split_at(self.offset);
+        // TOML drops a newline that follows the opening quotes.
+        let after_quotes = literal
+            .strip_prefix("'''")
+            .or(literal.strip_prefix(r#"""""#));
+        let starts_below = after_quotes.is_some_and(|rest| rest.starts_with(['\r', '\n']));
+        self.line = 1 + before.matches('\n').count() + usize::from(starts_below);
+    }
+
+    pub fn new(text: String) -> Self {
+        Self {
+            text,
+            ..Self::default()
+        }
+    }
+}
+
+impl From<Spanned<String>> for Shell {
+    fn from(value: Spanned<String>) -> Self {
+        Self {
+            offset: value.span().start,
+            ..Self::new(value.get_ref().replace("\r\n", "\n"))
+        }
+    }
+}
+
+impl From<Shell> for String {
+    fn from(shell: Shell) -> Self {
+        shell.text
+    }
+}
+
+/// A version of the shell library.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(try_from = "i64")]
+pub struct Library(pub u8);
+
+impl TryFrom<i64> for Library {
+    type Error = anyhow::Error;
+
+    fn try_from(version: i64) -> Result<Self> {
+        ensure!(
+            version == 1,
+            "this release has version 1 of the library, not {version}"
+        );
+        Ok(Self(1))
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Reason(pub String);
+
+impl TryFrom<String> for Reason {
+    type Error = anyhow::Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        ensure!(!text.trim().is_empty(), "say why, in a few words");
+        Ok(Self(text))
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct FileName(pub String);
+
+impl TryFrom<String> for FileName {
+    type Error = anyhow::Error;
+
+    fn try_from(name: String) -> Result<Self> {
+        let plain = |c: char| c.is_ascii_alphanumeric() || "._-+".contains(c);
+        let valid =
+            (1..=200).contains(&name.len()) && name.chars().all(plain) && !name.starts_with('.');
+        ensure!(
+            valid,
+            "{name:?} is not a plain file name such as \"client.py\""
+        );
+        Ok(Self(name))
+    }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+fn default_timeout() -> Duration {
+    DEFAULT_TIMEOUT
+}
+
+fn is_default_timeout(timeout: &Duration) -> bool {
+    *timeout == DEFAULT_TIMEOUT
+}
+
+fn write_timeout<S: Serializer>(timeout: &Duration, out: S) -> Result<S::Ok, S::Error> {
+    out.collect_str(&humantime::format_duration(*timeout))
+}
+
+fn read_timeout<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
+    let text = match toml::Value::deserialize(input)? {
+        toml::Value::String(text) => text,
+        other => other.to_string(),
+    };
+    parse_timeout(&text).map_err(D::Error::custom)
+}
+
+pub fn parse_timeout(text: &str) -> Result<Duration> {
+    let duration = humantime::parse_duration(text).ok();
+    let duration = duration.filter(|duration| !duration.is_zero() && *duration <= LONGEST_TIMEOUT);
+    duration.with_context(|| {
+        format!("{text} is not a time such as \"500ms\" or \"90s\", up to 30 days")
+    })
+}

@@ -1,0 +1,395 @@
+//! A whole sweep: learning its points, running them, and confirming what they find.
+
+use std::fs;
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use manasim_qemu::{Host, UserspaceChoice, digest};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+
+use super::confirm::confirm;
+use super::findings;
+use super::journal::{Header, Journal};
+use super::point::{self, Kind, Point};
+use super::workload::Workload;
+use crate::channel::DRIVER_FOLDERS;
+use crate::coverage;
+use crate::guest::BootFailure;
+use crate::judge::{self, Check, Outcome, Witness};
+use crate::options::GuestOptions;
+use crate::out_folder::OutFolder;
+use crate::output::{print, say};
+use crate::pool::{self, Activity, Shard};
+use crate::results::{Record, Results};
+use crate::run::{Runner, SCENARIO_FILE};
+use crate::scenario::Scenario;
+use crate::timeline::read_trace;
+use crate::verdict::Verdict;
+
+/// Most of a point is a guest asleep.
+const JOBS_PER_CORE: NonZeroUsize = NonZeroUsize::new(2).unwrap();
+
+#[derive(clap::Args)]
+pub struct Choices {
+    /// The kinds of fault [default: all, but no reset for a driver that ignores it]
+    #[arg(long, value_name = "KIND", value_delimiter = ',')]
+    faults: Vec<Kind>,
+    /// Leave out each request after its Nth time
+    #[arg(long, value_name = "N")]
+    max_nth: Option<NonZeroU32>,
+    /// Only these requests, such as CREATE_WQ_OBJ
+    #[arg(long, value_name = "REQUEST", value_delimiter = ',')]
+    requests: Vec<String>,
+    /// How many guests run at once [default: two for each core]
+    #[arg(long, short, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+    /// Boot a guest for each point, and do not restore a saved one
+    #[arg(long)]
+    no_snapshot: bool,
+}
+
+struct Sweep<'a> {
+    runner: Runner<'a>,
+    workload: Workload,
+    out: OutFolder,
+    jobs: NonZeroUsize,
+}
+
+pub fn sweep(
+    runner: Runner,
+    workload: Scenario,
+    choices: &Choices,
+    shard: Option<Shard>,
+    out: Option<PathBuf>,
+) -> Result<u8> {
+    runner.vet(&workload)?;
+    let mut workload = Workload::new(workload)?;
+    let identity = identify(
+        runner.host,
+        runner.options,
+        &mut workload,
+        &format!(
+            "{:?} {:?} {:?} {shard:?} {} {:?} {}",
+            choices.faults,
+            choices.max_nth,
+            choices.requests,
+            runner.policy.strict,
+            runner.policy.baseline,
+            runner.coverage
+        ),
+    )?;
+    // The same command finds the same folder, and so resumes.
+    let out = out.unwrap_or_else(|| runner.host.cache_root().join("sweeps").join(&identity));
+    let out = OutFolder::take(out)?;
+    if runner.options.dry_run {
+        let scenario = workload.at(None, "learn", &out, "")?;
+        return runner.dry_run(&scenario, &out).map(|()| 0);
+    }
+    let cores = std::thread::available_parallelism()?;
+    let mut sweep = Sweep {
+        runner,
+        workload,
+        out,
+        jobs: choices.jobs.unwrap_or(cores.saturating_mul(JOBS_PER_CORE)),
+    };
+    let mut journal = Journal::open(&sweep.out, &identity)?;
+    Results::clear(&sweep.out);
+    if !choices.no_snapshot
+        && let Err(error) = sweep.take_snapshot()
+    {
+        let name = sweep.workload.scenario.name.clone();
+        let record = Record {
+            name,
+            folder: sweep.out.join("boot"),
+            again: own_command(),
+            ..Record::untested(&error)
+        };
+        // What an earlier try has done is still there to resume.
+        return Ok(sweep.publish(&Results::new(shard, vec![record]), &[]));
+    }
+    let header = match journal.header.take() {
+        Some(header) => header,
+        None => match sweep.learn(identity, choices, shard)? {
+            Ok(header) => journal.append(&header).map(|()| header)?,
+            Err(record) => {
+                journal.close();
+                return Ok(sweep.publish(&Results::new(shard, vec![*record]), &[]));
+            }
+        },
+    };
+    let records = sweep.run(&header, &mut journal);
+    let status = sweep.publish(&Results::new(shard, records), &header.points);
+    journal.close();
+    Ok(status)
+}
+
+fn own_command() -> String {
+    manasim_qemu::shell_words(
+        ["manatest".into()]
+            .into_iter()
+            .chain(std::env::args_os().skip(1)),
+    )
+}
+
+/// Digests all that the results depend on, and names the guest in the workload.
+fn identify(
+    host: &Host,
+    options: &GuestOptions,
+    workload: &mut Workload,
+    choices: &str,
+) -> Result<String> {
+    let content = &mut workload.scenario.content;
+    let plan = options.plan(&content.guest, &content.device);
+    let kernel = host.kernel(&plan.kernel)?;
+    // Others who get a finding's file then see the same bug.
+    if let Some(version) = kernel.debian_version(&plan.kernel) {
+        content.guest.kernel = version;
+    }
+    if let UserspaceChoice::Debian(suite) = plan.userspace {
+        content.guest.userspace = suite;
+    }
+    let mut parts = vec![
+        env!("CARGO_PKG_VERSION").into(),
+        workload.at(None, "", Path::new(""), "")?.text,
+        kernel.origin.clone(),
+        choices.into(),
+    ];
+    parts.extend(options.words());
+    for (tree, (driver, folder)) in kernel.tree.iter().cycle().zip(DRIVER_FOLDERS) {
+        let built = tree
+            .join(folder)
+            .join(driver)
+            .with_extension("ko")
+            .metadata()
+            .and_then(|file| file.modified());
+        parts.push(format!("{:?}", built.ok()));
+    }
+    Ok(digest(&parts))
+}
+
+impl Sweep<'_> {
+    /// Fails only if no guest can be had at all.
+    fn take_snapshot(&mut self) -> Result<()> {
+        say("booting a guest, and saving it");
+        let folder = self.out.join("boot");
+        let scenario = self.workload.at(None, "boot", &folder, "")?;
+        match self.runner.take_snapshot(&scenario, &folder) {
+            Ok(snapshot) => self.runner.snapshot = Some(snapshot.into()),
+            Err(error) if error.is::<BootFailure>() => return Err(error),
+            Err(error) => say(&format!(
+                "each point will boot, because no guest can be saved: {error:#}"
+            )),
+        }
+        Ok(())
+    }
+
+    fn try_point(
+        &self,
+        point: Option<&Point>,
+        folder: &Path,
+        activity: Activity,
+    ) -> Result<Record> {
+        let name = point.map_or(
+            format!("{} with no fault", self.workload.scenario.name),
+            Point::to_string,
+        );
+        let scenario = self
+            .workload
+            .at(point, &name, &folder.join(SCENARIO_FILE), "")?;
+        Ok(self.runner.run(&scenario, folder, activity))
+    }
+
+    /// Gives the run's record instead if the workload does not pass by itself.
+    fn learn(
+        &self,
+        identity: String,
+        choices: &Choices,
+        shard: Option<Shard>,
+    ) -> Result<Result<Header, Box<Record>>> {
+        say("running the workload once, to learn its requests");
+        for earlier in ["points", "findings"] {
+            let _ = fs::remove_dir_all(self.out.join(earlier));
+        }
+        let folder = self.out.join("learn");
+        let mut record = self.try_point(None, &folder, &|_| ())?;
+        let run = &mut record.judgement;
+        if run.verdict == Verdict::Passed
+            && run
+                .problems()
+                .any(|problem| problem.witness == Witness::Step)
+        {
+            run.add_mishap("nothing was swept, because a step fails with no fault".into());
+        }
+        if run.verdict != Verdict::Passed {
+            return Ok(Err(record.into()));
+        }
+        let trace = read_trace(&folder.join("device.jsonl"));
+        let mut kinds = Kind::value_variants().to_vec();
+        if !choices.faults.is_empty() {
+            kinds.retain(|kind| choices.faults.contains(kind));
+        } else if !point::driver_handles_resets(&trace) {
+            say("leaving out resets, which this driver does not offer to handle");
+            kinds.retain(|&kind| kind != Kind::Reset);
+        }
+        let max_nth = choices.max_nth.map_or(u32::MAX, NonZeroU32::get);
+        let mut points = point::learn(
+            &trace,
+            self.workload.window(&record.judgement)?,
+            &kinds,
+            max_nth,
+        );
+        let is_named = |point: &Point, name: &String| name.eq_ignore_ascii_case(&point.request);
+        for name in &choices.requests {
+            ensure!(
+                points.iter().any(|point| is_named(point, name)),
+                "the workload makes no request {name}; see {}",
+                folder.join("device.jsonl").display()
+            );
+        }
+        ensure!(!points.is_empty(), "the workload makes no request");
+        points.retain(|point| {
+            choices.requests.is_empty() || choices.requests.iter().any(|name| is_named(point, name))
+        });
+        points.retain(|point| shard.is_none_or(|shard| shard.has(point.shard_key())));
+        Ok(Ok(Header {
+            identity,
+            guest: record.guest,
+            boot_cpu_seconds: record.boot_cpu_seconds,
+            points,
+        }))
+    }
+
+    /// Returns a record for each finding, and then one for all the points.
+    fn run(&mut self, header: &Header, journal: &mut Journal) -> Vec<Record> {
+        let left: Vec<_> = header
+            .points
+            .iter()
+            .filter(|point| !journal.done.contains_key(&point.to_string()))
+            .collect();
+        say(&format!(
+            "{} points, {} of them done before; the logs are in {}",
+            header.points.len(),
+            header.points.len() - left.len(),
+            self.out.display()
+        ));
+        let (start, cpu_before) = (Instant::now(), cpu_used());
+        self.runner.policy.may_miss_faults = true;
+        pool::for_each(
+            &left,
+            self.jobs,
+            |point, activity| self.check_point(point, activity),
+            |_, check| {
+                // What could not be tested is tried again on resuming.
+                if !matches!(check.outcome, Outcome::Error(_)) {
+                    journal
+                        .append(&check)
+                        .unwrap_or_else(|error| say(&format!("{error:#}")));
+                }
+                let progress = format!("{} {}", check.name, check.outcome.verdict());
+                journal.done.insert(check.name.clone(), check);
+                progress
+            },
+        );
+        let (seconds, count) = (start.elapsed().as_secs_f64(), left.len() as f64);
+        let cpu = (cpu_used() - cpu_before).as_secs_f64() / count.max(1.0);
+        let speed = (!left.is_empty()).then(|| {
+            format!(
+                "{:.0} points an hour; {cpu:.1} s of CPU a point, and {:.1} s for a boot",
+                count * 3600.0 / seconds,
+                header.boot_cpu_seconds
+            )
+        });
+
+        let mut checks: Vec<_> = header
+            .points
+            .iter()
+            .filter_map(|point| journal.done.remove(&point.to_string()))
+            .collect();
+        // A finding must show as it will for whoever gets its file.
+        self.runner.snapshot = None;
+        self.runner.policy.may_miss_faults = false;
+        let mut records = self.confirm_all(&checks, &header.points);
+        let tally = Verdict::tally(checks.iter().map(|check| check.outcome.verdict()));
+        let notes: Vec<_> = speed.into_iter().collect();
+        say(&format!("points: {tally}"));
+        notes.iter().for_each(|note| say(note));
+        // The findings have the evidence.
+        checks
+            .iter_mut()
+            .flat_map(|check| &mut check.problems)
+            .for_each(|problem| problem.evidence.truncate(1));
+        let mut judgement = judge::of_points(checks);
+        judgement.notes = notes;
+        records.push(Record {
+            name: format!("{} points", self.workload.scenario.name),
+            summary: tally,
+            guest: header.guest.clone(),
+            judgement,
+            seconds,
+            boot_cpu_seconds: header.boot_cpu_seconds,
+            point_cpu_seconds: cpu,
+            folder: self.out.join("points"),
+            again: own_command(),
+            ..Record::default()
+        });
+        records
+    }
+
+    fn check_point(&self, point: &Point, activity: Activity) -> Check {
+        let (name, folder) = (point.to_string(), point.folder_in(&self.out));
+        let record = self.try_point(Some(point), &folder, activity);
+        let check = judge::of_point(
+            &name,
+            &record
+                .unwrap_or_else(|error| Record::untested(&error))
+                .judgement,
+        );
+        if check.outcome == Outcome::Passed {
+            let files = fs::read_dir(&folder).into_iter().flatten().flatten();
+            files
+                .filter(|file| file.file_name() != coverage::FILE)
+                .for_each(|file| drop(fs::remove_file(file.path())));
+            let _ = fs::remove_dir(&folder);
+        }
+        check
+    }
+
+    fn confirm_all(&self, checks: &[Check], points: &[Point]) -> Vec<Record> {
+        let findings: Vec<_> = (1..).zip(findings::group(points, checks)).collect();
+        if !findings.is_empty() {
+            say(&format!("confirming {} findings", findings.len()));
+        }
+        pool::map(
+            &findings,
+            self.jobs,
+            |finding, activity| confirm(&self.runner, &self.workload, &self.out, finding, activity),
+            |(number, _), _| format!("finding {number}"),
+        )
+    }
+
+    /// Returns the exit status.
+    fn publish(&self, results: &Results, points: &[Point]) -> u8 {
+        let mut runs: Vec<_> = points
+            .iter()
+            .map(|point| point.folder_in(&self.out))
+            .collect();
+        runs.push(self.out.join("learn"));
+        print(&results.ktap());
+        results.publish(&self.out, &runs)
+    }
+}
+
+/// By this process and its children that have ended.
+fn cpu_used() -> Duration {
+    let usages = [UsageWho::RUSAGE_SELF, UsageWho::RUSAGE_CHILDREN]
+        .into_iter()
+        .flat_map(getrusage);
+    let micros: i64 = usages
+        .map(|usage| (usage.user_time() + usage.system_time()).num_microseconds())
+        .sum();
+    Duration::from_micros(micros.unsigned_abs())
+}

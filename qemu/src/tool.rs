@@ -1,0 +1,48 @@
+//! A program that runs on the host.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::owned::Process;
+
+/// A program, and what it takes to start it.
+#[derive(Clone, Debug)]
+pub struct Tool {
+    pub(crate) program: PathBuf,
+    pub(crate) args: Vec<OsString>,
+    pub(crate) env: Vec<(&'static str, PathBuf)>,
+    /// Its packages with their versions, or its own word on its version.
+    pub origin: String,
+}
+
+impl Tool {
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(&self.program);
+        command.args(&self.args).envs(self.env.iter().cloned());
+        command
+    }
+
+    /// A program of the host's, if it shows `feature` when run with `query`.
+    pub(crate) fn installed(program: &Path, query: &[&str], feature: &str) -> Result<Self> {
+        let answer = Process::output(Command::new(program).args(query))?;
+        ensure!(
+            answer.contains(feature),
+            "{} does not have {feature}",
+            program.display()
+        );
+        let version = Process::output(Command::new(program).arg("--version"))?;
+        Ok(Self {
+            program: program.to_owned(),
+            args: Vec::new(),
+            env: Vec::new(),
+            origin: format!(
+                "{}: {}\n",
+                program.display(),
+                version.lines().next().unwrap_or_default()
+            ),
+        })
+    }
+}

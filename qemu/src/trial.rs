@@ -1,0 +1,126 @@
+//! Choosing between KVM and TCG.
+
+use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{self, BufRead, BufReader};
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, bail};
+
+use crate::accel::Accel;
+use crate::attach::MemorySize;
+use crate::host::Host;
+use crate::initramfs::Initramfs;
+use crate::kernel::Kernel;
+use crate::launch::Machine;
+use crate::owned::{Process, ScratchFolder};
+use crate::progress::say;
+use crate::tool::Tool;
+
+/// A working KVM takes a second or two. One that takes this long is no gain.
+const TRIAL_DEADLINE: Duration = Duration::from_secs(10);
+
+impl Host {
+    /// Chooses KVM only if it boots the kernel: in some VMs `/dev/kvm` opens
+    /// but cannot run a guest. The result is kept until the host reboots.
+    pub fn machine(&self, qemu: Tool, kernel: Kernel) -> Machine {
+        let accel = self.settings.accel.unwrap_or(Accel::Kvm);
+        let mut machine = Machine {
+            qemu,
+            kernel,
+            accel,
+            cpus: 2,
+            memory: MemorySize::default(),
+        };
+        if self.settings.accel.is_none() && !self.kvm_works(&machine) {
+            machine.accel = Accel::Tcg;
+        }
+        machine
+    }
+
+    fn kvm_works(&self, machine: &Machine) -> bool {
+        if File::options()
+            .read(true)
+            .write(true)
+            .open("/dev/kvm")
+            .is_err()
+        {
+            return false;
+        }
+        let _one_at_a_time = self.trial.lock();
+        let mut hasher = DefaultHasher::new();
+        // Debian's kernels all boot, so one trial serves them all. The user's
+        // own may not, which says nothing of KVM.
+        let kernel = &machine.kernel;
+        let own_image = (kernel.image == kernel.compressed_image).then_some(&kernel.image);
+        (&machine.qemu.origin, own_image).hash(&mut hasher);
+        let record = self
+            .cache
+            .root()
+            .join(format!("kvm-trials/{:016x}", hasher.finish()));
+        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        let built = own_image.and_then(|image| image.metadata().ok()?.modified().ok());
+        let line = |works: bool| format!("{} {built:?} {works}\n", boot.trim());
+
+        let recorded = fs::read_to_string(&record).unwrap_or_default();
+        if let Some(works) = [true, false]
+            .into_iter()
+            .find(|&works| recorded == line(works))
+        {
+            return works;
+        }
+        say("trying KVM");
+        let trial = bare_boot(machine, TRIAL_DEADLINE);
+        if let Err(error) = &trial {
+            say(&format!(
+                "using TCG, because a trial boot with KVM failed: {error:#}"
+            ));
+        }
+        // Without the record, the trial is only made again.
+        let _ = fs::create_dir_all(self.cache.root().join("kvm-trials"));
+        let _ = fs::write(record, line(trial.is_ok()));
+        trial.is_ok()
+    }
+}
+
+/// Boots the kernel quietly, with no devices, until it starts init. Returns how
+/// long that took.
+pub fn bare_boot(machine: &Machine, limit: Duration) -> Result<Duration> {
+    // The kernel's complaint about an empty init marks the moment.
+    let scratch = ScratchFolder::new()?;
+    let path = scratch.path().join("initramfs");
+    let mut initramfs = Initramfs::create(&path)?;
+    initramfs.add("/init", b"")?;
+    initramfs.finish()?;
+
+    let start = Instant::now();
+    let (output, writer) = io::pipe()?;
+    let mut command = machine.command(&path, &["quiet"], false);
+    let _qemu = Process::spawn(command.stdout(writer.try_clone()?).stderr(writer), &[])?;
+    drop(command);
+
+    let (sender, outcome) = mpsc::channel();
+    std::thread::spawn(move || sender.send(watch_boot(BufReader::new(output))));
+    let outcome = outcome.recv_timeout(limit);
+    outcome.map_err(|_| anyhow!("the kernel did not boot in {} s", limit.as_secs()))??;
+    Ok(start.elapsed())
+}
+
+fn watch_boot(output: impl BufRead) -> Result<()> {
+    let mut last = String::from("QEMU ended without a word");
+    for line in output.split(b'\n') {
+        last = String::from_utf8_lossy(&line?).trim().to_owned();
+        if last.contains("Failed to execute /init") {
+            return Ok(());
+        }
+        // After these, QEMU stops the guest and waits for ever.
+        if ["KVM internal error", "KVM: entry failed", "kvm run failed"]
+            .iter()
+            .any(|text| last.contains(text))
+        {
+            break;
+        }
+    }
+    bail!(last)
+}
