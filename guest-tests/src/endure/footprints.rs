@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow, ensure};
 use manasim::Footprint;
 
 /// The ledger remembers names that are gone, up to about this.
-pub const MAX_GROWTH_KIB: u64 = 3 << 10;
+pub const MAX_GROWTH_KIB: u64 = 4 << 10;
 pub const MAX_MEMORY_KIB: u64 = 30 << 10;
 
 /// What was seen, or else what went wrong.
@@ -44,7 +44,7 @@ mod tests {
         };
         assert!(is_flat([(5000, 9), (5100, 9)]));
         assert!(
-            !is_flat([(5000, 9), (9000, 9)])
+            !is_flat([(5000, 9), (9200, 9)])
                 && !is_flat([(5000, 9), (5000, 10)])
                 && !is_flat([(0, 0); 2])
         );

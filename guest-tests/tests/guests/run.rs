@@ -102,10 +102,10 @@ fn a_fault_that_never_fired_is_no_pass() {
 
 #[test]
 fn a_finding_fails_although_the_steps_pass() {
-    let run = "manasim ctl fault add --on CREATE_WQ_OBJ --do override --set wq_obj=7\nip link set eth0 up\nip link set eth0 down";
+    let run = "manasim ctl fault add --on CREATE_QUEUE --do fail\nip link set eth0 up || true";
     let texts = [
         "  ok 2 it\n",
-        "# finding: WQ object 0x7 never was",
+        "# finding: DMA region",
         "  not ok 4 the device finds",
     ];
     let (finished, folder) = run_file(&one_step(run, ""), &[]);

@@ -139,7 +139,7 @@ fn a_step_must_print_for_itself_and_the_report_stays_text() {
         ],
     );
     let page = read(run.folder.path(), "out/report.html");
-    assert!(page.contains("[2J") && !page.contains(|c: char| c.is_control() && c != '\n'));
+    assert!(page.contains('\u{fffd}') && !page.contains(|c: char| c.is_control() && c != '\n'));
 }
 
 #[test]
