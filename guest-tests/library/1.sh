@@ -92,9 +92,18 @@ raise_eth0() {
 
 listens() { rdma resource show cm_id | grep "LISTEN.*:$1 "; }
 
+# The first vector is the HWC's, and any second one the first completion vector.
+cq_cpu() {
+    local irq
+    irq=$(awk '/ mana_/ && ++seen <= 2 { irq = $1 + 0 } END { print irq }' /proc/interrupts)
+    cat "/proc/irq/$irq/effective_affinity_list"
+}
+
 rping_works() {
-    rping -s -a 192.0.2.1 -p 7000 -V -C 3 >rping-server.log 2>&1 &
+    local cpu
+    cpu=$(cq_cpu)
+    taskset -c "$cpu" rping -s -a 192.0.2.1 -p 7000 -V -C 3 >rping-server.log 2>&1 &
     await listens 7000
-    rping -c -a 192.0.2.1 -p 7000 -V -C 3 >rping-client.log 2>&1
+    taskset -c "$cpu" rping -c -a 192.0.2.1 -p 7000 -V -C 3 >rping-client.log 2>&1
     wait $!
 }

@@ -8,13 +8,22 @@ via() {
     echo "-d $(cut -d / -f 5 <<<"$gid") $2 ${gid##*/}"
 }
 
+# A tool that waits for events would meet defects/cq-destroy-race on another CPU.
+launch() {
+    if [[ $1 = rping || " $* " = *" -e "* ]] && has_ib mana_0; then
+        taskset -c "$(cq_cpu)" "$@"
+    else
+        "$@"
+    fi
+}
+
 # serve PORT COMMANDS: starts each command as a server, on the ports after PORT.
 serve() {
     local port=$1 tool
     while read -r -a tool; do
         port=$((port + 1))
         [ "${tool[0]}" != rping ] || tool+=(-s -a ::)
-        { "${tool[@]}" -p $port || echo "the server failed"; touch "ended-$port"; } >"server-$port.log" 2>&1 </dev/null &
+        { launch "${tool[@]}" -p $port || echo "the server failed"; touch "ended-$port"; } >"server-$port.log" 2>&1 </dev/null &
         until { ss -Hltn; rdma resource show cm_id; } | grep "LISTEN.*:$port " >/dev/null; do
             kill -0 $! || { cat "server-$port.log" && false; }
         done
@@ -31,7 +40,7 @@ call() {
         ucmatose) tool+=(-s) ;;
         esac
         echo "${tool[*]} $1"
-        "${tool[0]}" -p $port "${tool[@]:1}" "$1" </dev/null
+        launch "${tool[0]}" -p $port "${tool[@]:1}" "$1" </dev/null
     done <<<"$3"
 }
 

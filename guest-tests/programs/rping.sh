@@ -3,9 +3,9 @@
 
 # Starts it, and waits until its data flows.
 start_rping() {
-    rping -s -a 192.0.2.1 -V >server.log 2>&1 &
+    taskset -c "$(cq_cpu)" rping -s -a 192.0.2.1 -V >server.log 2>&1 &
     await listens 7174
-    rping -c -a 192.0.2.1 -V >client.log 2>&1 &
+    taskset -c "$(cq_cpu)" rping -c -a 192.0.2.1 -V >client.log 2>&1 &
     rping_flows
 }
 
