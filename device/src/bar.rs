@@ -5,7 +5,7 @@ use std::ops::Range;
 use zerocopy::{FromZeros, IntoBytes};
 
 use crate::config::Function;
-use crate::protocol::bootstrap::{PfRegisters, Registers};
+use crate::protocol::bootstrap::{PfRegisters, Registers, SmcMessage};
 use crate::protocol::{DoorbellPage, Field, Layout, PAGE_SIZE};
 
 pub const CONFIG_SIZE: usize = 4096;
@@ -50,6 +50,8 @@ pub const REGISTERS: Registers = Registers {
     db_page_size: PAGE_SIZE as u16,
     reserved2: [0; 6],
     shm_offset: SHM_OFFSET,
+    shm_size: size_of::<SmcMessage>() as u16,
+    reserved3: [0; 6],
 };
 
 /// The start of BAR0, which has the same `values` elsewhere on a PF.

@@ -5,8 +5,8 @@ use crate::io::Io;
 use crate::journal::{Entry, Fields, decode};
 use crate::ledger::{Activity, Exchange};
 use crate::protocol::catalog::{self, HWC_MSG_ID, REQUEST_HEADER};
-use crate::protocol::message::{DeviceType, Opcode, Reply, Request};
-use crate::refusal::Refusal;
+use crate::protocol::message::{DeviceType, MsgHeader, Opcode, Reply, Request};
+use crate::refusal::{Refusal, require};
 use crate::session::Session;
 
 impl Session {
@@ -14,8 +14,9 @@ impl Session {
         let Some(message) = self.hwc.receive(io, &mut self.gdma)? else {
             return Ok(());
         };
-        let request = Request::new(&message)?;
+        let mut request = Request::new(&message)?;
         let (opcode, known) = (request.opcode(), catalog::Entry::of(request.opcode()));
+        let envelope = known.map_or(Ok(()), |known| self.read_version(&mut request, known));
         io.counters.requests += 1;
         let (number, name) = (io.counters.requests, || format!("{opcode:?}"));
         io.counters.journal.record(|| {
@@ -34,13 +35,16 @@ impl Session {
             return Ok(());
         }
 
-        if self.hwc.has_unread_request(&self.gdma) {
+        if self
+            .hwc
+            .is_overwritten(&self.gdma, request.header.req.hwc_msg_id)
+        {
             io.counters.ledger.note_lost_request();
         }
 
         let effects = io.meet(Site::Request(Some(opcode)), request.bytes());
         let served = effects.fail.map_or_else(
-            || self.dispatch(io, &request),
+            || envelope.and_then(|()| self.dispatch(io, &request)),
             |status| Ok(Reply::bare(status)),
         );
         let reply = served.unwrap_or_else(|refusal| {
@@ -51,7 +55,10 @@ impl Session {
             );
             Reply::bare(refusal.status())
         });
-        let mut bytes = reply.encode(&request.header);
+        let mut bytes = reply.encode(
+            &request.header,
+            known.map_or(1, |known| known.reply_version),
+        );
         let succeeded = effects.fail.is_none() && reply.status.is_success();
         let own = bytes.clone();
         effects.alter(&mut io.counters.journal, &mut bytes);
@@ -62,12 +69,13 @@ impl Session {
             succeeded,
             own: &own,
             told: &bytes,
-            delay: effects.delay,
+            delay: effects.wait(),
             delivery: effects.delivery(is_misaddressed),
         };
         let counters = &mut *io.counters;
         counters.ledger.observe(&mut counters.journal, &exchange);
         log::debug!("request {number}, {opcode:?}: {:?}", reply.status);
+        self.hwc.complete_send(io, &mut self.gdma);
         (0..effects.copies()).try_for_each(|_| {
             io.counters.journal.record(|| {
                 let fields = known
@@ -80,11 +88,21 @@ impl Session {
                     fields,
                 }
             });
-            self.hwc
-                .reply_at(io.now.saturating_add(effects.delay), bytes.clone())
+            self.hwc.queue_reply(io.now, &effects, bytes.clone())
         })?;
         self.hwc.send_replies(io, &mut self.gdma);
         Ok(())
+    }
+
+    fn read_version(&self, request: &mut Request, known: &catalog::Entry) -> Result<(), Refusal> {
+        let MsgHeader {
+            hdr_type,
+            msg_version,
+            ..
+        } = request.header.req;
+        require(hdr_type == 0, "hdr_type", hdr_type)?;
+        let size = known.body_size(msg_version, self.gdma.capabilities.newer_versions);
+        request.limit_to(size.ok_or(Refusal::invalid("msg_version", msg_version))?)
     }
 
     fn dispatch(&mut self, io: &mut Io, request: &Request) -> Result<Reply, Refusal> {

@@ -5,15 +5,16 @@ use std::time::Duration;
 
 use zerocopy::FromZeros;
 
-use crate::config::MSIX_VECTORS;
+use crate::config::{Config, Function};
+use crate::fault::Effects;
 use crate::gdma::memory::total_size;
 use crate::gdma::notify_ring::NotifyRing;
-use crate::gdma::queues::{Client, Cq, Eq, Wq, WqId};
+use crate::gdma::queues::{Client, Cq, CqKind, Eq, Wq, WqId};
 use crate::gdma::region::DmaRegion;
 use crate::gdma::work_ring::WorkRing;
 use crate::gdma::{Gdma, limits};
 use crate::io::Io;
-use crate::protocol::bootstrap::{HwcRxOob, InitData, InitEqIdDb, InitKey, SmcMessage};
+use crate::protocol::bootstrap::{HwcRxOob, HwcTxOob, InitData, InitEqIdDb, InitKey, SmcMessage};
 use crate::protocol::message::MAX_MESSAGE_SIZE;
 use crate::protocol::queue::{EqeType, MAX_RQE_SIZE, MAX_SQE_SIZE};
 use crate::protocol::{CqId, EqId, PAGE_SIZE, PdId, RqId, SqId};
@@ -21,6 +22,16 @@ use crate::refusal::{Refusal, require};
 
 const RING_SIZE: u32 = PAGE_SIZE as u32;
 const MAX_WAITING_REPLIES: usize = 1024;
+const ID_MASK: u32 = 0xff_ffff;
+/// The RQ and the CQ to which a PF's driver is told to send. A VF's names 0 for both.
+const PF_DESTINATION: [u32; 2] = [0x10, 0x20];
+
+struct WaitingReply {
+    due: Duration,
+    /// It goes right after the next one, if that comes before it is due.
+    yields: bool,
+    bytes: Vec<u8>,
+}
 
 pub struct Hwc {
     pub eq: EqId,
@@ -28,26 +39,42 @@ pub struct Hwc {
     pub sq: SqId,
     pub rq: RqId,
     pd: PdId,
+    destination: [u32; 2],
+    /// Several requests may be out at once, each in a buffer of its own.
+    pub is_deep: bool,
+    /// The message id of the last request, if another lay behind it in the ring.
+    crowded: Option<u16>,
     /// It takes requests, and does nothing with them.
     pub is_dead: bool,
     /// Replies that wait for their time or for a buffer, earliest first.
-    replies: VecDeque<(Duration, Vec<u8>)>,
+    replies: VecDeque<WaitingReply>,
 }
 
 impl Hwc {
     /// Builds the channel's queues and tells the driver about them.
-    pub fn establish(io: &mut Io, gdma: &mut Gdma, message: &SmcMessage) -> Result<Self, Refusal> {
-        let vector = message.eq_msix_index;
-        require(vector < MSIX_VECTORS, "eq_msix_index", vector)?;
+    pub fn establish(
+        io: &mut Io,
+        gdma: &mut Gdma,
+        config: &Config,
+        message: &SmcMessage,
+    ) -> Result<Self, Refusal> {
+        let vector = gdma.check_vector("eq_msix_index", message.eq_msix_index.into())?;
+        let depth = config.limits.hwc_depth.0;
+        let destination = if config.function == Function::Pf {
+            PF_DESTINATION
+        } else {
+            [0; 2]
+        };
+        io.counters.ledger.note_depth(depth);
         let registration = gdma.new_registration()?;
         let [eq, cq, rq, sq] = message.ring_addresses().map(DmaRegion::single_page);
         let queues = &mut gdma.queues;
 
         // The driver arms neither of these before their first use.
         let ring = NotifyRing::new(eq, RING_SIZE, true);
-        let eq = queues.eqs.insert(Eq::new(ring, vector, true))?;
+        let eq = queues.eqs.insert(Eq::new(ring, vector, None))?;
         let ring = NotifyRing::new(cq, RING_SIZE, true);
-        let cq = queues.cqs.insert(Cq::new(ring, Some(eq)))?;
+        let cq = queues.cqs.insert(Cq::new(ring, Some(eq), CqKind::Other))?;
         let work_queue = |region, max_wqe_size| Wq {
             ring: WorkRing::new(region, RING_SIZE, max_wqe_size),
             cq,
@@ -66,15 +93,14 @@ impl Hwc {
             (InitKey::CQID, cq.0),
             (InitKey::RQID, rq.0),
             (InitKey::SQID, sq.0),
-            (InitKey::QUEUE_DEPTH, 1),
+            (InitKey::QUEUE_DEPTH, depth),
             (InitKey::MAX_REQUEST, MAX_MESSAGE_SIZE as u32),
             (InitKey::MAX_RESPONSE, MAX_MESSAGE_SIZE as u32),
             (InitKey::MAX_NUM_CQS, limits::CQ_IDS.end),
             (InitKey::PDID, pd.0),
             (InitKey::GPA_MKEY, registration.access.key.0),
-            // A PF's driver addresses its requests with these. All go to one place.
-            (InitKey::PF_DEST_RQ_ID, 0),
-            (InitKey::PF_DEST_CQ_ID, 0),
+            (InitKey::PF_DEST_RQ_ID, destination[0]),
+            (InitKey::PF_DEST_CQ_ID, destination[1]),
         ] {
             let data = InitData::new().with_key(key.0).with_value(value);
             queues.post_event(io, eq, EqeType::HWC_INIT_DATA, data.into())?;
@@ -86,6 +112,9 @@ impl Hwc {
             sq,
             rq,
             pd,
+            destination,
+            is_deep: depth > 1,
+            crowded: None,
             is_dead: false,
             replies: VecDeque::new(),
         })
@@ -103,10 +132,34 @@ impl Hwc {
         gdma.queues.has_work(WqId::Sq(self.sq))
     }
 
+    /// Whether the driver has put another request into a buffer before the device read it.
+    pub fn is_overwritten(&mut self, gdma: &Gdma, id: u16) -> bool {
+        let earlier = self.crowded;
+        self.crowded = self.has_unread_request(gdma).then_some(id);
+        if self.is_deep {
+            earlier == Some(id)
+        } else {
+            self.crowded.is_some()
+        }
+    }
+
     pub fn receive(&self, io: &mut Io, gdma: &mut Gdma) -> Result<Option<Vec<u8>>, Refusal> {
         let Some(wqe) = gdma.queues.pop(io, WqId::Sq(self.sq))? else {
             return Ok(None);
         };
+        let oob: HwcTxOob = zerocopy::transmute!(wqe.oob);
+        let named = [oob.vsq_id, oob.vscq_id, oob.vrq_id, oob.vrcq_id].map(|id| id & ID_MASK);
+        if named
+            != [
+                self.sq.0,
+                self.cq.0,
+                self.destination[0],
+                self.destination[1],
+            ]
+        {
+            let rule = "a request names queues that the device did not hand out";
+            return Err(Refusal::Breach(WqId::Sq(self.sq).object(), rule));
+        }
         let size = total_size(wqe.sges());
         require(size <= MAX_MESSAGE_SIZE as u64, "request size", size)?;
         let mut message = Vec::new();
@@ -116,12 +169,34 @@ impl Hwc {
         Ok(Some(message))
     }
 
-    pub fn reply_at(&mut self, time: Duration, reply: Vec<u8>) -> Result<(), Refusal> {
+    pub fn complete_send(&self, io: &mut Io, gdma: &mut Gdma) {
+        let completed = gdma.queues.complete(io, WqId::Sq(self.sq), &());
+        io.check("the completion of a request", completed);
+    }
+
+    pub fn queue_reply(
+        &mut self,
+        now: Duration,
+        effects: &Effects,
+        bytes: Vec<u8>,
+    ) -> Result<(), Refusal> {
         if self.replies.len() == MAX_WAITING_REPLIES {
             return Err(Refusal::Exhausted("reply that waits"));
         }
-        let place = self.replies.partition_point(|&(due, _)| due <= time);
-        self.replies.insert(place, (time, reply));
+        let (due, yields) = (now.saturating_add(effects.wait()), effects.reorder);
+        let place = self.replies.partition_point(|reply| reply.due <= due);
+        for overtaken in self
+            .replies
+            .range_mut(place..)
+            .filter(|reply| reply.yields && !yields)
+        {
+            overtaken.due = due;
+        }
+        self.replies
+            .insert(place, WaitingReply { due, yields, bytes });
+        self.replies
+            .make_contiguous()
+            .sort_by_key(|reply| reply.due);
         Ok(())
     }
 
@@ -129,14 +204,14 @@ impl Hwc {
         self.replies
             .front()
             .filter(|_| !self.is_dead && self.can_reply(gdma))
-            .map(|&(due, _)| due)
+            .map(|reply| reply.due)
     }
 
     pub fn send_replies(&mut self, io: &mut Io, gdma: &mut Gdma) {
         while self.next_deadline(gdma).is_some_and(|due| due <= io.now)
-            && let Some((_, reply)) = self.replies.pop_front()
+            && let Some(reply) = self.replies.pop_front()
         {
-            let sent = self.send(io, gdma, &reply);
+            let sent = self.send(io, gdma, &reply.bytes);
             io.check("a reply", sent);
         }
     }

@@ -7,7 +7,7 @@ use crate::protocol::queue::EqeType;
 use crate::session::Session;
 
 impl Session {
-    /// Posts an event if the driver understands it and has not been told.
+    /// Posts an event for each port if the driver understands it and has not been told.
     ///
     /// Linux takes a new link to be up, and drops events until its ports
     /// exist. So none is posted before a port has been configured.
@@ -24,12 +24,17 @@ impl Session {
         } else {
             ReconfigKey::HW_LINK_DISCONNECT
         };
-        let data = InitData::new().with_key(key.0).into();
-        let posted =
-            self.gdma
-                .queues
-                .post_event(io, self.hwc.eq, EqeType::HWC_SOC_RECONFIG_DATA, data);
-        io.check("a link event", posted);
+        for port in (0..).take_while(|&port| self.ethernet.has_port(port)) {
+            let data = InitData::new()
+                .with_key(key.0)
+                .with_value(port as u32)
+                .into();
+            let posted =
+                self.gdma
+                    .queues
+                    .post_event(io, self.hwc.eq, EqeType::HWC_SOC_RECONFIG_DATA, data);
+            io.check("a link event", posted);
+        }
         self.announced_link = Some(io.link_up);
     }
 }

@@ -4,7 +4,7 @@ use zerocopy::{Immutable, IntoBytes};
 
 use self::reg::*;
 use crate::bar::{CONFIG_SIZE, Region};
-use crate::config::{Function, MSIX_VECTORS};
+use crate::config::{Config, Function};
 
 const VENDOR_MICROSOFT: u16 = 0x1414;
 
@@ -80,17 +80,17 @@ pub struct ConfigSpace {
 
 impl ConfigSpace {
     /// Configuration space as it is at power-on and after an FLR.
-    pub fn new(function: Function) -> Self {
+    pub fn new(config: &Config) -> Self {
         let mut space = Self {
             bytes: vec![0; CONFIG_SIZE],
             writable: vec![0; CONFIG_SIZE],
         };
-        space.define_header(match function {
+        space.define_header(match config.function {
             Function::Vf => 0x00ba,
             Function::Pf => 0x00b9,
             Function::Pf2 => 0x00c1,
         });
-        space.define_capabilities();
+        space.define_capabilities(config.limits.msix_vectors.0 as u16);
         space
     }
 
@@ -109,7 +109,7 @@ impl ConfigSpace {
         self.fix(SUBSYSTEM_ID, device_id);
     }
 
-    fn define_capabilities(&mut self) {
+    fn define_capabilities(&mut self, vectors: u16) {
         self.fix(CAPABILITY_LIST, PM as u8);
 
         self.fix(PM, [CAP_ID_PM, MSIX as u8]);
@@ -118,7 +118,7 @@ impl ConfigSpace {
 
         self.fix(MSIX, [CAP_ID_MSIX, EXP as u8]);
         let switches = MSIX_FLAGS_ENABLE | MSIX_FLAGS_MASKALL;
-        self.define(MSIX_FLAGS, MSIX_VECTORS - 1, switches);
+        self.define(MSIX_FLAGS, vectors - 1, switches);
         self.fix(MSIX_TABLE, MSIX_TABLE_IN_BAR2);
         self.fix(MSIX_PBA, MSIX_PBA_IN_BAR2);
 

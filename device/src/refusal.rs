@@ -27,6 +27,9 @@ pub enum Refusal {
     Protection { key: u32, why: Violation },
     #[error("{0}")]
     Overrun(&'static str),
+    /// A rule of the hardware, and the queue on which the driver has broken it.
+    #[error("{1}")]
+    Breach(Object, &'static str),
     #[error("it is steered to WQ object {:#x}, which is gone", .0.0)]
     DeadSteering(WqHandle),
     #[error(transparent)]
@@ -66,7 +69,9 @@ impl Refusal {
     pub fn status(&self) -> StatusCode {
         match self {
             Self::Unsupported(_) => StatusCode::CMD_UNSUPPORTED,
-            Self::Short { .. } | Self::Invalid { .. } => StatusCode::INVALID_PARAMETER,
+            Self::Short { .. } | Self::Invalid { .. } | Self::Breach(..) => {
+                StatusCode::INVALID_PARAMETER
+            }
             Self::Unknown { .. } | Self::Stale { .. } | Self::DeadSteering(_) => {
                 StatusCode::INVALID_HANDLE
             }
@@ -86,4 +91,10 @@ pub fn require(valid: bool, field: &'static str, value: impl Into<u64>) -> Resul
     } else {
         Err(Refusal::invalid(field, value))
     }
+}
+
+/// Refuses any flag but the `known` ones.
+pub fn require_flags<T: Into<u64>>(field: &'static str, flags: T, known: T) -> Result<(), Refusal> {
+    let flags = flags.into();
+    require(flags & !known.into() == 0, field, flags)
 }

@@ -12,11 +12,12 @@ use crate::hwc::Hwc;
 use crate::io::Io;
 use crate::ledger::{Activity, Ledger};
 use crate::protocol::bootstrap::SmcMessage;
+use crate::protocol::object::Object;
 use crate::protocol::queue::Doorbell;
 use crate::protocol::{DoorbellPage, SqId};
 use crate::rdma::Rdma;
 use crate::refusal::Refusal;
-use crate::service::flush_send;
+use crate::service::{IdKind, flush_send};
 
 pub struct Session {
     pub gdma: Gdma,
@@ -35,10 +36,14 @@ impl Session {
         config: &Config,
         generation: Generation,
         message: &SmcMessage,
+        chosen_ids: &[(IdKind, u32)],
     ) -> Result<Self, Refusal> {
         let mut gdma = Gdma::new(config, generation);
+        for &(kind, id) in chosen_ids {
+            gdma.choose_next_id(kind, id)?;
+        }
         Ok(Self {
-            hwc: Hwc::establish(io, &mut gdma, message)?,
+            hwc: Hwc::establish(io, &mut gdma, config, message)?,
             gdma,
             ethernet: Ethernet::new(config, generation)?,
             rdma: Rdma::new(config, generation),
@@ -75,11 +80,12 @@ impl Session {
         match doorbell {
             Doorbell::Sq(id, _) if id == self.hwc.sq => {
                 ledger.note_request(now);
-                if is_dropped || self.hwc.has_unread_request(&self.gdma) {
+                if is_dropped || (!self.hwc.is_deep && self.hwc.has_unread_request(&self.gdma)) {
                     ledger.note_lost_request();
                 }
             }
             Doorbell::Rq(id, _) if id == self.hwc.rq => ledger.note_buffer(now),
+            Doorbell::Cq { id, .. } if is_dropped => ledger.note_lost_doorbell(Object::of(id)),
             _ => {}
         }
     }

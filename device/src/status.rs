@@ -109,6 +109,8 @@ pub struct PortStatus {
     pub mac: MacAddress,
     /// Whether the driver has turned reception on.
     pub rx_enabled: bool,
+    /// What a paravisor's driver has assigned to it.
+    pub serial_number: Option<u32>,
     /// Its traffic since the device was created.
     pub counters: PortCounters,
 }
@@ -131,6 +133,9 @@ pub struct PortCounters {
     pub tx_bad_oob: u64,
     /// Sends whose buffers could not be read.
     pub tx_bad_buffer: u64,
+    /// Sends with another source address than the port's, where that is checked.
+    #[serde(default)]
+    pub tx_bad_source: u64,
     /// Frames that were sent while the link was down.
     pub tx_link_down: u64,
     /// Frames that arrived while reception was off or the link was down.
@@ -146,7 +151,7 @@ impl PortCounters {
     pub fn dropped(&self) -> u64 {
         let refused = self.tx_bad_vport + self.tx_too_long + self.tx_bad_oob + self.tx_bad_buffer;
         let unreceived = self.rx_disabled + self.rx_no_buffer + self.rx_errors;
-        self.tx_disabled + self.tx_link_down + refused + unreceived
+        self.tx_disabled + self.tx_link_down + self.tx_bad_source + refused + unreceived
     }
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::mac::MacAddress;
 
-/// The size of the MSI-X table: one vector for the HWC and 63 for queues.
+/// The largest MSI-X table: one vector for the HWC and 63 for queues.
 pub const MSIX_VECTORS: u16 = 64;
 
 /// A setting that the device cannot work with.
@@ -86,9 +86,22 @@ pub enum Profile {
 pub struct Limits {
     pub queues_per_port: Bounded<1, 64>,
     pub msix_vectors: Bounded<2, { MSIX_VECTORS as u32 }>,
+    /// What `QUERY_MAX_RESOURCES` says, if not the size of the table.
+    pub reported_msix_vectors: Option<Bounded<2, 2048>>,
+    /// An EQ is throttled from this many unread EQEs on, if it is not near full before.
+    pub eq_backlog: Option<Bounded<1, 0x10000>>,
+    /// Up to this depth, the drivers' rings fit the one page that they name.
+    pub hwc_depth: Bounded<1, 8>,
     pub indirection_table_size: TableSize,
     pub mtu: Bounded<1500, 9000>,
     pub link_speed_mbps: Bounded<100, 1_000_000>,
+}
+
+impl Limits {
+    pub fn reported_vectors(&self) -> u32 {
+        self.reported_msix_vectors
+            .map_or(self.msix_vectors.0, |vectors| vectors.0)
+    }
 }
 
 impl Default for Limits {
@@ -96,6 +109,9 @@ impl Default for Limits {
         Self {
             queues_per_port: Bounded(64),
             msix_vectors: Bounded(MSIX_VECTORS.into()),
+            reported_msix_vectors: None,
+            eq_backlog: None,
+            hwc_depth: Bounded(1),
             indirection_table_size: TableSize(64),
             mtu: Bounded(9000),
             link_speed_mbps: Bounded(100_000),

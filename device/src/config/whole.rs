@@ -23,7 +23,7 @@ pub struct Config {
     pub(crate) function: Function,
     profile: Profile,
     pub(crate) limits: Limits,
-    capabilities: CapabilityChoices,
+    pub(crate) capabilities: CapabilityChoices,
     pub(crate) rdma: RdmaSettings,
     pub(crate) service: ServiceSettings,
     pub(crate) fault: Rules,
@@ -77,7 +77,14 @@ impl Config {
         // The wires are there for good, so there can only be fewer ports.
         self.ports.0 = ports.map_or(self.ports.0, |ports| ports.0.min(self.ports.0));
         self.profile = profile.unwrap_or(self.profile);
-        self.limits = limits.unwrap_or(self.limits);
+        if let Some(limits) = limits {
+            // The host has read the size of the MSI-X table for good.
+            self.limits = Limits {
+                msix_vectors: self.limits.msix_vectors,
+                reported_msix_vectors: Some(Bounded(limits.reported_vectors())),
+                ..limits
+            };
+        }
         if let Some(mac) = mac {
             (self.mac, self.macs) = (mac, Vec::new());
         }
@@ -104,6 +111,9 @@ impl Config {
             rdma_error_cqes: or_profile(chosen.rdma_error_cqes),
             rdma_counters: or_profile(chosen.rdma_counters),
             rdma_multi_port: chosen.rdma_multi_port.unwrap_or(false),
+            newer_versions: chosen.newer_versions.unwrap_or(false),
+            source_check: chosen.source_check.unwrap_or(false),
+            broadcast_first: chosen.broadcast_first.unwrap_or(false),
         }
     }
 }
@@ -127,7 +137,7 @@ impl TryFrom<Vec<FaultRule>> for Rules {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
-struct CapabilityChoices {
+pub struct CapabilityChoices {
     hwc_timeout: Option<bool>,
     large_pages: Option<bool>,
     interrupt_moderation: Option<bool>,
@@ -138,6 +148,9 @@ struct CapabilityChoices {
     rdma_error_cqes: Option<bool>,
     rdma_counters: Option<bool>,
     rdma_multi_port: Option<bool>,
+    pub newer_versions: Option<bool>,
+    pub source_check: Option<bool>,
+    broadcast_first: Option<bool>,
 }
 
 #[derive(Clone, Copy)]
@@ -152,6 +165,9 @@ pub struct Capabilities {
     pub rdma_error_cqes: bool,
     pub rdma_counters: bool,
     pub rdma_multi_port: bool,
+    pub newer_versions: bool,
+    pub source_check: bool,
+    pub broadcast_first: bool,
 }
 
 /// What the drivers' source leaves open about the RDMA transport.

@@ -2,6 +2,7 @@
 
 use super::{Device, Phase};
 use crate::config::HwcInService;
+use crate::gdma::Gdma;
 use crate::host::Host;
 use crate::io::Io;
 use crate::journal::Entry;
@@ -9,7 +10,7 @@ use crate::protocol::RqId;
 use crate::protocol::bootstrap::{InitData, ReconfigKey, ServiceType, SocService};
 use crate::protocol::queue::EqeType;
 use crate::refusal::Refusal;
-use crate::service::{InService, ServiceError, ServiceEvent};
+use crate::service::{IdKind, InService, ServiceError, ServiceEvent};
 use crate::session::Session;
 
 const MAX_HWC_TIMEOUT_MS: u32 = InitData::MAX_VALUE;
@@ -70,20 +71,24 @@ impl Device {
                     .map_err(inapplicable)
             })?,
             ServiceEvent::PostEvent { kind, detail } => self.tell(host, EqeType(kind), detail)?,
-            ServiceEvent::NextId { kind, id } => {
-                self.with_session(host, |_, session| {
-                    session
-                        .gdma
-                        .queues
-                        .choose_next_id(kind, id)
-                        .map_err(inapplicable)
-                })?;
-            }
+            ServiceEvent::NextId { kind, id } => self.choose_id(kind, id).map_err(inapplicable)?,
         }
         log::info!("service event: {}", event.name());
         self.counters
             .journal
             .record(|| Entry::Service { name: event.name() });
+        Ok(())
+    }
+
+    fn choose_id(&mut self, kind: IdKind, id: u32) -> Result<(), Refusal> {
+        if let Phase::Running(session) = &mut self.phase
+            && session.in_service.is_none()
+        {
+            return session.gdma.choose_next_id(kind, id);
+        }
+        Gdma::new(&self.config, self.generation).choose_next_id(kind, id)?;
+        self.chosen_ids.retain(|&(other, _)| other != kind);
+        self.chosen_ids.push((kind, id));
         Ok(())
     }
 

@@ -23,7 +23,7 @@ use crate::protocol::bootstrap::SmcMessage;
 use crate::protocol::queue::{Doorbell, DoorbellRegister};
 use crate::protocol::{DoorbellPage, Field};
 use crate::refusal::Refusal;
-use crate::service::InService;
+use crate::service::{IdKind, InService};
 use crate::session::Session;
 use crate::status::{PortCounters, PortStatus, State, Status};
 
@@ -47,6 +47,8 @@ pub struct Device {
     has_message: bool,
     /// The end of the time away after a service event.
     back_at: Duration,
+    /// For the next HWC.
+    chosen_ids: Vec<(IdKind, u32)>,
     faults: Faults,
     phase: Phase,
     generation: Generation,
@@ -66,9 +68,10 @@ impl Device {
             .for_each(|rule| drop(faults.add(Duration::ZERO, rule.clone())));
         Self {
             faults,
+            chosen_ids: Vec::new(),
             has_message: false,
             back_at: Duration::ZERO,
-            pci: ConfigSpace::new(config.function),
+            pci: ConfigSpace::new(&config),
             shared_memory: SmcMessage::new_zeroed(),
             phase: Phase::Idle,
             generation: Generation::default(),
@@ -200,7 +203,7 @@ impl Device {
     /// Resets the function as an FLR or a machine reset does. The driver is
     /// not told.
     pub fn reset_function(&mut self) {
-        self.pci = ConfigSpace::new(self.config.function);
+        self.pci = ConfigSpace::new(&self.config);
         (self.shared_memory, self.has_message) = (SmcMessage::new_zeroed(), false);
         self.drop_all_objects();
     }
@@ -247,6 +250,7 @@ impl Device {
         let ports = ports.map(|(port, (mac, counters))| PortStatus {
             mac,
             rx_enabled: session.is_some_and(|session| session.ethernet.rx_enabled(port)),
+            serial_number: session.and_then(|session| session.ethernet.serial_number(port)),
             counters: counters.clone(),
         });
         Status {

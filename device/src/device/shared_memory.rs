@@ -12,7 +12,7 @@ use crate::host::Host;
 use crate::io::Io;
 use crate::journal::Entry;
 use crate::ledger::Activity;
-use crate::protocol::bootstrap::{SmcHeader, SmcMessage, SmcType};
+use crate::protocol::bootstrap::{HwcTimeoutReport, SmcHeader, SmcMessage, SmcType};
 use crate::refusal::Refusal;
 use crate::session::Session;
 
@@ -55,6 +55,11 @@ impl Device {
                 self.destroy_hwc();
                 Ok(())
             }
+            SmcType::REPORT_HWC_TIMEOUT => {
+                let report: HwcTimeoutReport = zerocopy::transmute!(self.shared_memory);
+                log::warn!("the driver reports a slow HWC: {:?}", report.wait);
+                Ok(())
+            }
             _ => Err(Refusal::Unsupported("this message")),
         };
         if let Err(refusal) = &served {
@@ -71,6 +76,12 @@ impl Device {
         // Without a response the driver at least gets the channel back.
         self.shared_memory.header = SmcHeader::new()
             .with_msg_type(msg_type.0)
+            .with_msg_version(
+                self.shared_memory
+                    .header
+                    .msg_version()
+                    .min(msg_type.version()),
+            )
             .with_is_response(!effects.drop)
             .with_status(status);
     }
@@ -101,7 +112,14 @@ impl Device {
         }
         let generation = Generation(self.generation.0 + 1);
         let io = &mut Io::new(host, &mut self.counters, &mut self.faults, self.outside);
-        let session = Session::establish(io, &self.config, generation, &self.shared_memory)?;
+        let session = Session::establish(
+            io,
+            &self.config,
+            generation,
+            &self.shared_memory,
+            &self.chosen_ids,
+        )?;
+        self.chosen_ids.clear();
         log::info!(
             "the driver establishes the HWC: generation {}",
             generation.0

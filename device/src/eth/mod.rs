@@ -43,6 +43,9 @@ struct Vport {
     steering: Steering,
     coalescing: Coalescing,
     clamp: Option<Clamp>,
+    serial_number: Option<u32>,
+    /// A paravisor has moved its filter to the function of its guest, which is not modelled.
+    is_bypassed: bool,
 }
 
 /// An SQ or an RQ, with a CQ of its own.
@@ -107,6 +110,10 @@ impl Ethernet {
 
     pub fn rx_enabled(&self, port: usize) -> bool {
         self.has_port(port) && self.vports[self.ports[port].receiver.0].steering.rx_enabled
+    }
+
+    pub fn serial_number(&self, port: usize) -> Option<u32> {
+        self.vports[self.ports.get(port)?.receiver.0].serial_number
     }
 
     pub fn has_configured_port(&self) -> bool {

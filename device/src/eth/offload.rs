@@ -60,13 +60,12 @@ pub fn fill_transport_checksum(
 
 /// Judges a received frame's checksums. What cannot be judged gets no verdict.
 pub fn verify_checksums(frame: &[u8], headers: &Headers, flags: &mut RxFlags) {
-    let ip_good = !headers.is_ipv4 || {
+    if headers.is_ipv4 {
         let header = &frame[headers.ip.clone()];
-        Sum16BitWords::new().add_slice(header).ones_complement() == 0
-    };
-    // IPv6 has no header checksum, but Linux 6.12 trusts no other without this.
-    flags.set_iphdr_csum_succeed(ip_good);
-    flags.set_iphdr_csum_fail(!ip_good);
+        let is_good = Sum16BitWords::new().add_slice(header).ones_complement() == 0;
+        flags.set_iphdr_csum_succeed(is_good);
+        flags.set_iphdr_csum_fail(!is_good);
+    }
 
     let Some((protocol, range)) = headers.transport.clone().filter(|_| !headers.incomplete) else {
         return;
@@ -110,7 +109,7 @@ impl<'a> Segmenter<'a> {
         bounded.then_some(segmenter)
     }
 
-    fn header_size(&self) -> usize {
+    pub fn header_size(&self) -> usize {
         self.tcp_offset + self.tcp.slice().len()
     }
 

@@ -6,13 +6,13 @@ use super::{Clamp, Coalescing, Ethernet, VportIndex, WqObject, stats};
 use crate::config::TableSize;
 use crate::gdma::Gdma;
 use crate::gdma::limits::MAX_EQS;
-use crate::gdma::queues::{Client, Moderation, WqId};
+use crate::gdma::queues::{Client, CqKind, Moderation, WqId};
 use crate::io::Io;
 use crate::protocol::WqHandle;
 use crate::protocol::eth::*;
 use crate::protocol::message::{Opcode, Reply, Request};
 use crate::protocol::queue::QueueType;
-use crate::refusal::{Refusal, require};
+use crate::refusal::{Refusal, require, require_flags};
 
 /// The driver sets a clamp in steps of this.
 const CLAMP_STEP_MBPS: u32 = 100;
@@ -35,10 +35,16 @@ impl Ethernet {
             Opcode::FENCE_RQ => self.fence(io, gdma, &request.body()?),
             Opcode::SET_BW_CLAMP if offered.link_config => self.set_clamp(&request.body()?),
             Opcode::QUERY_LINK_CONFIG if offered.link_config => self.query_link(&request.body()?),
-            Opcode::QUERY_GF_STAT => Ok(stats::function(&request.body()?, &io.counters.ports)),
+            Opcode::QUERY_GF_STAT => Ok(stats::function(
+                &request.body()?,
+                &io.counters.ports,
+                offered.broadcast_first,
+            )),
             Opcode::QUERY_PHY_STAT if offered.phy_stats => {
                 Ok(stats::phy(&request.body()?, &io.counters.ports))
             }
+            Opcode::VTL2_ASSIGN_SERIAL_NUMBER => self.assign_serial_number(&request.body()?),
+            Opcode::VTL2_MOVE_FILTER => self.move_filter(&request.body()?),
             Opcode::REGISTER_HW_PORT
             | Opcode::DEREGISTER_HW_PORT
             | Opcode::REGISTER_FILTER
@@ -49,7 +55,8 @@ impl Ethernet {
 
     fn query_device(&self, request: &QueryDeviceCfgReq) -> Result<Reply, Refusal> {
         let major = request.proto_major_ver;
-        require(major == 0, "proto_major_ver", major)?;
+        // Linux and FreeBSD say 0, and OpenVMM 1.
+        require(major <= 1, "proto_major_ver", major)?;
         let flags = u64::from(self.capabilities.eight_packet_cqes) * PF_FLAG_CQE_8_COALESCING;
         Ok(Reply::new(QueryDeviceCfgResp {
             pf_cap_flags: [flags, 0, 0, 0],
@@ -57,6 +64,7 @@ impl Ethernet {
             max_num_vports: self.ports.len() as u16,
             max_num_eqs: MAX_EQS,
             adapter_mtu: self.adapter_mtu() as u16,
+            adapter_link_speed_mbps: self.limits.link_speed_mbps.0,
             ..FromZeros::new_zeroed()
         }))
     }
@@ -105,6 +113,19 @@ impl Ethernet {
         Ok(Reply::DONE)
     }
 
+    fn assign_serial_number(&mut self, request: &SerialNumberReq) -> Result<Reply, Refusal> {
+        let index = self.vport_index(request.vport)?;
+        self.vports[index.0].serial_number = Some(request.serial_no);
+        Ok(Reply::DONE)
+    }
+
+    fn move_filter(&mut self, request: &MoveFilterReq) -> Result<Reply, Refusal> {
+        let (index, direction) = (self.vport_index(request.vport)?, request.direction_to_vtl0);
+        require(direction <= 1, "direction_to_vtl0", direction)?;
+        self.vports[index.0].is_bypassed = direction == 1;
+        Ok(Reply::DONE)
+    }
+
     fn configure_tx(&mut self, gdma: &Gdma, request: &ConfigVportReq) -> Result<Reply, Refusal> {
         let vport = self.vport_index(request.vport)?;
         gdma.memory.check_pd(request.pdid)?;
@@ -139,7 +160,7 @@ impl Ethernet {
                 .map(|rq| self.check_rq(vport, WqHandle(rq)));
             steering.table = table.collect::<Result<_, _>>()?;
         }
-        // Requests before version 5 have zero here.
+        require_flags("rss_hash_types", body.rss_hash_types, HASH_TYPES)?;
         if body.rss_hash_types != 0 {
             steering.hash_types = body.rss_hash_types;
         }
@@ -165,6 +186,11 @@ impl Ethernet {
         request: &CreateWqObjReq,
     ) -> Result<Reply, Refusal> {
         let vport = self.vport_index(request.vport)?;
+        if request.allow_rqwqe_chain != 0 || request.cq_moderation_ctx_id != 0 {
+            return Err(Refusal::Unsupported(
+                "a chain of receive WQEs, or a moderation context,",
+            ));
+        }
         let is_sq = match request.wq_type {
             QueueType::SQ => gdma.queues.sqs.vacant().map(|_| true)?,
             QueueType::RQ => gdma.queues.rqs.vacant().map(|_| false)?,
@@ -185,7 +211,7 @@ impl Ethernet {
         let wq_plan = gdma.plan_wq(wq_region, Some(request.wq_size))?;
         let cq_plan = gdma.plan_cq(cq_region, Some(request.cq_size))?;
 
-        let cq_id = gdma.create_cq(cq_plan, eq)?;
+        let cq_id = gdma.create_cq(cq_plan, eq, CqKind::Other)?;
         let is_moderated = request.req_cq_moderation != 0 && self.capabilities.interrupt_moderation;
         let moderation = &mut gdma.queues.cqs.get_mut(cq_id)?.moderation;
         if is_moderated {

@@ -37,9 +37,10 @@ impl Ethernet {
             pd,
             steering,
             coalescing,
+            is_bypassed,
             ..
         } = &self.vports[self.ports[port].receiver.0];
-        let Some(pd) = pd.filter(|_| steering.rx_enabled) else {
+        let Some(pd) = pd.filter(|_| steering.rx_enabled && !is_bypassed) else {
             return io.counters.ports[port].rx_disabled += 1;
         };
         let mut flags = RxFlags::new();

@@ -6,7 +6,7 @@ use crate::protocol::eth::{GfTraffic, QueryGfStatResp, QueryPhyStatResp, QuerySt
 use crate::protocol::message::Reply;
 use crate::status::{PortCounters, Traffic};
 
-pub fn function(request: &QueryStatReq, ports: &[PortCounters]) -> Reply {
+pub fn function(request: &QueryStatReq, ports: &[PortCounters], broadcast_first: bool) -> Reply {
     let mut stats = QueryGfStatResp::new_zeroed();
     stats.reported_stats = request.req_stats;
     for port in ports {
@@ -18,7 +18,14 @@ pub fn function(request: &QueryStatReq, ports: &[PortCounters]) -> Reply {
         stats.tx_err_inval_vport_offset_pkt += port.tx_bad_vport;
         stats.tx_err_mtu_violation += port.tx_too_long;
         stats.tx_err_inval_oob += port.tx_bad_oob;
+        stats.tx_err_sa_enforcement += port.tx_bad_source;
         stats.tx_err_gdma += port.tx_bad_buffer;
+    }
+    if broadcast_first {
+        for traffic in [&mut stats.hc_rx, &mut stats.hc_tx] {
+            std::mem::swap(&mut traffic.mcast_pkts, &mut traffic.bcast_pkts);
+            std::mem::swap(&mut traffic.mcast_bytes, &mut traffic.bcast_bytes);
+        }
     }
     Reply::new(stats)
 }

@@ -38,14 +38,21 @@ impl Ethernet {
         sq: SqId,
     ) -> Result<(), Refusal> {
         let port = self.vports[vport.0].port;
-        let Some(wqe) = gdma.queues.pop(io, WqId::Sq(sq))? else {
-            return Ok(());
+        let offset = gdma.queues.sqs.get(sq)?.ring.tail();
+        let wqe = match gdma.queues.pop(io, WqId::Sq(sq)) {
+            Ok(Some(wqe)) => wqe,
+            Ok(None) => return Ok(()),
+            Err(refusal) => {
+                let told = complete(io, &mut gdma.queues, port, sq, offset, CqeType::TX_GDMA_ERR);
+                io.check("the completion of a queue that halts", told);
+                return Err(refusal);
+            }
         };
         let oob: TxOob = transmute!(wqe.oob);
         match self.transmit(io, gdma, vport, sq, &wqe, &oob) {
             Ok(()) if !wants_cqe(&wqe) => Ok(()),
-            Ok(()) => complete(io, &mut gdma.queues, port, sq, &wqe, CqeType::TX_OKAY),
-            Err(error) => complete(io, &mut gdma.queues, port, sq, &wqe, error),
+            Ok(()) => complete(io, &mut gdma.queues, port, sq, offset, CqeType::TX_OKAY),
+            Err(error) => complete(io, &mut gdma.queues, port, sq, offset, error),
         }
     }
 
@@ -77,6 +84,11 @@ impl Ethernet {
         if packet.len() < Ethernet2Header::LEN {
             return Err(CqeType::TX_INVALID_OOB);
         }
+        if self.capabilities.source_check && packet[6..ETHER_TYPE_OFFSET] != self.ports[port].mac.0
+        {
+            return Err(CqeType::TX_SA_DROP);
+        }
+        let beyond_first_sge = packet.len() - wqe.sges()[0].size as usize;
         insert_vlan_tag(packet, oob);
 
         let longest = adapter_mtu + vlan_tci(packet).map_or(0, |_| VLAN_TAG_SIZE);
@@ -97,6 +109,10 @@ impl Ethernet {
         }
         let segments =
             Segmenter::new(packet, wqe.flags.client_data_unit()).ok_or(CqeType::TX_INVALID_OOB)?;
+        // The first SGE must have the headers, and no more.
+        if packet.len() - beyond_first_sge != segments.header_size() {
+            return Err(CqeType::TX_INVALID_OOB);
+        }
         if segments.longest_frame() > longest {
             return Err(CqeType::TX_MTU_DROP);
         }
@@ -118,7 +134,7 @@ pub fn discard_send(
 ) -> Result<(), Refusal> {
     match queues.pop(io, WqId::Sq(sq))? {
         Some(wqe) if outcome != CqeType::TX_OKAY || wants_cqe(&wqe) => {
-            complete(io, queues, port, sq, &wqe, outcome)
+            complete(io, queues, port, sq, wqe.offset, outcome)
         }
         _ => Ok(()),
     }
@@ -134,7 +150,7 @@ fn complete(
     queues: &mut Queues,
     port: Option<usize>,
     sq: SqId,
-    wqe: &Wqe,
+    offset: u32,
     outcome: CqeType,
 ) -> Result<(), Refusal> {
     if let Some(port) = port {
@@ -143,7 +159,8 @@ fn complete(
             CqeType::TX_OKAY => {}
             CqeType::TX_MTU_DROP => counters.tx_too_long += 1,
             CqeType::TX_INVALID_OOB => counters.tx_bad_oob += 1,
-            CqeType::TX_HDR_PROCESSING_ERROR => counters.tx_bad_buffer += 1,
+            CqeType::TX_SA_DROP => counters.tx_bad_source += 1,
+            CqeType::TX_HDR_PROCESSING_ERROR | CqeType::TX_GDMA_ERR => counters.tx_bad_buffer += 1,
             CqeType::TX_VPORT_IDX_OUT_OF_RANGE => counters.tx_bad_vport += 1,
             _ => counters.tx_disabled += 1,
         }
@@ -151,7 +168,7 @@ fn complete(
     let completion = TxCompOob {
         cqe_hdr: CqeHeader::of(outcome),
         tx_data_offset: 0,
-        position: SendPosition::of(wqe.offset),
+        position: SendPosition::of(offset),
     };
     queues.complete(io, WqId::Sq(sq), &completion)
 }

@@ -72,7 +72,7 @@ pub struct FrameLoop {
     driver: Driver,
     ports: [Port; 2],
     flags: WqeFlags,
-    packet: Sge,
+    packet: Vec<Sge>,
     buffer: Sge,
     /// The RQ that RSS chooses.
     queue: usize,
@@ -88,11 +88,19 @@ impl FrameLoop {
         let (queue, _) = ports[1].receive(&mut driver, &tcp(V4, &[]));
         let (mut packet, is_tso) = (tcp(V4, &pattern(payload)), payload > Self::MSS);
         seed(&mut packet, is_tso);
+        let (headers, data) = packet.split_at(packet.len() - payload);
+        let parts = if is_tso {
+            vec![headers, data]
+        } else {
+            vec![&packet[..]]
+        };
         Self {
             flags: WqeFlags::new()
                 .with_client_oob_in_sgl(is_tso)
                 .with_client_data_unit(Self::MSS as u16),
-            packet: sge(driver.store(&packet), ports[0].key, packet.len()),
+            packet: (parts.iter())
+                .map(|part| sge(driver.store(part), ports[0].key, part.len()))
+                .collect(),
             buffer: sge(driver.allocate(PAGE), ports[1].key, PAGE),
             driver,
             ports,
@@ -126,7 +134,7 @@ impl FrameLoop {
             .with_comp_iphdr_csum(true)
             .with_comp_tcp_csum(true);
         assert_eq!(
-            from.post(driver, self.flags, oob, &[self.packet]),
+            from.post(driver, self.flags, oob, &self.packet),
             Some(CqeType::TX_OKAY)
         );
         let mut frames = std::mem::take(&mut driver.machine.frames);

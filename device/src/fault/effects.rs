@@ -7,6 +7,8 @@ use crate::journal::{Journal, RecordId, Value};
 use crate::ledger::Delivery;
 use crate::protocol::message::StatusCode;
 
+/// How long a reordered thing waits for another to overtake it.
+const REORDER_PATIENCE: Duration = Duration::from_millis(10);
 const ETHERNET_HEADER_SIZE: usize = etherparse::Ethernet2Header::LEN;
 
 /// What the rules that fired want done with one request, completion or frame.
@@ -70,10 +72,27 @@ impl Effects {
             Delivery::Lost
         } else if self.repeats > 0 {
             Delivery::Repeated
-        } else if self.hold || !self.delay.is_zero() {
+        } else if self.hold || !self.wait().is_zero() {
             Delivery::Hindered
         } else {
             Delivery::Prompt
+        }
+    }
+
+    /// What they do to a reply by meeting the CQE of its request, which comes before its own.
+    pub fn delivery_behind(&self, is_garbled: bool) -> Delivery {
+        match self.delivery(is_garbled) {
+            Delivery::Prompt => Delivery::Prompt,
+            _ => Delivery::Hindered,
+        }
+    }
+
+    /// The longest that the thing is kept back.
+    pub fn wait(&self) -> Duration {
+        if self.reorder {
+            self.delay.max(REORDER_PATIENCE)
+        } else {
+            self.delay
         }
     }
 

@@ -9,8 +9,6 @@ use crate::journal::Journal;
 
 /// More are lost.
 const MAX_FRAMES: usize = 4096;
-/// How long a frame waits for another to overtake it.
-const REORDER_PATIENCE: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Course {
@@ -52,15 +50,10 @@ impl Frames {
         if passes {
             self.overtake(journal.now, course);
         }
-        let wait = if effects.reorder {
-            effects.delay.max(REORDER_PATIENCE)
-        } else {
-            effects.delay
-        };
         for _ in usize::from(passes)..effects.copies() {
             let mut copy = frame.to_vec();
             effects.corrupt(journal, &mut copy);
-            let slot = self.keep(journal.now.saturating_add(wait), course, copy);
+            let slot = self.keep(journal.now.saturating_add(effects.wait()), course, copy);
             self.yielding
                 .extend(slot.filter(|_| effects.reorder).map(|slot| (course, slot)));
         }

@@ -159,13 +159,15 @@ impl Action {
             (_, Site::Now | Site::Register) => false,
             (Self::Drop, _) => true,
             (Self::Fail(_), _) => matches!(site, Site::Request(_) | Site::SharedMemory(_)),
-            (Self::Delay(_), _) => matches!(site, Site::Request(_) | Site::Frame(_)),
+            (Self::Delay(_) | Self::Reorder, _) => {
+                matches!(site, Site::Request(_) | Site::Frame(_))
+            }
             (Self::Repeat, _) => matches!(
                 site,
                 Site::Request(_) | Site::Completion(_) | Site::Event | Site::Frame(_)
             ),
             (Self::Hold, _) => matches!(site, Site::Completion(_) | Site::Event),
-            (Self::Corrupt | Self::Reorder, _) => matches!(site, Site::Frame(_)),
+            (Self::Corrupt, _) => matches!(site, Site::Frame(_)),
         }
     }
 }
@@ -271,7 +273,7 @@ fn with_parameters(event: ServiceEvent, set: &Values) -> Result<ServiceEvent, St
             });
             chosen
                 .filter(|_| given.iter().all(|setting| setting.field == given[0].field))
-                .ok_or("next-id needs one of eq, cq, sq and rq to be set")?
+                .ok_or("next-id needs one of eq, cq, sq, rq and doorbell to be set")?
         }
         other => other,
     })

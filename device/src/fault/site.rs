@@ -12,7 +12,10 @@ use crate::protocol::{Field, Layout};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CompletionKind {
+    /// Of a reply.
     Hwc,
+    /// Of a request.
+    HwcSend,
     Tx,
     Rx,
     /// Of an RDMA queue pair, as is the next.
@@ -45,12 +48,20 @@ const NAMED: &[(&str, Site)] = &[
     ("request", Site::Request(None)),
     ("ESTABLISH_HWC", Site::SharedMemory(SmcType::ESTABLISH_HWC)),
     ("DESTROY_HWC", Site::SharedMemory(SmcType::DESTROY_HWC)),
+    (
+        "REPORT_HWC_TIMEOUT",
+        Site::SharedMemory(SmcType::REPORT_HWC_TIMEOUT),
+    ),
     ("register", Site::Register),
     ("doorbell", Site::Doorbell),
     ("completion", Site::Completion(None)),
     (
         "hwc-completion",
         Site::Completion(Some(CompletionKind::Hwc)),
+    ),
+    (
+        "hwc-send-completion",
+        Site::Completion(Some(CompletionKind::HwcSend)),
     ),
     ("tx-completion", Site::Completion(Some(CompletionKind::Tx))),
     ("rx-completion", Site::Completion(Some(CompletionKind::Rx))),
@@ -110,6 +121,7 @@ impl CompletionKind {
         let packet = offset_of!(RxCompOob, ppi);
         match self {
             Self::Hwc => HwcRxOob::FIELDS.to_vec(),
+            Self::HwcSend => Vec::new(),
             Self::Tx => vec![
                 CqeHeader::CQE_TYPE,
                 CqeHeader::VENDOR_ERR,

@@ -1,8 +1,10 @@
 //! The path from a completion to an event and an interrupt, with the faults on it.
 
+use std::time::Duration;
+
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::queues::{Client, Cq, Eq, Queues, WqId};
+use super::queues::{Client, Cq, Eq, Queues, Throttle, WqId};
 use crate::fault::site::{
     CompletionKind, CqeFacts, CqeWithFacts, EventFacts, InterruptFacts, Site,
 };
@@ -13,6 +15,10 @@ use crate::protocol::object::Object;
 use crate::protocol::queue::{Cqe, CqeInfo, Eqe, EqeType};
 use crate::protocol::{CqId, EqId, Layout};
 use crate::refusal::Refusal;
+
+/// A repeated doorbell is harmless if the driver has an earlier event still to handle. It has
+/// not, if it rings no more for this long.
+const LOST_ARM_PATIENCE: Duration = Duration::from_secs(5);
 
 impl Queues {
     /// Posts a CQE for a work queue, with `data` at its start.
@@ -29,6 +35,7 @@ impl Queues {
         cqe.info = CqeInfo::new().with_wq_num(id.number()).with_is_sq(is_sq);
         let wq = self.wq_mut(id)?;
         let (kind, owner) = match wq.client {
+            Client::Hwc if is_sq => (CompletionKind::HwcSend, 0),
             Client::Hwc => (CompletionKind::Hwc, 0),
             Client::Ethernet(vport) if is_sq => (CompletionKind::Tx, vport.0 as u32),
             Client::Ethernet(vport) => (CompletionKind::Rx, vport.0 as u32),
@@ -43,6 +50,10 @@ impl Queues {
             io.counters
                 .ledger
                 .note_delivery(effects.delivery(is_altered));
+        } else if kind == CompletionKind::HwcSend {
+            io.counters
+                .ledger
+                .note_delivery(effects.delivery_behind(is_altered));
         }
         let is_held = effects.hold || (kind == CompletionKind::Tx && io.faults.tx_stalled);
         (0..effects.copies()).try_for_each(|_| match self.cqs.get_mut(cq)? {
@@ -63,6 +74,18 @@ impl Queues {
     ) -> Result<(), Refusal> {
         let on_queue = |refusal: Refusal| refusal.on(Object::of(id));
         let cq = self.cqs.get_mut(id)?;
+        if cq.doorbells.is_stalled() || !cq.stalled.is_empty() {
+            if cq.stalled.is_empty() {
+                let rule = "it has wrapped eight times without a doorbell, and stalls";
+                io.check::<()>("a completion", Err(Refusal::Breach(Object::of(id), rule)));
+            }
+            return withhold(&mut cq.stalled, cq.ring.entries(), (kind, *cqe));
+        }
+        cq.doorbells.count_cqe();
+        if cq.doorbells.has_lost_arm() {
+            self.unheard
+                .start(id, io.now.saturating_add(LOST_ARM_PATIENCE));
+        }
         // A consumer need not ring, so only one that is known to sleep can be seen to overflow.
         let is_untold = |eq: &Eq| {
             eq.withheld
@@ -107,7 +130,7 @@ impl Queues {
         kind: EqeType,
         detail: u32,
     ) -> Result<(), Refusal> {
-        let is_hwc = self.eqs.get(id)?.is_hwc.into();
+        let is_hwc = self.eqs.get(id)?.is_hwc().into();
         let mut facts = EventFacts {
             kind: kind.0.into(),
             detail,
@@ -119,6 +142,9 @@ impl Queues {
         let is_hindered = is_altered || effects.drop || effects.hold;
         if is_hindered && facts.is_hwc != 0 && kind == EqeType::COMPLETION {
             io.counters.ledger.note_delivery(Delivery::Hindered);
+        }
+        if is_altered && kind == EqeType::HWC_INIT_DATA {
+            io.counters.ledger.note_false_init();
         }
         let eqe = Eqe {
             details: [facts.detail, 0, 0],
@@ -147,7 +173,7 @@ impl Queues {
             name: format!("{kind:?}"),
             detail,
         };
-        if kind == EqeType::COMPLETION {
+        if matches!(kind, EqeType::COMPLETION | EqeType::THROTTLE) {
             io.counters.journal.record_of_queue(entry);
         } else {
             log::debug!("event {kind:?} with {detail:#x} on EQ {}", id.0);
@@ -194,8 +220,50 @@ impl Queues {
     pub fn flush_events(&mut self, io: &mut Io) {
         while let Some(cq) = self.due_events.pop_first() {
             if let Ok(&Cq { eq: Some(eq), .. }) = self.cqs.get(cq) {
-                let posted = self.post_event(io, eq, EqeType::COMPLETION, cq.0);
+                let posted = self.announce(io, eq, cq);
                 io.check("a completion event", posted);
+            }
+        }
+        while let Some(eq) = self.due_throttles.pop_first() {
+            if self.eqs.get(eq).is_ok() {
+                let posted = self.throttle(io, eq);
+                io.check("a throttle event", posted);
+            }
+        }
+    }
+
+    fn announce(&mut self, io: &mut Io, id: EqId, cq: CqId) -> Result<(), Refusal> {
+        let eq = self.eqs.get(id)?;
+        if eq
+            .backlog
+            .is_some_and(|backlog| eq.ring.unconsumed() >= backlog)
+        {
+            self.throttle(io, id)
+        } else {
+            self.post_event(io, id, EqeType::COMPLETION, cq.0)
+        }
+    }
+
+    /// One event, which names no CQ, stands for all until the driver rings.
+    fn throttle(&mut self, io: &mut Io, id: EqId) -> Result<(), Refusal> {
+        let eq = self.eqs.get_mut(id)?;
+        if eq.throttle != Throttle::Off || eq.ring.is_full() {
+            eq.throttle = Throttle::Owed;
+            return Ok(());
+        }
+        eq.throttle = Throttle::Told;
+        self.post_event(io, id, EqeType::THROTTLE, 0)
+    }
+
+    pub(super) fn resume_stalled(&mut self, io: &mut Io) {
+        while let Some(id) = self.resumed.pop_first() {
+            let stalled = self
+                .cqs
+                .get_mut(id)
+                .map(|cq| std::mem::take(&mut cq.stalled));
+            for (kind, cqe) in stalled.unwrap_or_default() {
+                let posted = self.push_cqe(io, id, kind, &cqe);
+                io.check("a completion that had stalled", posted);
             }
         }
     }
@@ -222,7 +290,11 @@ impl Queues {
         };
         if !io.meet(Site::Interrupt, facts.as_bytes()).drop {
             io.host.interrupt(vector);
-        } else if self.eqs.values().any(|eq| eq.is_hwc && eq.vector == vector) {
+        } else if self
+            .eqs
+            .values()
+            .any(|eq| eq.is_hwc() && eq.vector == vector)
+        {
             io.counters.ledger.note_delivery(Delivery::Hindered);
         }
     }

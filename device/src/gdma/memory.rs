@@ -7,9 +7,11 @@ use super::device_memory::DeviceMemory;
 use super::limits::{KEY_INDICES, MAX_MRS, MAX_MWS, MAX_PDS, PD_IDS};
 use super::region::{DmaRegion, Regions};
 use super::table::{Generation, HandleKind, HandleTable, IdTable};
-use crate::protocol::gdma::{ACCESS_LOCAL_READ, ACCESS_LOCAL_WRITE, CreateMrReq, MrType};
+use crate::protocol::gdma::{
+    ACCESS_ALL, ACCESS_LOCAL_READ, ACCESS_LOCAL_WRITE, CreateMrReq, MrType,
+};
 use crate::protocol::{DmHandle, MemKey, MrHandle, Name, PdHandle, PdId};
-use crate::refusal::{Refusal, require};
+use crate::refusal::{Refusal, require, require_flags};
 
 struct Pd {
     allows_gpa_mr: bool,
@@ -174,6 +176,11 @@ impl Memory {
     ) -> Result<(MrHandle, MemKey), Refusal> {
         let pd = self.pd_id(request.pd_handle)?;
         self.mr_handles.check_room()?;
+        let asked = match request.mr_type {
+            MrType::ZBVA => request.virtual_address as u32,
+            _ => request.access_flags,
+        };
+        require_flags("access_flags", asked, ACCESS_ALL)?;
         let mut map_at = |base: u64| {
             let length = regions.usable_length(request.dma_region_handle)?;
             require(
@@ -189,9 +196,9 @@ impl Memory {
                 (ACCESS_LOCAL_READ | ACCESS_LOCAL_WRITE, Backing::Bus)
             }
             MrType::GPA => return Err(Refusal::WrongState("the PD does not allow GPA MRs")),
-            MrType::GVA => (request.access_flags, map_at(request.virtual_address)?),
-            MrType::ZBVA => (request.virtual_address as u32, map_at(0)?),
-            MrType::DM => (request.access_flags, self.map_device_memory(request)?),
+            MrType::GVA => (asked, map_at(request.virtual_address)?),
+            MrType::ZBVA => (asked, map_at(0)?),
+            MrType::DM => (asked, self.map_device_memory(request)?),
             MrType::MW1 | MrType::MW2 if self.windows == MAX_MWS => {
                 return Err(Refusal::Exhausted("memory window"));
             }

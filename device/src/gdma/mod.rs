@@ -1,6 +1,7 @@
 //! GDMA: the queues and memory objects that both adapters are built from.
 
 mod completions;
+mod cq_doorbell;
 mod device_memory;
 pub mod limits;
 pub mod memory;
@@ -14,15 +15,16 @@ pub mod work_ring;
 
 use self::memory::{BusAccess, Memory};
 use self::notify_ring::NotifyRing;
-use self::queues::{Client, Cq, Queues, Wq, WqId};
+use self::queues::{Client, Cq, CqKind, Queues, Wq, WqId};
 use self::region::Regions;
 use self::table::{Generation, IdTable};
 use self::work_ring::WorkRing;
-use crate::config::{Capabilities, Config};
+use crate::config::{Capabilities, Config, Limits};
 use crate::protocol::message::DeviceType;
 use crate::protocol::queue::{Cqe, MAX_RQE_SIZE, MAX_SQE_SIZE};
 use crate::protocol::{CqId, DoorbellPage, EqId, RegionHandle, RqId, SqId};
-use crate::refusal::Refusal;
+use crate::refusal::{Refusal, require};
+use crate::service::IdKind;
 use crate::status::Objects;
 
 /// What the kernel driver gets to work with the HWC or with an adapter.
@@ -56,8 +58,8 @@ pub struct Gdma {
     pub doorbell_pages: IdTable<DoorbellPage, PageHolder>,
     /// From `VERIFY_VF_DRIVER_VERSION`.
     pub driver_capabilities: u64,
-    capabilities: Capabilities,
-    msix_vectors: u32,
+    pub capabilities: Capabilities,
+    limits: Limits,
     ethernet: Option<Registration>,
     rdma: Option<Registration>,
 }
@@ -71,7 +73,7 @@ impl Gdma {
             doorbell_pages: IdTable::new(generation, limits::DOORBELL_IDS, 1),
             driver_capabilities: 0,
             capabilities: config.capabilities(),
-            msix_vectors: config.limits.msix_vectors.0,
+            limits: config.limits,
             ethernet: None,
             rdma: None,
         }
@@ -88,6 +90,25 @@ impl Gdma {
             pds: self.memory.pd_count(),
             mrs: self.memory.mr_count(),
         }
+    }
+
+    pub fn choose_next_id(&mut self, kind: IdKind, id: u32) -> Result<(), Refusal> {
+        match kind {
+            IdKind::Eq => self.queues.eqs.aim_at(id),
+            IdKind::Cq => self.queues.cqs.aim_at(id),
+            IdKind::Sq => self.queues.sqs.aim_at(id),
+            IdKind::Rq => self.queues.rqs.aim_at(id),
+            IdKind::Doorbell => self.doorbell_pages.aim_at(id),
+        }
+    }
+
+    /// It must be in the table, and among those that the driver is told of.
+    pub fn check_vector(&self, field: &'static str, vector: u32) -> Result<u16, Refusal> {
+        let usable = self
+            .limits
+            .reported_vectors()
+            .min(self.limits.msix_vectors.0);
+        require(vector < usable, field, vector).map(|()| vector as u16)
     }
 
     pub fn new_registration(&mut self) -> Result<Registration, Refusal> {
@@ -132,9 +153,14 @@ impl Gdma {
         Ok(RingPlan { region, size })
     }
 
-    pub fn create_cq(&mut self, plan: RingPlan, eq: Option<EqId>) -> Result<CqId, Refusal> {
+    pub fn create_cq(
+        &mut self,
+        plan: RingPlan,
+        eq: Option<EqId>,
+        kind: CqKind,
+    ) -> Result<CqId, Refusal> {
         let ring = NotifyRing::new(self.regions.table.remove(plan.region)?, plan.size, false);
-        self.queues.cqs.insert(Cq::new(ring, eq))
+        self.queues.cqs.insert(Cq::new(ring, eq, kind))
     }
 
     /// Without an `id` it takes the next vacant one.

@@ -83,13 +83,23 @@ impl<Entry: Layout> NotifyRing<Entry> {
         Ok(std::mem::take(&mut self.armed))
     }
 
+    pub fn is_armed(&self) -> bool {
+        self.armed
+    }
+
+    /// Where a doorbell puts the consumer.
+    pub fn position(&self, tail: Move) -> u32 {
+        let position = match tail {
+            Move::To(position) => position,
+            Move::By(entries) => self.consumer + entries,
+        };
+        position % self.span()
+    }
+
     /// Takes a doorbell. Returns whether the consumer is due a notification,
     /// which it is when it arms with entries still unread.
     pub fn ring(&mut self, tail: Move, arm: bool) -> bool {
-        self.consumer = match tail {
-            Move::To(position) => position,
-            Move::By(entries) => self.consumer + entries,
-        } % self.span();
+        self.consumer = self.position(tail);
         if !arm {
             return false;
         }

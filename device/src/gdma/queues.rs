@@ -6,6 +6,8 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
+pub use super::cq_doorbell::CqKind;
+use super::cq_doorbell::{CqDoorbells, Reception};
 use super::limits::{CQ_IDS, EQ_IDS, WQ_ID_STEP, WQ_IDS};
 use super::notify_ring::NotifyRing;
 use super::table::{Generation, IdTable};
@@ -17,22 +19,37 @@ use crate::protocol::object::Object;
 use crate::protocol::queue::{Cqe, Doorbell, Eqe, Move};
 use crate::protocol::{CqId, EqId, RqId, SqId};
 use crate::refusal::Refusal;
-use crate::service::IdKind;
 
 pub struct Eq {
     pub ring: NotifyRing<Eqe>,
     pub vector: u16,
-    pub is_hwc: bool,
+    /// How many unread EQEs make it throttle. The HWC's has no such limit.
+    pub(super) backlog: Option<u32>,
+    pub(super) throttle: Throttle,
     /// What faults hold back.
     pub(super) withheld: Vec<Eqe>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Throttle {
+    Off,
+    /// One EQE stands for the completions so far.
+    Told,
+    /// More have come, which the driver may not have seen when it read that.
+    Owed,
+}
+
 impl Eq {
-    pub fn new(ring: NotifyRing<Eqe>, vector: u16, is_hwc: bool) -> Self {
+    pub fn is_hwc(&self) -> bool {
+        self.backlog.is_none()
+    }
+
+    pub fn new(ring: NotifyRing<Eqe>, vector: u16, backlog: Option<u32>) -> Self {
         Self {
             ring,
             vector,
-            is_hwc,
+            backlog,
+            throttle: Throttle::Off,
             withheld: Vec::new(),
         }
     }
@@ -46,11 +63,16 @@ pub struct Cq {
     pub(super) held: u32,
     /// What faults hold back.
     pub(super) withheld: Vec<(CompletionKind, Cqe)>,
+    pub(super) doorbells: CqDoorbells,
+    /// What waits for the next doorbell.
+    pub(super) stalled: Vec<(CompletionKind, Cqe)>,
 }
 
 impl Cq {
-    pub fn new(ring: NotifyRing<Cqe>, eq: Option<EqId>) -> Self {
+    pub fn new(ring: NotifyRing<Cqe>, eq: Option<EqId>, kind: CqKind) -> Self {
         Self {
+            doorbells: CqDoorbells::new(kind, ring.entries()),
+            stalled: Vec::new(),
             ring,
             eq,
             moderation: Moderation::default(),
@@ -119,6 +141,12 @@ pub struct Queues {
     paused: Timers<SqId>,
     /// EQs that owe their vector an interrupt.
     pub(super) due_interrupts: BTreeSet<EqId>,
+    /// CQs that have stalled, and have got a doorbell since.
+    pub(super) resumed: BTreeSet<CqId>,
+    /// EQs that owe another throttle event.
+    pub(super) due_throttles: BTreeSet<EqId>,
+    /// CQs with a completion that an ignored doorbell was to be told of.
+    pub(super) unheard: Timers<CqId>,
     /// What faults hold back is due.
     pub(super) is_releasing: bool,
 }
@@ -136,6 +164,9 @@ impl Queues {
             delayed_events: Timers::new(),
             paused: Timers::new(),
             due_interrupts: BTreeSet::new(),
+            resumed: BTreeSet::new(),
+            due_throttles: BTreeSet::new(),
+            unheard: Timers::new(),
             is_releasing: false,
         }
     }
@@ -164,16 +195,7 @@ impl Queues {
                 self.schedule(id);
             }
             Doorbell::Rq(id, head) => self.ring_wq(WqId::Rq(id), head)?,
-            Doorbell::Cq { id, tail, arm } => {
-                let ring = &mut self.cqs.get_mut(id)?.ring;
-                if ring.ring(tail, arm) {
-                    let unread = ring.unconsumed();
-                    self.moderate(now, id, unread)?;
-                } else if arm {
-                    // The driver has read what a delayed event was to tell of.
-                    self.release(id);
-                }
-            }
+            Doorbell::Cq { id, tail, arm } => self.ring_cq(now, id, tail, arm)?,
             Doorbell::PsnArm(..) => return Err(Refusal::WrongState("no queue pair takes the PSN")),
             Doorbell::Dim(dim) => {
                 let Moderation { usec, comps } = &mut self.cqs.get_mut(CqId(dim.id()))?.moderation;
@@ -189,10 +211,40 @@ impl Queues {
                 };
             }
             Doorbell::Eq { id, tail, arm } => {
-                if self.eqs.get_mut(id)?.ring.ring(tail, arm) {
+                let eq = self.eqs.get_mut(id)?;
+                if eq.ring.ring(tail, arm) {
                     self.due_interrupts.insert(id);
                 }
+                if std::mem::replace(&mut eq.throttle, Throttle::Off) == Throttle::Owed {
+                    self.due_throttles.insert(id);
+                }
             }
+        }
+        Ok(())
+    }
+
+    fn ring_cq(&mut self, now: Duration, id: CqId, tail: Move, arm: bool) -> Result<(), Refusal> {
+        let cq = self.cqs.get_mut(id)?;
+        let tail = cq.ring.position(tail);
+        if !cq.stalled.is_empty() {
+            self.resumed.insert(id);
+        }
+        let reception = cq.doorbells.receive(tail, arm, cq.ring.is_armed());
+        if reception == Reception::Repeated {
+            return Ok(());
+        }
+        self.unheard.cancel(id);
+        if reception == Reception::Distant {
+            cq.ring.ring(Move::To(tail), false);
+            let rule = "a doorbell's tail is four lengths or more from the last one";
+            return Err(Refusal::Breach(Object::of(id), rule));
+        }
+        if cq.ring.ring(Move::To(tail), arm) {
+            let unread = cq.ring.unconsumed();
+            self.moderate(now, id, unread)?;
+        } else if arm {
+            // The driver has read what a delayed event was to tell of.
+            self.release(id);
         }
         Ok(())
     }
@@ -231,10 +283,14 @@ impl Queues {
     }
 
     pub fn next_deadline(&self) -> Option<Duration> {
-        [self.delayed_events.earliest(), self.paused.earliest()]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            self.delayed_events.earliest(),
+            self.paused.earliest(),
+            self.unheard.earliest(),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     /// Does what has become due since the last poll.
@@ -242,6 +298,13 @@ impl Queues {
         let now = io.now;
         if std::mem::take(&mut self.is_releasing) {
             self.deliver_held(io);
+        }
+        self.resume_stalled(io);
+        while let Some(id) = self.unheard.pop_due(now) {
+            if self.cqs.get(id).is_ok_and(|cq| cq.doorbells.has_lost_arm()) {
+                let rule = "a doorbell that repeated the last one did not arm it, and its owner waits in vain";
+                io.check::<()>("a completion", Err(Refusal::Breach(Object::of(id), rule)));
+            }
         }
         while let Some(cq) = self.delayed_events.pop_due(now) {
             self.release(cq);
@@ -292,15 +355,6 @@ impl Queues {
     pub fn pop(&mut self, io: &mut Io, id: WqId) -> Result<Option<Wqe>, Refusal> {
         let popped = self.wq_mut(id)?.ring.pop(io.host);
         popped.map_err(|refusal| refusal.on(id.object()))
-    }
-
-    pub fn choose_next_id(&mut self, kind: IdKind, id: u32) -> Result<(), Refusal> {
-        match kind {
-            IdKind::Eq => self.eqs.aim_at(id),
-            IdKind::Cq => self.cqs.aim_at(id),
-            IdKind::Sq => self.sqs.aim_at(id),
-            IdKind::Rq => self.rqs.aim_at(id),
-        }
     }
 }
 

@@ -10,7 +10,7 @@ use crate::protocol::gdma::*;
 use crate::protocol::message::{DeviceType, Opcode, Reply, Request, StatusCode};
 use crate::protocol::queue::{Eqe, EqeType, QueueType};
 use crate::protocol::{EqId, RegionHandle};
-use crate::refusal::{Refusal, require};
+use crate::refusal::{Refusal, require, require_flags};
 
 impl Gdma {
     pub fn serve(
@@ -22,7 +22,7 @@ impl Gdma {
         let adapter = request.header.dev_id.kind;
         match request.opcode() {
             Opcode::VERIFY_VF_DRIVER_VERSION => self.verify_version(&request.body()?),
-            Opcode::QUERY_MAX_RESOURCES => Ok(max_resources(self.msix_vectors)),
+            Opcode::QUERY_MAX_RESOURCES => Ok(max_resources(self.limits.reported_vectors())),
             Opcode::LIST_DEVICES => Ok(list_devices()),
             // The device has no wish of its own, so the driver's proposal stands.
             Opcode::QUERY_HWC_TIMEOUT if self.capabilities.hwc_timeout => {
@@ -33,6 +33,7 @@ impl Gdma {
             Opcode::GENERATE_TEST_EQE => self.test_eq(io, &request.body()?),
             Opcode::CREATE_QUEUE => self.create_eq(adapter, &request.body()?),
             Opcode::DISABLE_QUEUE => self.disable_eq(&request.body()?, hwc_eq),
+            Opcode::CHANGE_MSIX_FOR_EQ => self.change_vector(&request.body()?),
             Opcode::ALLOCATE_RESOURCE_RANGE => self.allocate_doorbell_page(&request.body()?),
             Opcode::DESTROY_RESOURCE_RANGE => self.free_doorbell_page(&request.body()?),
             Opcode::CREATE_DMA_REGION => self.create_region(request),
@@ -123,10 +124,17 @@ impl Gdma {
         }
         self.memory.check_pd(request.pdid)?;
         self.doorbell_pages.get(request.doorbell_id)?;
-        let vector = request.eq_pci_msix_index;
-        require(vector < self.msix_vectors, "eq_pci_msix_index", vector)?;
+        let vector = self.check_vector("eq_pci_msix_index", request.eq_pci_msix_index)?;
+        require_flags("wq_options", u32::from_le_bytes(request.wq_options), 0)?;
         let size = Some(request.queue_size);
         let plan = self.plan(request.gdma_region, size, NotifyRing::<Eqe>::check_size)?;
+        let (entries, limit) = (
+            plan.size / size_of::<Eqe>() as u32,
+            request.log2_throttle_limit,
+        );
+        require(limit <= entries.ilog2(), "log2_throttle_limit", limit)?;
+        let backlog = (entries - (1 << limit))
+            .clamp(1, self.limits.eq_backlog.map_or(u32::MAX, |most| most.0));
         self.queues.eqs.vacant()?;
 
         let region = self.regions.table.remove(plan.region)?;
@@ -135,7 +143,7 @@ impl Gdma {
         let queue_index = self
             .queues
             .eqs
-            .insert(Eq::new(ring, vector as u16, false))?;
+            .insert(Eq::new(ring, vector, Some(backlog)))?;
         Ok(Reply::new(CreateQueueResp { queue_index }))
     }
 
@@ -146,6 +154,12 @@ impl Gdma {
         let id = request.queue_index;
         require(id != hwc_eq, "queue_index", id.0)?;
         self.queues.eqs.remove(id)?;
+        Ok(Reply::DONE)
+    }
+
+    fn change_vector(&mut self, request: &ChangeMsixReq) -> Result<Reply, Refusal> {
+        let vector = self.check_vector("msix", request.msix)?;
+        self.queues.eqs.get_mut(request.queue_index)?.vector = vector;
         Ok(Reply::DONE)
     }
 
@@ -209,6 +223,12 @@ impl Gdma {
     }
 
     fn create_pd(&mut self, request: &CreatePdReq) -> Result<Reply, Refusal> {
+        // Every PD number is a short one.
+        require_flags(
+            "flags",
+            request.flags,
+            PD_FLAG_ALLOW_GPA_MR | PD_FLAG_SHORT_PDN,
+        )?;
         let allows_gpa_mr = request.flags & PD_FLAG_ALLOW_GPA_MR != 0;
         let (pd_handle, pd_id) = self.memory.create_pd(allows_gpa_mr)?;
         Ok(Reply::new(CreatePdResp {
@@ -233,6 +253,7 @@ impl Gdma {
     }
 
     fn allocate_dm(&mut self, request: &AllocDmReq) -> Result<Reply, Refusal> {
+        require_flags("flags", request.flags, 0)?;
         let dm_handle = self.memory.on_device.allocate(request)?;
         Ok(Reply::new(DmRef { dm_handle }))
     }

@@ -123,6 +123,8 @@ pub struct IdTable<I, T> {
     ids: Range<u32>,
     step: u32,
     next_slot: u32,
+    /// It is handed out next, and may lie below the usual ones.
+    chosen: Option<I>,
 }
 
 impl<I: Name<Raw = u32>, T> IdTable<I, T> {
@@ -133,6 +135,7 @@ impl<I: Name<Raw = u32>, T> IdTable<I, T> {
         Self {
             entries: BTreeMap::new(),
             next_slot: (ids.end - ids.start) / step / STARTING_POINTS * point,
+            chosen: None,
             ids,
             step,
         }
@@ -141,8 +144,9 @@ impl<I: Name<Raw = u32>, T> IdTable<I, T> {
     /// The id that the next [`Self::insert`] will use.
     pub fn vacant(&self) -> Result<I, Refusal> {
         let slots = (self.ids.end - self.ids.start) / self.step;
-        (self.next_slot..self.next_slot + slots)
-            .map(|slot| I::new(self.ids.start + slot % slots * self.step))
+        let usual = (self.next_slot..self.next_slot + slots)
+            .map(|slot| I::new(self.ids.start + slot % slots * self.step));
+        (self.chosen.into_iter().chain(usual))
             .find(|id| !self.entries.contains_key(id))
             .ok_or(Refusal::Exhausted(I::KIND))
     }
@@ -158,6 +162,7 @@ impl<I: Name<Raw = u32>, T> IdTable<I, T> {
         if self.ids.contains(&id.raw()) {
             self.next_slot = (id.raw() - self.ids.start) / self.step + 1;
         }
+        self.chosen.take_if(|chosen| *chosen == id);
         self.entries.insert(id, object);
     }
 
@@ -175,18 +180,17 @@ impl<I: Name<Raw = u32>, T> IdTable<I, T> {
 
     /// Makes `id` the next that it hands out.
     pub fn aim_at(&mut self, id: u32) -> Result<(), Refusal> {
-        require(
-            self.ids.contains(&id) && (id - self.ids.start).is_multiple_of(self.step),
-            "the id",
-            id,
-        )?;
+        // The first block of work queues has the GSI's.
+        let lowest = if self.step == 1 { 0 } else { self.ids.start };
+        let is_valid = (lowest..self.ids.end).contains(&id) && id.is_multiple_of(self.step);
+        require(is_valid, "the id", id)?;
         if self.entries.contains_key(&I::new(id)) {
             return Err(Refusal::InUse {
                 kind: I::KIND,
                 id: id.into(),
             });
         }
-        self.next_slot = (id - self.ids.start) / self.step;
+        self.chosen = Some(I::new(id));
         Ok(())
     }
 

@@ -5,6 +5,7 @@ use zerocopy::{FromZeros, IntoBytes};
 use super::limits::MAX_RING_SIZE;
 use super::region::DmaRegion;
 use crate::host::Host;
+use crate::protocol::PAGE_SIZE;
 use crate::protocol::queue::{
     INLINE_OOB_EXTRA_LARGE, INLINE_OOB_LARGE_SIZE, INLINE_OOB_SMALL_SIZE, MAX_SQE_SIZE, Move, Sge,
     WQE_BU_SIZE, WqeFlags, WqeHeader,
@@ -56,7 +57,7 @@ pub struct WorkRing {
 impl WorkRing {
     pub fn check_size(size: u64, region_length: u64) -> Result<u32, Refusal> {
         let most = region_length.min(MAX_RING_SIZE.into());
-        let valid = (WQE_BU_SIZE.into()..=most).contains(&size) && size.is_power_of_two();
+        let valid = (PAGE_SIZE..=most).contains(&size) && size.is_power_of_two();
         require(valid, "queue size", size).map(|()| size as u32)
     }
 
@@ -74,6 +75,10 @@ impl WorkRing {
 
     pub fn has_work(&self) -> bool {
         self.head != self.tail && !self.halted
+    }
+
+    pub fn tail(&self) -> u32 {
+        self.tail
     }
 
     /// Starts over, as a QP's rings do in the RESET state.
@@ -123,6 +128,7 @@ impl WorkRing {
         };
         let known_oob = matches!(oob_size, INLINE_OOB_SMALL_SIZE | INLINE_OOB_LARGE_SIZE);
         require(known_oob, "inline OOB size", oob_size)?;
+        require(flags.num_sge() > 0, "the number of SGEs", 0u8)?;
         let sgl_offset = HEADER_SIZE + oob_size + extra_size;
         let sgl_size = u32::from(flags.num_sge()) * SGE_SIZE;
         let size = (sgl_offset + sgl_size).next_multiple_of(WQE_BU_SIZE);

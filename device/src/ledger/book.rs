@@ -1,6 +1,6 @@
 //! The objects that the driver has made, and where its own books may differ.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use super::doubt::{Delivery, Doubt, RequestId};
@@ -72,6 +72,8 @@ pub struct Book {
     gone: VecDeque<(Object, u64)>,
     /// Names that may stand for something else in the driver's books.
     pub mistaken: BTreeMap<Object, Doubt>,
+    /// CQs of which a fault has dropped a doorbell.
+    pub unrung: BTreeSet<Object>,
 }
 
 impl Book {
@@ -140,6 +142,7 @@ impl Book {
             // An id that is given out again starts afresh.
             if self.births.insert(name, birth).is_some() {
                 self.mistaken.remove(&name);
+                self.unrung.remove(&name);
             }
         }
         let owned = Owned {
@@ -231,6 +234,12 @@ impl Book {
         self.mistaken.insert(name, doubt);
     }
 
+    pub fn lose_doorbell(&mut self, cq: Object) {
+        if self.unrung.len() < MAX_NAMES {
+            self.unrung.insert(cq);
+        }
+    }
+
     fn owned_mut(&mut self, name: Object) -> Option<&mut Owned> {
         let birth = self.births.get(&name)?;
         self.owned.get_mut(&birth.object)
@@ -284,6 +293,7 @@ impl Book {
             self.retire(object);
         }
         self.mistaken.clear();
+        self.unrung.clear();
         self.era += 1;
     }
 }

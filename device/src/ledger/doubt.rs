@@ -39,6 +39,8 @@ pub enum Doubt {
     /// Likewise.
     LostRequest(u64),
     StrayReply,
+    LostDoorbell,
+    FalseInit,
     NeededBy(Object),
 }
 
@@ -59,6 +61,10 @@ impl fmt::Display for Doubt {
             ),
             Self::StrayReply => {
                 out.write_str("the driver may have taken one request's reply for another's")
+            }
+            Self::LostDoorbell => out.write_str("a fault has dropped a doorbell for it"),
+            Self::FalseInit => {
+                out.write_str("a fault has changed what the driver was told of the HWC")
             }
             Self::NeededBy(holder) => {
                 write!(out, "{holder} needs it, which the driver could not destroy")

@@ -23,6 +23,8 @@ pub enum FindingKind {
     Overrun,
     /// The device was sent to memory that is not mapped.
     Dma,
+    /// A queue was used against a rule of the hardware.
+    Protocol,
 }
 
 /// A mistake of the driver.

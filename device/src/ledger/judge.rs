@@ -48,6 +48,7 @@ struct Suspicion {
 pub struct Ledger {
     book: Book,
     channel: Channel,
+    has_false_init: bool,
     pub findings: Findings,
     pub doubts: Findings,
     pub audited_generation: u64,
@@ -62,7 +63,7 @@ impl Ledger {
             });
         }
         let due = journal.now.saturating_add(exchange.delay);
-        self.follow(|channel| channel.answer(changes, due));
+        self.follow(|channel| channel.answer(changes, exchange.request.header.req.hwc_msg_id, due));
         if let Some(timeout) = timeout_in(exchange) {
             self.channel.set_timeout(timeout);
         }
@@ -101,15 +102,28 @@ impl Ledger {
         }
     }
 
-    fn follow(&mut self, step: impl FnOnce(&mut Channel) -> Option<Changes>) {
-        if let Some(unheard) = step(&mut self.channel) {
+    pub fn note_depth(&mut self, depth: u32) {
+        self.channel.is_deep = depth > 1;
+    }
+
+    pub fn note_lost_doorbell(&mut self, cq: Object) {
+        self.book.lose_doorbell(cq);
+    }
+
+    /// A fault has changed an id that the driver is given with its HWC.
+    pub fn note_false_init(&mut self) {
+        self.has_false_init = true;
+    }
+
+    fn follow(&mut self, step: impl FnOnce(&mut Channel) -> Vec<Changes>) {
+        for unheard in step(&mut self.channel) {
             self.book.doubt(&unheard, Doubt::Unheard(unheard.request));
         }
     }
 
     /// The driver destroys the HWC, and so should own nothing.
     pub fn audit(&mut self, journal: &mut Journal, generation: u64) {
-        self.note_request(journal.now);
+        self.follow(Channel::close);
         self.report_leaks(journal, "the HWC", |_| true);
         if self.channel.doubt_of_teardown().is_none() {
             self.audited_generation = generation;
@@ -152,6 +166,7 @@ impl Ledger {
     pub fn end_era(&mut self) {
         self.book.end_era();
         self.channel.reset();
+        self.has_false_init = false;
     }
 
     /// Makes a finding of a refusal that shows a mistake in the driver's books.
@@ -162,6 +177,17 @@ impl Ledger {
             Refusal::InUse { kind, id } => self.in_use(activity, Object(kind, id)),
             Refusal::DeadSteering(handle) => Some(self.dead_steering(Object::of(handle))),
             Refusal::OnQueue(queue, ref cause) => Some(self.misused(queue, cause)),
+            Refusal::Breach(queue, rule) => Some(Suspicion {
+                kind: FindingKind::Protocol,
+                object: queue,
+                how: format!("is misused: {rule}"),
+                doubt: (self
+                    .book
+                    .unrung
+                    .contains(&queue)
+                    .then_some(Doubt::LostDoorbell))
+                .or(self.has_false_init.then_some(Doubt::FalseInit)),
+            }),
             _ => None,
         };
         if let Some(suspicion) = suspicion {

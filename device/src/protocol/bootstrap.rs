@@ -5,12 +5,14 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 layouts! {
     /// The start of a VF's BAR0.
-    struct Registers[32] {
+    struct Registers[40] {
         reserved1: u64,
         db_page_offset: u64,
         db_page_size: u16,
         reserved2: [u8; 6],
         shm_offset: u64,
+        shm_size: u16,
+        reserved3: [u8; 6],
     }
 
     /// The start of a PF's BAR0. The shared memory lies at the sum of
@@ -33,6 +35,24 @@ layouts! {
         frames_high: u16,
         eq_msix_index: u16,
         header: SmcHeader,
+    }
+
+    /// The shared memory with `REPORT_HWC_TIMEOUT`.
+    struct HwcTimeoutReport[32] {
+        /// The driver's places in the RQ, the SQ, the CQ and the EQ.
+        positions: [u32; 4],
+        reserved: [u32; 2],
+        wait: HwcWait,
+        header: SmcHeader,
+    }
+
+    /// The OOB of a request. Each id has flags above its 24 bits.
+    struct HwcTxOob[24] {
+        reserved: [u32; 2],
+        vrq_id: u32,
+        vrcq_id: u32,
+        vscq_id: u32,
+        vsq_id: u32,
     }
 
     /// The data of a CQE of the HWC.
@@ -74,6 +94,24 @@ pub struct SmcHeader {
     pub owner_is_pf: bool,
 }
 
+#[bitfield(u32)]
+#[derive(FromBytes, IntoBytes, Immutable)]
+pub struct HwcWait {
+    #[bits(24)]
+    pub ms_elapsed: u32,
+    pub last_cmd_failed: bool,
+    pub interrupt_loss: bool,
+    #[bits(6)]
+    __: u8,
+}
+
+impl SmcType {
+    /// The newest that the device knows.
+    pub fn version(self) -> u8 {
+        (self == Self::REPORT_HWC_TIMEOUT).into()
+    }
+}
+
 /// The data of `HWC_INIT_EQ_ID_DB`.
 #[bitfield(u32)]
 pub struct InitEqIdDb {
@@ -111,6 +149,7 @@ open_enums! {
     enum SmcType: u8 {
         ESTABLISH_HWC = 1,
         DESTROY_HWC = 2,
+        REPORT_HWC_TIMEOUT = 4,
     }
 
     enum InitKey: u8 {

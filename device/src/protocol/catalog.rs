@@ -24,18 +24,34 @@ pub struct Entry {
     pub role: Role,
     request: &'static [Field],
     reply: &'static [Field],
+    /// The versions of the request that a driver is known to send, oldest first, each with
+    /// the size of its body.
+    pub versions: Versions,
+    /// The newest version of the reply.
+    pub reply_version: u16,
 }
+
+type Versions = &'static [(u16, usize)];
 
 impl Layout for () {}
 
+/// Lets a macro's optional argument stand before its default.
+const fn first(choices: &[Versions]) -> Versions {
+    choices[0]
+}
+
 macro_rules! catalog {
-    ($($name:ident($request:tt -> $reply:tt) $role:ident,)*) => {
+    ($(
+        $name:ident($request:tt $([$($version:literal: $size:literal),*])? -> $reply:tt $($newest:literal)?) $role:ident,
+    )*) => {
         pub const CATALOG: &[Entry] = &[$(Entry {
             opcode: Opcode::$name,
             name: stringify!($name),
             role: Role::$role,
             request: <$request>::FIELDS,
             reply: <$reply>::FIELDS,
+            versions: first(&[$(&[$(($version, $size)),*],)? &[(1, size_of::<$request>())]]),
+            reply_version: [$($newest,)? 1][0],
         },)*];
     };
 }
@@ -56,28 +72,31 @@ catalog! {
     DESTROY_DMA_REGION(DestroyDmaRegionReq -> ()) Destroys,
     CREATE_PD(CreatePdReq -> CreatePdResp) Creates,
     DESTROY_PD(DestroyPdReq -> ()) Destroys,
-    CREATE_MR(CreateMrReq -> CreateMrResp) Creates,
+    CREATE_MR(CreateMrReq [1: 40, 2: 48] -> CreateMrResp) Creates,
     DESTROY_MR(DestroyMrReq -> ()) Destroys,
+    CHANGE_MSIX_FOR_EQ(ChangeMsixReq -> ()) Other,
     QUERY_HWC_TIMEOUT(QueryHwcTimeout -> QueryHwcTimeout) Other,
     ALLOC_DM(AllocDmReq -> DmRef) Creates,
     DESTROY_DM(DmRef -> ()) Destroys,
-    QUERY_DEV_CONFIG(QueryDeviceCfgReq -> QueryDeviceCfgResp) Other,
-    QUERY_GF_STAT(QueryStatReq -> QueryGfStatResp) Other,
+    QUERY_DEV_CONFIG(QueryDeviceCfgReq -> QueryDeviceCfgResp 4) Other,
+    QUERY_GF_STAT(QueryStatReq -> QueryGfStatResp 2) Other,
     CONFIG_VPORT_TX(ConfigVportReq -> ConfigVportResp) Other,
-    CREATE_WQ_OBJ(CreateWqObjReq -> CreateWqObjResp) Creates,
+    CREATE_WQ_OBJ(CreateWqObjReq [1: 48, 3: 56] -> CreateWqObjResp 2) Creates,
     DESTROY_WQ_OBJ(DestroyWqObjReq -> ()) Destroys,
     FENCE_RQ(FenceRqReq -> ()) Other,
-    CONFIG_VPORT_RX(CfgRxSteerReq -> ()) Other,
+    CONFIG_VPORT_RX(CfgRxSteerReq [1: 72, 2: 73, 5: 80] -> () 2) Other,
     QUERY_VPORT_CONFIG(QueryVportCfgReq -> QueryVportCfgResp) Other,
-    QUERY_LINK_CONFIG(QueryLinkConfigReq -> QueryLinkConfigResp) Other,
+    QUERY_LINK_CONFIG(QueryLinkConfigReq -> QueryLinkConfigResp 2) Other,
     SET_BW_CLAMP(SetBwClampReq -> ()) Other,
     QUERY_PHY_STAT(QueryStatReq -> QueryPhyStatResp) Other,
+    VTL2_ASSIGN_SERIAL_NUMBER(SerialNumberReq -> ()) Other,
+    VTL2_MOVE_FILTER(MoveFilterReq [2: 16] -> ()) Other,
     REGISTER_FILTER(RegisterFilterReq -> FilterRef) Creates,
     DEREGISTER_FILTER(FilterRef -> ()) Destroys,
     REGISTER_HW_PORT(RegisterHwVportReq -> HwVportRef) Creates,
     DEREGISTER_HW_PORT(HwVportRef -> ()) Destroys,
-    GET_ADAPTER_CAP(() -> AdapterCapsResp) Other,
-    CREATE_ADAPTER(CreateAdapterReq -> AdapterRef) Creates,
+    GET_ADAPTER_CAP(() -> AdapterCapsResp 4) Other,
+    CREATE_ADAPTER(CreateAdapterReq [2: 16] -> AdapterRef) Creates,
     DESTROY_ADAPTER(AdapterRef -> ()) Destroys,
     CONFIG_IP_ADDR(ConfigAddrReq -> ()) Other,
     CONFIG_MAC_ADDR(ConfigMacAddrReq -> ()) Other,
@@ -87,9 +106,9 @@ catalog! {
     DESTROY_CQ(DestroyCqReq -> ()) Destroys,
     CREATE_RC_QP(CreateRcQpReq -> CreateRcQpResp) Creates,
     DESTROY_RNIC_QP(DestroyQpReq -> ()) Destroys,
-    SET_QP_STATE(SetQpStateReq -> ()) Other,
+    SET_QP_STATE(SetQpStateReq [1: 120, 3: 144] -> ()) Other,
     CREATE_UC_QP(CreateUcQpReq -> CreateUcQpResp) Creates,
-    QUERY_VF_COUNTERS(AdapterRef -> VfCountersResp) Other,
+    QUERY_VF_COUNTERS(AdapterRef -> VfCountersResp 2) Other,
     QUERY_DEVICE_COUNTERS(AdapterRef -> DeviceCountersResp) Other,
 }
 
@@ -108,6 +127,13 @@ pub const REPLY_HEADER: &[Field] = &[
 impl Entry {
     pub fn of(opcode: Opcode) -> Option<&'static Self> {
         CATALOG.iter().find(|entry| entry.opcode == opcode)
+    }
+
+    /// With `skips_newer`, a version that it does not know is read as the last one before.
+    pub fn body_size(&self, version: u16, skips_newer: bool) -> Option<usize> {
+        let is_read_as = |known| known == version || (skips_newer && known < version);
+        let found = self.versions.iter().rfind(|&&(known, _)| is_read_as(known));
+        found.map(|&(_, size)| size)
     }
 
     /// Those of the body, placed as in the whole message.

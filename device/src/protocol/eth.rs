@@ -12,6 +12,8 @@ pub const HASH_KEY_SIZE: usize = 40;
 /// The parent of a CQ that raises no events.
 pub const CQ_NO_EQ: EqId = EqId(0xffff);
 pub const PF_FLAG_CQE_8_COALESCING: u64 = 1 << 5;
+/// Those of [`HashType`], and the three for IPv6 with extension headers.
+pub const HASH_TYPES: u16 = 0x1ff;
 pub const LONG_PKT_FMT: u8 = 1;
 const CQE_COMPLETION: u8 = 1;
 
@@ -29,12 +31,14 @@ open_enums! {
         RX_TRUNCATED = 4,
         RX_COALESCED_8 = 7,
         TX_OKAY = 32,
+        TX_SA_DROP = 33,
         TX_MTU_DROP = 34,
         TX_INVALID_OOB = 35,
         TX_HDR_PROCESSING_ERROR = 37,
         TX_VF_DISABLED = 38,
         TX_VPORT_IDX_OUT_OF_RANGE = 39,
         TX_VPORT_DISABLED = 40,
+        TX_GDMA_ERR = 42,
     }
 
     /// Which headers went into a receive hash. One bit each.
@@ -66,7 +70,8 @@ layouts! {
         max_num_eqs: u32,
         /// Includes the Ethernet header.
         adapter_mtu: u16,
-        reserved2: [u8; 6],
+        reserved2: u16,
+        adapter_link_speed_mbps: u32,
     }
 
     struct QueryVportCfgReq[4] {
@@ -158,6 +163,18 @@ layouts! {
         link_speed_mbps: u32,
     }
 
+    struct SerialNumberReq[16] {
+        vport: VportHandle,
+        serial_no: u32,
+        reserved: u32,
+    }
+
+    struct MoveFilterReq[16] {
+        vport: VportHandle,
+        direction_to_vtl0: u8,
+        reserved: [u8; 7],
+    }
+
     struct RegisterHwVportReq[8] {
         attached_gfid: u16,
         is_pf_default_vport: u8,
@@ -203,10 +220,10 @@ layouts! {
         bytes: u64,
         ucast_pkts: u64,
         ucast_bytes: u64,
-        bcast_pkts: u64,
-        bcast_bytes: u64,
         mcast_pkts: u64,
         mcast_bytes: u64,
+        bcast_pkts: u64,
+        bcast_bytes: u64,
     }
 
     struct QueryGfStatResp[224] {
@@ -217,8 +234,11 @@ layouts! {
         tx_err_gf_disabled: u64,
         tx_err_vport_disabled: u64,
         tx_err_inval_vport_offset_pkt: u64,
-        /// VLAN, EtherType, source address, SQ PD and CQ PD.
-        tx_err_enforcement: [u64; 5],
+        tx_err_vlan_enforcement: u64,
+        tx_err_eth_type_enforcement: u64,
+        tx_err_sa_enforcement: u64,
+        tx_err_sqpdid_enforcement: u64,
+        tx_err_cqpdid_enforcement: u64,
         tx_err_mtu_violation: u64,
         tx_err_inval_oob: u64,
         hc_tx: GfTraffic,

@@ -12,10 +12,13 @@ pub const DRV_CAP_HW_VPORT_LINK_AWARE: u64 = 1 << 6;
 pub const RESOURCE_DOORBELL_PAGE: u32 = 27;
 pub const PAGE_TYPE_2M: u32 = 9;
 pub const PD_FLAG_ALLOW_GPA_MR: u32 = 1 << 0;
+pub const PD_FLAG_SHORT_PDN: u32 = 1 << 2;
 pub const ACCESS_LOCAL_READ: u32 = 1 << 0;
 pub const ACCESS_LOCAL_WRITE: u32 = 1 << 1;
 pub const ACCESS_REMOTE_READ: u32 = 1 << 2;
 pub const ACCESS_REMOTE_WRITE: u32 = 1 << 3;
+/// With those for atomics and for binding windows.
+pub const ACCESS_ALL: u32 = 0x3f;
 
 open_enums! {
     enum MrType: u32 {
@@ -29,7 +32,7 @@ open_enums! {
 }
 
 layouts! {
-    struct VerifyVerReq[600, from 48] {
+    struct VerifyVerReq[600] {
         protocol_ver_min: u64,
         protocol_ver_max: u64,
         gd_drv_cap_flags: [u64; 4],
@@ -102,6 +105,12 @@ layouts! {
         kind: QueueType,
         queue_index: EqId,
         alloc_res_id_on_creation: u32,
+    }
+
+    struct ChangeMsixReq[16] {
+        queue_index: EqId,
+        msix: u32,
+        reserved: [u32; 2],
     }
 
     /// Both the request and the reply.

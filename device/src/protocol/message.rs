@@ -28,6 +28,7 @@ open_enums! {
         DESTROY_PD = 30,
         CREATE_MR = 31,
         DESTROY_MR = 32,
+        CHANGE_MSIX_FOR_EQ = 81,
         QUERY_HWC_TIMEOUT = 84,
         ALLOC_DM = 96,
         DESTROY_DM = 97,
@@ -43,6 +44,8 @@ open_enums! {
         QUERY_LINK_CONFIG = 0x2000a,
         SET_BW_CLAMP = 0x2000b,
         QUERY_PHY_STAT = 0x2000c,
+        VTL2_ASSIGN_SERIAL_NUMBER = 0x27801,
+        VTL2_MOVE_FILTER = 0x27802,
         REGISTER_FILTER = 0x28000,
         DEREGISTER_FILTER = 0x28001,
         REGISTER_HW_PORT = 0x28003,
@@ -120,6 +123,8 @@ pub struct Request<'a> {
     pub header: RequestHeader,
     /// The whole message, header included.
     bytes: &'a [u8],
+    /// Where the fields of its version end.
+    end: usize,
 }
 
 impl<'a> Request<'a> {
@@ -129,31 +134,39 @@ impl<'a> Request<'a> {
             needed: size_of::<RequestHeader>(),
         })?;
         let bytes = bytes.get(..header.req.msg_size as usize).unwrap_or(bytes);
-        Ok(Self { header, bytes })
+        let end = bytes.len();
+        Ok(Self { header, bytes, end })
     }
 
+    /// Its version has a body of `size` bytes. What follows is none of its fields.
+    pub fn limit_to(&mut self, size: usize) -> Result<(), Refusal> {
+        self.slice(size_of::<RequestHeader>(), size)?;
+        self.end = size_of::<RequestHeader>() + size;
+        Ok(())
+    }
+
+    /// The header and the fields.
     pub fn bytes(&self) -> &[u8] {
-        self.bytes
+        &self.bytes[..self.end]
     }
 
     pub fn opcode(&self) -> Opcode {
         self.header.req.msg_type
     }
 
-    /// What follows the header. Fields of a newer version than `T` are skipped.
+    /// What follows the header. Fields that its version lacks are zero.
     pub fn body<T: Layout>(&self) -> Result<T, Refusal> {
         let start = size_of::<RequestHeader>();
         self.slice(start, T::OLDEST_SIZE)?;
         let mut body = T::new_zeroed();
-        let length = size_of::<T>().min(self.bytes.len() - start);
+        let length = size_of::<T>().min(self.end - start);
         body.as_mut_bytes()[..length].copy_from_slice(&self.bytes[start..][..length]);
         Ok(body)
     }
 
     /// Whether the request is of a version that has every field of `T`.
     pub fn holds_all_of<T: Layout>(&self) -> bool {
-        self.slice(size_of::<RequestHeader>(), size_of::<T>())
-            .is_ok()
+        self.end >= size_of::<RequestHeader>() + size_of::<T>()
     }
 
     /// The `count` 64-bit values that follow a body of type `T`.
@@ -202,14 +215,14 @@ impl Reply {
             .map_or(StatusCode::UNSUCCESSFUL, |(header, _)| header.status)
     }
 
-    /// The reply in exactly the size and version that `request` asked for: the
-    /// driver rejects a longer one, and for Ethernet a shorter one too.
-    pub fn encode(&self, request: &RequestHeader) -> Vec<u8> {
+    /// The reply in exactly the size that `request` asked for: the driver rejects a longer
+    /// one, and for Ethernet a shorter one too. It claims no version above `newest`.
+    pub fn encode(&self, request: &RequestHeader, newest: u16) -> Vec<u8> {
         let size =
             (request.resp.msg_size as usize).clamp(size_of::<ReplyHeader>(), MAX_MESSAGE_SIZE);
         let header = ReplyHeader {
             response: MsgHeader {
-                msg_version: request.resp.msg_version,
+                msg_version: request.resp.msg_version.min(newest),
                 msg_size: size as u32,
                 ..request.req
             },

@@ -30,6 +30,7 @@ open_enums! {
 
     enum EqeType: u8 {
         COMPLETION = 3,
+        THROTTLE = 4,
         TEST_EVENT = 64,
         HWC_INIT_EQ_ID_DB = 129,
         HWC_INIT_DATA = 130,

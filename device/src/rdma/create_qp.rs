@@ -13,7 +13,7 @@ use crate::protocol::rnic_queue::{
     ROLLBACK_SIZE, RQ_SUBTYPE_REQUESTER, SQ_SUBTYPE_MM, SQ_SUBTYPE_RESPONDER,
 };
 use crate::protocol::{CqHandle, DoorbellPage, Name, PdHandle, QpHandle, RegionHandle, RqId, SqId};
-use crate::refusal::{Refusal, require};
+use crate::refusal::{Refusal, require, require_flags};
 
 /// What the three requests have in common.
 struct Blueprint<'a> {
@@ -72,6 +72,7 @@ impl Rdma {
         gdma: &mut Gdma,
         request: &CreateUcQpReq,
     ) -> Result<Reply, Refusal> {
+        require_flags("flags", request.flags, 0)?;
         let sqs = [(0, request.send_region), (SQ_SUBTYPE_MM, request.mm_region)];
         let rqs = [(0, request.recv_region)];
         let (qp_handle, sq_id, rq_id) =
@@ -90,6 +91,7 @@ impl Rdma {
         gdma: &mut Gdma,
         request: &CreateRcQpReq,
     ) -> Result<Reply, Refusal> {
+        require_flags("flags", request.flags, RC_FLAG_NO_FMR)?;
         if request.flags & RC_FLAG_NO_FMR == 0 {
             return Err(Refusal::Unsupported("a queue for fast memory registration"));
         }

@@ -6,13 +6,14 @@ use super::addresses::Addresses;
 use super::context::Context;
 use super::limits::*;
 use super::{Adapter, Rdma};
+use crate::gdma::queues::CqKind;
 use crate::gdma::{Gdma, limits};
 use crate::io::Io;
 use crate::protocol::message::{Opcode, Reply, Request};
 use crate::protocol::queue::Cqe;
 use crate::protocol::rnic::*;
 use crate::protocol::{CqHandle, Name, RqId};
-use crate::refusal::{Refusal, require};
+use crate::refusal::{Refusal, require, require_flags};
 
 impl Rdma {
     pub fn serve(
@@ -76,6 +77,11 @@ impl Rdma {
         request: &CreateAdapterReq,
     ) -> Result<Reply, Refusal> {
         gdma.queues.eqs.get(request.notify_eq_id)?;
+        require_flags(
+            "feature_flags",
+            request.feature_flags,
+            FEATURE_CLIENT_ERROR_CQE_REQUEST,
+        )?;
         let error_cqes = request.feature_flags & FEATURE_CLIENT_ERROR_CQE_REQUEST != 0;
         require(
             !error_cqes || self.capabilities.rdma_error_cqes,
@@ -114,7 +120,7 @@ impl Rdma {
         let entries = gdma.regions.usable_length(request.gdma_region)? / size_of::<Cqe>() as u64;
         require(entries <= MAX_ENTRIES.into(), "the number of CQEs", entries)?;
         let plan = gdma.plan_cq(request.gdma_region, None)?;
-        let cq_id = gdma.create_cq(plan, Some(request.eq_id))?;
+        let cq_id = gdma.create_cq(plan, Some(request.eq_id), CqKind::Rnic)?;
         Ok(Reply::new(CreateCqResp {
             cq_handle: self.cqs.insert(cq_id)?,
             cq_id,

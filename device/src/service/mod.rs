@@ -47,7 +47,7 @@ pub enum ServiceEvent {
         /// Its first dword.
         detail: u32,
     },
-    /// Chooses the id of the next queue of a kind.
+    /// Chooses the id of the next queue or doorbell page. With no HWC, it is the next HWC's.
     NextId {
         /// Which kind.
         kind: IdKind,
@@ -56,7 +56,7 @@ pub enum ServiceEvent {
     },
 }
 
-/// A kind of queue.
+/// A kind of thing that has an id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum IdKind {
@@ -68,14 +68,17 @@ pub enum IdKind {
     Sq,
     /// A receive queue.
     Rq,
+    /// A doorbell page.
+    Doorbell,
 }
 
 impl IdKind {
-    pub(crate) const ALL: [(&str, Self); 4] = [
+    pub(crate) const ALL: [(&str, Self); 5] = [
         ("eq", Self::Eq),
         ("cq", Self::Cq),
         ("sq", Self::Sq),
         ("rq", Self::Rq),
+        ("doorbell", Self::Doorbell),
     ];
 }
 

@@ -2,6 +2,7 @@
 
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
+pub use super::machine::{Machine, PAGE, Ring};
 use crate::bar::{DOORBELL_OFFSET, SHM_OFFSET};
 use crate::pci::reg;
 use crate::protocol::bootstrap::*;
@@ -9,105 +10,7 @@ use crate::protocol::gdma::*;
 use crate::protocol::message::*;
 use crate::protocol::queue::*;
 use crate::protocol::*;
-use crate::{Config, Device, DmaError, Host, Region};
-
-pub const PAGE: usize = PAGE_SIZE as usize;
-
-/// Guest memory, and a record of all else that the device does.
-pub struct Machine {
-    pub memory: Vec<u8>,
-    pub accesses: usize,
-    pub interrupts: Vec<u16>,
-    pub frames: Vec<(usize, Vec<u8>)>,
-    pub looped: Vec<Vec<u8>>,
-    /// Buffers for `frames`, so that the benchmark does not time the allocator.
-    pub spare: Vec<Vec<u8>>,
-}
-
-impl Machine {
-    pub fn at(&mut self, address: u64, length: usize) -> Result<&mut [u8], DmaError> {
-        let rest = self.memory.get_mut(address as usize..);
-        rest.and_then(|rest| rest.get_mut(..length))
-            .ok_or(DmaError { address })
-    }
-}
-
-impl Host for Machine {
-    fn dma_read(&mut self, address: u64, data: &mut [u8]) -> Result<(), DmaError> {
-        self.accesses += 1;
-        self.at(address, data.len())
-            .map(|source| data.copy_from_slice(source))
-    }
-
-    fn dma_write(&mut self, address: u64, data: &[u8]) -> Result<(), DmaError> {
-        self.accesses += 1;
-        self.at(address, data.len())
-            .map(|target| target.copy_from_slice(data))
-    }
-
-    fn interrupt(&mut self, vector: u16) {
-        self.interrupts.push(vector);
-    }
-
-    fn transmit(&mut self, port: usize, frame: &[u8]) {
-        let mut copy = self.spare.pop().unwrap_or_default();
-        frame.clone_into(&mut copy);
-        self.frames.push((port, copy));
-    }
-
-    fn loop_back(&mut self, _: usize, frame: &[u8]) {
-        self.looped.push(frame.to_vec());
-    }
-}
-
-/// The driver's side of a ring in contiguous memory.
-#[derive(Clone, Copy, Default)]
-pub struct Ring {
-    pub id: u32,
-    pub address: u64,
-    pub size: u32,
-    /// Bytes produced on a work queue, or entries consumed on another.
-    pub count: u32,
-}
-
-impl Ring {
-    /// Takes the next entry if its owner bits say that it is new.
-    pub fn take<Entry: Layout>(&mut self, machine: &mut Machine) -> Option<Entry> {
-        let entries = self.size / size_of::<Entry>() as u32;
-        let offset = u64::from(self.count % entries) * size_of::<Entry>() as u64;
-        let bytes = machine
-            .at(self.address + offset, size_of::<Entry>())
-            .unwrap();
-        let (owner, lap) = (u32::from(bytes[bytes.len() - 1] >> 5), self.count / entries);
-        if owner == lap % 8 {
-            return None;
-        }
-        assert_eq!(owner, (lap + 1) % 8, "the ring has overflowed");
-        self.count += 1;
-        Entry::read_from_bytes(bytes).ok()
-    }
-
-    pub fn put(&mut self, machine: &mut Machine, flags: WqeFlags, oob: &[u8], sges: &[Sge]) {
-        let flags = flags
-            .with_num_sge(sges.len() as u8)
-            .with_inline_oob_size_div4(INLINE_OOB_EXTRA_LARGE.min(oob.len() as u32) / 4);
-        let header = WqeHeader {
-            flags,
-            ..FromZeros::new_zeroed()
-        };
-        for part in [header.as_bytes(), oob, sges.as_bytes()] {
-            let offset = (self.count % self.size) as usize;
-            let ring = machine.at(self.address, self.size as usize).unwrap();
-            let (first, wrapped) = part.split_at(part.len().min(ring.len() - offset));
-            ring[offset..][..first.len()].copy_from_slice(first);
-            ring[..wrapped.len()].copy_from_slice(wrapped);
-            self.count = self.count.wrapping_add(part.len() as u32);
-        }
-        self.count = self
-            .count
-            .wrapping_add(self.count.wrapping_neg() % WQE_BU_SIZE);
-    }
-}
+use crate::{Config, Device, Region};
 
 pub struct Driver {
     pub device: Device,
@@ -121,7 +24,12 @@ pub struct Driver {
     pub sq: Ring,
     pub rq: Ring,
     pub hwc_key: MemKey,
+    destination: [u32; 2],
     buffers: [u64; 2],
+    /// That of the next request, if not the newest that its body has room for.
+    pub version: Option<u16>,
+    /// How many requests have got their own CQE.
+    pub completed_sends: u32,
     /// If wanted, a copy of each request, for a fuzzer to start from.
     pub sent: Option<Vec<Sent>>,
 }
@@ -154,7 +62,10 @@ impl Driver {
             sq: Ring::default(),
             rq: Ring::default(),
             hwc_key: MemKey(0),
+            destination: [0; 2],
             buffers: [0; 2],
+            version: None,
+            completed_sends: 0,
             sent: None,
         };
         driver.enable();
@@ -276,6 +187,8 @@ impl Driver {
                 InitKey::CQID => self.cq.id = data.value(),
                 InitKey::RQID => self.rq.id = data.value(),
                 InitKey::SQID => self.sq.id = data.value(),
+                InitKey::PF_DEST_RQ_ID => self.destination[0] = data.value(),
+                InitKey::PF_DEST_CQ_ID => self.destination[1] = data.value(),
                 InitKey::GPA_MKEY => self.hwc_key = MemKey(data.value()),
                 _ => {}
             }
@@ -344,6 +257,12 @@ impl Driver {
         }
         let mut header = RequestHeader::new_zeroed();
         header.req.msg_type = opcode;
+        let versions = catalog::Entry::of(opcode).map_or(&[][..], |entry| entry.versions);
+        let fitting = versions.iter().rfind(|&&(_, size)| size <= body.len());
+        let usual = fitting
+            .or(versions.first())
+            .map_or(1, |&(version, _)| version);
+        header.req.msg_version = self.version.take().unwrap_or(usual);
         header.req.hwc_msg_id = 7;
         header.req.msg_size = (size_of::<RequestHeader>() + body.len()) as u32;
         header.resp.msg_size = (size_of::<ReplyHeader>() + reply_size) as u32;
@@ -353,9 +272,20 @@ impl Driver {
             .at(self.buffers[0], message.len())
             .unwrap()
             .copy_from_slice(&message);
-        let sge = sge(self.buffers[0], self.hwc_key, message.len());
+        self.post_message(self.buffers[0], message.len());
+    }
+
+    pub fn post_message(&mut self, address: u64, size: usize) {
+        let oob = HwcTxOob {
+            reserved: [0; 2],
+            vrq_id: self.destination[0],
+            vrcq_id: self.destination[1],
+            vscq_id: self.cq.id,
+            vsq_id: self.sq.id,
+        };
+        let sge = sge(address, self.hwc_key, size);
         self.sq
-            .put(&mut self.machine, WqeFlags::new(), &[0; 24], &[sge]);
+            .put(&mut self.machine, WqeFlags::new(), oob.as_bytes(), &[sge]);
         self.ring_wq(DoorbellRegister::SQ, self.sq);
     }
 
@@ -377,7 +307,14 @@ impl Driver {
         let mut events = std::iter::from_fn(|| self.eq.take::<Eqe>(&mut self.machine));
         let announced = events.any(|event| event.kind == EqeType::COMPLETION);
         self.arm_eq(self.eq);
-        let cqe: Cqe = self.cq.take(&mut self.machine)?;
+        let before = self.cq.count;
+        let mut cqes = std::iter::from_fn(|| self.cq.take::<Cqe>(&mut self.machine));
+        let reply = cqes.find(|cqe| !cqe.info.is_sq());
+        self.completed_sends += self.cq.count - before - u32::from(reply.is_some());
+        if reply.is_none() && self.cq.count != before {
+            self.arm_cq(self.cq);
+        }
+        let cqe = reply?;
         assert!(announced, "the reply came without an event");
         let (oob, _) = HwcRxOob::read_from_prefix(&cqe.data).unwrap();
         assert_eq!(

@@ -5,6 +5,7 @@
 
 pub mod frames;
 pub mod hwc;
+mod machine;
 pub mod port;
 pub mod rnic;
 pub mod verbs;

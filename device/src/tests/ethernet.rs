@@ -177,11 +177,11 @@ fn received_checksums_are_judged() {
         frame
     };
     let (good, bad) = (Some(true), Some(false));
-    for ends in [V4, V6] {
-        assert_eq!(judge(&tcp(ends, b"odd")), [good, good, None]);
-        assert_eq!(judge(&udp(ends, b"odd")), [good, None, good]);
-        assert_eq!(judge(&spoil(tcp(ends, b"odd"), 0)), [good, bad, None]);
-        assert_eq!(judge(&spoil(udp(ends, b"odd"), 0)), [good, None, bad]);
+    for (ends, ip) in [(V4, good), (V6, None)] {
+        assert_eq!(judge(&tcp(ends, b"odd")), [ip, good, None]);
+        assert_eq!(judge(&udp(ends, b"odd")), [ip, None, good]);
+        assert_eq!(judge(&spoil(tcp(ends, b"odd"), 0)), [ip, bad, None]);
+        assert_eq!(judge(&spoil(udp(ends, b"odd"), 0)), [ip, None, bad]);
     }
     let padded = [udp(V4, b""), vec![0x55; 18]].concat();
     assert_eq!(judge(&padded), [good, None, good]);

@@ -6,11 +6,37 @@ mod ethernet;
 mod faults;
 mod function;
 mod gdma;
+mod hardware;
+mod hwc;
 mod ledger;
 mod lossy_link;
+mod other_drivers;
 mod pacing;
 mod rdma;
 mod reset;
 mod rule_names;
 mod trace;
 mod transport;
+mod versions;
+
+use crate::test_driver::hwc::Driver;
+
+/// A device with these lines of a config file, and no driver yet.
+fn powered(settings: &str) -> Driver {
+    Driver::power_on(toml::from_str(settings).unwrap())
+}
+
+fn configured(settings: &str) -> Driver {
+    let mut driver = powered(settings);
+    driver.establish();
+    driver
+}
+
+/// The texts of the ledger's findings.
+fn findings(driver: &Driver) -> String {
+    let findings = driver.device.status().findings;
+    findings
+        .iter()
+        .map(|finding| finding.text.clone() + "\n")
+        .collect()
+}

@@ -167,7 +167,8 @@ fn a_dead_link_drops_frames_and_only_an_aware_driver_is_told() {
         assert_eq!(
             keys,
             if is_aware {
-                &[(133, 3), (133, 2)][..]
+                // One for each port.
+                &[(133, 3), (133, 3), (133, 2), (133, 2)][..]
             } else {
                 &[]
             }

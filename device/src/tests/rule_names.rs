@@ -88,8 +88,7 @@ fn a_flag_matches_whatever_the_others_are() {
 fn a_flag_is_set_and_the_others_stay() {
     let mut driver = Driver::new();
     let ask = |driver: &mut Driver| {
-        let reply: VerifyVerResp =
-            driver.request(Opcode::VERIFY_VF_DRIVER_VERSION, &[1u64, 1, 0, 0, 0, 0]);
+        let reply: VerifyVerResp = driver.request(Opcode::VERIFY_VF_DRIVER_VERSION, &[1u64; 75]);
         reply.pf_cap_flags
     };
     let [own, ..] = ask(&mut driver);

@@ -115,7 +115,7 @@ fn queues_are_traced_only_on_request() {
         (false, "request reply"),
         (
             true,
-            "doorbell request reply completion event doorbell doorbell doorbell",
+            "doorbell request completion reply completion event doorbell doorbell doorbell",
         ),
     ] {
         driver.device.trace_queues(is_wanted);

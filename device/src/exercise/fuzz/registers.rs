@@ -73,7 +73,7 @@ impl Rig {
         for frame in &mut message.frames_low {
             frame.copy_from_slice(&(self.any_ring(input)?.address / PAGE_SIZE).as_bytes()[..6]);
         }
-        message.header = SmcHeader::new().with_msg_type(input.int_in_range(0..=3)?);
+        message.header = SmcHeader::new().with_msg_type(input.int_in_range(0..=5)?);
         damage(input, message.as_mut_bytes())?;
         self.is_unguarded = true;
         self.driver()

@@ -65,6 +65,7 @@ impl Rig {
             body: message.split_off(HEADER_SIZE),
         };
         match input.int_in_range(0..=15)? {
+            11 => self.driver().version = Some(number(input)? as u16),
             12 => damage(input, &mut request.body)?,
             13 => request
                 .body

@@ -57,6 +57,11 @@ impl Rig {
         } else {
             FatalEvent::Untold
         };
+        let [is_deep, is_throttled, skips_newer, checks_source]: [bool; 4] = input.arbitrary()?;
+        config.limits.hwc_depth.0 = if is_deep { 8 } else { 1 };
+        config.limits.eq_backlog = is_throttled.then(|| 1.try_into().unwrap());
+        config.capabilities.newer_versions = Some(skips_newer);
+        config.capabilities.source_check = Some(checks_source);
         let mut nodes = [1, 2].map(|index| {
             let mut driver = Driver::power_on(config.for_device(index));
             driver.sent = (index == 1).then(Vec::new);
@@ -259,8 +264,10 @@ impl Rig {
         );
         driver.start_over();
         let mut port = Port::open(driver, 0);
+        let mut frame = pattern(60);
+        frame[6..12].copy_from_slice(&driver.device.status().ports[0].mac.0);
         assert_eq!(
-            port.send(driver, port.oob(), &pattern(60)),
+            port.send(driver, port.oob(), &frame),
             Some(CqeType::TX_OKAY)
         );
     }
