@@ -1,6 +1,7 @@
 //! One vfio-user client: its requests, and the replies to them.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
+use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 
@@ -49,7 +50,7 @@ impl Connection {
         let kind = served
             .as_ref()
             .err()
-            .and_then(|error| error.downcast_ref().map(std::io::Error::kind));
+            .and_then(|error| error.downcast_ref().map(io::Error::kind));
         if matches!(
             kind,
             Some(ErrorKind::ConnectionReset | ErrorKind::BrokenPipe)
@@ -125,6 +126,16 @@ fn answer(
         }
         Request::Other(payload) => decoder.exchange(header, &payload, fds)?,
     })
+}
+
+impl Drop for Connection {
+    /// Closing with unread data would reset the connection, and QEMU aborts on that. An end
+    /// of file it survives.
+    fn drop(&mut self) {
+        if self.stream.shutdown(Shutdown::Read).is_ok() {
+            let _ = io::copy(&mut self.stream, &mut io::sink());
+        }
+    }
 }
 
 impl AsRawFd for Connection {

@@ -8,6 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 
 use nix::libc::{EINVAL, ENOTSUP};
+use nix::sys::signal::{Signal, kill};
 use vmm_sys_util::eventfd::{EFD_NONBLOCK, EventFd};
 use vmm_sys_util::sock_ctrl_msg::ScmSocket;
 use zerocopy::IntoBytes;
@@ -234,6 +235,20 @@ fn registers_are_served_without_waking_another_thread() {
         })
         .collect();
     assert!(matches!(sleeps[..], [..100]), "{sleeps:?}");
+}
+
+#[test]
+fn a_client_with_unread_messages_gets_an_end_of_file_at_sigterm() {
+    let server = Server::start(&[]);
+    let mut client = Client::new(connect(&server.socket));
+    // It never reads the replies, so the server stops reading too.
+    client.stream.set_nonblocking(true).unwrap();
+    let message = client.message(REGION_READ, 0, &access(CONFIG, 0, 4096));
+    while client.stream.write_all(&message).is_ok() {}
+    kill(server.process.pid(), Signal::SIGTERM).unwrap();
+    server.log.wait_for_end();
+    client.stream.set_nonblocking(false).unwrap();
+    client.stream.read_to_end(&mut Vec::new()).unwrap();
 }
 
 #[test]
