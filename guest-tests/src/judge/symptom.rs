@@ -27,22 +27,33 @@ fn describes(texts: &Texts, problem: &Problem, all: &[&Problem]) -> bool {
     fits(problem, texts) && fitting.map(|other| other.witness).min() == Some(problem.witness)
 }
 
-/// If the symptom shows, whether each problem is the bug's.
-pub fn problems_of(bug: &Bug, problems: &[&Problem]) -> Option<Vec<bool>> {
-    let shows = |texts| problems.iter().any(|problem| fits(problem, texts));
-    let groups: Vec<_> = match &bug.symptom {
-        Symptom::Problems(groups) => groups.iter().all(shows).then(|| groups.clone())?,
-        Symptom::Texts(texts) if shows(texts) => vec![texts.clone()],
+fn shows(texts: &Texts, problems: &[&Problem]) -> bool {
+    problems.iter().any(|problem| fits(problem, texts))
+}
+
+/// If `symptom` shows, the description of each of its problems.
+fn parts_of(symptom: &Symptom, problems: &[&Problem]) -> Option<Vec<Texts>> {
+    match symptom {
+        Symptom::Problems(groups) => {
+            (groups.iter().all(|texts| shows(texts, problems))).then(|| groups.clone())
+        }
+        Symptom::Texts(texts) if shows(texts, problems) => Some(vec![texts.clone()]),
         Symptom::Texts(texts) => {
             let touched = problems.iter().filter(|problem| touches(problem, texts));
             let is_mentioned =
                 |text: &String| touched.clone().any(|problem| mentions(problem, text));
             let singles = texts.0.iter().map(|text| Texts(vec![text.clone()]));
-            (texts.0.iter().all(is_mentioned)).then(|| singles.collect())?
+            (texts.0.iter().all(is_mentioned)).then(|| singles.collect())
         }
-    };
+    }
+}
+
+/// If the bug shows, whether each problem is its own.
+pub fn problems_of(bug: &Bug, problems: &[&Problem]) -> Option<Vec<bool>> {
+    let has_stand_in = bug.instead.iter().any(|texts| shows(texts, problems));
+    let parts = parts_of(&bug.symptom, problems).or(has_stand_in.then(Vec::new))?;
     let is_its = |problem: &&Problem| {
-        let mut all = groups.iter().chain(&bug.also);
+        let mut all = parts.iter().chain(&bug.instead).chain(&bug.also);
         all.any(|texts| describes(texts, problem, problems))
     };
     Some(problems.iter().map(is_its).collect())

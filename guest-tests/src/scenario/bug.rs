@@ -11,6 +11,9 @@ use super::as_text;
 pub struct Bug {
     pub trigger: Trigger,
     pub symptom: Symptom,
+    /// Problems of which a race may give any in the symptom's place.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub instead: Vec<Texts>,
     /// More problems that the bug may cause. They need not show.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub also: Vec<Texts>,

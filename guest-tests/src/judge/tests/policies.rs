@@ -74,6 +74,12 @@ fn a_symptom_can_describe_several_problems_and_allow_for_more() {
     let also = format!("also = [{second}, ['absent']]");
     assert_eq!(excused(format!("symptom = [{first}], {also}")), 2);
     assert_eq!(excused(format!("symptom = [['absent']], {also}")), 0);
+    let instead = format!("instead = [{first}, ['absent']]");
+    assert_eq!(excused(format!("symptom = [['absent']], {instead}")), 1);
+    assert_eq!(
+        excused(format!("symptom = [['x y']], {instead}, {also}")),
+        2
+    );
     let mixed = "symptom = [['ib_mad_port_close', 'rdma_restrack_clean']]";
     assert_eq!(excused(mixed.into()), 0);
 }
