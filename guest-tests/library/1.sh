@@ -42,6 +42,35 @@ lose_hwc() {
     manasim ctl "$1"
 }
 
+# virtio-fs refuses to freeze, and the serial ports of Linux 7.3 wake up without
+# their host. So both are away meanwhile.
+enter_sleep_state() {
+    local shares functions function tag place status=0
+    shares=$(findmnt -r -n -t virtiofs -o SOURCE,TARGET)
+    functions=(/sys/bus/virtio/drivers/{virtiofs,virtio_console}/virtio[0-9]*)
+    while read -r tag place; do umount "$(printf %b "$place")"; done <<<"$shares"
+    for function in "${functions[@]}"; do echo "${function##*/}" >"${function%/*}/unbind"; done
+    echo "$1" >/sys/power/state || status=$?
+    for function in "${functions[@]}"; do echo "${function##*/}" >"${function%/*}/bind"; done
+    while read -r tag place; do mount -t virtiofs "$tag" "$(printf %b "$place")"; done <<<"$shares"
+    return $status
+}
+
+can_sleep() { grep -w MANATEST_DISKS /proc/cmdline >/dev/null || skip "it needs guest.sleeps = true"; }
+
+suspend_guest() {
+    can_sleep
+    echo deep >/sys/power/mem_sleep
+    enter_sleep_state mem
+}
+
+hibernate_guest() {
+    can_sleep
+    grep ^/dev/vdb /proc/swaps || { mkswap /dev/vdb && swapon /dev/vdb; }
+    echo "${1:-platform}" >/sys/power/disk
+    enter_sleep_state disk
+}
+
 # eth1 gets a namespace of its own, so that traffic must cross the device.
 connect_ports() {
     [ -e /run/netns/far ] || ip netns add far

@@ -21,6 +21,8 @@ pub const BOOT_TAG: &str = "boot";
 pub const BUILD_TAG: &str = "build";
 pub const SOURCE_TAG: &str = "source";
 pub const SHARE_TAG: &str = "share";
+/// Init has it in its environment if the guest has disks. It needs to know before it says a word.
+pub const DISKS_VARIABLE: &str = "MANATEST_DISKS";
 // Folders of the initramfs. The first keeps its place in the guest's root.
 pub const AGENT_FOLDER: &str = "/.manatest";
 pub const WORK_FOLDER: &str = "/.manatest/work";
@@ -96,6 +98,8 @@ pub struct Window {
 #[derive(Serialize, Deserialize)]
 pub enum FromGuest {
     Booted,
+    /// In place of `Booted`: there is an image of a hibernated guest, which does not come back.
+    NotRestored(String),
     /// The outcome of `SetUp`.
     Ready(Result<(), String>),
     Output {

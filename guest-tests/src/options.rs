@@ -7,7 +7,7 @@ use clap::Args;
 use clap::builder::FalseyValueParser;
 use manasim::{Cabling, PortCount};
 use manasim_qemu::attach::MemorySize;
-use manasim_qemu::{Accel, Host, KernelChoice, Settings, UserspaceChoice};
+use manasim_qemu::{Accel, Host, KernelChoice, Settings, Topology, UserspaceChoice};
 
 use crate::guest::Plan;
 use crate::scenario::{Needs, NicCount};
@@ -132,8 +132,8 @@ impl GuestOptions {
                 .iter()
                 .map(|name| name.trim_start_matches("CONFIG_").to_owned())
                 .collect(),
-            cpus: self.cpus,
-            memory: self.memory.clone(),
+            cpus: (self.cpus.map(Topology::of_cores)).or(needs.cpus.map(|cpus| cpus.0)),
+            memory: (self.memory.clone()).or(needs.memory.clone().map(|memory| memory.0)),
             qemu_options: self
                 .qemu_opts
                 .iter()
@@ -143,6 +143,7 @@ impl GuestOptions {
             gdb: self.gdb,
             timeout_factor: self.timeout_factor.unwrap_or(1.0),
             boot_files: needs.boot_files,
+            sleeps: needs.sleeps,
             nics: self.nics.unwrap_or(needs.nics).0,
             wires: self.wire.clone(),
             pcap: self.pcap,

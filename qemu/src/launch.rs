@@ -10,7 +10,8 @@ use std::process::{ChildStdout, Command, Stdio};
 use anyhow::Result;
 
 use crate::accel::Accel;
-use crate::attach::{self, MemorySize};
+use crate::attach::{self, MemorySize, escaped};
+use crate::disks::Disks;
 use crate::emulation;
 use crate::kernel::Kernel;
 use crate::log::Log;
@@ -25,13 +26,35 @@ use crate::vm::Vm;
 /// forbid that. So a migration is made to need keys, of this name, that it lacks.
 const NO_MIGRATION: &str = "migration.tls-creds=a-guest-with-manasim-cannot-migrate";
 
+/// Cores are counted for each socket, and threads for each core.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Topology {
+    pub sockets: u8,
+    pub cores: u8,
+    pub threads: u8,
+}
+
+impl Topology {
+    pub fn of_cores(cores: u8) -> Self {
+        Self {
+            sockets: 1,
+            cores,
+            threads: 1,
+        }
+    }
+
+    pub fn count(self) -> u32 {
+        u32::from(self.sockets) * u32::from(self.cores) * u32::from(self.threads)
+    }
+}
+
 /// What every boot needs.
 #[derive(Clone, Debug)]
 pub struct Machine {
     pub qemu: Tool,
     pub kernel: Kernel,
     pub accel: Accel,
-    pub cpus: u8,
+    pub cpus: Topology,
     pub memory: MemorySize,
 }
 
@@ -43,6 +66,11 @@ impl Machine {
         kernel_args: &[&str],
         may_reboot: bool,
     ) -> Command {
+        let Topology {
+            sockets,
+            cores,
+            threads,
+        } = self.cpus;
         let mut command = self.qemu.command();
         command.args(["-nodefaults", "-no-user-config", "-display", "none"]);
         command.args([
@@ -51,7 +79,7 @@ impl Machine {
             "-cpu",
             "max",
             "-smp",
-            &self.cpus.to_string(),
+            &format!("sockets={sockets},cores={cores},threads={threads}"),
         ]);
         command.args([
             "-accel",
@@ -155,6 +183,8 @@ pub struct VmSetup<'a> {
     pub root_ports: bool,
     pub other_nics: &'a [OtherNic],
     pub iommu: bool,
+    /// With them the guest may sleep, and [`Vm::wake`] ends that.
+    pub disks: Option<&'a Disks>,
     pub shares: &'a [Share],
     pub ports: Vec<(String, PortEnd)>,
     /// A private folder for sockets.
@@ -206,8 +236,13 @@ impl Launch {
             .iter()
             .for_each(|nic| nic.add_to(&mut command));
 
-        // A guest suspends its devices last first, and stops at virtio-fs. So this one
-        // comes earlier, and keeps its ports open. Port 0 is reserved.
+        if let Some(disks) = setup.disks {
+            disks.add_to(&mut command);
+            command.args(["-action", "shutdown=pause"]);
+        }
+
+        // Without disks, a guest suspends its devices last first and stops at virtio-fs. So
+        // this one comes earlier, and keeps its ports open. Port 0 is reserved.
         command.args([
             "-device",
             &format!("virtio-serial-pci,max_ports={}", setup.ports.len() + 1),
@@ -300,10 +335,6 @@ impl Launch {
         };
         Ok((vm, console))
     }
-}
-
-fn escaped(path: &Path) -> String {
-    path.to_string_lossy().replace(',', ",,")
 }
 
 fn socket_chardev(id: &str, path: &Path) -> OsString {

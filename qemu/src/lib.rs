@@ -8,6 +8,7 @@
 mod accel;
 mod cache;
 mod debian;
+mod disks;
 mod emulation;
 mod host;
 mod initramfs;
@@ -29,10 +30,11 @@ mod vm;
 
 pub use accel::Accel;
 pub use cache::digest;
+pub use disks::Disks;
 pub use host::{Host, Settings};
 pub use initramfs::Initramfs;
 pub use kernel::{Frame, Kernel, KernelChoice, KernelConfig, Symbolizer, TREE_IN_GUEST, Version};
-pub use launch::{Launch, Machine, OtherNic, PortEnd, VmSetup};
+pub use launch::{Launch, Machine, OtherNic, PortEnd, Topology, VmSetup};
 pub use log::{MAX_LOG_SIZE, copy_to_log};
 pub use manasim_attach as attach;
 pub use manasim_attach::shell_words;

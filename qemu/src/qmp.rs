@@ -27,6 +27,12 @@ pub enum Shutdown {
     ByHost(String),
 }
 
+pub enum RunState {
+    Suspended,
+    Off,
+    Other,
+}
+
 pub struct Qmp {
     stream: BufReader<UnixStream>,
     /// A message can arrive in pieces, on both sides of a deadline.
@@ -55,6 +61,31 @@ impl Qmp {
         event: Option<&dyn Fn(&Value) -> bool>,
         deadline: Instant,
     ) -> Result<(), QmpError> {
+        self.call(command, arguments, event, deadline).map(drop)
+    }
+
+    pub fn run_state(&mut self, deadline: Instant) -> Result<RunState, QmpError> {
+        let reply = self.call("query-status", json!({}), None, deadline)?;
+        Ok(match reply["status"].as_str() {
+            Some("suspended") => RunState::Suspended,
+            Some("shutdown") => RunState::Off,
+            _ => RunState::Other,
+        })
+    }
+
+    /// The machine has been switched on again.
+    pub fn forget_shutdown(&mut self) {
+        self.shutdown.take_if(|by| *by == Shutdown::ByGuest);
+    }
+
+    fn call(
+        &mut self,
+        command: &str,
+        arguments: Value,
+        event: Option<&dyn Fn(&Value) -> bool>,
+        deadline: Instant,
+    ) -> Result<Value, QmpError> {
+        let mut reply = Value::Null;
         self.commands += 1;
         let request = json!({ "execute": command, "arguments": arguments, "id": self.commands });
         writeln!(self.stream.get_mut(), "{request}").or(Err(QmpError::Ended))?;
@@ -72,10 +103,11 @@ impl Qmp {
                     });
                 }
                 replied = true;
+                reply = message["return"].clone();
             }
             happened |= event.is_some_and(|wanted| wanted(&message));
         }
-        Ok(())
+        Ok(reply)
     }
 
     /// Reads all that a QEMU which has ended has left to say.

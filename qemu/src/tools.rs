@@ -13,6 +13,7 @@ use crate::tool::Tool;
 
 // A number in an entry's name changes with the way that the entry is made.
 pub(crate) const QEMU_ENTRY: &str = "qemu.1";
+const SQUASHFS_ENTRY: &str = "squashfs-tools.1";
 pub(crate) const HELPERS_ENTRY: &str = "helpers.1";
 
 impl Host {
@@ -87,6 +88,17 @@ impl Host {
             Some(program) => Tool::installed(&program, &["--version"], "kmod"),
             None => self.helper("usr/sbin/depmod"),
         }
+    }
+
+    pub(crate) fn mksquashfs(&self) -> Result<Tool> {
+        if let Some(program) = find_program("mksquashfs", &["/usr/sbin", "/sbin"]) {
+            return Tool::installed(&program, &["-version"], "mksquashfs");
+        }
+        let entry = self.cache.get(SQUASHFS_ENTRY, |cache| {
+            say("fetching mksquashfs, for a guest that sleeps");
+            self.fetch_tools(cache, SQUASHFS_ENTRY, TRIXIE, &["squashfs-tools"])
+        });
+        Unpacked::at(&entry.context("cannot fetch mksquashfs")?).tool("usr/bin/mksquashfs")
     }
 
     fn helper(&self, program: &str) -> Result<Tool> {

@@ -13,7 +13,7 @@ use crate::attach::MemorySize;
 use crate::host::Host;
 use crate::initramfs::Initramfs;
 use crate::kernel::Kernel;
-use crate::launch::Machine;
+use crate::launch::{Machine, Topology};
 use crate::owned::{Process, ScratchFolder};
 use crate::progress::say;
 use crate::tool::Tool;
@@ -30,7 +30,7 @@ impl Host {
             qemu,
             kernel,
             accel,
-            cpus: 2,
+            cpus: Topology::of_cores(2),
             memory: MemorySize::default(),
         };
         if self.settings.accel.is_none() && !self.kvm_works(&machine) {

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::attach;
 use crate::log::Log;
 use crate::owned::{Process, Usage};
-use crate::qmp::{Qmp, QmpError, Shutdown};
+use crate::qmp::{Qmp, QmpError, RunState, Shutdown};
 
 /// For what QEMU does at once.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(30);
@@ -93,6 +93,22 @@ impl Vm {
             .with_context(|| format!("there is no NIC {index}"))?;
         let properties = serde_json::from_str(&attach::function(index, socket)?)?;
         Ok(self.qmp.execute("device_add", properties, None, deadline)?)
+    }
+
+    /// Wakes a guest that has suspended, and switches on one that is off.
+    pub fn wake(&mut self) -> Result<()> {
+        let (qmp, deadline) = (&mut self.qmp, Instant::now() + ANSWER_DEADLINE);
+        match qmp.run_state(deadline)? {
+            RunState::Suspended => qmp.execute("system_wakeup", json!({}), None, deadline)?,
+            RunState::Off => {
+                let is_reset = |message: &Value| message["event"] == "RESET";
+                qmp.execute("system_reset", json!({}), Some(&is_reset), deadline)?;
+                qmp.execute("cont", json!({}), None, deadline)?;
+                qmp.forget_shutdown();
+            }
+            RunState::Other => {}
+        }
+        Ok(())
     }
 
     /// Whether QEMU has ended or is about to. Its file servers end with it.

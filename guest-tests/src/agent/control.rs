@@ -1,11 +1,12 @@
 //! The device's control socket, as the guest sees it.
 
-use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
+
+use super::port::Port;
 
 pub fn control_path(nic: u8) -> String {
     format!("/run/manasim{nic}.ctl")
@@ -14,11 +15,11 @@ pub fn control_path(nic: u8) -> String {
 /// Shares one serial port, which leads to the real socket, among any clients.
 pub struct Proxy {
     listener: UnixListener,
-    port: Mutex<BufReader<File>>,
+    port: Mutex<BufReader<Port>>,
 }
 
 impl Proxy {
-    pub fn new(nic: u8, port: File) -> Result<Self> {
+    pub fn new(nic: u8, port: Port) -> Result<Self> {
         Ok(Self {
             listener: UnixListener::bind(control_path(nic))?,
             port: Mutex::new(BufReader::new(port)),

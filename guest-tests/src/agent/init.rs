@@ -1,22 +1,19 @@
 //! The agent's life, from the boot to serving the host.
 
-use std::fs::{self, File};
 use std::io::Write;
-use std::path::Path;
 use std::process::{self, ExitCode};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::SystemTime;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use nix::sys::signal::{Signal, killpg};
 use nix::sys::wait::wait;
 use nix::unistd::{ForkResult, fork};
 
-use super::{control, cpus, debrief, diagnose, job, root};
+use super::port::Port;
+use super::{control, cpus, debrief, diagnose, disks, job, root};
 use crate::channel::{AGENT_PORT, FromGuest, Sender, Setup, ToGuest, control_port, receive};
 use crate::evidence::LeakScan;
 use crate::terminal;
-
-const PORT_DEADLINE: Duration = Duration::from_secs(60);
 
 /// Returns only on a failure, which the kernel then turns into a panic.
 pub fn main() -> ExitCode {
@@ -29,13 +26,17 @@ pub fn main() -> ExitCode {
 fn init() -> Result<()> {
     ensure!(process::id() == 1, "it is meant to be a guest's init");
     root::mount_kernel_file_systems()?;
-    let mut port = open_port(AGENT_PORT)?;
-    let host = Sender::new(port.try_clone()?);
+    let restored = disks::restore_any_image();
+    let mut port = Port::open(AGENT_PORT)?;
+    let host = Sender::new(port.clone());
+    if let Err(error) = restored {
+        host.send(&FromGuest::NotRestored(format!("{error:#}")))?;
+    }
     host.send(&FromGuest::Booted)?;
     let ToGuest::SetUp(setup) = receive(&mut port)? else {
         bail!("the host did not begin with the setup");
     };
-    let proxy = |nic| control::Proxy::new(nic, open_port(&control_port(nic))?);
+    let proxy = |nic| control::Proxy::new(nic, Port::open(&control_port(nic))?);
     let ready = root::enter(&setup)
         .and_then(|()| {
             if setup.late_cpus {
@@ -68,7 +69,7 @@ fn init() -> Result<()> {
     }
 }
 
-fn serve(mut port: File, host: &Sender, setup: &Setup) -> Result<()> {
+fn serve(mut port: Port, host: &Sender, setup: &Setup) -> Result<()> {
     let (mut input, mut group) = (None, None);
     let boot = SystemTime::now();
     loop {
@@ -104,27 +105,5 @@ fn serve(mut port: File, host: &Sender, setup: &Setup) -> Result<()> {
             }
             _ => {}
         }
-    }
-}
-
-/// The kernel adds and names ports in the background. Its uevents could have
-/// come before init started, so this looks until the port is there.
-fn open_port(name: &str) -> Result<File> {
-    let deadline = Instant::now() + PORT_DEADLINE;
-    loop {
-        let ports = fs::read_dir("/sys/class/virtio-ports");
-        for port in ports.context("the kernel needs CONFIG_VIRTIO_CONSOLE=y")? {
-            let port = port?;
-            if fs::read_to_string(port.path().join("name")).is_ok_and(|found| found.trim() == name)
-            {
-                let device = Path::new("/dev").join(port.file_name());
-                return Ok(File::options().read(true).write(true).open(device)?);
-            }
-        }
-        ensure!(
-            Instant::now() < deadline,
-            "no port {name}; the kernel needs CONFIG_VIRTIO_PCI=y"
-        );
-        std::thread::sleep(Duration::from_millis(5));
     }
 }

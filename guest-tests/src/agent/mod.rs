@@ -4,8 +4,11 @@ mod control;
 mod cpus;
 mod debrief;
 mod diagnose;
+mod disks;
 mod init;
 mod job;
+mod modules;
+mod port;
 mod root;
 mod shell;
 

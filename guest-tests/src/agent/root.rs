@@ -1,25 +1,30 @@
 //! The guest's file systems.
 
-use std::fs::{self, File};
+use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use manasim_qemu::TREE_IN_GUEST;
-use nix::kmod::{ModuleInitFlags, finit_module};
 use nix::mount::{MsFlags, mount};
 use nix::unistd::{chdir, chroot, sethostname};
 
+use super::modules;
 use crate::channel::{
-    AGENT_FOLDER, BOOT_TAG, BUILD_TAG, MODULES_TAG, ROOT_TAG, SHARE_TAG, SOURCE_TAG, Setup,
+    AGENT_FOLDER, BOOT_TAG, BUILD_TAG, DISKS_VARIABLE, MODULES_TAG, ROOT_TAG, SHARE_TAG,
+    SOURCE_TAG, Setup,
 };
 
 const NEW_ROOT: &str = "/new";
 const KERNEL_FILE_SYSTEMS: [(&str, &str); 3] =
     [("devtmpfs", "/dev"), ("proc", "/proc"), ("sysfs", "/sys")];
-const MODULE_INIT_COMPRESSED_FILE: u32 = 4;
+const ROOT_DISK: &str = "/dev/vda";
 
-fn mount_at(kind: &str, source: &str, target: impl AsRef<Path>, options: &str) -> Result<()> {
+pub fn has_disks() -> bool {
+    std::env::var_os(DISKS_VARIABLE).is_some()
+}
+
+pub fn mount_at(kind: &str, source: &str, target: impl AsRef<Path>, options: &str) -> Result<()> {
     let target = target.as_ref();
     fs::create_dir_all(target)
         .and_then(|()| {
@@ -61,12 +66,20 @@ pub fn mount_kernel_file_systems() -> Result<()> {
 
 /// Changes to a root that shows the host's image and keeps all writes in RAM.
 pub fn enter(setup: &Setup) -> Result<()> {
-    mount_at("virtiofs", ROOT_TAG, "/image", "")?;
-    mount_at("virtiofs", MODULES_TAG, "/modules", "")?;
+    mount_at("virtiofs", MODULES_TAG, modules::FOLDER, "")?;
     if setup.build_tree {
         mount_at("virtiofs", BUILD_TAG, TREE_IN_GUEST, "")?;
     }
-    load_overlay_module()?;
+    if has_disks() {
+        modules::load("squashfs")?;
+        fs::create_dir("/image")?;
+        let (flags, none) = (MsFlags::MS_RDONLY, None::<&str>);
+        mount(Some(ROOT_DISK), "/image", Some("squashfs"), flags, none)
+            .context("cannot mount the root disk")?;
+    } else {
+        mount_at("virtiofs", ROOT_TAG, "/image", "")?;
+    }
+    modules::load("overlay")?;
     mount_at("tmpfs", "tmpfs", "/changes", "mode=755")?;
     fs::create_dir("/changes/upper")?;
     fs::create_dir("/changes/work")?;
@@ -86,7 +99,7 @@ pub fn enter(setup: &Setup) -> Result<()> {
         .to_string_lossy()
         .into_owned();
     carry_over(
-        "/modules",
+        modules::FOLDER,
         &format!("/lib/modules/{release}"),
         MsFlags::MS_MOVE,
     )?;
@@ -106,20 +119,6 @@ pub fn enter(setup: &Setup) -> Result<()> {
         .share
         .as_ref()
         .map_or(Ok(()), |share| mount_at("virtiofs", SHARE_TAG, share, ""))
-}
-
-/// There is no modprobe yet. The module needs no other, and may be built in.
-fn load_overlay_module() -> Result<()> {
-    let folder = fs::read_dir("/modules/kernel/fs/overlayfs");
-    let Some(module) = folder.into_iter().flatten().flatten().next() else {
-        return Ok(());
-    };
-    let flags = if module.file_name() == "overlay.ko" {
-        ModuleInitFlags::empty()
-    } else {
-        ModuleInitFlags::from_bits_retain(MODULE_INIT_COMPRESSED_FILE)
-    };
-    finit_module(File::open(module.path())?, c"", flags).context("cannot load the overlay module")
 }
 
 /// Does what a distribution's init would.

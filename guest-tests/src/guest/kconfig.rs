@@ -48,6 +48,11 @@ pub fn check(config: &KernelConfig, plan: &Plan) -> Result<()> {
             .into_iter()
             .filter(|_| plan.boot_files),
     );
+    needs.extend(
+        ["SUSPEND=y", "HIBERNATION=y", "VIRTIO_BLK", "SQUASHFS"]
+            .into_iter()
+            .filter(|_| plan.sleeps),
+    );
     needs.extend((!plan.modprobe).then_some("MICROSOFT_MANA=m"));
     needs.extend(plan.kernel_options.iter().map(String::as_str));
     let lacking = needs.iter().filter(|need| !config.has(need));

@@ -22,7 +22,7 @@ pub fn are_wanted(machine: &Machine, plan: &Plan) -> bool {
         .iter()
         .flat_map(|args| args.split_whitespace());
     machine.accel == Accel::Tcg
-        && machine.cpus > 1
+        && machine.cpus.count() > 1
         && config.is_some_and(|config| NEEDS.iter().all(|need| config.has(need)))
         && !words.any(|word| USERS_CHOICES.iter().any(|start| word.starts_with(start)))
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use manasim_qemu::{
-    Access, FileServer, Host, Launch, Machine, PortEnd, ScratchFolder, Share, VmSetup,
+    Access, Disks, FileServer, Host, Launch, Machine, PortEnd, ScratchFolder, Share, VmSetup,
     command_line, shell_words,
 };
 
@@ -26,6 +26,8 @@ const KERNEL_ARGS: [&str; 4] = [
 /// The console loses what the kernel overwrites before it is printed. It is first, so that a
 /// user's own size counts.
 const LOG_SIZE_ARG: &str = "log_buf_len=1M";
+/// A driver that hangs on the way down must be heard. Compression is slow under TCG.
+const SLEEP_ARGS: &str = "no_console_suspend hibernate=nocompress";
 /// Strict, so that the device loses a buffer as soon as the driver unmaps it.
 const IOMMU_ARGS: &str = "intel_iommu=on iommu.strict=1";
 
@@ -95,7 +97,14 @@ impl Parts {
                 access: Access::Frozen,
             });
         }
+        let disks = shares
+            .extract_if(.., |share| plan.sleeps && share.tag == channel::ROOT_TAG)
+            .next()
+            .map(|root| Disks::create(host, &root.path, &machine.memory, scratch.path()))
+            .transpose()?;
+        let sleep_args = format!("{SLEEP_ARGS} {}=1", channel::DISKS_VARIABLE);
         let mut kernel_args = vec![LOG_SIZE_ARG];
+        kernel_args.extend(plan.sleeps.then_some(sleep_args.as_str()));
         kernel_args.extend(
             plan.kernel_args
                 .iter()
@@ -121,7 +130,8 @@ impl Parts {
             file_server: &file_server,
             initramfs: &initramfs,
             kernel_args: &kernel_args,
-            may_reboot: plan.may_reboot,
+            may_reboot: plan.may_reboot || plan.sleeps,
+            disks: disks.as_ref(),
             iommu: plan.iommu,
             devices: sockets.iter().map(|device| device.vfio.clone()).collect(),
             unplugged: &plan.unplugged,
@@ -161,6 +171,10 @@ fn gather_parts(host: &Host, plan: &Plan, out: &Path) -> Result<(Machine, FileSe
         .map(|need| host.kernel_source(&need.series.to_string(), &need.folders))
         .transpose()?;
     let mut machine = host.machine(qemu, kernel);
+    if plan.sleeps {
+        // At a wake-up QEMU would load an uncompressed kernel again, over the one that sleeps.
+        machine.kernel.image = machine.kernel.compressed_image.clone();
+    }
     machine.cpus = plan.cpus.unwrap_or(machine.cpus);
     machine.memory = plan.memory.clone().unwrap_or(machine.memory);
     let versions = format!(

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use manasim::Cabling;
 use manasim_qemu::attach::MemorySize;
-use manasim_qemu::{KernelChoice, OtherNic, ScratchFolder, Suite, UserspaceChoice};
+use manasim_qemu::{KernelChoice, OtherNic, ScratchFolder, Suite, Topology, UserspaceChoice};
 
 use crate::scenario::SourceNeed;
 
@@ -56,9 +56,11 @@ pub struct Plan {
     pub files: BTreeMap<String, String>,
     pub panic_on_oops: bool,
     pub may_reboot: bool,
+    /// It has disks, and is woken whenever it suspends or hibernates.
+    pub sleeps: bool,
     /// What the kernel's config must have, besides the usual.
     pub kernel_options: Vec<String>,
-    pub cpus: Option<u8>,
+    pub cpus: Option<Topology>,
     pub memory: Option<MemorySize>,
     pub qemu_options: Vec<String>,
     /// Starts paused, with a socket for gdb.
@@ -93,6 +95,7 @@ impl Default for Plan {
             files: BTreeMap::new(),
             panic_on_oops: false,
             may_reboot: false,
+            sleeps: false,
             kernel_options: Vec::new(),
             cpus: None,
             memory: None,

@@ -85,6 +85,7 @@ pub struct Guest {
     pub(super) jobs: u32,
     /// It comes from a snapshot, and has yet to find its NICs.
     pub(super) is_copy: bool,
+    sleeps: bool,
     /// All but its log and its devices' reports.
     pub(super) evidence: GuestEvidence,
     /// The line of the log at which the running job began.
@@ -157,6 +158,7 @@ impl Guest {
             out: out.to_owned(),
             jobs: 0,
             is_copy: plan.snapshot.is_some(),
+            sleeps: plan.sleeps,
             job_start: 0,
             overdue: None,
             service: Default::default(),
@@ -470,6 +472,9 @@ impl Guest {
                     &bytes,
                 );
             }
+            Some(Event::Agent(FromGuest::NotRestored(why))) => {
+                return Err(Stop::Broken(format!("cannot restore the guest: {why}")));
+            }
             Some(Event::Agent(message)) => return Ok(Some(message)),
             Some(Event::ProcessEnded) => self.check(false)?,
             Some(Event::Console) | None => {}
@@ -477,6 +482,9 @@ impl Guest {
         if self.last_look.elapsed() >= LOOK_EVERY {
             self.last_look = Instant::now();
             self.check(false)?;
+            if self.sleeps {
+                self.command(Vm::wake)?;
+            }
         }
         Ok(None)
     }

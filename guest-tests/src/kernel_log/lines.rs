@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub const BOOT_BANNER: &str = "Linux version ";
+/// The last words of a kernel that was booted only to bring a hibernated one back.
+const RESTORED: &str = "PM: Image loading done";
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -52,10 +54,15 @@ impl KernelLog {
 
     /// Where the boot begins in which line `end` was yet to come.
     pub fn boot_before(&self, end: usize) -> usize {
-        let mut lines = self.lines.iter().take(end);
-        lines
-            .rposition(|line| line.starts_with(BOOT_BANNER))
-            .unwrap_or(0)
+        let mut boots = Vec::new();
+        for (number, line) in self.lines.iter().enumerate().take(end) {
+            if line.starts_with(BOOT_BANNER) {
+                boots.push(number);
+            } else if line.starts_with(RESTORED) {
+                boots.pop();
+            }
+        }
+        boots.pop().unwrap_or(0)
     }
 }
 
@@ -87,6 +94,16 @@ fn kernel_line(line: &str) -> Option<(&str, f64, &str)> {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_restored_kernel_goes_on_with_its_own_boot() {
+        let mut log = super::KernelLog::default();
+        let banner = super::BOOT_BANNER;
+        for line in ["x", banner, "x", banner, super::RESTORED, "x"] {
+            log.add(&format!("[    1.000000] {line}7\r\n"), 0.0);
+        }
+        assert_eq!([4, 6].map(|end| log.boot_before(end)), [3, 1]);
+    }
+
     #[test]
     fn dropped_messages_are_counted() {
         let mut log = super::KernelLog::default();

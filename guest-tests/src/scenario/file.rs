@@ -164,8 +164,35 @@ mod tests {
     }
 
     #[test]
+    fn cpus_are_a_count_or_a_topology() {
+        for (cpus, expected) in [
+            ("3", [1, 3, 1]),
+            ("{ sockets = 2, threads = 4 }", [2, 1, 4]),
+        ] {
+            let text = format!("version = 1\nguest = {{ cpus = {cpus}, memory = '1G' }}\n{STEP}");
+            let scenario = Scenario::parse("n", "f", text.as_bytes()).unwrap();
+            let needs = scenario.content.guest;
+            let cpus = needs.cpus.unwrap().0;
+            assert_eq!([cpus.sockets, cpus.cores, cpus.threads], expected);
+            assert_eq!(needs.memory.unwrap().0.mib(), 1024);
+        }
+    }
+
+    #[test]
     fn a_mistake_is_named_with_its_line() {
         for (text, expected) in [
+            (
+                format!("version = 1\nguest.cpus = 0\n{STEP}"),
+                "f:2: expected a number of CPUs",
+            ),
+            (
+                format!("version = 1\nguest.cpus = {{ cores = 200, threads = 200 }}\n{STEP}"),
+                "f:2: a scenario can ask for 64 CPUs, not 40000",
+            ),
+            (
+                format!("version = 1\nguest.memory = '1T'\n{STEP}"),
+                "f:2: a scenario can ask for 256M to 16G",
+            ),
             (
                 "version = 1\n".into(),
                 "f:1: a scenario needs at least one [[step]]",

@@ -3,10 +3,12 @@
 //! A file from a stranger must be safe to run, so nothing here can name a path
 //! of the host or pass an option to one of its programs.
 
+use std::num::NonZeroU8;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
-use manasim_qemu::{Suite, Version};
+use manasim_qemu::attach::MemorySize;
+use manasim_qemu::{Suite, Topology, Version};
 use serde::{Deserialize, Serialize};
 
 use super::as_text;
@@ -23,6 +25,9 @@ pub struct Needs {
     pub kernel_args: Vec<KernelArg>,
     pub kernel_options: Vec<String>,
     pub boot_files: bool,
+    pub sleeps: bool,
+    pub cpus: Option<Cpus>,
+    pub memory: Option<Memory>,
     pub nics: NicCount,
     pub iommu: bool,
     pub root_ports: bool,
@@ -41,6 +46,9 @@ impl Default for Needs {
             kernel_args: Vec::new(),
             kernel_options: Vec::new(),
             boot_files: false,
+            sleeps: false,
+            cpus: None,
+            memory: None,
             nics: NicCount(1),
             iommu: false,
             root_ports: true,
@@ -48,6 +56,82 @@ impl Default for Needs {
             modules: Vec::new(),
             programs: Vec::new(),
         }
+    }
+}
+
+/// A file must not be able to take all of a host.
+const MAX_CPUS: u8 = 64;
+const MEMORY_MIB: std::ops::RangeInclusive<u64> = 256..=16 << 10;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(try_from = "CpusInFile", into = "CpusInFile")]
+pub struct Cpus(pub Topology);
+
+#[derive(Serialize, Deserialize)]
+#[serde(
+    untagged,
+    deny_unknown_fields,
+    expecting = "expected a number of CPUs from 1 to 64, or a table of sockets, cores and threads"
+)]
+enum CpusInFile {
+    Count(NonZeroU8),
+    Topology {
+        sockets: Option<NonZeroU8>,
+        cores: Option<NonZeroU8>,
+        threads: Option<NonZeroU8>,
+    },
+}
+
+impl TryFrom<CpusInFile> for Cpus {
+    type Error = anyhow::Error;
+
+    fn try_from(cpus: CpusInFile) -> Result<Self> {
+        let or_one = |count: Option<NonZeroU8>| count.map_or(1, NonZeroU8::get);
+        let topology = match cpus {
+            CpusInFile::Count(count) => Topology::of_cores(count.get()),
+            CpusInFile::Topology {
+                sockets,
+                cores,
+                threads,
+            } => Topology {
+                sockets: or_one(sockets),
+                cores: or_one(cores),
+                threads: or_one(threads),
+            },
+        };
+        let count = topology.count();
+        ensure!(
+            count <= MAX_CPUS.into(),
+            "a scenario can ask for {MAX_CPUS} CPUs, not {count}"
+        );
+        Ok(Self(topology))
+    }
+}
+
+impl From<Cpus> for CpusInFile {
+    fn from(Cpus(topology): Cpus) -> Self {
+        Self::Topology {
+            sockets: NonZeroU8::new(topology.sockets),
+            cores: NonZeroU8::new(topology.cores),
+            threads: NonZeroU8::new(topology.threads),
+        }
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Memory(#[serde(with = "as_text")] pub MemorySize);
+
+impl TryFrom<String> for Memory {
+    type Error = anyhow::Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        let size: MemorySize = text.parse()?;
+        ensure!(
+            MEMORY_MIB.contains(&size.mib()),
+            "a scenario can ask for 256M to 16G of memory, not {text}"
+        );
+        Ok(Self(size))
     }
 }
 

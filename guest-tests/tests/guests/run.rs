@@ -125,6 +125,11 @@ fn the_function_scenarios_pass() {
 }
 
 #[test]
+fn a_guest_comes_back_from_hibernation() {
+    assert_all_pass(&["--strict", "sleep/hibernate"]);
+}
+
+#[test]
 fn the_adapter_scenarios_pass() {
     assert_all_pass(&["--strict", "eth/traffic", "eth/steering"]);
 }

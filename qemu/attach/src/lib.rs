@@ -7,20 +7,33 @@
 mod shell;
 
 use std::fmt;
+use std::num::NonZeroU32;
 use std::path::Path;
 use std::str::FromStr;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 pub use self::shell::shell_words;
 
 /// A size as QEMU writes it, such as `512M`.
 #[derive(Clone, Debug)]
-pub struct MemorySize(String);
+pub struct MemorySize {
+    text: String,
+    mib: u64,
+}
+
+impl MemorySize {
+    pub fn mib(&self) -> u64 {
+        self.mib
+    }
+}
 
 impl Default for MemorySize {
     fn default() -> Self {
-        Self("2G".into())
+        Self {
+            text: "2G".into(),
+            mib: 2 << 10,
+        }
     }
 }
 
@@ -29,23 +42,30 @@ impl FromStr for MemorySize {
 
     fn from_str(text: &str) -> Result<Self> {
         let number = text.strip_suffix(['M', 'G', 'T', 'm', 'g', 't']);
-        let count = number.unwrap_or(text).parse::<u32>();
-        ensure!(
-            count.is_ok_and(|count| count > 0),
-            "expected a size such as 512M or 4G"
-        );
-        // A bare number means MiB to -m, but bytes to a memory backend.
-        Ok(Self(format!(
-            "{text}{}",
-            if number.is_some() { "" } else { "M" }
-        )))
+        let count = number.unwrap_or(text).parse::<NonZeroU32>().ok();
+        let count = count.context("expected a size such as 512M or 4G")?;
+        let shift = match text.chars().next_back() {
+            Some('G' | 'g') => 10,
+            Some('T' | 't') => 20,
+            _ => 0,
+        };
+        Ok(Self {
+            // A bare number means MiB to -m, but bytes to a memory backend.
+            text: format!("{text}{}", if number.is_some() { "" } else { "M" }),
+            mib: u64::from(count.get()) << shift,
+        })
     }
 }
 
 impl fmt::Display for MemorySize {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&self.0)
+        out.write_str(&self.text)
     }
+}
+
+/// A path as the value of an option of QEMU's.
+pub fn escaped(path: &Path) -> String {
+    path.to_string_lossy().replace(',', ",,")
 }
 
 /// Guest RAM that another process can map.
@@ -111,7 +131,7 @@ mod tests {
 
     #[test]
     fn sizes_mean_what_they_mean_to_qemu() {
-        let parse = |text: &str| text.parse::<MemorySize>().ok().map(|size| size.0);
+        let parse = |text: &str| text.parse::<MemorySize>().ok().map(|size| size.text);
         assert_eq!(parse("4G").as_deref(), Some("4G"));
         assert_eq!(parse("512").as_deref(), Some("512M"));
         assert_eq!(
