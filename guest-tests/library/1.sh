@@ -50,7 +50,7 @@ enter_sleep_state() {
     functions=(/sys/bus/virtio/drivers/{virtiofs,virtio_console}/virtio[0-9]*)
     while read -r tag place; do umount "$(printf %b "$place")"; done <<<"$shares"
     for function in "${functions[@]}"; do echo "${function##*/}" >"${function%/*}/unbind"; done
-    echo "$1" >/sys/power/state || status=$?
+    echo "$1" >/sys/power/state || status=1
     for function in "${functions[@]}"; do echo "${function##*/}" >"${function%/*}/bind"; done
     while read -r tag place; do mount -t virtiofs "$tag" "$(printf %b "$place")"; done <<<"$shares"
     return $status
@@ -64,6 +64,7 @@ suspend_guest() {
     enter_sleep_state mem
 }
 
+# shellcheck disable=SC2120 # The mode is optional.
 hibernate_guest() {
     can_sleep
     grep ^/dev/vdb /proc/swaps || { mkswap /dev/vdb && swapon /dev/vdb; }
