@@ -4,6 +4,7 @@
 //! for other programs are the command line and the control protocol.
 
 mod cli;
+mod clock;
 mod config_file;
 mod control;
 mod ctl;

@@ -3,9 +3,11 @@
 use std::collections::HashMap;
 use std::io::{self, Write};
 use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
+
+use crate::clock;
 
 /// Each place in the code may log this many lines in each period.
 const BURST: u32 = 50;
@@ -37,7 +39,7 @@ impl Allowance {
 type Site = (Option<&'static str>, Option<u32>);
 
 struct Logger {
-    start: Instant,
+    start: Duration,
     sites: Mutex<HashMap<Site, Allowance>>,
 }
 
@@ -51,7 +53,7 @@ impl Log for Logger {
         let (true, Ok(mut sites)) = (self.enabled(record.metadata()), self.sites.lock()) else {
             return;
         };
-        let now = self.start.elapsed();
+        let now = clock::now() - self.start;
         let site = (record.file_static(), record.line());
         let dropped = match record.level() {
             // Whoever asks for these wants all of them.
@@ -74,7 +76,7 @@ impl Log for Logger {
 
 pub fn install(level: LevelFilter) {
     let logger = Logger {
-        start: Instant::now(),
+        start: clock::now(),
         sites: Mutex::default(),
     };
     if log::set_boxed_logger(Box::new(logger)).is_ok() {

@@ -1,10 +1,11 @@
 //! The device together with its guest memory, interrupts and wires.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::Duration;
 
 use manasim_device::{Config, Device, DmaError, Host};
 
+use crate::clock;
 use crate::interrupts::Interrupts;
 use crate::memory::GuestMemory;
 use crate::trace::Trace;
@@ -48,7 +49,7 @@ pub struct Nic {
     pub attached: bool,
     pub network: Network,
     /// The zero of the device's clock.
-    pub epoch: Instant,
+    pub epoch: Duration,
     /// Changes places with the bus's queue while its frames are delivered.
     in_flight: FrameQueue,
     trace: Option<Trace>,
@@ -107,7 +108,7 @@ impl SharedNic {
         }
         Self(Arc::new(Mutex::new(Nic {
             network,
-            epoch: Instant::now(),
+            epoch: clock::now(),
             device,
             trace,
             bus: Bus::default(),
@@ -120,7 +121,7 @@ impl SharedNic {
     pub fn lock(&self) -> MutexGuard<'_, Nic> {
         // A decoder that panics loses its client, which resets the device.
         let mut nic = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let now = nic.epoch.elapsed();
+        let now = clock::now() - nic.epoch;
         nic.device.set_time(now);
         nic
     }

@@ -3,11 +3,12 @@
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
-use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result};
 use manasim_device::TraceRecord;
 use serde_json::json;
+
+use crate::clock;
 
 const VERSION: u32 = 1;
 
@@ -31,7 +32,7 @@ impl Trace {
     pub fn create(path: &Path, room: u64) -> Result<Self> {
         let create = || {
             let mut file = File::create(path)?;
-            let start = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
+            let start = clock::unix_time().as_secs_f64();
             let header = json!({"type": "trace", "version": VERSION, "manasim": env!("CARGO_PKG_VERSION"), "start": start});
             writeln!(file, "{header}")?;
             io::Result::Ok(Self {

@@ -2,9 +2,11 @@
 //!
 //! Both ends are the same program, so the messages have no version.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{Read, Write};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde::de::DeserializeOwned;
@@ -40,6 +42,12 @@ const MAX_MESSAGE_SIZE: usize = 4 << 20;
 pub enum ToGuest {
     /// The answer to `Booted`.
     SetUp(Setup),
+    /// Follows that, or the restoring of a guest that was saved after it.
+    Furnish {
+        furnishing: Furnishing,
+        unix_time: Duration,
+        is_restored: bool,
+    },
     Run(Job),
     /// Input for the running job. An empty one ends it.
     Input(Vec<u8>),
@@ -58,13 +66,20 @@ pub enum ToGuest {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Setup {
-    pub share: Option<OsString>,
     pub build_tree: bool,
-    pub kernel_source: bool,
-    pub boot_files: bool,
     /// The kernel has started only its first CPU.
     pub late_cpus: bool,
     pub nics: u8,
+}
+
+/// What differs between the copies of a saved guest.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Furnishing {
+    pub share: Option<OsString>,
+    pub kernel_source: bool,
+    pub boot_files: bool,
+    /// Names and texts, for the work folder.
+    pub files: BTreeMap<String, String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -100,7 +115,7 @@ pub enum FromGuest {
     Booted,
     /// In place of `Booted`: there is an image of a hibernated guest, which does not come back.
     NotRestored(String),
-    /// The outcome of `SetUp`.
+    /// The outcome of `SetUp` or `Furnish`.
     Ready(Result<(), String>),
     Output {
         job: u32,

@@ -11,12 +11,12 @@ use signal_hook::consts::{SIGPIPE, SIGWINCH};
 use signal_hook::iterator::Signals;
 
 use crate::channel::{Input, Sender, Stream, ToGuest};
-use crate::guest::{self, Deadline, Guest, Source, Stop};
+use crate::guest::{self, Guest, Source, Stop};
 use crate::kernel_log::find_splats;
 use crate::options::GuestOptions;
 use crate::out_folder::OutFolder;
 use crate::output::{printable, say};
-use crate::scenario::Needs;
+use crate::scenario::{Needs, TimeChoice};
 use crate::terminal::{self, RawMode};
 use crate::verdict::FAILED;
 
@@ -49,9 +49,13 @@ pub fn shell(host: &Host, options: &GuestOptions, out: Option<PathBuf>) -> Resul
     } else {
         Input::Pipe
     };
+    let mut options = options.clone();
+    if options.pace.time == TimeChoice::Auto {
+        options.pace.time = TimeChoice::Real;
+    }
     in_guest(
         host,
-        options,
+        &options,
         out,
         vec!["bash".into()],
         input,
@@ -127,6 +131,7 @@ fn attend(
     let raw_mode = matches!(input, Input::Terminal { .. })
         .then(RawMode::enter)
         .transpose()?;
+    let deadline = guest.exact_deadline(limit);
     guest.begin(&shell_words(&argv), argv, folder, input);
     if has_input {
         forward_input(guest.agent());
@@ -135,7 +140,7 @@ fn attend(
         forward_resizes(guest.agent())?;
     }
     Ok(guest
-        .wait_for_exit(Deadline::exact(limit), &mut pass_on)
+        .wait_for_exit(deadline, &mut pass_on)
         .map(|exit| exit.status))
 }
 

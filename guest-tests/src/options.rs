@@ -10,7 +10,7 @@ use manasim_qemu::attach::MemorySize;
 use manasim_qemu::{Accel, Host, KernelChoice, Settings, Topology, UserspaceChoice};
 
 use crate::guest::Plan;
-use crate::scenario::{Needs, NicCount};
+use crate::scenario::{Needs, NicCount, TimeChoice};
 
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Guest")]
@@ -60,12 +60,24 @@ pub struct GuestOptions {
     /// Make every deadline this many times as long
     #[arg(long, value_name = "FACTOR", value_parser = factor)]
     timeout_factor: Option<f64>,
+    #[command(flatten)]
+    pub pace: Pace,
     /// Wait for gdb before booting, with no deadlines
     #[arg(long)]
     gdb: bool,
     /// Print the commands that would start the guest, and stop
     #[arg(long)]
     pub dry_run: bool,
+}
+
+#[derive(Args, Clone, Copy, Default)]
+pub struct Pace {
+    /// Whether to skip idle time; a scenario that asks for real time gets it
+    #[arg(long, value_name = "HOW", value_enum, default_value_t)]
+    pub time: TimeChoice,
+    /// Boot each guest, and do not start from a saved one
+    #[arg(long)]
+    pub cold: bool,
 }
 
 fn kernel_parameters(text: &str) -> Result<String> {
@@ -141,6 +153,8 @@ impl GuestOptions {
                 .flatten()
                 .collect(),
             gdb: self.gdb,
+            time: self.time(needs.time.unwrap_or_default()),
+            cold: self.pace.cold,
             timeout_factor: self.timeout_factor.unwrap_or(1.0),
             boot_files: needs.boot_files,
             sleeps: needs.sleeps,
@@ -156,6 +170,22 @@ impl GuestOptions {
         }
     }
 
+    fn time(&self, scenarios: TimeChoice) -> TimeChoice {
+        // What is at their other ends keeps the host's time.
+        let is_open = self.gdb || !self.wire.is_empty();
+        match (self.pace.time, scenarios) {
+            (TimeChoice::Real, _) | (_, TimeChoice::Real) => TimeChoice::Real,
+            (TimeChoice::Auto, _) if is_open => TimeChoice::Real,
+            (TimeChoice::Auto, wanted) => wanted,
+            (TimeChoice::Skip, _) => TimeChoice::Skip,
+        }
+    }
+
+    /// Whether guests would meet in something that these options name.
+    pub fn are_exclusive(&self) -> bool {
+        self.gdb || self.share.is_some() || !self.wire.is_empty() || !self.qemu_opts.is_empty()
+    }
+
     /// The options that give the same guest again.
     pub fn words(&self) -> Vec<String> {
         fn each<T: ToString>(name: &str, values: impl IntoIterator<Item = T>) -> Vec<String> {
@@ -165,6 +195,7 @@ impl GuestOptions {
                 .collect()
         }
         let flags = [
+            ("--cold", self.pace.cold),
             ("--iommu", self.iommu),
             ("--pcap", self.pcap),
             ("--trace-queues", self.trace_queues),
@@ -182,6 +213,10 @@ impl GuestOptions {
             each("memory", &self.memory),
             each("qemu-opts", &self.qemu_opts),
             each("timeout-factor", self.timeout_factor),
+            each(
+                "time",
+                Some(self.pace.time).filter(|&time| time != TimeChoice::Auto),
+            ),
             flags
                 .iter()
                 .filter(|(_, is_set)| *is_set)

@@ -1,8 +1,10 @@
 //! Writing to the terminal and to files.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
+use std::sync::Mutex;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
@@ -17,13 +19,21 @@ pub fn print(text: &str) {
     });
 }
 
+/// For what each of many guests would say.
+pub fn say_once(text: String) {
+    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if SAID.lock().is_ok_and(|mut said| said.insert(text.clone())) {
+        say(&text);
+    }
+}
+
 /// Keeps a guest's text from starting a line, steering a terminal or breaking XML.
 pub fn printable(text: &str) -> String {
     let is_unfit = |c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}');
     text.replace('\t', " ").replace(is_unfit, "\u{fffd}")
 }
 
-/// The clock that the host shares with the devices' traces.
+/// By the host's clock.
 pub fn unix_time() -> f64 {
     SystemTime::UNIX_EPOCH
         .elapsed()

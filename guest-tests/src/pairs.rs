@@ -8,7 +8,7 @@ use manasim_qemu::{Host, KernelChoice, UserspaceChoice};
 
 use crate::coverage::Coverage;
 use crate::judge;
-use crate::options::GuestOptions;
+use crate::options::{GuestOptions, Pace};
 use crate::output::{print, printable, say};
 use crate::pool::{self, Activity};
 use crate::results::{Record, Results};
@@ -31,7 +31,13 @@ pub fn check(scenarios: &[Scenario]) -> Result<()> {
 }
 
 /// Prints a Markdown table.
-pub fn run(host: &Host, scenarios: &[Scenario], jobs: NonZeroUsize, out: &Path) -> Result<u8> {
+pub fn run(
+    host: &Host,
+    scenarios: &[Scenario],
+    pace: Pace,
+    jobs: NonZeroUsize,
+    out: &Path,
+) -> Result<u8> {
     let options = GuestOptions::default();
     let runner = Runner::new(host, &options)?;
     scenarios
@@ -57,6 +63,7 @@ pub fn run(host: &Host, scenarios: &[Scenario], jobs: NonZeroUsize, out: &Path) 
                 host,
                 scenario,
                 versions,
+                pace,
                 &out.join(scenario.name.trim_start_matches('.')).join(side),
                 activity,
             )
@@ -115,10 +122,12 @@ fn run_on(
     host: &Host,
     scenario: &Scenario,
     versions: &Versions,
+    pace: Pace,
     out: &Path,
     activity: Activity,
 ) -> Record {
     let mut options = GuestOptions::default();
+    options.pace = pace;
     match versions {
         Versions::Kernel(version) => options.kernel = Some(KernelChoice::Debian(version.clone())),
         Versions::Userspace(suite) => options.userspace = Some(UserspaceChoice::Debian(*suite)),

@@ -13,13 +13,34 @@ const LOCK_DEADLINE: Duration = Duration::from_secs(2 * 3600);
 
 /// How the names of the entries begin. The user may have chosen a folder that holds more.
 const ENTRIES: &[&str] = &["qemu.", "helpers.", "kernel-", "linux-", "userspace-"];
-const FOLDERS: &[&str] = &["apt-lists", "kvm-trials", "runs", "sweeps"];
+const FOLDERS: &[&str] = &[
+    "apt-lists",
+    "clock-trials",
+    "guests",
+    "kvm-trials",
+    "runs",
+    "sweeps",
+];
 
 /// A short name for a list. It is FNV-1a, which no release of Rust can change.
 pub fn digest(words: &[String]) -> String {
     let bytes = words.iter().flat_map(|word| word.bytes().chain([0]));
     let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
     format!("{:016x}", bytes.fold(0xcbf2_9ce4_8422_2325, step))
+}
+
+/// The lock lasts until the file is closed.
+pub(crate) fn lock_file(path: &Path, limit: Duration, on_wait: impl FnOnce()) -> Result<File> {
+    let file = File::create(path)?;
+    if file.try_lock().is_ok() {
+        return Ok(file);
+    }
+    on_wait();
+    let (sender, locked) = mpsc::channel();
+    std::thread::spawn(move || sender.send(file.lock().map(|()| file)));
+    Ok(locked
+        .recv_timeout(limit)
+        .context("its lock is still held")??)
 }
 
 pub struct Cache {
@@ -104,15 +125,9 @@ impl Cache {
 
     fn lock(&self) -> Result<Locked<'_>> {
         fs::create_dir_all(&self.root)?;
-        let mut file = File::create(self.root.join("lock"))?;
-        if file.try_lock().is_err() {
-            say("waiting for another manatest that is filling the cache");
-            let (sender, locked) = mpsc::channel();
-            std::thread::spawn(move || sender.send(file.lock().map(|()| file)));
-            file = locked
-                .recv_timeout(LOCK_DEADLINE)
-                .context("its lock is still held")??;
-        }
+        let file = lock_file(&self.root.join("lock"), LOCK_DEADLINE, || {
+            say("waiting for another manatest that is filling the cache")
+        })?;
         // Only an interrupted download leaves anything here.
         let _ = fs::remove_dir_all(self.root.join("staging"));
         Ok(Locked {

@@ -5,10 +5,17 @@ use std::time::{Duration, Instant};
 
 use crate::KernelConfig;
 
+/// With the shared clock, the time stamp counter counts its nanoseconds.
+const SHARED_CLOCK_KHZ: u64 = 1_000_000;
+
 /// docs/robustness.md has the failure that each prevents.
-pub fn kernel_args(config: Option<&KernelConfig>) -> Vec<String> {
+pub fn kernel_args(config: Option<&KernelConfig>, skips_time: bool) -> Vec<String> {
     static KHZ: OnceLock<Option<u64>> = OnceLock::new();
-    let khz = *KHZ.get_or_init(measure_tsc_khz);
+    let khz = if skips_time {
+        Some(SHARED_CLOCK_KHZ)
+    } else {
+        *KHZ.get_or_init(measure_tsc_khz)
+    };
     let frequency = khz.map(|khz| format!("tsc_early_khz={khz}"));
     // Only the first CPU takes its delay loop from that frequency. The others would time theirs.
     let loops_per_jiffy = khz
@@ -23,7 +30,7 @@ pub fn kernel_args(config: Option<&KernelConfig>) -> Vec<String> {
         .collect()
 }
 
-/// An emulated CPU's time stamp counter is the host's.
+/// Otherwise an emulated CPU's is the host's.
 fn measure_tsc_khz() -> Option<u64> {
     let (start, first) = read_both_clocks()?;
     std::thread::sleep(Duration::from_millis(10));

@@ -32,6 +32,7 @@ pub struct Host {
     /// So that the guests of one command share the work of indexing modules.
     pub(crate) own_kernels: Mutex<BTreeMap<PathBuf, Kernel>>,
     pub(crate) file_server: Mutex<Option<crate::FileServer>>,
+    pub(crate) can_skip_time: Mutex<Option<bool>>,
     /// Held during a trial of KVM.
     pub(crate) trial: Mutex<()>,
 }
@@ -54,6 +55,7 @@ impl Host {
             fresh_suites: Mutex::default(),
             own_kernels: Mutex::default(),
             file_server: Mutex::default(),
+            can_skip_time: Mutex::default(),
             trial: Mutex::default(),
         })
     }

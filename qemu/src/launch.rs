@@ -6,8 +6,10 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::process::{ChildStdout, Command, Stdio};
+use std::time::Duration;
 
 use anyhow::Result;
+use manasim_clock::{Keeper, Role, Ticket};
 
 use crate::accel::Accel;
 use crate::attach::{self, MemorySize, escaped};
@@ -25,6 +27,9 @@ use crate::vm::Vm;
 /// QEMU would migrate a guest without its device's state, and has no option to
 /// forbid that. So a migration is made to need keys, of this name, that it lacks.
 const NO_MIGRATION: &str = "migration.tls-creds=a-guest-with-manasim-cannot-migrate";
+
+/// QEMU waits for a device's answer by the host's clock, and then makes one up for the guest.
+const PATIENCE: &str = "vfio-user-pci.x-msg-timeout=3600000";
 
 /// Cores are counted for each socket, and threads for each core.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +61,8 @@ pub struct Machine {
     pub accel: Accel,
     pub cpus: Topology,
     pub memory: MemorySize,
+    /// Its guest has the time of a [`Keeper`].
+    pub skips_time: bool,
 }
 
 impl Machine {
@@ -106,7 +113,10 @@ impl Machine {
         .map(String::from)
         .to_vec();
         if self.accel == Accel::Tcg {
-            own_args.extend(emulation::kernel_args(self.kernel.config.as_ref()));
+            own_args.extend(emulation::kernel_args(
+                self.kernel.config.as_ref(),
+                self.skips_time,
+            ));
         }
         own_args.extend(kernel_args.iter().map(|&arg| arg.into()));
         command.arg("-kernel").arg(&self.kernel.image);
@@ -195,6 +205,10 @@ pub struct VmSetup<'a> {
     pub gdb: Option<PathBuf>,
     /// What [`Vm::save`] has written. The VM then waits for [`Vm::restore`].
     pub snapshot: Option<&'a Path>,
+    /// For a machine that skips time.
+    pub clock: Option<&'a Keeper>,
+    /// What its guest's clock is to show at first.
+    pub guest_time: Duration,
 }
 
 /// A VM that is ready to start.
@@ -206,6 +220,7 @@ pub struct Launch {
     qmp: UnixStream,
     snapshot: Option<PathBuf>,
     devices: Vec<PathBuf>,
+    clock: Option<(Keeper, Ticket)>,
 }
 
 impl Launch {
@@ -289,6 +304,13 @@ impl Launch {
         }
         command.args(setup.snapshot.iter().flat_map(|_| ["-incoming", "defer"]));
         command.args(["-global", NO_MIGRATION]);
+        let mut clock = None;
+        if let Some(keeper) = setup.clock {
+            command.args(["-rtc", "clock=vm", "-global", PATIENCE]);
+            let ticket = keeper.invite_qemu(&mut command)?;
+            ticket.seat.set_guest_time(setup.guest_time);
+            clock = Some((keeper.clone(), ticket));
+        }
         command.args(setup.options);
         Ok(Self {
             qemu: command,
@@ -297,6 +319,7 @@ impl Launch {
             qmp,
             snapshot: setup.snapshot.map(Into::into),
             devices: setup.devices,
+            clock,
         })
     }
 
@@ -322,10 +345,22 @@ impl Launch {
                 .stderr(writer.try_clone()?);
             file_servers.push(Process::spawn(command, &[listener.as_fd()])?);
         }
-        let inherited: Vec<_> = self.inherited.iter().map(AsFd::as_fd).collect();
+        let mut inherited: Vec<_> = self.inherited.iter().map(AsFd::as_fd).collect();
+        inherited.extend(
+            self.clock
+                .iter()
+                .flat_map(|(_, ticket)| ticket.descriptors()),
+        );
         let mut qemu = Process::spawn(self.qemu.stdout(Stdio::piped()).stderr(writer), &inherited)?;
         let console = qemu.take_stdout()?;
+        if let Some((keeper, ticket)) = &self.clock {
+            keeper.admit(qemu.pid(), Role::Machine, Some(ticket))?;
+            for server in &file_servers {
+                keeper.admit(server.pid(), Role::Helper, None)?;
+            }
+        }
         let vm = Vm {
+            seat: self.clock.map(|(_, ticket)| ticket.seat),
             qemu,
             file_servers,
             log,

@@ -17,6 +17,7 @@ pub(crate) const UNCONFINED: &str = "this host allows virtiofsd neither chroot n
     so a hostile guest could reach your other files; run only scenarios and kernels that you trust";
 
 /// A folder of the host that the guest can mount as virtio-fs.
+#[derive(Clone)]
 pub struct Share {
     pub tag: &'static str,
     pub path: PathBuf,

@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
+use crate::fingerprint::Fingerprint;
 use crate::owned::Process;
 
 /// A program, and what it takes to start it.
@@ -23,6 +24,11 @@ impl Tool {
         let mut command = Command::new(&self.program);
         command.args(&self.args).envs(self.env.iter().cloned());
         command
+    }
+
+    pub fn add_to(&self, print: &mut Fingerprint) {
+        print.add((&self.origin, &self.args));
+        print.add_file(&self.program);
     }
 
     /// A program of the host's, if it shows `feature` when run with `query`.

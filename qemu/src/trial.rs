@@ -32,6 +32,7 @@ impl Host {
             accel,
             cpus: Topology::of_cores(2),
             memory: MemorySize::default(),
+            skips_time: false,
         };
         if self.settings.accel.is_none() && !self.kvm_works(&machine) {
             machine.accel = Accel::Tcg;

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::cache::{Locked, digest};
 use crate::debian::{Apt, FORKY, TRIXIE, Unpacked, unpack};
+use crate::fingerprint::Fingerprint;
 use crate::host::Host;
 use crate::owned::Process;
 use crate::progress::say;
@@ -112,6 +113,19 @@ pub struct Userspace {
     pub root: PathBuf,
     /// Its packages with their versions, or its path.
     pub origin: String,
+    /// The user may change it between commands.
+    is_own: bool,
+}
+
+impl Userspace {
+    pub fn add_to(&self, print: &mut Fingerprint) -> Result<()> {
+        print.add(&self.origin);
+        print.add_file(&self.root);
+        if self.is_own {
+            print.add_tree(&self.root)?;
+        }
+        Ok(())
+    }
 }
 
 pub(crate) fn entry_name(suite: Suite, more: &[String]) -> String {
@@ -129,7 +143,11 @@ impl Host {
             UserspaceChoice::Folder(folder) => {
                 let root = folder.canonicalize()?;
                 let origin = format!("{}\n", root.display());
-                Ok(Userspace { root, origin })
+                Ok(Userspace {
+                    root,
+                    origin,
+                    is_own: true,
+                })
             }
             &UserspaceChoice::Debian(suite) => {
                 let name = entry_name(suite, more);
@@ -141,6 +159,7 @@ impl Host {
                 Ok(Userspace {
                     root: unpacked.root(),
                     origin: unpacked.packages()?,
+                    is_own: false,
                 })
             }
         }

@@ -6,6 +6,7 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use manasim_clock::Seat;
 use serde_json::{Value, json};
 
 use crate::attach;
@@ -24,6 +25,7 @@ pub struct Vm {
     pub(crate) qmp: Qmp,
     pub(crate) snapshot: Option<PathBuf>,
     pub(crate) devices: Vec<PathBuf>,
+    pub(crate) seat: Option<Seat>,
 }
 
 impl Vm {
@@ -37,10 +39,18 @@ impl Vm {
         [("QEMU", &self.qemu)].into_iter().chain(servers)
     }
 
-    /// Stops the VM for good, and saves all of it but its vfio-user devices.
-    pub fn save(&mut self, file: &Path, deadline: Instant) -> Result<()> {
+    /// Whether it was to take a shared clock, and has not.
+    pub fn lacks_its_clock(&self) -> bool {
+        self.seat.as_ref().is_some_and(|seat| !seat.is_hooked())
+    }
+
+    /// Stops the VM for good, and saves all of it but its vfio-user devices. Returns its
+    /// guest's time if that is a shared clock's, which QEMU does not save.
+    pub fn save(&mut self, file: &Path, deadline: Instant) -> Result<Duration> {
         self.qmp.execute("stop", json!({}), None, deadline)?;
-        self.migrate("migrate", file, deadline)
+        let time = self.seat.as_ref().map(Seat::guest_time);
+        self.migrate("migrate", file, deadline)?;
+        Ok(time.unwrap_or_default())
     }
 
     pub fn restore(&mut self, deadline: Instant) -> Result<()> {

@@ -10,7 +10,7 @@ use manasim_device::{Config, PortCount};
 
 use crate::serve::{self, Endpoint, ReadyFd, Setup};
 use crate::wire::Cabling;
-use crate::{config_file, logger};
+use crate::{clock, config_file, logger};
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("endpoint").required(true))]
@@ -56,6 +56,7 @@ pub struct Serve {
 
 impl Serve {
     pub fn run(self) -> Result<()> {
+        clock::join()?;
         logger::install(self.log_level);
         ensure!(
             self.fd.is_none() || self.fd != self.ready_fd,

@@ -9,6 +9,7 @@ use anyhow::Result;
 use event_manager::{EventOps, EventSet, Events, MutEventSubscriber};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 
+use crate::clock;
 use crate::stop::Stop;
 
 /// Wakes the loop for the device's deadlines, which are finer than epoll's.
@@ -30,16 +31,23 @@ impl Alarm {
         })
     }
 
-    pub fn set(&self, deadline: Duration, now: Duration) -> Result<()> {
+    pub fn set(&self, deadline: Duration) -> Result<()> {
         // Waking early costs less than setting the timer for every event.
         if self.set_for.get().is_none_or(|earlier| deadline < earlier) {
             self.set_for.set(Some(deadline));
             // A wait of zero would turn the timer off.
-            let wait = deadline.saturating_sub(now).max(Duration::from_nanos(1));
+            let wait = deadline
+                .saturating_sub(clock::now())
+                .max(Duration::from_nanos(1));
             self.timer
                 .set(Expiration::OneShot(wait.into()), TimerSetTimeFlags::empty())?;
         }
         Ok(())
+    }
+
+    /// The clock has jumped, and the host's timer has not.
+    pub fn forget(&self) {
+        self.set_for.set(None);
     }
 }
 

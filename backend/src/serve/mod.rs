@@ -8,12 +8,14 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use event_manager::{EventManager, EventOps, EventSet, Events, MutEventSubscriber, SubscriberOps};
+use manasim_clock::WAKE_SIGNAL;
 use manasim_device::Config;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::SignalFd;
 
 use self::alarm::Alarm;
 pub use self::ready::ReadyFd;
+use crate::clock;
 use crate::control::ControlServer;
 use crate::memory::survive_missing_pages;
 use crate::nic::SharedNic;
@@ -55,7 +57,7 @@ pub fn run(setup: Setup) -> Result<()> {
         ready,
     } = setup;
     // From here on a signal waits for the loop, which removes the sockets.
-    let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
+    let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, WAKE_SIGNAL]);
     signals.thread_block()?;
     // A limit on the size of files then fails the write, as a full disk does.
     SigSet::from(Signal::SIGXFSZ).thread_block()?;
@@ -83,8 +85,10 @@ pub fn run(setup: Setup) -> Result<()> {
     nic.lock().device.trace_queues(trace_queues);
     let stop = Stop::default();
     let mut events = EventManager::<Box<dyn MutEventSubscriber>>::new()?;
+    let alarm = Alarm::new(stop.clone())?;
     events.add_subscriber(Box::new(Signals {
         fd: SignalFd::new(&signals)?,
+        alarm: alarm.clone(),
         stop: stop.clone(),
     }));
     events.add_subscriber(Box::new(VfioServer::new(source, nic.clone(), stop.clone())));
@@ -92,7 +96,6 @@ pub fn run(setup: Setup) -> Result<()> {
         nic: nic.clone(),
         stop: stop.clone(),
     }));
-    let alarm = Alarm::new(stop.clone())?;
     events.add_subscriber(Box::new(alarm.clone()));
     if let Some(listener) = control {
         events.add_subscriber(Box::new(ControlServer::new(
@@ -118,8 +121,11 @@ pub fn run(setup: Setup) -> Result<()> {
         }
         let mut locked = nic.lock();
         let busy = locked.run();
-        if !busy && let Some(deadline) = locked.device.next_deadline() {
-            alarm.set(deadline, locked.epoch.elapsed())?;
+        if !busy {
+            let deadline = locked.device.next_deadline();
+            let deadline = deadline.map(|deadline| deadline.saturating_add(locked.epoch));
+            deadline.map(|deadline| alarm.set(deadline)).transpose()?;
+            clock::rest_until(deadline);
         }
         drop(locked);
         events.run_with_timeout(if busy { 0 } else { -1 })?;
@@ -128,6 +134,7 @@ pub fn run(setup: Setup) -> Result<()> {
 
 struct Signals {
     fd: SignalFd,
+    alarm: Alarm,
     stop: Stop,
 }
 
@@ -138,6 +145,9 @@ impl MutEventSubscriber for Signals {
     }
 
     fn process(&mut self, _: Events, _: &mut EventOps) {
+        if matches!(self.fd.read_signal(), Ok(Some(got)) if got.ssi_signo == WAKE_SIGNAL as u32) {
+            return self.alarm.forget();
+        }
         log::info!("stopping on a signal");
         self.stop.with(Ok(()));
     }

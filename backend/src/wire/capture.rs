@@ -4,7 +4,6 @@ use std::fmt::Display;
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::Path;
-use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use pcap_file::DataLink;
@@ -13,6 +12,8 @@ use pcap_file::pcapng::blocks::enhanced_packet::{EnhancedPacketBlock, EnhancedPa
 use pcap_file::pcapng::blocks::interface_description::{
     InterfaceDescriptionBlock, InterfaceDescriptionOption,
 };
+
+use crate::clock;
 
 /// The values are those of pcapng's `epb_flags`.
 #[derive(Clone, Copy)]
@@ -45,7 +46,7 @@ impl Capture {
     pub fn record(&mut self, port: usize, direction: Direction, frame: &[u8]) -> bool {
         succeeded(self.0.write_pcapng_block(EnhancedPacketBlock {
             interface_id: port as u32,
-            timestamp: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+            timestamp: clock::unix_time(),
             original_len: frame.len() as u32,
             data: frame.into(),
             options: vec![EnhancedPacketOption::Flags(direction as u32)],

@@ -10,8 +10,8 @@ use nix::sys::wait::wait;
 use nix::unistd::{ForkResult, fork};
 
 use super::port::Port;
-use super::{control, cpus, debrief, diagnose, disks, job, root};
-use crate::channel::{AGENT_PORT, FromGuest, Sender, Setup, ToGuest, control_port, receive};
+use super::{control, cpus, debrief, diagnose, disks, furnish, job, root};
+use crate::channel::{AGENT_PORT, FromGuest, Sender, ToGuest, control_port, receive};
 use crate::evidence::LeakScan;
 use crate::terminal;
 
@@ -64,17 +64,31 @@ fn init() -> Result<()> {
             for proxy in proxies {
                 std::thread::spawn(move || proxy.serve());
             }
-            serve(port, &host, &setup)
+            serve(port, &host)
         }
     }
 }
 
-fn serve(mut port: Port, host: &Sender, setup: &Setup) -> Result<()> {
+fn serve(mut port: Port, host: &Sender) -> Result<()> {
     let (mut input, mut group) = (None, None);
-    let boot = SystemTime::now();
+    let (mut boot, mut share) = (SystemTime::now(), None);
     loop {
         match (receive(&mut port)?, &mut input) {
-            (ToGuest::Run(job), _) => (input, group) = job::start(job, host, setup)?,
+            (
+                ToGuest::Furnish {
+                    furnishing,
+                    unix_time,
+                    is_restored,
+                },
+                _,
+            ) => {
+                let outcome = furnish::furnish(&furnishing, unix_time, is_restored);
+                (boot, share) = (SystemTime::now(), furnishing.share);
+                host.send(&FromGuest::Ready(
+                    outcome.map_err(|error| format!("{error:#}")),
+                ))?;
+            }
+            (ToGuest::Run(job), _) => (input, group) = job::start(job, host, share.as_deref())?,
             (ToGuest::Input(bytes), _) if bytes.is_empty() => input = None,
             // A job need not read its input.
             (ToGuest::Input(bytes), Some(file)) => drop(file.write_all(&bytes)),

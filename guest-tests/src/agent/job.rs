@@ -1,5 +1,6 @@
 //! Running one command in the guest, and sending its output to the host.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, PipeReader, Read};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -17,21 +18,23 @@ use nix::unistd::Pid;
 
 use super::control::control_path;
 use super::shell;
-use crate::channel::{
-    AGENT_FOLDER, Exit, FromGuest, Input, Job, SHELL_FOLDER, Sender, Setup, Stream,
-};
+use crate::channel::{AGENT_FOLDER, Exit, FromGuest, Input, Job, SHELL_FOLDER, Sender, Stream};
 use crate::kernel_log::{end_marker, start_marker};
 
 /// All that a pipe holds by default.
 const PIPE_SIZE: usize = 64 * 1024;
 
 /// Starts a job, and returns where its input goes and its process group.
-pub fn start(job: Job, host: &Sender, setup: &Setup) -> Result<(Option<File>, Option<Pid>)> {
+pub fn start(
+    job: Job,
+    host: &Sender,
+    share: Option<&OsStr>,
+) -> Result<(Option<File>, Option<Pid>)> {
     log_in_kernel(&start_marker(job.number, &job.label))?;
     let (program, args) = job.argv.split_first().context("the job has no command")?;
     let mut command = Command::new(program);
     command.args(args).current_dir(&job.folder).env_clear();
-    set_environment(&mut command, setup)?;
+    set_environment(&mut command, share)?;
     if let Input::Step = job.input {
         let folder = shell::folder_of(job.number);
         fs::create_dir_all(&folder)?;
@@ -76,10 +79,9 @@ pub fn start(job: Job, host: &Sender, setup: &Setup) -> Result<(Option<File>, Op
 }
 
 /// The programs and libraries of a shared folder come before the guest's own.
-fn set_environment(command: &mut Command, setup: &Setup) -> Result<()> {
+fn set_environment(command: &mut Command, share: Option<&OsStr>) -> Result<()> {
     let shared = |names: &[&str]| -> Vec<PathBuf> {
-        let folders = setup
-            .share
+        let folders = share
             .iter()
             .flat_map(|share| names.iter().map(|name| Path::new(share).join(name)));
         folders
@@ -101,7 +103,7 @@ fn set_environment(command: &mut Command, setup: &Setup) -> Result<()> {
         ("USER", "root"),
         ("MANASIM_CONTROL_PATH", &control_path(0)),
     ]);
-    command.envs(setup.share.iter().map(|share| ("MANATEST_SHARE", share)));
+    command.envs(share.iter().map(|share| ("MANATEST_SHARE", share)));
     Ok(())
 }
 

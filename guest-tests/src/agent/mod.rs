@@ -5,6 +5,7 @@ mod cpus;
 mod debrief;
 mod diagnose;
 mod disks;
+mod furnish;
 mod init;
 mod job;
 mod modules;

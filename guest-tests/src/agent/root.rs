@@ -10,10 +10,7 @@ use nix::mount::{MsFlags, mount};
 use nix::unistd::{chdir, chroot, sethostname};
 
 use super::modules;
-use crate::channel::{
-    AGENT_FOLDER, BOOT_TAG, BUILD_TAG, DISKS_VARIABLE, MODULES_TAG, ROOT_TAG, SHARE_TAG,
-    SOURCE_TAG, Setup,
-};
+use crate::channel::{AGENT_FOLDER, BUILD_TAG, DISKS_VARIABLE, MODULES_TAG, ROOT_TAG, Setup};
 
 const NEW_ROOT: &str = "/new";
 const KERNEL_FILE_SYSTEMS: [(&str, &str); 3] =
@@ -108,21 +105,11 @@ pub fn enter(setup: &Setup) -> Result<()> {
     chroot(".")?;
     chdir("/")?;
 
-    furnish()?;
-    if setup.boot_files {
-        mount_at("virtiofs", BOOT_TAG, "/boot", "")?;
-    }
-    if setup.kernel_source {
-        mount_at("virtiofs", SOURCE_TAG, "/usr/src/linux", "")?;
-    }
-    setup
-        .share
-        .as_ref()
-        .map_or(Ok(()), |share| mount_at("virtiofs", SHARE_TAG, share, ""))
+    finish()
 }
 
 /// Does what a distribution's init would.
-fn furnish() -> Result<()> {
+fn finish() -> Result<()> {
     mount_at("devpts", "devpts", "/dev/pts", "")?;
     for place in ["/dev/shm", "/run", "/tmp"] {
         mount_at("tmpfs", "tmpfs", place, "")?;

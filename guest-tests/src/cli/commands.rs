@@ -14,7 +14,7 @@ use signal_hook::iterator::Signals;
 
 use super::{cache, doctor, judge};
 use crate::judge::{Baseline, Policy};
-use crate::options::{GuestOptions, HostOptions};
+use crate::options::{GuestOptions, HostOptions, Pace};
 use crate::out_folder::OutFolder;
 use crate::output::{print, say};
 use crate::pool::Shard;
@@ -86,6 +86,8 @@ enum Command {
         /// How many guests run at once
         #[arg(long, short, value_name = "N", default_value = "1")]
         jobs: NonZeroUsize,
+        #[command(flatten)]
+        pace: Pace,
         #[command(flatten)]
         host: HostOptions,
     },
@@ -344,6 +346,7 @@ impl Command {
                 scenarios,
                 out,
                 jobs,
+                pace,
                 host,
             } => {
                 let scenarios = scenario::select(&scenarios).map_err(WrongUsage)?;
@@ -352,6 +355,7 @@ impl Command {
                 pairs::run(
                     &host,
                     &scenarios,
+                    pace,
                     jobs,
                     &OutFolder::chosen_or_new(&host, out)?,
                 )

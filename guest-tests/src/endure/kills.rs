@@ -8,19 +8,23 @@ use manasim::Footprint;
 use manasim_qemu::{Host, ScratchFolder};
 
 use super::footprints::{Outcome, check_flat};
-use crate::guest::{DeviceSetup, Guest, Plan, take_snapshot};
+use crate::guest::{DeviceSetup, Guest, Plan, Time};
 use crate::kernel_log::find_splats;
 use crate::options::GuestOptions;
 use crate::output::{create_folder, say};
 use crate::run::cable;
-use crate::scenario::{Needs, Peer, PeerKind};
+use crate::scenario::{Needs, Peer, PeerKind, TimeChoice};
 
 const SCRIPT: &str = include_str!("kills.sh");
 /// The script's functions for what a guest is doing when it dies.
 const LAST_ACTS: [&str; 3] = ["go_on", "begin_reset", "begin_probe"];
 
 fn plain_guest(options: &GuestOptions) -> Plan {
-    options.plan(&Needs::default(), &manasim::Config::default())
+    Plan {
+        // Devices and guests outlive each other here, and so share no clock.
+        time: TimeChoice::Real,
+        ..options.plan(&Needs::default(), &manasim::Config::default())
+    }
 }
 
 fn start(host: &Host, plan: &Plan, out: &Path) -> Result<Guest> {
@@ -57,11 +61,9 @@ fn rounds(count: u32, out: &Path, mut round: impl FnMut(usize) -> Result<Footpri
 
 pub fn of_qemu(host: &Host, options: &GuestOptions, count: u32, out: &Path) -> Result<Outcome> {
     let (mut plan, scratch) = (plain_guest(options), ScratchFolder::new()?);
-    create_folder(&out.join("boot"))?;
-    plan.snapshot = Some(take_snapshot(host, &plan, &out.join("boot"))?.into());
     let setup = DeviceSetup::new(&plan, 0, scratch.path(), out)?;
     plan.running_devices = vec![setup.sockets.clone()];
-    let device = setup.start()?;
+    let device = setup.start(&Time::Real)?;
     Ok(rounds(count, out, |index| {
         let mut guest = start(host, &plan, &out.join("guest"))?;
         guest.call(SCRIPT, &["flood_own_ports"])?;

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::guest::GuestEvidence;
 use super::step::StepRun;
 use crate::json_file;
+use crate::scenario::TimeChoice;
 
 pub const FILE: &str = "evidence.json";
 const VERSION: u32 = 1;
@@ -22,6 +23,10 @@ pub struct Evidence {
     /// The kernel and the accelerator.
     pub machine: String,
     pub is_emulated: bool,
+    /// With `skip`, all times here are those of the shared clock.
+    pub time: Option<TimeChoice>,
+    /// The first guest has started from a saved one.
+    pub is_restored: bool,
     pub boot: StepRun,
     /// One for each of the scenario's.
     pub steps: Vec<StepRun>,

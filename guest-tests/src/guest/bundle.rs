@@ -3,27 +3,35 @@
 //! The program comes with the host's own loader and libraries, so it runs in
 //! the guest whatever libc either side has.
 
-use std::collections::BTreeMap;
 use std::ffi::{CStr, c_int, c_void};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use manasim_qemu::Initramfs;
+use manasim_qemu::{Fingerprint, Initramfs};
 use nix::libc::{AT_BASE, dl_iterate_phdr, dl_phdr_info, getauxval};
 
 use crate::channel::{AGENT_FOLDER, SHELL_FOLDER, WORK_FOLDER};
 use crate::role::{AGENT_ROLE, DEVICE_ROLE};
 use crate::scenario::SHELL_FILES;
 
-/// Writes the initramfs, with `files` in the work folder. Returns the kernel
-/// arguments that start the agent, which must come last.
-pub fn write(path: &Path, files: &BTreeMap<String, String>) -> Result<String> {
+const PROGRAM: &str = "/proc/self/exe";
+
+/// Adds all that the initramfs is made of.
+pub fn add_to(print: &mut Fingerprint) {
+    print.add_file(PROGRAM.as_ref());
+    for (_, library) in shared_objects() {
+        print.add_file(&library);
+    }
+}
+
+/// Writes the initramfs. Returns the kernel arguments that start the agent, which must come last.
+pub fn write(path: &Path) -> Result<String> {
     let mut initramfs = Initramfs::create(path)?;
     let (program, libraries) = (
         format!("{AGENT_FOLDER}/manatest"),
         format!("{AGENT_FOLDER}/lib"),
     );
-    initramfs.copy(&program, Path::new("/proc/self/exe"))?;
+    initramfs.copy(&program, PROGRAM.as_ref())?;
 
     let (mut first, mut rest) = (program.clone(), String::new());
     // SAFETY: this only reads the auxiliary vector.
@@ -41,9 +49,6 @@ pub fn write(path: &Path, files: &BTreeMap<String, String>) -> Result<String> {
     initramfs.add(&format!("{WORK_FOLDER}/.keep"), b"")?;
     for (name, text) in SHELL_FILES {
         initramfs.add(&format!("{SHELL_FOLDER}/{name}"), text.as_bytes())?;
-    }
-    for (name, text) in files {
-        initramfs.add(&format!("{WORK_FOLDER}/{name}"), text.as_bytes())?;
     }
     initramfs.finish()?;
     Ok(format!("rdinit={first} -- {rest} {AGENT_ROLE}"))

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::clock::Deadline;
+use super::deadline::Deadline;
 use super::running::{Guest, Sink, Source, Stop};
 use crate::channel::{Input, Stream, WORK_FOLDER};
 
@@ -45,13 +45,6 @@ impl Guest {
 
     /// Loads the plan's drivers. Returns modprobe's status.
     pub fn load_drivers(&mut self, sink: Sink) -> Result<u8, Stop> {
-        if std::mem::take(&mut self.is_copy) {
-            return self.run(
-                "a saved guest finds its NICs",
-                &["bash", "-c", RESCAN],
-                sink,
-            );
-        }
         if self.drivers.is_empty() {
             return Ok(0);
         }

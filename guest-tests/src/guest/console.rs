@@ -9,8 +9,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::Result;
 use manasim_qemu::MAX_LOG_SIZE;
 
+use super::time::Time;
 use crate::kernel_log::KernelLog;
-use crate::output::unix_time;
 
 const MAX_LINE: u64 = 4096;
 
@@ -25,13 +25,14 @@ impl Console {
     pub fn record(
         serial: impl Read + Send + 'static,
         out: &Path,
+        time: &Time,
         on_change: impl Fn() + Send + 'static,
     ) -> Result<Self> {
         let mut console_file = File::create(out.join("console.log"))?;
         let mut kernel_file = File::create(out.join("kernel.log"))?;
         let console = Self::default();
-        let shared = console.clone();
-        std::thread::spawn(move || {
+        let (shared, clock) = (console.clone(), time.clone());
+        time.spawn_listener(move || {
             let mut serial = BufReader::new(serial);
             let (mut line, mut size) = (Vec::new(), 0);
             while let Ok(count @ 1..) = serial.by_ref().take(MAX_LINE).read_until(b'\n', &mut line)
@@ -41,7 +42,7 @@ impl Console {
                     shared.log().overflowed = true;
                 } else {
                     let text = String::from_utf8_lossy(&line);
-                    let kernels = shared.log().add(&text, unix_time());
+                    let kernels = shared.log().add(&text, clock.unix());
                     // The verdict does not depend on these files.
                     let _ = console_file.write_all(&line);
                     let _ =
@@ -52,7 +53,7 @@ impl Console {
             }
             shared.is_closed.store(true, Ordering::Release);
             on_change();
-        });
+        })?;
         Ok(console)
     }
 

@@ -11,9 +11,11 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use manasim::{Cabling, WireSpec};
+use manasim_qemu::clock::{Keeper, Role, Ticket};
 use manasim_qemu::{Process, copy_to_log};
 
 use super::plan::{Plan, Sockets};
+use super::time::Time;
 use crate::evidence::DeviceReport;
 use crate::output::write_file;
 use crate::role::DEVICE_ROLE;
@@ -81,14 +83,18 @@ impl DeviceSetup {
     }
 
     /// Returns once its sockets listen.
-    pub fn start(mut self) -> Result<Device> {
+    pub fn start(mut self, time: &Time) -> Result<Device> {
         let log_path = self.files.with_extension("log");
         let log = File::create(&log_path)?;
         let (mut ready, devices_end) = UnixStream::pair()?;
         self.command
             .arg(format!("--ready-fd={}", devices_end.as_raw_fd()));
         self.command.stdout(Stdio::null()).stderr(Stdio::piped());
-        let mut process = Process::spawn(&mut self.command, &[devices_end.as_fd()])?;
+        let invite = |keeper: &Keeper| keeper.invite(&mut self.command);
+        let ticket = time.keeper().map(invite).transpose()?;
+        let inherited = ticket.iter().flat_map(Ticket::descriptors);
+        let inherited: Vec<_> = inherited.chain([devices_end.as_fd()]).collect();
+        let mut process = Process::spawn(&mut self.command, &inherited)?;
         drop(devices_end);
         let messages = process.take_stderr()?;
         let logger = std::thread::spawn(move || copy_to_log(messages, log));
@@ -98,6 +104,9 @@ impl DeviceSetup {
             let _ = logger.join();
             let text = fs::read_to_string(log_path).unwrap_or_default();
             bail!("the device did not start ({status}): {}", text.trim());
+        }
+        if let Some(keeper) = time.keeper() {
+            keeper.admit(process.pid(), Role::Machine, ticket.as_ref())?;
         }
         Ok(Device {
             control: self.sockets.control,

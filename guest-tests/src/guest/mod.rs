@@ -2,8 +2,8 @@
 
 mod bundle;
 mod calls;
-mod clock;
 mod console;
+mod deadline;
 mod decode;
 mod device;
 mod kconfig;
@@ -13,13 +13,16 @@ mod plan;
 mod processes;
 mod questions;
 mod running;
-mod snapshot;
+mod saved;
+mod start;
+mod supplies;
+mod time;
 
-pub use self::clock::Deadline;
+pub use self::deadline::Deadline;
 pub use self::decode::decode_frames;
 pub use self::device::DeviceSetup;
 pub use self::parts::dry_run;
-pub use self::plan::{Plan, Snapshot};
+pub use self::plan::Plan;
 pub use self::processes::Waits;
 pub use self::running::{Guest, Sink, Source, Stop};
-pub use self::snapshot::{BootFailure, take_snapshot};
+pub use self::time::Time;

@@ -3,18 +3,22 @@
 use std::fs;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use manasim_qemu::{
-    Access, Disks, FileServer, Host, Launch, Machine, PortEnd, ScratchFolder, Share, VmSetup,
-    command_line, shell_words,
+    Access, Disks, Host, Launch, Machine, PortEnd, ScratchFolder, Share, VmSetup, command_line,
+    shell_words,
 };
 
 use super::device::DeviceSetup;
 use super::plan::Plan;
-use super::{bundle, kconfig, late_cpus};
+use super::saved::Saved;
+use super::supplies::Supplies;
+use super::time::Time;
+use super::{bundle, late_cpus};
 use crate::channel;
-use crate::output::{create_folder, print, say};
+use crate::output::{create_folder, print};
 
 /// Verdicts are read from the console, so nothing may keep a line off it.
 const KERNEL_ARGS: [&str; 4] = [
@@ -38,12 +42,23 @@ pub struct Parts {
     pub devices: Vec<DeviceSetup>,
     pub launch: Launch,
     pub agent: UnixStream,
+    pub time: Time,
+    /// What it starts from in place of a boot.
+    pub saved: Option<Saved>,
 }
 
 /// Fetches what is missing, and prints the commands that would be run.
 pub fn dry_run(host: &Host, plan: &Plan, out: &Path) -> Result<()> {
     create_folder(out)?;
-    let parts = Parts::new(host, plan, out)?;
+    let supplies = Supplies::gather(host, plan, out)?;
+    let parts = Parts::new(
+        host,
+        plan,
+        &supplies,
+        Time::start(&supplies.machine)?,
+        None,
+        out,
+    )?;
     for device in &parts.devices {
         print(&format!("{}\n", shell_words(device.command.get_args())));
     }
@@ -73,8 +88,15 @@ impl Parts {
         shell_words(words.chain(["-ex".as_ref(), target.as_ref()]))
     }
 
-    pub fn new(host: &Host, plan: &Plan, out: &Path) -> Result<Self> {
-        let (machine, file_server, mut shares) = gather_parts(host, plan, out)?;
+    pub fn new(
+        host: &Host,
+        plan: &Plan,
+        supplies: &Supplies,
+        time: Time,
+        saved: Option<Saved>,
+        out: &Path,
+    ) -> Result<Self> {
+        let (machine, mut shares) = (supplies.machine.clone(), supplies.shares.clone());
         let scratch = ScratchFolder::new()?;
         let own = (plan.running_devices.len() as u8..plan.nics)
             .map(|nic| DeviceSetup::new(plan, nic, scratch.path(), out));
@@ -88,7 +110,7 @@ impl Parts {
         let boot = scratch.path().join("boot");
         fs::create_dir(&boot)?;
         let initramfs = boot.join("initramfs");
-        let init_args = bundle::write(&initramfs, &plan.files)?;
+        let init_args = bundle::write(&initramfs)?;
         if plan.boot_files {
             fs::copy(&machine.kernel.compressed_image, boot.join("vmlinuz"))?;
             shares.push(Share {
@@ -127,7 +149,7 @@ impl Parts {
         }
         let launch = Launch::new(VmSetup {
             machine: &machine,
-            file_server: &file_server,
+            file_server: &supplies.file_server,
             initramfs: &initramfs,
             kernel_args: &kernel_args,
             may_reboot: plan.may_reboot || plan.sleeps,
@@ -142,10 +164,11 @@ impl Parts {
             scratch: scratch.path(),
             options: &plan.qemu_options,
             gdb: plan.gdb.then(|| scratch.path().join("gdb")),
-            snapshot: plan
-                .snapshot
+            snapshot: saved.as_ref().map(|saved| saved.state.as_path()),
+            clock: time.keeper(),
+            guest_time: saved
                 .as_ref()
-                .map(|snapshot| snapshot.file.as_path()),
+                .map_or(Duration::ZERO, |saved| saved.facts.guest_time),
         })?;
         Ok(Self {
             machine,
@@ -153,81 +176,8 @@ impl Parts {
             devices,
             launch,
             agent,
+            time,
+            saved,
         })
-    }
-}
-
-/// Also writes down their versions.
-fn gather_parts(host: &Host, plan: &Plan, out: &Path) -> Result<(Machine, FileServer, Vec<Share>)> {
-    let kernel = host.kernel(&plan.kernel)?;
-    kernel
-        .config
-        .iter()
-        .try_for_each(|config| kconfig::check(config, plan))?;
-    let (qemu, file_server) = (host.qemu()?, host.file_server()?);
-    let userspace = host.userspace(&plan.userspace, &plan.packages)?;
-    let source = plan.kernel_source.as_ref();
-    let source = source
-        .map(|need| host.kernel_source(&need.series.to_string(), &need.folders))
-        .transpose()?;
-    let mut machine = host.machine(qemu, kernel);
-    if plan.sleeps {
-        // At a wake-up QEMU would load an uncompressed kernel again, over the one that sleeps.
-        machine.kernel.image = machine.kernel.compressed_image.clone();
-    }
-    machine.cpus = plan.cpus.unwrap_or(machine.cpus);
-    machine.memory = plan.memory.clone().unwrap_or(machine.memory);
-    let versions = format!(
-        "# manatest\n{}\n\n# kernel\n{}{}\n# userspace\n{}\n# qemu\n{}\n# virtiofsd\n{}",
-        env!("CARGO_PKG_VERSION"),
-        machine.kernel.origin,
-        source.as_ref().map_or("", |source| &source.origin),
-        userspace.origin,
-        machine.qemu.origin,
-        file_server.virtiofsd.origin,
-    );
-    fs::write(out.join("versions.txt"), versions)
-        .with_context(|| format!("cannot write to {}", out.display()))?;
-
-    let read_only = |tag, path| Share {
-        tag,
-        path,
-        access: Access::Frozen,
-    };
-    let mut shares = vec![
-        read_only(channel::ROOT_TAG, userspace.root),
-        read_only(channel::MODULES_TAG, machine.kernel.modules.clone()),
-    ];
-    shares.extend(machine.kernel.tree.clone().map(|path| Share {
-        tag: channel::BUILD_TAG,
-        path,
-        access: Access::ReadOnly,
-    }));
-    shares.extend(source.map(|source| read_only(channel::SOURCE_TAG, source.root)));
-    shares.extend(
-        plan.share
-            .as_deref()
-            .map(|folder| users_share(host, folder)),
-    );
-    Ok((machine, file_server, shares))
-}
-
-fn users_share(host: &Host, folder: &Path) -> Share {
-    let cache = host.cache_root().canonicalize();
-    let overlaps = cache.is_ok_and(|cache| cache.starts_with(folder) || folder.starts_with(cache));
-    if overlaps {
-        say(&format!(
-            "sharing {} read-only, because it overlaps the cache",
-            folder.display()
-        ));
-    }
-    Share {
-        tag: channel::SHARE_TAG,
-        path: folder.to_owned(),
-        access: if overlaps {
-            Access::ReadOnly
-        } else {
-            Access::Writable
-        },
     }
 }

@@ -2,28 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use manasim::Cabling;
 use manasim_qemu::attach::MemorySize;
-use manasim_qemu::{KernelChoice, OtherNic, ScratchFolder, Suite, Topology, UserspaceChoice};
+use manasim_qemu::{KernelChoice, OtherNic, Suite, Topology, UserspaceChoice};
 
-use crate::scenario::SourceNeed;
+use crate::scenario::{SourceNeed, TimeChoice};
 
 #[derive(Clone)]
 pub struct Sockets {
     pub vfio: PathBuf,
     pub control: PathBuf,
-}
-
-/// A booted guest in a file.
-pub struct Snapshot {
-    pub(super) _folder: ScratchFolder,
-    pub(super) file: PathBuf,
-    /// What the boot has cost, which sets the pace of the copies.
-    pub(super) boot_cpu: Duration,
 }
 
 #[derive(Clone)]
@@ -67,8 +57,10 @@ pub struct Plan {
     pub gdb: bool,
     /// Stretches every deadline.
     pub timeout_factor: f64,
-    /// Taken by the same plan, to start from in place of a boot.
-    pub snapshot: Option<Arc<Snapshot>>,
+    /// A peer has the time of the first guest.
+    pub time: TimeChoice,
+    /// It boots, although it could start from a saved guest.
+    pub cold: bool,
 }
 
 impl Default for Plan {
@@ -102,7 +94,8 @@ impl Default for Plan {
             qemu_options: Vec::new(),
             gdb: false,
             timeout_factor: 1.0,
-            snapshot: None,
+            time: TimeChoice::Real,
+            cold: false,
         }
     }
 }

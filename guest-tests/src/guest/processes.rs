@@ -11,13 +11,15 @@ use manasim_qemu::{Process, ProcessState, ScratchFolder, Shutdown, Usage, Vm};
 use nix::sys::signal::Signal;
 
 use super::device::Device;
+use super::time::Time;
 use crate::evidence::Mishap;
-use crate::output::unix_time;
 
 /// How long a process may take to end once it has closed its output.
 const EXIT_DEADLINE: Duration = Duration::from_secs(30);
 /// A process that a signal has stopped for longer is given up.
 const LONGEST_PAUSE: Duration = Duration::from_secs(20);
+/// The same where the guest's clock stands still meanwhile.
+const LONGEST_UNFELT_PAUSE: Duration = Duration::from_secs(60);
 
 /// Dropping it ends them.
 pub struct Processes {
@@ -35,6 +37,7 @@ pub struct Processes {
     last_running: (Instant, f64),
     last_look: Instant,
     paused: Duration,
+    time: Time,
 }
 
 /// How long each thread has been kept from running so far.
@@ -51,7 +54,13 @@ impl Waits {
 }
 
 impl Processes {
-    pub fn new(vm: Vm, devices: Vec<Device>, scratch: ScratchFolder, out: &Path) -> Self {
+    pub fn new(
+        vm: Vm,
+        devices: Vec<Device>,
+        scratch: ScratchFolder,
+        out: &Path,
+        time: Time,
+    ) -> Self {
         Self {
             vm,
             devices,
@@ -62,9 +71,10 @@ impl Processes {
             has_qemu_ended: false,
             has_qemu_aborted: false,
             mishap: None,
-            last_running: (Instant::now(), unix_time()),
+            last_running: (Instant::now(), time.unix()),
             last_look: Instant::now(),
             paused: Duration::ZERO,
+            time,
         }
     }
 
@@ -88,8 +98,9 @@ impl Processes {
     pub fn watch(&self, on_exit: &(impl Fn() + Clone + Send + 'static)) {
         for (_, process) in self.all() {
             let (first_exit, on_exit) = (self.first_exit.clone(), on_exit.clone());
+            let time = self.time.clone();
             process.watch(move || {
-                first_exit.get_or_init(unix_time);
+                first_exit.get_or_init(|| time.unix());
                 on_exit();
             });
         }
@@ -104,6 +115,10 @@ impl Processes {
     }
 
     pub fn add_waits(&self, waits: &mut Waits) {
+        // The shared clock stands still for them.
+        if self.time.keeper().is_some() {
+            return;
+        }
         let threads = self.all().flat_map(|(_, process)| process.thread_usages());
         waits
             .0
@@ -144,7 +159,7 @@ impl Processes {
             ""
         };
         Some(Mishap {
-            time: *self.first_exit.get_or_init(unix_time),
+            time: *self.first_exit.get_or_init(|| self.time.unix()),
             text: format!("{} {name} has died ({how}){log}", self.whose()),
         })
     }
@@ -155,11 +170,15 @@ impl Processes {
             .all()
             .find(|(_, process)| process.state() == ProcessState::Stopped);
         let Some(name) = stopped.map(|(name, _)| name) else {
-            self.last_running = (Instant::now(), unix_time());
+            self.last_running = (Instant::now(), self.time.unix());
             return None;
         };
         self.paused += since_last_look;
-        (is_urgent || self.last_running.0.elapsed() > LONGEST_PAUSE).then(|| Mishap {
+        let longest = self
+            .time
+            .keeper()
+            .map_or(LONGEST_PAUSE, |_| LONGEST_UNFELT_PAUSE);
+        (is_urgent || self.last_running.0.elapsed() > longest).then(|| Mishap {
             time: self.last_running.1,
             text: format!("{} {name} is stopped by a signal", self.whose()),
         })
@@ -187,7 +206,7 @@ impl Processes {
         let last_words = log.lines().last().unwrap_or("it said nothing");
         // All that its guest has logged came before.
         let mishap = Mishap {
-            time: unix_time(),
+            time: self.time.unix(),
             text: format!("{} QEMU {how}: {last_words}", self.whose()),
         };
         Err(self.mishap.get_or_insert(mishap).clone())

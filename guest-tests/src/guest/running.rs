@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::ffi::OsString;
+use std::io::{Cursor, Read};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
@@ -9,16 +10,19 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use manasim_qemu::{Host, Machine, QmpError, Vm};
+use manasim_qemu::{Machine, QmpError, Vm};
 
-use super::clock::{Clock, Deadline};
 use super::console::Console;
+use super::deadline::{Allowance, Deadline};
 use super::device::Device;
 use super::late_cpus;
 use super::parts::Parts;
 use super::plan::Plan;
 use super::processes::{Processes, Waits};
-use crate::channel::{self, Exit, FromGuest, Input, Job, Sender, Setup, Stream, ToGuest};
+use super::time::Time;
+use crate::channel::{
+    self, Exit, FromGuest, Furnishing, Input, Job, Sender, Setup, Stream, ToGuest,
+};
 use crate::evidence::{GuestEvidence, LeakScan, Mishap, WarnCount};
 use crate::kernel_log::{ServiceWork, end_marker, is_marker};
 use crate::output::say;
@@ -52,8 +56,8 @@ impl From<Mishap> for Stop {
 
 enum Event {
     Agent(FromGuest),
-    /// The kernel log has grown or ended.
-    Console,
+    /// The kernel log has grown or ended, or the clock has jumped.
+    Look,
     ProcessEnded,
 }
 
@@ -79,13 +83,16 @@ pub struct Guest {
     notify: SyncSender<Event>,
     last_look: Instant,
     console: Console,
-    clock: Clock,
+    pub time: Time,
+    allowance: Allowance,
     setup: Setup,
+    furnishing: Furnishing,
     pub(super) drivers: Vec<&'static str>,
     pub(super) jobs: u32,
-    /// It comes from a snapshot, and has yet to find its NICs.
-    pub(super) is_copy: bool,
-    sleeps: bool,
+    /// It has started from a saved guest.
+    pub is_copy: bool,
+    /// When to see whether it has gone to sleep, in seconds of Unix time.
+    next_wake: Option<f64>,
     /// All but its log and its devices' reports.
     pub(super) evidence: GuestEvidence,
     /// The line of the log at which the running job began.
@@ -97,9 +104,8 @@ pub struct Guest {
 }
 
 impl Guest {
-    /// Fetches what is missing and starts QEMU, with the logs in `out`.
-    pub fn start(host: &Host, plan: &Plan, out: &Path) -> Result<Self> {
-        let parts = Parts::new(host, plan, out)?;
+    /// Starts the devices and QEMU, with the logs in `out`.
+    pub(super) fn launch(parts: Parts, plan: &Plan, out: &Path) -> Result<Self> {
         let debugger = parts.debugger();
         let Parts {
             machine,
@@ -107,19 +113,27 @@ impl Guest {
             devices,
             launch,
             agent,
+            time,
+            saved,
         } = parts;
         let devices = devices
             .into_iter()
-            .map(|device| device.start())
+            .map(|device| device.start(&time))
             .collect::<Result<_>>()?;
         let (vm, serial) = launch.start(out)?;
         let (notify, events) = mpsc::sync_channel(16);
-        listen_to_agent(agent.try_clone()?, notify.clone());
-        // With the queue full, the waiter is about to look at the log anyway.
-        let on_change = notify.clone();
-        let console = Console::record(serial, out, move || {
-            drop(on_change.try_send(Event::Console))
-        })?;
+        let (stream, messages) = (agent.try_clone()?, notify.clone());
+        time.spawn_listener(move || listen_to_agent(stream, &messages))?;
+        // With the queue full, the waiter is about to look anyway.
+        let look = notify.clone();
+        let look = move || drop(look.try_send(Event::Look));
+        time.keeper().inspect(|keeper| keeper.on_jump(look.clone()));
+        let mut saved = saved.map(|saved| saved.facts);
+        let earlier = saved
+            .as_mut()
+            .map(|saved| std::mem::take(&mut saved.console));
+        let serial = Cursor::new(earlier.unwrap_or_default()).chain(serial);
+        let console = Console::record(serial, out, &time, look)?;
         if plan.gdb {
             say(&format!("the guest waits for: {debugger}"));
         }
@@ -128,26 +142,30 @@ impl Guest {
         } else {
             plan.timeout_factor
         };
-        let mut clock = Clock::new(&machine.kernel, factor);
-        plan.snapshot
+        let mut allowance = Allowance::new(&machine.kernel, factor);
+        saved
             .iter()
-            .for_each(|snapshot| clock.note_boot(snapshot.boot_cpu));
+            .for_each(|saved| allowance.note_boot(saved.boot_cpu));
         let guest = Self {
-            processes: Rc::new(Processes::new(vm, devices, scratch, out).into()),
+            processes: Rc::new(Processes::new(vm, devices, scratch, out, time.clone()).into()),
             neighbour: Weak::new(),
             agent: Sender::new(agent),
             events,
             notify,
             last_look: Instant::now(),
             console,
-            clock,
+            time,
+            allowance,
             setup: Setup {
-                share: plan.share.clone().map(Into::into),
                 build_tree: machine.kernel.tree.is_some(),
-                kernel_source: plan.kernel_source.is_some(),
-                boot_files: plan.boot_files,
                 late_cpus: late_cpus::are_wanted(&machine, plan),
                 nics: plan.nics,
+            },
+            furnishing: Furnishing {
+                share: plan.share.clone().map(Into::into),
+                kernel_source: plan.kernel_source.is_some(),
+                boot_files: plan.boot_files,
+                files: plan.files.clone(),
             },
             evidence: GuestEvidence {
                 leak_scan: leak_scan_at_first(&machine, plan),
@@ -156,9 +174,9 @@ impl Guest {
             machine,
             drivers: plan.drivers(),
             out: out.to_owned(),
-            jobs: 0,
-            is_copy: plan.snapshot.is_some(),
-            sleeps: plan.sleeps,
+            jobs: saved.as_ref().map_or(0, |saved| saved.jobs),
+            is_copy: saved.is_some(),
+            next_wake: plan.sleeps.then_some(0.0),
             job_start: 0,
             overdue: None,
             service: Default::default(),
@@ -176,7 +194,7 @@ impl Guest {
     }
 
     /// From now on a mishap of either ends a wait for the other.
-    pub fn adopt_peer(&mut self, peer: &mut Self) {
+    pub(super) fn adopt_peer(&mut self, peer: &mut Self) {
         peer.processes.borrow_mut().is_peer = true;
         (self.neighbour, peer.neighbour) = (
             Rc::downgrade(&peer.processes),
@@ -204,22 +222,29 @@ impl Guest {
 
     /// `limit` is what would do for an ordinary kernel on an idle host.
     pub fn deadline(&self, limit: Duration) -> Deadline {
-        self.clock.deadline(limit, self.processes.borrow().usage())
+        let usage = self.processes.borrow().usage();
+        self.allowance.deadline(limit, usage, self.time.shared())
+    }
+
+    /// One by the guest's clock that allows for nothing.
+    pub fn exact_deadline(&self, limit: Duration) -> Deadline {
+        Deadline::exact(limit).by_shared_clock(self.time.shared())
     }
 
     pub fn scale(&self, limit: Duration) -> Duration {
-        self.clock.scale(limit)
+        self.allowance.scale(limit)
     }
 
     /// What QEMU used until the guest first was up.
     pub fn boot_cpu(&self) -> Option<Duration> {
-        self.clock.boot_cpu
+        self.allowance.boot_cpu
     }
 
     /// Gives QEMU a command. It times out only if the guest does not do its part.
-    pub fn command(&mut self, command: impl FnOnce(&mut Vm) -> Result<()>) -> Result<(), Stop> {
-        let Err(error) = command(&mut self.processes.borrow_mut().vm) else {
-            return Ok(());
+    pub fn command<T>(&mut self, command: impl FnOnce(&mut Vm) -> Result<T>) -> Result<T, Stop> {
+        let error = match command(&mut self.processes.borrow_mut().vm) {
+            Ok(outcome) => return Ok(outcome),
+            Err(error) => error,
         };
         self.check_health()?;
         Err(match error.downcast_ref() {
@@ -235,17 +260,36 @@ impl Guest {
         processes.has_qemu_aborted && processes.mishap.take().is_some()
     }
 
-    /// Waits until the guest has booted, or booted again, and sets it up. Returns early with
+    /// For a copy of a saved guest, before anything else.
+    pub(super) fn restore(&mut self) -> Result<(), Stop> {
+        let deadline = self.deadline(BOOT_DEADLINE).instant();
+        self.command(|vm| vm.restore(deadline))
+    }
+
+    /// Waits until the guest is up, or has booted again, and sets it up. Returns early with
     /// the end of a job that was to reboot it, if that fails or skips.
     pub fn wait_for_boot(&mut self, sink: Sink) -> Result<Option<Exit>, Stop> {
-        let deadline = self.deadline(BOOT_DEADLINE);
-        if self.is_copy {
-            let restored = self.command(|vm| vm.restore(deadline.instant()));
-            restored
-                .map_err(|stop| Stop::Broken(format!("cannot restore the snapshot: {stop}")))?;
-            self.evidence.has_booted = true;
-            return Ok(None);
+        let is_restored = self.is_copy && !self.evidence.has_booted;
+        if !is_restored && let Some(exit) = self.boot(sink)? {
+            return Ok(Some(exit));
         }
+        if self.processes.borrow().vm.lacks_its_clock() {
+            let why = "QEMU has not taken the clock that skips idle time; use --time real";
+            return Err(Stop::Broken(why.into()));
+        }
+        self.tell(&ToGuest::Furnish {
+            furnishing: self.furnishing.clone(),
+            unix_time: Duration::from_secs_f64(self.time.unix()),
+            is_restored,
+        });
+        self.wait_until_ready(self.deadline(BOOT_DEADLINE), sink)?;
+        self.evidence.has_booted = true;
+        Ok(None)
+    }
+
+    /// The part of that which a saved guest has behind it.
+    pub(super) fn boot(&mut self, sink: Sink) -> Result<Option<Exit>, Stop> {
+        let deadline = self.deadline(BOOT_DEADLINE);
         loop {
             match self.next_message(deadline, sink)? {
                 Some(FromGuest::Booted) => break,
@@ -258,14 +302,22 @@ impl Guest {
             }
         }
         self.tell(&ToGuest::SetUp(self.setup.clone()));
+        self.wait_until_ready(deadline, sink)?;
+        self.allowance
+            .note_boot(self.processes.borrow().usage().cpu);
+        Ok(None)
+    }
+
+    fn wait_until_ready(&mut self, deadline: Deadline, sink: Sink) -> Result<(), Stop> {
         loop {
             if let Some(FromGuest::Ready(outcome)) = self.next_message(deadline, sink)? {
-                outcome.map_err(Stop::Broken)?;
-                self.clock.note_boot(self.processes.borrow().usage().cpu);
-                self.evidence.has_booted = true;
-                return Ok(None);
+                return outcome.map_err(Stop::Broken);
             }
         }
+    }
+
+    pub fn has_booted(&self) -> bool {
+        self.evidence.has_booted
     }
 
     pub fn begin(&mut self, label: &str, argv: Vec<OsString>, folder: &Path, input: Input) {
@@ -456,10 +508,7 @@ impl Guest {
         let event = if self.console.is_closed() {
             Some(self.events.try_recv().map_err(|_| self.explain_exit())?)
         } else {
-            let left = deadline.left(|| self.processes.borrow().usage());
-            self.events
-                .recv_timeout(left.ok_or(Stop::TimedOut)?.min(LOOK_EVERY))
-                .ok()
+            self.next_event(deadline)?
         };
         match event {
             Some(Event::Agent(FromGuest::Output { job, stream, bytes })) => {
@@ -477,16 +526,40 @@ impl Guest {
             }
             Some(Event::Agent(message)) => return Ok(Some(message)),
             Some(Event::ProcessEnded) => self.check(false)?,
-            Some(Event::Console) | None => {}
+            Some(Event::Look) | None => {}
         }
         if self.last_look.elapsed() >= LOOK_EVERY {
             self.last_look = Instant::now();
             self.check(false)?;
-            if self.sleeps {
-                self.command(Vm::wake)?;
-            }
+        }
+        if self.next_wake.is_some_and(|due| self.time.unix() >= due) {
+            self.next_wake = Some(self.time.unix() + LOOK_EVERY.as_secs_f64());
+            self.command(Vm::wake)?;
         }
         Ok(None)
+    }
+
+    /// Waits for a short while at most.
+    fn next_event(&self, deadline: Deadline) -> Result<Option<Event>, Stop> {
+        let now = self.time.shared();
+        let shared_left = deadline
+            .shared
+            .zip(now)
+            .map(|(end, now)| end.saturating_sub(now));
+        let hosts_left = deadline.left(|| self.processes.borrow().usage());
+        let left = match (shared_left, hosts_left) {
+            (Some(Duration::ZERO), _) | (None, None) => return Err(Stop::TimedOut),
+            (Some(_), None) => {
+                let why = "the guest's clock has all but stood still, and the host's has run out";
+                return Err(Stop::Broken(why.into()));
+            }
+            (Some(left), Some(_)) | (None, Some(left)) => left,
+        };
+        // A machine that is off has no timer, and the clock would jump past its waking.
+        let wake = self.next_wake.and(now).map(|now| now + LOOK_EVERY);
+        let until = deadline.shared.into_iter().chain(wake).min();
+        let wait = || self.events.recv_timeout(left.min(LOOK_EVERY)).ok();
+        Ok(self.time.rest(until, wait))
     }
 
     /// Tells why QEMU has ended.
@@ -523,12 +596,10 @@ fn leak_scan_at_first(machine: &Machine, plan: &Plan) -> LeakScan {
     }
 }
 
-fn listen_to_agent(mut stream: UnixStream, events: SyncSender<Event>) {
-    std::thread::spawn(move || {
-        while let Ok(message) = channel::receive(&mut stream) {
-            if events.send(Event::Agent(message)).is_err() {
-                break;
-            }
+fn listen_to_agent(mut stream: UnixStream, events: &SyncSender<Event>) {
+    while let Ok(message) = channel::receive(&mut stream) {
+        if events.send(Event::Agent(message)).is_err() {
+            break;
         }
-    });
+    }
 }

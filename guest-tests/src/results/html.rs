@@ -79,7 +79,7 @@ fn verdict_row(index: usize, record: &Record) -> Markup {
 fn section(index: usize, record: &Record, is_open: bool) -> Markup {
     html! {
         details.scenario open[is_open] {
-            summary { (badge(record.judgement.verdict, &record.judgement.verdict.to_string())) " " h2 { (record.title()) } " " span.dim { (record.guest) } }
+            summary { (badge(record.judgement.verdict, &record.judgement.verdict.to_string())) " " h2 { (record.title()) } " " span.dim { (record.setting()) } }
             div id={ "s" (index) } {
                 p { (record.summary) }
                 p { code { (record.again) } }

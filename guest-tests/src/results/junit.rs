@@ -42,6 +42,9 @@ fn suite(record: &Record) -> TestSuite {
     let mut suite = TestSuite::new(name);
     suite.set_time(Duration::try_from_secs_f64(record.seconds).unwrap_or_default());
     suite.add_property(("guest", printable(&record.guest).as_str()));
+    if let Some(time) = record.time {
+        suite.add_property(("time", time.to_string().as_str()));
+    }
     suite.add_property(("again", printable(&record.again).as_str()));
     suite.add_test_cases(cases);
     suite

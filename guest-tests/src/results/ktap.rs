@@ -20,7 +20,7 @@ pub fn test(number: usize, record: &Record) -> String {
         let (name, count) = (description(&record.title()), record.judgement.checks.len());
         text += &format!("{indent}KTAP version 1\n{indent}# Subtest: {name}\n{indent}1..{count}\n");
     }
-    text += &notes(indent, [&record.guest]);
+    text += &notes(indent, [&record.setting()]);
     for (number, check) in (1..).zip(&record.judgement.checks) {
         text += &notes(indent, &check.notes);
         text += &result(indent, number, &check.name, &check.outcome);

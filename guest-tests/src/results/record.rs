@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::judge::Judgement;
+use crate::scenario::TimeChoice;
 use crate::timeline::Timeline;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -16,6 +17,10 @@ pub struct Record {
     pub summary: String,
     /// The kernel and the accelerator.
     pub guest: String,
+    /// `real` or `skip`, once a guest has been started.
+    pub time: Option<TimeChoice>,
+    /// The guest has started from a saved one.
+    pub is_restored: bool,
     #[serde(flatten)]
     pub judgement: Judgement,
     pub seconds: f64,
@@ -35,6 +40,21 @@ impl Record {
         let mut record = Self::default();
         record.judgement.add_mishap(format!("{error:#}"));
         record
+    }
+
+    /// The guest, its time and its start, in words.
+    pub fn setting(&self) -> String {
+        let time = match self.time {
+            Some(TimeChoice::Skip) => ", idle time skipped",
+            Some(TimeChoice::Real) => ", in real time",
+            Some(TimeChoice::Auto) | None => "",
+        };
+        let start = if self.is_restored {
+            ", from a saved guest"
+        } else {
+            ""
+        };
+        format!("{}{time}{start}", self.guest)
     }
 
     pub fn title(&self) -> String {

@@ -1,17 +1,17 @@
 //! One scenario, from its boot to its record.
 
 use std::fs;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, RwLock};
+use std::path::Path;
+use std::sync::RwLock;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use manasim_qemu::{Accel, Host, KernelChoice, ScratchFolder, Version, shell_words};
 
 use super::steps::Stepper;
 use super::{diagnosis, peer};
 use crate::coverage::{self, Coverage};
 use crate::evidence::{self, Evidence};
-use crate::guest::{self, Guest, Plan, Snapshot};
+use crate::guest::{self, Guest, Plan};
 use crate::judge::{Policy, judge};
 use crate::kernel_log::find_splats;
 use crate::options::GuestOptions;
@@ -33,8 +33,6 @@ pub struct Runner<'a> {
     pub options: &'a GuestOptions,
     pub policy: Policy,
     pub coverage: bool,
-    /// For scenarios with the same guest as the one that it was taken for.
-    pub snapshot: Option<Arc<Snapshot>>,
 }
 
 impl<'a> Runner<'a> {
@@ -44,7 +42,6 @@ impl<'a> Runner<'a> {
             options,
             policy: Policy::new()?,
             coverage: false,
-            snapshot: None,
         })
     }
 
@@ -74,14 +71,6 @@ impl<'a> Runner<'a> {
         }
         record.seconds = unix_time() - start;
         record
-    }
-
-    pub fn take_snapshot(&self, scenario: &Scenario, out: &Path) -> Result<Snapshot> {
-        ensure!(scenario.content.peer.is_none(), "the scenario has a peer");
-        let plan = &self.plans(scenario, out)[0];
-        ensure!(!plan.gdb, "gdb is wanted");
-        create_folder(out)?;
-        guest::take_snapshot(self.host, plan, out)
     }
 
     /// Prints the commands that would start the guests.
@@ -115,7 +104,6 @@ impl<'a> Runner<'a> {
             panic_on_oops: true,
             may_reboot: content.steps.iter().any(|step| step.expect.reboot),
             unplugged: content.unplugged_at_boot(),
-            snapshot: self.snapshot.clone(),
             ..self.options.plan(&content.guest, &content.device)
         };
         let peers_plan = content
@@ -130,19 +118,10 @@ impl<'a> Runner<'a> {
         if self.coverage {
             coverage::check_kernel(&self.host.kernel(&plans[0].kernel)?)?;
         }
-        let start = |(plan, out): (&Plan, PathBuf)| {
-            create_folder(&out)?;
-            Guest::start(self.host, plan, &out)
-        };
-        let guests = plans
-            .iter()
-            .zip([out.to_owned(), out.join("peer")])
-            .map(start);
-        let mut guests: Vec<_> = guests.collect::<Result<_>>()?;
-        if let [first, peer] = &mut guests[..] {
-            first.adopt_peer(peer);
-        }
-        Ok(guests)
+        let peers_out = out.join("peer");
+        let plans: Vec<_> = plans.iter().zip([out, &peers_out]).collect();
+        plans.iter().try_for_each(|(_, out)| create_folder(out))?;
+        Guest::start_together(self.host, &plans)
     }
 
     fn fill_in(&self, record: &mut Record, scenario: &Scenario, activity: Activity) -> Result<()> {
@@ -160,6 +139,7 @@ impl<'a> Runner<'a> {
             .map(|guest| (guest.out.clone(), guest.traces()))
             .unzip();
         record.guest = format!("Linux {} under {}", machine.kernel.release, machine.accel);
+        (record.time, record.is_restored) = (Some(guests[0].time.choice()), guests[0].is_copy);
         let exact = machine
             .kernel
             .debian_version(&self.options.kernel.clone().unwrap_or_default());
@@ -172,6 +152,8 @@ impl<'a> Runner<'a> {
             source: scenario.source.clone(),
             machine: record.guest.clone(),
             is_emulated: machine.accel == Accel::Tcg,
+            time: record.time,
+            is_restored: record.is_restored,
             boot: stepper.boot(),
             ..Evidence::default()
         };

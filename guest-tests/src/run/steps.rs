@@ -11,8 +11,7 @@ use super::diagnosis;
 use super::transcript::{Search, Transcript};
 use crate::channel::{Counters, Exit, Input, WORK_FOLDER};
 use crate::evidence::{Audit, End, Evidence, Failure, Mishap, StepRun};
-use crate::guest::{Deadline, Guest, Stop, Waits};
-use crate::output::unix_time;
+use crate::guest::{Deadline, Guest, Stop, Time, Waits};
 use crate::scenario::{Place, Scenario, Step, assemble};
 
 /// How long the kernel may hold on to a step that has been killed.
@@ -41,12 +40,14 @@ pub struct Stepper<'a> {
     /// Of the running step's shell.
     failures: Vec<Failure>,
     course: Course,
+    time: Time,
 }
 
 impl<'a> Stepper<'a> {
     pub fn new(guests: Vec<Guest>, scenario: &'a Scenario, out: &'a Path) -> Result<Self> {
         let transcript = Transcript::create(&out.join("steps.log"))?;
         Ok(Self {
+            time: guests[0].time.clone(),
             guests,
             current: 0,
             scenario,
@@ -73,7 +74,7 @@ impl<'a> Stepper<'a> {
     pub fn step(&mut self, step: &Step) -> StepRun {
         if self.course > Course::Derailed || (self.course == Course::Derailed && step.may_fail) {
             return StepRun {
-                start: unix_time(),
+                start: self.time.unix(),
                 ..StepRun::default()
             };
         }
@@ -116,7 +117,7 @@ impl<'a> Stepper<'a> {
         work: impl FnOnce(&mut Self) -> Result<(), End>,
     ) -> StepRun {
         self.transcript.log(format!("=== {name}\n").as_bytes());
-        let (start, waits) = (unix_time(), self.waits());
+        let (start, waits) = (self.time.unix(), self.waits());
         let mut end = work(self).err().unwrap_or(End::AsExpected);
         if end != End::AsExpected
             && let Err(mishap) = self.guests[0].check_health()
@@ -132,7 +133,7 @@ impl<'a> Stepper<'a> {
         self.course = self.course.max(course);
         let mut run = StepRun {
             start,
-            finish: unix_time(),
+            finish: self.time.unix(),
             end,
             tail: self.transcript.take_tail(),
             failures: std::mem::take(&mut self.failures),
@@ -265,17 +266,13 @@ impl<'a> Stepper<'a> {
     /// Returns their gcov counters if wanted.
     pub fn finish(mut self, evidence: &mut Evidence, coverage: bool) -> Vec<Counters> {
         let mut counters = Vec::new();
-        for guest in self
-            .guests
-            .iter_mut()
-            .filter(|guest| guest.boot_cpu().is_some())
-        {
+        for guest in self.guests.iter_mut().filter(|guest| guest.has_booted()) {
             match guest.debrief(coverage, &mut self.transcript.sink()) {
                 Ok(more) => counters.extend(more),
                 Err(stop) if self.course < Course::Over && guest.check_health().is_ok() => {
                     let text = format!("cannot ask the kernel's checkers: {stop}");
                     evidence.mishaps.push(Mishap {
-                        time: unix_time(),
+                        time: self.time.unix(),
                         text,
                     });
                 }

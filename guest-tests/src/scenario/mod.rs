@@ -16,5 +16,5 @@ pub use self::catalog::{all_built_in, built_in_text, select, select_workload};
 pub use self::content::{Content, Place, Shell, Step, parse_timeout};
 pub use self::file::{Scenario, read_small};
 pub use self::mistakes::find_mistakes;
-pub use self::needs::{Needs, NicCount, Peer, PeerKind, SourceNeed};
+pub use self::needs::{Needs, NicCount, Peer, PeerKind, SourceNeed, TimeChoice};
 pub use self::script::{SHELL_FILES, assemble};

@@ -3,10 +3,12 @@
 //! A file from a stranger must be safe to run, so nothing here can name a path
 //! of the host or pass an option to one of its programs.
 
+use std::fmt;
 use std::num::NonZeroU8;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
 use manasim_qemu::attach::MemorySize;
 use manasim_qemu::{Suite, Topology, Version};
 use serde::{Deserialize, Serialize};
@@ -28,6 +30,8 @@ pub struct Needs {
     pub sleeps: bool,
     pub cpus: Option<Cpus>,
     pub memory: Option<Memory>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time: Option<TimeChoice>,
     pub nics: NicCount,
     pub iommu: bool,
     pub root_ports: bool,
@@ -49,6 +53,7 @@ impl Default for Needs {
             sleeps: false,
             cpus: None,
             memory: None,
+            time: None,
             nics: NicCount(1),
             iommu: false,
             root_ports: true,
@@ -56,6 +61,24 @@ impl Default for Needs {
             modules: Vec::new(),
             programs: Vec::new(),
         }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum TimeChoice {
+    /// Skip under TCG, unless something outside shares the guest's time
+    #[default]
+    Auto,
+    /// Follow the host's clock
+    Real,
+    /// Jump over the time in which the guest and its devices have nothing to do
+    Skip,
+}
+
+impl fmt::Display for TimeChoice {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(out)
     }
 }
 

@@ -18,7 +18,6 @@ use super::point::{self, Kind, Point};
 use super::workload::Workload;
 use crate::channel::DRIVER_FOLDERS;
 use crate::coverage;
-use crate::guest::BootFailure;
 use crate::judge::{self, Check, Outcome, Witness};
 use crate::options::GuestOptions;
 use crate::out_folder::OutFolder;
@@ -98,19 +97,6 @@ pub fn sweep(
     };
     let mut journal = Journal::open(&sweep.out, &identity)?;
     Results::clear(&sweep.out);
-    if !choices.no_snapshot
-        && let Err(error) = sweep.take_snapshot()
-    {
-        let name = sweep.workload.scenario.name.clone();
-        let record = Record {
-            name,
-            folder: sweep.out.join("boot"),
-            again: own_command(),
-            ..Record::untested(&error)
-        };
-        // What an earlier try has done is still there to resume.
-        return Ok(sweep.publish(&Results::new(shard, vec![record]), &[]));
-    }
     let header = match journal.header.take() {
         Some(header) => header,
         None => match sweep.learn(identity, choices, shard)? {
@@ -172,21 +158,6 @@ fn identify(
 }
 
 impl Sweep<'_> {
-    /// Fails only if no guest can be had at all.
-    fn take_snapshot(&mut self) -> Result<()> {
-        say("booting a guest, and saving it");
-        let folder = self.out.join("boot");
-        let scenario = self.workload.at(None, "boot", &folder, "")?;
-        match self.runner.take_snapshot(&scenario, &folder) {
-            Ok(snapshot) => self.runner.snapshot = Some(snapshot.into()),
-            Err(error) if error.is::<BootFailure>() => return Err(error),
-            Err(error) => say(&format!(
-                "each point will boot, because no guest can be saved: {error:#}"
-            )),
-        }
-        Ok(())
-    }
-
     fn try_point(
         &self,
         point: Option<&Point>,
@@ -310,7 +281,6 @@ impl Sweep<'_> {
             .filter_map(|point| journal.done.remove(&point.to_string()))
             .collect();
         // A finding must show as it will for whoever gets its file.
-        self.runner.snapshot = None;
         self.runner.policy.may_miss_faults = false;
         let mut records = self.confirm_all(&checks, &header.points);
         let tally = Verdict::tally(checks.iter().map(|check| check.outcome.verdict()));

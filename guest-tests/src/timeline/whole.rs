@@ -66,9 +66,10 @@ impl Timeline {
 
     fn arrange(&mut self, start: f64) {
         self.entries.sort_by(|a, b| a.time.total_cmp(&b.time));
+        // A saved guest has logged its boot before the run began.
         self.entries
             .iter_mut()
-            .for_each(|entry| entry.time -= start);
+            .for_each(|entry| entry.time = (entry.time - start).max(0.0));
         let end = self.entries.last().map_or(0.0, |entry| entry.time);
         // The device's view of a reset and the driver's overlap.
         self.resets.sort_by(|a, b| a.0.total_cmp(&b.0));

@@ -19,6 +19,7 @@ pub use self::config::KernelConfig;
 pub use self::symbols::{Frame, Symbolizer};
 pub use self::version::Version;
 use crate::debian::Unpacked;
+use crate::fingerprint::Fingerprint;
 use crate::owned::ScratchFolder;
 
 /// Where a guest must mount [`Kernel::tree`].
@@ -106,6 +107,21 @@ impl Kernel {
             .parse()
             .ok()
             .filter(|_| matches!(choice, KernelChoice::Debian(_)))
+    }
+
+    /// Adds the image and every module.
+    pub fn add_to(&self, print: &mut Fingerprint) -> Result<()> {
+        print.add_file(&self.image);
+        let Some(tree) = &self.tree else {
+            return print.add_tree(&self.modules);
+        };
+        // The folder of modules has only links, and is made anew by each command.
+        let order = std::fs::read_to_string(self.modules.join("modules.order"))?;
+        for module in order.lines() {
+            print.add(module);
+            print.add_file(&tree.join(module).with_extension("ko"));
+        }
+        Ok(())
     }
 
     pub fn has_modules(&self) -> bool {

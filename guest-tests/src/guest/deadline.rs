@@ -11,34 +11,51 @@ const CHECKERS: [&str; 4] = ["KASAN", "KCSAN", "KMSAN", "PROVE_LOCKING"];
 const PACE_OF_CHECKERS: f64 = 3.0;
 const SLOWEST_PACE: f64 = 20.0;
 
-/// It is put off by as long as the guest has had to wait for a core since it was set.
+/// The host's clock ends a wait this late, in case the shared one stands still.
+const BACKSTOP_FACTOR: u32 = 10;
+const BACKSTOP_MARGIN: Duration = Duration::from_secs(60);
+
+/// By the host's clock, it is put off by as long as the guest has had to wait for a core since.
 #[derive(Clone, Copy)]
 pub struct Deadline {
-    end: Instant,
+    start: Instant,
+    limit: Duration,
     starved: Option<Duration>,
+    /// By the shared clock, which then is the one that counts.
+    pub(super) shared: Option<Duration>,
 }
 
 impl Deadline {
-    /// One that allows for nothing.
+    /// One by the host's clock that allows for nothing.
     pub fn exact(limit: Duration) -> Self {
         Self {
-            end: Instant::now() + limit,
+            start: Instant::now(),
+            limit,
             starved: None,
+            shared: None,
         }
     }
 
-    pub fn instant(self) -> Instant {
-        self.end
+    pub(super) fn by_shared_clock(self, now: Option<Duration>) -> Self {
+        let shared = now.map(|now| now + self.limit);
+        Self { shared, ..self }
     }
 
-    /// How long to wait before asking again, or `None` once it has passed.
-    pub fn left(self, usage: impl FnOnce() -> Usage) -> Option<Duration> {
+    /// For waits in which the shared clock does not jump.
+    pub fn instant(self) -> Instant {
+        self.start + self.limit
+    }
+
+    /// By the host's clock: how long to wait before asking again, or `None` once it has passed.
+    pub(super) fn left(self, usage: impl FnOnce() -> Usage) -> Option<Duration> {
+        let backstop = |_| self.start + self.limit * BACKSTOP_FACTOR + BACKSTOP_MARGIN;
+        let end = self.shared.map_or(self.instant(), backstop);
         let left = |end: Instant| end.checked_duration_since(Instant::now());
-        left(self.end).or_else(|| left(self.end + usage().starved.saturating_sub(self.starved?)))
+        left(end).or_else(|| left(end + usage().starved.saturating_sub(self.starved?)))
     }
 }
 
-pub struct Clock {
+pub struct Allowance {
     /// The user's own factor.
     factor: f64,
     /// How many times slower than usual the kernel is.
@@ -46,7 +63,7 @@ pub struct Clock {
     pub boot_cpu: Option<Duration>,
 }
 
-impl Clock {
+impl Allowance {
     pub fn new(kernel: &Kernel, factor: f64) -> Self {
         let has_checkers = kernel
             .config
@@ -70,10 +87,15 @@ impl Clock {
         limit.mul_f64(self.pace * self.factor)
     }
 
-    pub fn deadline(&self, limit: Duration, usage: Usage) -> Deadline {
+    pub fn deadline(
+        &self,
+        limit: Duration,
+        usage: Usage,
+        shared_now: Option<Duration>,
+    ) -> Deadline {
         Deadline {
             starved: Some(usage.starved),
-            ..Deadline::exact(self.scale(limit))
+            ..Deadline::exact(self.scale(limit)).by_shared_clock(shared_now)
         }
     }
 }
@@ -92,7 +114,7 @@ mod tests {
     #[test]
     fn a_slow_boot_stretches_every_limit() {
         for (cpu, expected) in [(4, 120), (40, 480)] {
-            let mut clock = Clock {
+            let mut clock = Allowance {
                 factor: 2.0,
                 pace: 1.0,
                 boot_cpu: None,
@@ -104,17 +126,27 @@ mod tests {
 
     #[test]
     fn only_new_waiting_for_a_core_puts_a_deadline_off() {
-        let end = Instant::now() - Duration::from_millis(1);
+        let exact = Deadline {
+            start: Instant::now() - Duration::from_millis(1),
+            ..Deadline::exact(Duration::ZERO)
+        };
         let passed = Deadline {
-            end,
             starved: Some(Duration::from_secs(5)),
+            ..exact
         };
         assert!(passed.left(|| usage(0, 5)).is_none());
         assert!(passed.left(|| usage(0, 5000)).is_some());
-        assert!(
-            Deadline { end, starved: None }
-                .left(|| usage(0, 5000))
-                .is_none()
-        );
+        assert!(exact.left(|| usage(0, 5000)).is_none());
+    }
+
+    #[test]
+    fn the_hosts_clock_is_only_a_backstop_to_the_shared_one() {
+        let set_ago = |seconds| Deadline {
+            start: Instant::now() - Duration::from_secs(seconds),
+            shared: Some(Duration::ZERO),
+            ..Deadline::exact(Duration::from_secs(1))
+        };
+        assert!(set_ago(2).left(|| usage(0, 0)).is_some());
+        assert!(set_ago(71).left(|| usage(0, 0)).is_none());
     }
 }

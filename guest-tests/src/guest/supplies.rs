@@ -1,0 +1,125 @@
+//! What a guest is made of, found or fetched.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use manasim_qemu::{Access, FileServer, Fingerprint, Host, Machine, Share, Userspace};
+
+use super::plan::Plan;
+use super::{bundle, kconfig, time};
+use crate::channel;
+use crate::output::say;
+
+pub struct Supplies {
+    pub machine: Machine,
+    pub file_server: FileServer,
+    pub shares: Vec<Share>,
+    userspace: Userspace,
+}
+
+impl Supplies {
+    /// Adds all that a guest has read by the time that it is saved, and all that runs it.
+    pub fn add_to(&self, print: &mut Fingerprint) -> Result<()> {
+        let Machine {
+            qemu,
+            kernel,
+            accel,
+            cpus,
+            memory,
+            skips_time,
+        } = &self.machine;
+        print.add(format!("{accel} {cpus:?} {memory} {skips_time}"));
+        if !skips_time {
+            // The guest has the rate of this host's counter, and under KVM its CPU.
+            print.add_host_boot();
+        }
+        self.shares.iter().for_each(|share| print.add(share.tag));
+        qemu.add_to(print);
+        self.file_server.virtiofsd.add_to(print);
+        bundle::add_to(print);
+        kernel.add_to(print)?;
+        self.userspace.add_to(print)
+    }
+
+    /// Also writes down their versions.
+    pub fn gather(host: &Host, plan: &Plan, out: &Path) -> Result<Self> {
+        let kernel = host.kernel(&plan.kernel)?;
+        kernel
+            .config
+            .iter()
+            .try_for_each(|config| kconfig::check(config, plan))?;
+        let (qemu, file_server) = (host.qemu()?, host.file_server()?);
+        let userspace = host.userspace(&plan.userspace, &plan.packages)?;
+        let source = plan.kernel_source.as_ref();
+        let source = source
+            .map(|need| host.kernel_source(&need.series.to_string(), &need.folders))
+            .transpose()?;
+        let mut machine = host.machine(qemu, kernel);
+        if plan.sleeps {
+            // At a wake-up QEMU would load an uncompressed kernel again, over the one that sleeps.
+            machine.kernel.image = machine.kernel.compressed_image.clone();
+        }
+        machine.cpus = plan.cpus.unwrap_or(machine.cpus);
+        machine.memory = plan.memory.clone().unwrap_or(machine.memory);
+        machine.skips_time = time::skips(host, plan, &machine);
+        let versions = format!(
+            "# manatest\n{}\n\n# kernel\n{}{}\n# userspace\n{}\n# qemu\n{}\n# virtiofsd\n{}",
+            env!("CARGO_PKG_VERSION"),
+            machine.kernel.origin,
+            source.as_ref().map_or("", |source| &source.origin),
+            userspace.origin,
+            machine.qemu.origin,
+            file_server.virtiofsd.origin,
+        );
+        fs::write(out.join("versions.txt"), versions)
+            .with_context(|| format!("cannot write to {}", out.display()))?;
+
+        let read_only = |tag, path| Share {
+            tag,
+            path,
+            access: Access::Frozen,
+        };
+        let mut shares = vec![
+            read_only(channel::ROOT_TAG, userspace.root.clone()),
+            read_only(channel::MODULES_TAG, machine.kernel.modules.clone()),
+        ];
+        shares.extend(machine.kernel.tree.clone().map(|path| Share {
+            tag: channel::BUILD_TAG,
+            path,
+            access: Access::ReadOnly,
+        }));
+        shares.extend(source.map(|source| read_only(channel::SOURCE_TAG, source.root)));
+        shares.extend(
+            plan.share
+                .as_deref()
+                .map(|folder| users_share(host, folder)),
+        );
+        Ok(Self {
+            machine,
+            file_server,
+            shares,
+            userspace,
+        })
+    }
+}
+
+fn users_share(host: &Host, folder: &Path) -> Share {
+    let cache = host.cache_root().canonicalize();
+    let overlaps = cache.is_ok_and(|cache| cache.starts_with(folder) || folder.starts_with(cache));
+    if overlaps {
+        say(&format!(
+            "sharing {} read-only, because it overlaps the cache",
+            folder.display()
+        ));
+    }
+    Share {
+        tag: channel::SHARE_TAG,
+        path: folder.to_owned(),
+        access: if overlaps {
+            Access::ReadOnly
+        } else {
+            Access::Writable
+        },
+    }
+}

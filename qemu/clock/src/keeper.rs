@@ -1,0 +1,231 @@
+//! The thread that moves the clock on.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::process::Command;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, UNIX_EPOCH};
+
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
+
+use crate::page::{BUSY, NEVER, Page};
+use crate::party::{Activity, Party, Role};
+use crate::seat::{Mapping, Seat, WAKE_SIGNAL, host_time, nanos, variable};
+
+const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload.so"));
+
+/// How far the clock may run between two looks, and so ahead of a thread that gets no CPU. It is
+/// less than the 4 ms of a jiffy in Debian's kernels, which is their shortest timeout.
+const LEASE: i64 = 3_000_000;
+const LONGEST_NAP: Duration = Duration::from_millis(2);
+/// A guest that has woken for a timer mostly sleeps again at once.
+const NAP_AFTER_JUMP: Duration = Duration::from_micros(100);
+
+/// The clock runs for as long as a clone of this lives.
+#[derive(Clone)]
+pub struct Keeper {
+    state: Arc<Mutex<State>>,
+    file: Arc<File>,
+    own: Seat,
+}
+
+/// A seat for a process that is yet to start.
+pub struct Ticket {
+    pub seat: Seat,
+    files: Vec<Arc<File>>,
+}
+
+impl Ticket {
+    /// What the process must inherit.
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.files.iter().map(|file| file.as_fd())
+    }
+}
+
+struct Sitter {
+    seat: Seat,
+    process: Option<Pid>,
+    /// It may have set a timer of the host's before the last jump.
+    is_behind: bool,
+}
+
+struct State {
+    page: Arc<Mapping>,
+    /// The first is this process.
+    sitters: Vec<Sitter>,
+    parties: Vec<Party>,
+    alarms: Vec<Box<dyn Fn() + Send>>,
+    last_look: i64,
+}
+
+impl Keeper {
+    /// The calling thread is a party, and the owner of [`Self::seat`].
+    pub fn start() -> io::Result<Self> {
+        let file = File::from(memfd_create("clock", MFdFlags::MFD_CLOEXEC)?);
+        file.set_len(size_of::<Page>() as u64)?;
+        let page = Arc::new(Mapping::of(&file)?);
+        let birth = UNIX_EPOCH.elapsed().unwrap_or_default();
+        page.birth.store(nanos(birth), SeqCst);
+        page.offset.store(-host_time(), SeqCst);
+        let mut state = State {
+            page,
+            sitters: Vec::new(),
+            parties: vec![Party::this_thread()?],
+            alarms: Vec::new(),
+            last_look: 0,
+        };
+        let own = state.new_seat()?;
+        let state = Arc::new(Mutex::new(state));
+        let weak = Arc::downgrade(&state);
+        std::thread::Builder::new()
+            .name("clock".into())
+            .spawn(move || {
+                let mut nap = LONGEST_NAP;
+                while let Some(has_jumped) = weak.upgrade().map(|state| lock(&state).look()) {
+                    let longer = LONGEST_NAP.min(nap * 3 / 2);
+                    nap = if has_jumped { NAP_AFTER_JUMP } else { longer };
+                    std::thread::sleep(nap);
+                }
+            })?;
+        let file = file.into();
+        Ok(Self { state, file, own })
+    }
+
+    pub fn seat(&self) -> &Seat {
+        &self.own
+    }
+
+    /// Has `alarm` called when the clock has jumped near the deadline at [`Self::seat`].
+    pub fn on_jump(&self, alarm: impl Fn() + Send + 'static) {
+        lock(&self.state).alarms.push(Box::new(alarm));
+    }
+
+    /// For a program that calls [`Seat::inherited`].
+    pub fn invite(&self, command: &mut Command) -> io::Result<Ticket> {
+        let seat = lock(&self.state).new_seat()?;
+        let ticket = format!("{}:{}", self.file.as_raw_fd(), seat.number);
+        command.env(variable(), ticket);
+        let files = vec![self.file.clone()];
+        Ok(Ticket { seat, files })
+    }
+
+    pub fn invite_qemu(&self, command: &mut Command) -> io::Result<Ticket> {
+        let mut library = File::from(memfd_create("preload", MFdFlags::MFD_CLOEXEC)?);
+        library.write_all(LIBRARY)?;
+        let mut preloaded = std::env::var_os("LD_PRELOAD").unwrap_or_default();
+        preloaded.push(format!(" /proc/self/fd/{}", library.as_raw_fd()));
+        command.env("LD_PRELOAD", preloaded);
+        let mut ticket = self.invite(command)?;
+        ticket.files.push(library.into());
+        Ok(ticket)
+    }
+
+    /// From now on the clock waits for this process. Once it has ended, the clock jumps no more.
+    pub fn admit(&self, process: Pid, role: Role, ticket: Option<&Ticket>) -> io::Result<()> {
+        let party = Party::process(process, role)?;
+        let mut state = lock(&self.state);
+        state.parties.push(party);
+        if let Some(ticket) = ticket {
+            state.sitters[ticket.seat.number].process = Some(process);
+        }
+        Ok(())
+    }
+
+    /// Likewise for a thread that passes messages between parties.
+    pub fn admit_this_thread(&self) -> io::Result<()> {
+        let party = Party::this_thread()?;
+        lock(&self.state).parties.push(party);
+        Ok(())
+    }
+}
+
+fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
+    state.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl State {
+    fn new_seat(&mut self) -> io::Result<Seat> {
+        let (page, number) = (self.page.clone(), self.sitters.len());
+        if number == page.seats.len() {
+            return Err(io::Error::other("the clock has no seat left"));
+        }
+        let seat = Seat { page, number };
+        self.sitters.push(Sitter {
+            seat: seat.clone(),
+            process: None,
+            is_behind: false,
+        });
+        Ok(seat)
+    }
+
+    fn cpu(&self) -> i64 {
+        self.parties.iter().map(Party::cpu).sum()
+    }
+
+    fn activity(&mut self, role: Role, passed: i64) -> Activity {
+        let parties = self.parties.iter_mut().filter(|party| party.role == role);
+        parties.fold(Activity::Asleep, |most, party| most.max(party.look(passed)))
+    }
+
+    fn earliest_deadline(&self) -> i64 {
+        let deadline = |sitter: &Sitter| sitter.seat.place().deadline.load(SeqCst);
+        self.sitters.iter().map(deadline).min().unwrap_or(BUSY)
+    }
+
+    /// Returns whether it has jumped.
+    fn look(&mut self) -> bool {
+        let before = self.page.now(host_time);
+        let passed = before - std::mem::replace(&mut self.last_look, before);
+        let cpu = self.cpu();
+        let activity = match self.activity(Role::Machine, passed) {
+            Activity::Asleep => self.activity(Role::Helper, passed),
+            activity => activity,
+        };
+        let deadline = self.earliest_deadline();
+        // A thread that was seen asleep may have been woken by one that was looked at later.
+        let jumps =
+            activity == Activity::Asleep && ![BUSY, NEVER].contains(&deadline) && self.cpu() == cpu;
+
+        let host = host_time();
+        let now = self.page.now(|| host);
+        let now = if jumps { now.max(deadline) } else { now };
+        if jumps {
+            self.last_look = now;
+            (self.sitters.iter_mut()).for_each(|sitter| sitter.is_behind = true);
+        }
+        let lag = match activity {
+            Activity::Awake { lag } => lag.max(0),
+            Activity::Asleep | Activity::Ended => 0,
+        };
+        // After a hold, the clock goes on from where it stood.
+        self.page.offset.store(now - host, SeqCst);
+        let horizon = self.last_look + LEASE - lag;
+        self.page.horizon.fetch_max(horizon, SeqCst);
+        self.wake_those_due(horizon);
+        jumps
+    }
+
+    fn wake_those_due(&mut self, horizon: i64) {
+        for sitter in &mut self.sitters {
+            if !sitter.is_behind || sitter.seat.place().deadline.load(SeqCst) > horizon {
+                continue;
+            }
+            sitter.is_behind = false;
+            let Some(process) = sitter.process else {
+                self.alarms.iter().for_each(|alarm| alarm());
+                continue;
+            };
+            // QEMU may be the child of a user's script.
+            let mut ids = Vec::new();
+            let parties = self.parties.iter().filter(|party| party.is(process));
+            parties.for_each(|party| party.list(&mut ids));
+            for id in ids {
+                let _ = kill(id, WAKE_SIGNAL);
+            }
+        }
+    }
+}

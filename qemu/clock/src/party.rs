@@ -1,0 +1,196 @@
+//! What the host's scheduler says of the threads that the clock waits for.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use nix::sys::time::{TimeSpec, TimeValLike};
+use nix::time::{ClockId, clock_getcpuclockid};
+use nix::unistd::{Pid, gettid};
+
+/// The unit of the CPU times in `/proc`, in nanoseconds.
+const TICK: i64 = 10_000_000;
+/// Those times come in steps, so a thread that has had CPU may spend as much afterwards.
+const MOST_CREDIT: i64 = 2 * TICK;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// QEMU or a device, for whose threads a running guest may be waiting with a timeout.
+    Machine,
+    /// It is looked at only when the machines sleep.
+    Helper,
+}
+
+/// From the least to the most that it means for the clock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Activity {
+    Asleep,
+    Ended,
+    /// With how much more time has passed than it has had CPU, since it last slept.
+    Awake {
+        lag: i64,
+    },
+}
+
+struct Thread {
+    id: Pid,
+    stat: File,
+    cpu: i64,
+    lag: i64,
+    /// How many its process had.
+    siblings: usize,
+}
+
+fn read_text<'a>(file: &File, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+    let size = file.read_at(buffer, 0).ok()?;
+    Some(&buffer[..size])
+}
+
+impl Thread {
+    fn open(process: Pid, id: Pid) -> io::Result<Self> {
+        let mut thread = Self {
+            id,
+            stat: File::open(format!("/proc/{process}/task/{id}/stat"))?,
+            cpu: 0,
+            lag: 0,
+            siblings: 0,
+        };
+        thread.read_state();
+        Ok(thread)
+    }
+
+    fn read_state(&mut self) -> Option<u8> {
+        let mut buffer = [0; 1024];
+        let text = read_text(&self.stat, &mut buffer)?;
+        // The thread's name comes before this, and can hold anything.
+        let rest = text.rsplit(|&byte| byte == b')').next()?;
+        let mut fields = str::from_utf8(rest).ok()?.split_ascii_whitespace();
+        let state = fields.next()?.bytes().next()?;
+        let mut number = |skipped| fields.nth(skipped)?.parse::<i64>().ok();
+        self.cpu = (number(10)? + number(0)?) * TICK;
+        self.siblings = number(4)? as usize;
+        Some(state)
+    }
+
+    /// `passed` is the clock's time since the last look.
+    fn look(&mut self, passed: i64) -> Activity {
+        let before = self.cpu;
+        match self.read_state() {
+            None | Some(b'Z' | b'X') => Activity::Ended,
+            Some(b'S') => {
+                self.lag = 0;
+                Activity::Asleep
+            }
+            // It runs or could, waits for a disk, or is stopped.
+            Some(_) => {
+                self.lag = (self.lag + passed - (self.cpu - before)).max(-MOST_CREDIT);
+                Activity::Awake { lag: self.lag }
+            }
+        }
+    }
+}
+
+/// A process with all that it starts, or one thread of this process.
+pub(crate) struct Party {
+    pub role: Role,
+    id: Pid,
+    cpu_clock: ClockId,
+    threads: Vec<Thread>,
+    /// A lone thread has none.
+    list_of_children: Option<File>,
+    children: Vec<Party>,
+}
+
+impl Party {
+    pub fn process(id: Pid, role: Role) -> io::Result<Self> {
+        let list = format!("/proc/{id}/task/{id}/children");
+        let list = File::open(&list)
+            .map_err(|error| io::Error::other(format!("cannot read {list}: {error}")))?;
+        Ok(Self {
+            role,
+            id,
+            cpu_clock: clock_getcpuclockid(id)?,
+            threads: Vec::new(),
+            list_of_children: Some(list),
+            children: Vec::new(),
+        })
+    }
+
+    pub fn this_thread() -> io::Result<Self> {
+        let mut clock = 0;
+        // SAFETY: this thread exists, and the call writes one id.
+        unsafe { nix::libc::pthread_getcpuclockid(nix::libc::pthread_self(), &raw mut clock) };
+        Ok(Self {
+            role: Role::Helper,
+            id: gettid(),
+            cpu_clock: ClockId::from_raw(clock),
+            threads: vec![Thread::open(Pid::this(), gettid())?],
+            list_of_children: None,
+            children: Vec::new(),
+        })
+    }
+
+    /// It grows whenever one of the threads has run, however briefly.
+    pub fn cpu(&self) -> i64 {
+        let own = self.cpu_clock.now().unwrap_or(TimeSpec::zero());
+        own.num_nanoseconds() + self.children.iter().map(Self::cpu).sum::<i64>()
+    }
+
+    /// Adds the ids of its processes.
+    pub fn list(&self, ids: &mut Vec<Pid>) {
+        ids.push(self.id);
+        self.children.iter().for_each(|child| child.list(ids));
+    }
+
+    pub fn is(&self, id: Pid) -> bool {
+        self.id == id
+    }
+
+    pub fn look(&mut self, passed: i64) -> Activity {
+        let mut most = Activity::Asleep;
+        self.threads.retain_mut(|thread| {
+            let activity = thread.look(passed);
+            most = most.max(activity);
+            activity != Activity::Ended
+        });
+        if self.list_of_children.is_none() {
+            return most;
+        }
+        let count = self.threads.len();
+        if self.threads.first().is_none_or(|one| one.siblings != count) {
+            self.find_threads();
+            most = most.max(Activity::Ended);
+        }
+        if most == Activity::Asleep && self.find_children() {
+            most = Activity::Awake { lag: 0 };
+        }
+        let children = self.children.iter_mut();
+        children.fold(most, |most, child| most.max(child.look(passed)))
+    }
+
+    fn find_threads(&mut self) {
+        let entries = fs::read_dir(format!("/proc/{}/task", self.id));
+        for entry in entries.into_iter().flatten().flatten() {
+            let id = entry.file_name().to_string_lossy().parse();
+            if let Ok(id) = id.map(Pid::from_raw)
+                && !self.threads.iter().any(|thread| thread.id == id)
+            {
+                self.threads.extend(Thread::open(self.id, id));
+            }
+        }
+    }
+
+    /// Returns whether any is new.
+    fn find_children(&mut self) -> bool {
+        let mut buffer = [0; 1024];
+        let list = self.list_of_children.as_ref();
+        let text = list.and_then(|list| str::from_utf8(read_text(list, &mut buffer)?).ok());
+        let ids = text.unwrap_or_default().split_ascii_whitespace();
+        let mut ids: Vec<_> = ids.flat_map(str::parse).map(Pid::from_raw).collect();
+        self.children.retain(|child| ids.contains(&child.id));
+        ids.retain(|&id| !self.children.iter().any(|child| child.is(id)));
+        let new = ids.iter().flat_map(|&id| Self::process(id, self.role));
+        self.children.extend(new);
+        !ids.is_empty()
+    }
+}

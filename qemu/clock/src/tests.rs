@@ -1,0 +1,113 @@
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, waitpid};
+use nix::unistd::Pid;
+
+use crate::{Keeper, Role};
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+const DEADLINE: Duration = Duration::from_secs(60);
+/// For a hundred looks, of which none may jump.
+const WHILE: Duration = Duration::from_millis(200);
+
+struct Rig {
+    keeper: Keeper,
+    jumps: Receiver<()>,
+    party: Child,
+    /// What the script has printed.
+    pid: Pid,
+}
+
+impl Rig {
+    fn new(script: &str, role: Role) -> Self {
+        let (keeper, (sender, jumps)) = (Keeper::start().unwrap(), mpsc::channel());
+        keeper.on_jump(move || sender.send(()).unwrap_or_default());
+        let mut shell = Command::new("sh");
+        shell.args(["-c", script]);
+        shell.stdin(Stdio::piped()).stdout(Stdio::piped());
+        let (mut party, mut line) = (shell.spawn().unwrap(), String::new());
+        let mut output = BufReader::new(party.stdout.as_mut().unwrap());
+        output.read_line(&mut line).unwrap();
+        let id = Pid::from_raw(party.id() as i32);
+        keeper.admit(id, role, None).unwrap();
+        Self {
+            keeper,
+            jumps,
+            party,
+            pid: Pid::from_raw(line.trim().parse().unwrap()),
+        }
+    }
+
+    fn jumps_a_day_within(&self, limit: Duration) -> bool {
+        self.keeper.seat().rest_until(Some(DAY));
+        let has_jumped = self.jumps.recv_timeout(limit).is_ok();
+        assert_eq!(has_jumped, self.keeper.seat().now() >= DAY);
+        has_jumped
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        let _ = self.party.kill();
+        let _ = self.party.wait();
+    }
+}
+
+#[test]
+fn it_jumps_to_the_earliest_deadline_once_all_have_told_theirs() {
+    let rig = Rig::new("echo $$; read -r line", Role::Machine);
+    let other = rig.keeper.invite(&mut Command::new("")).unwrap().seat;
+    assert!(!rig.jumps_a_day_within(WHILE));
+    other.rest_until(Some(2 * DAY));
+    assert!(rig.jumps_a_day_within(DEADLINE));
+    assert!(other.now() < DAY + DEADLINE);
+}
+
+#[test]
+fn a_stopped_party_holds_the_clock() {
+    for role in [Role::Machine, Role::Helper] {
+        let rig = Rig::new("echo $$; read -r line", role);
+        kill(rig.pid, Signal::SIGSTOP).unwrap();
+        waitpid(rig.pid, Some(WaitPidFlag::WUNTRACED)).unwrap();
+        let before = rig.keeper.seat().now();
+        assert!(!rig.jumps_a_day_within(WHILE));
+        assert!(rig.keeper.seat().now() - before < WHILE / 4);
+        kill(rig.pid, Signal::SIGCONT).unwrap();
+        assert!(rig.jumps_a_day_within(DEADLINE));
+    }
+}
+
+#[test]
+fn a_partys_child_that_works_is_waited_for() {
+    let script = "sh -c 'echo $$; while :; do :; done' & wait; read -r line";
+    let rig = Rig::new(script, Role::Helper);
+    let has_jumped = rig.jumps_a_day_within(WHILE);
+    kill(rig.pid, Signal::SIGKILL).unwrap();
+    assert!(!has_jumped && rig.jumps_a_day_within(DEADLINE));
+}
+
+#[test]
+fn a_party_that_has_died_is_not_taken_for_idle() {
+    assert!(!Rig::new("echo $$", Role::Machine).jumps_a_day_within(WHILE));
+}
+
+#[test]
+fn the_time_never_goes_back() {
+    let rig = Rig::new("echo $$; read -r line", Role::Machine);
+    let (seat, reader) = (rig.keeper.seat(), rig.keeper.seat().clone());
+    let reader = std::thread::spawn(move || {
+        let times = std::iter::repeat_with(|| reader.now());
+        times.take_while(|&time| time < 500 * DAY).is_sorted()
+    });
+    for days in 1..=500 {
+        seat.rest_until(Some(days * DAY));
+        while seat.now() < days * DAY {
+            rig.jumps.recv_timeout(DEADLINE).unwrap();
+        }
+    }
+    assert!(reader.join().unwrap());
+}

@@ -1,0 +1,213 @@
+//! The cache's saved guests. Each is a folder of files, which is whole or absent.
+
+use std::cmp::Reverse;
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result};
+
+use crate::cache::lock_file;
+use crate::fingerprint::Fingerprint;
+use crate::host::Host;
+
+/// In bytes on the disk. Those that were used longest ago go first.
+const LIMIT: u64 = 4 << 30;
+/// Another's boot of a slow kernel on a busy host ends by then.
+const LOCK_DEADLINE: Duration = Duration::from_secs(600);
+/// It has the fingerprint of `FILES`, and the time of the last use as its date.
+const SEAL: &str = "seal";
+const FILES: &str = "files";
+
+pub struct SavedGuests {
+    root: PathBuf,
+    limit: u64,
+}
+
+impl Host {
+    pub fn saved_guests(&self) -> SavedGuests {
+        SavedGuests {
+            root: self.cache.root().join("guests"),
+            limit: LIMIT,
+        }
+    }
+}
+
+fn seal_of(entry: &Path) -> Result<String> {
+    let mut print = Fingerprint::default();
+    print.add_tree(&entry.join(FILES))?;
+    Ok(print.to_string())
+}
+
+impl SavedGuests {
+    /// One whose files have been touched since it was made does not count.
+    fn find(&self, key: &str) -> Option<PathBuf> {
+        let entry = self.root.join(key);
+        (fs::read_to_string(entry.join(SEAL)).ok()? == seal_of(&entry).ok()?).then_some(())?;
+        // A cache that cannot be written is still of use.
+        let _ = File::open(entry.join(SEAL)).and_then(|seal| seal.set_modified(SystemTime::now()));
+        Some(entry.join(FILES))
+    }
+
+    /// Finds the folder for `key`, or has `fill` fill a new one. Others who want it wait meanwhile.
+    pub fn get(
+        &self,
+        key: &Fingerprint,
+        fill: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<PathBuf> {
+        let key = key.to_string();
+        if let Some(files) = self.find(&key) {
+            return Ok(files);
+        }
+        let _lock = self.lock(&key)?;
+        if let Some(files) = self.find(&key) {
+            return Ok(files);
+        }
+        let (entry, new) = (self.root.join(&key), self.root.join(key + ".new"));
+        for leftover in [&entry, &new] {
+            let _ = fs::remove_dir_all(leftover);
+        }
+        let made = make(&new, fill).and_then(|()| Ok(fs::rename(&new, &entry)?));
+        let _ = fs::remove_dir_all(new);
+        made?;
+        self.trim(&entry);
+        Ok(entry.join(FILES))
+    }
+
+    /// For one that has turned out to be of no use.
+    pub fn forget(&self, key: &Fingerprint) {
+        let _ = fs::remove_file(self.root.join(key.to_string()).join(SEAL));
+    }
+
+    /// Keys share a few locks, which so need never be removed.
+    fn lock(&self, key: &str) -> Result<File> {
+        let lock = || {
+            fs::create_dir_all(&self.root)?;
+            let path = self.root.join(format!("{}.lock", &key[..2]));
+            lock_file(&path, LOCK_DEADLINE, || ())
+        };
+        lock().with_context(|| format!("cannot write to {}", self.root.display()))
+    }
+
+    /// A guest that is being restored has its files open, or makes them again.
+    fn trim(&self, newest: &Path) {
+        let paths = |folder: &Path| {
+            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+            entries.map(|entry| entry.path())
+        };
+        let mut entries: Vec<_> = paths(&self.root).filter(|path| path.is_dir()).collect();
+        entries.sort_by_cached_key(|entry| {
+            let dated = entry.join(SEAL).metadata().or_else(|_| entry.metadata());
+            Reverse(dated.and_then(|file| file.modified()).ok())
+        });
+        let mut size = 0;
+        for entry in entries {
+            let files = paths(&entry.join(FILES)).flat_map(fs::metadata);
+            size += files.map(|file| file.blocks() * 512).sum::<u64>();
+            if size > self.limit && entry != newest {
+                let _ = fs::remove_dir_all(entry);
+            }
+        }
+    }
+}
+
+fn make(entry: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    let files = entry.join(FILES);
+    fs::create_dir_all(&files)?;
+    fill(&files)?;
+    // After a power cut, the seal must not be there without the contents.
+    for file in fs::read_dir(files)? {
+        File::open(file?.path())?.sync_all()?;
+    }
+    Ok(fs::write(entry.join(SEAL), seal_of(entry)?)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU32, Ordering};
+
+    use super::*;
+
+    const SIZE: usize = 100 << 10;
+
+    struct Rig {
+        guests: SavedGuests,
+        made: AtomicU32,
+        _folder: tempfile::TempDir,
+    }
+
+    fn key(name: &str) -> Fingerprint {
+        let mut key = Fingerprint::default();
+        key.add(name);
+        key
+    }
+
+    impl Rig {
+        /// With room for two.
+        fn new() -> Self {
+            let folder = tempfile::tempdir().unwrap();
+            Self {
+                guests: SavedGuests {
+                    root: folder.path().join("guests"),
+                    limit: SIZE as u64 * 5 / 2,
+                },
+                made: AtomicU32::new(0),
+                _folder: folder,
+            }
+        }
+
+        fn get(&self, name: &str) -> PathBuf {
+            let files = self.guests.get(&key(name), |files| {
+                self.made.fetch_add(1, Ordering::Relaxed);
+                let noise = (0..SIZE).map(|at| key(&at.to_string()).to_string().as_bytes()[0]);
+                Ok(fs::write(files.join("state"), Vec::from_iter(noise))?)
+            });
+            let state = files.unwrap().join("state");
+            assert_eq!(state.metadata().unwrap().len(), SIZE as u64);
+            state
+        }
+
+        fn made(&self) -> u32 {
+            self.made.load(Ordering::Relaxed)
+        }
+    }
+
+    #[test]
+    fn it_is_made_once_and_again_when_damaged() {
+        let rig = Rig::new();
+        std::thread::scope(|scope| (0..8).for_each(|_| drop(scope.spawn(|| rig.get("a")))));
+        assert_eq!(rig.made(), 1);
+        fs::write(rig.get("a"), "cut short").unwrap();
+        fs::remove_file(rig.get("a")).unwrap();
+        rig.get("a");
+        rig.guests.forget(&key("a"));
+        rig.get("a");
+        assert_eq!(rig.made(), 4);
+    }
+
+    #[test]
+    fn a_failure_leaves_nothing() {
+        let rig = Rig::new();
+        let failed = rig.guests.get(&key("a"), |files| {
+            fs::write(files.join("state"), "half")?;
+            anyhow::bail!("the guest died")
+        });
+        let mut entries = fs::read_dir(&rig.guests.root).unwrap();
+        assert!(failed.is_err() && entries.all(|entry| entry.unwrap().path().is_file()));
+    }
+
+    #[test]
+    fn the_one_that_was_used_longest_ago_makes_room() {
+        let rig = Rig::new();
+        let [a, b] = ["a", "b"].map(|name| rig.get(name));
+        for (state, age) in [(&a, 200), (&b, 100)] {
+            let seal = File::open(state.ancestors().nth(2).unwrap().join(SEAL)).unwrap();
+            let date = SystemTime::now() - Duration::from_secs(age);
+            seal.set_modified(date).unwrap();
+        }
+        rig.get("a");
+        let c = rig.get("c");
+        assert_eq!([a, b, c].map(|state| state.exists()), [true, false, true]);
+    }
+}

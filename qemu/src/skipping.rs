@@ -1,0 +1,78 @@
+//! Finding out whether a QEMU can take the clock that skips idle time.
+
+use std::fs;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::net::UnixStream;
+use std::process::Stdio;
+use std::sync::PoisonError;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use manasim_clock::{Keeper, Role};
+
+use crate::fingerprint::Fingerprint;
+use crate::host::Host;
+use crate::owned::Process;
+use crate::progress::say;
+use crate::qmp::Qmp;
+use crate::tool::Tool;
+
+const TRIAL_DEADLINE: Duration = Duration::from_secs(60);
+
+impl Host {
+    /// Says why not, once. A trial that has gone well is kept in the cache.
+    pub fn can_skip_time(&self, qemu: &Tool) -> bool {
+        let known = self.can_skip_time.lock();
+        *known
+            .unwrap_or_else(PoisonError::into_inner)
+            .get_or_insert_with(|| {
+                let mut name = Fingerprint::default();
+                qemu.add_to(&mut name);
+                name.add_host_boot();
+                let folder = self.cache.root().join("clock-trials");
+                let record = folder.join(qemu_name(qemu));
+                if fs::read_to_string(&record).is_ok_and(|text| text == name.to_string()) {
+                    return true;
+                }
+                let outcome = trial(qemu);
+                match &outcome {
+                    Ok(()) => drop(
+                        fs::create_dir_all(folder)
+                            .and_then(|()| fs::write(record, name.to_string())),
+                    ),
+                    Err(error) => say(&format!(
+                        "using real time, because idle time cannot be skipped here: {error:#}"
+                    )),
+                }
+                outcome.is_ok()
+            })
+    }
+}
+
+fn qemu_name(qemu: &Tool) -> String {
+    crate::cache::digest(&[qemu.program.display().to_string()])
+}
+
+fn trial(qemu: &Tool) -> Result<()> {
+    let (keeper, mut command) = (Keeper::start()?, qemu.command());
+    let (qmp, qemus_end) = UnixStream::pair()?;
+    command.args(["-nodefaults", "-no-user-config", "-display", "none", "-S"]);
+    command.args(["-machine", "q35", "-accel", "tcg", "-qmp", "chardev:qmp"]);
+    command.args([
+        "-chardev",
+        &format!("socket,id=qmp,fd={}", qemus_end.as_raw_fd()),
+    ]);
+    command.stdout(Stdio::null()).stderr(Stdio::null());
+    let ticket = keeper.invite_qemu(&mut command)?;
+    let inherited: Vec<_> = ticket.descriptors().chain([qemus_end.as_fd()]).collect();
+    let process = Process::spawn(&mut command, &inherited)?;
+    drop(qemus_end);
+    keeper.admit(process.pid(), Role::Machine, Some(&ticket))?;
+    let answer = Qmp::new(qmp)?.run_state(Instant::now() + TRIAL_DEADLINE);
+    answer.context("a trial of QEMU has failed")?;
+    ensure!(
+        ticket.seat.is_hooked(),
+        "this QEMU does not take the clock; it must be linked dynamically, and built with --enable-modules"
+    );
+    Ok(())
+}
