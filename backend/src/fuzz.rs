@@ -14,7 +14,7 @@ use crate::wire::Network;
 
 /// Each line on the control socket of a busy device gets one line of JSON.
 pub fn control(input: &[u8]) {
-    let nic = SharedNic::new(Config::default(), Network::new(2, &[]).unwrap(), None);
+    let nic = SharedNic::new(Config::default(), Network::new(2, &[]).unwrap());
     let (device, memory) = busy_device();
     let mut file = std::fs::File::from(memfd_create("ram", MFdFlags::MFD_CLOEXEC).unwrap());
     file.write_all(&memory).unwrap();

@@ -36,5 +36,6 @@ pub use {
     footprint::Footprint,
     manasim_device::{Config, Finding, FindingKind, PortCount, Status},
     manual::Manual,
+    serve::RENEW_SIGNAL,
     wire::{Cabling, WireSpec},
 };

@@ -87,6 +87,17 @@ impl Nic {
         self.bus.interrupts.forget_pending();
     }
 
+    /// Puts a device that is as at power-on in the place of this one.
+    pub fn renew(&mut self, config: Config, trace: Option<Trace>, trace_queues: bool) {
+        self.device = Device::new(config);
+        self.device.trace_queues(trace_queues);
+        if trace.is_some() {
+            self.device.take_trace();
+        }
+        (self.epoch, self.trace) = (clock::now(), trace);
+        self.bus.interrupts.forget_pending();
+    }
+
     /// Lets go of everything that belonged to the client.
     pub fn detach(&mut self) {
         self.device.reset_function();
@@ -101,16 +112,12 @@ impl Nic {
 pub struct SharedNic(Arc<Mutex<Nic>>);
 
 impl SharedNic {
-    pub fn new(config: Config, network: Network, trace: Option<Trace>) -> Self {
-        let mut device = Device::new(config);
-        if trace.is_some() {
-            device.take_trace();
-        }
+    pub fn new(config: Config, network: Network) -> Self {
         Self(Arc::new(Mutex::new(Nic {
             network,
             epoch: clock::now(),
-            device,
-            trace,
+            device: Device::new(config),
+            trace: None,
             bus: Bus::default(),
             attached: false,
             in_flight: FrameQueue::default(),

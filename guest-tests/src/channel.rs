@@ -2,7 +2,7 @@
 //!
 //! Both ends are the same program, so the messages have no version.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::io::{Read, Write};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -46,8 +46,13 @@ pub enum ToGuest {
     Furnish {
         furnishing: Furnishing,
         unix_time: Duration,
-        is_restored: bool,
+        /// Its NICs have been removed, and are to be found again.
+        rescans: bool,
     },
+    /// Takes back the files of an earlier run, before another `Furnish`.
+    Tidy,
+    /// Asks for `State`.
+    Survey,
     Run(Job),
     /// Input for the running job. An empty one ends it.
     Input(Vec<u8>),
@@ -78,6 +83,8 @@ pub struct Furnishing {
     pub share: Option<OsString>,
     pub kernel_source: bool,
     pub boot_files: bool,
+    /// Of each NIC.
+    pub ports: usize,
     /// Names and texts, for the work folder.
     pub files: BTreeMap<String, String>,
 }
@@ -115,7 +122,9 @@ pub enum FromGuest {
     Booted,
     /// In place of `Booted`: there is an image of a hibernated guest, which does not come back.
     NotRestored(String),
-    /// The outcome of `SetUp` or `Furnish`.
+    /// A line for each thing that a run can leave behind.
+    State(BTreeSet<String>),
+    /// The outcome of `SetUp`, `Furnish` or `Tidy`.
     Ready(Result<(), String>),
     Output {
         job: u32,

@@ -35,7 +35,7 @@ pub fn run(
     host: &Host,
     scenarios: &[Scenario],
     pace: Pace,
-    jobs: NonZeroUsize,
+    jobs: Option<NonZeroUsize>,
     out: &Path,
 ) -> Result<u8> {
     let options = GuestOptions::default();
@@ -57,7 +57,7 @@ pub fn run(
     }
     let records = pool::map(
         &runs,
-        jobs,
+        jobs.unwrap_or_else(|| runner.jobs_for(scenarios, 1)),
         |(scenario, _, versions, side), activity| {
             run_on(
                 host,

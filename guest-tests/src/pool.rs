@@ -83,6 +83,21 @@ pub fn for_each<T: Sync, R: Send>(
     items: &[T],
     jobs: NonZeroUsize,
     work: impl Fn(&T, Activity) -> R + Sync,
+    done: impl FnMut(usize, R) -> String,
+) {
+    for_each_with(
+        items,
+        jobs,
+        |(): &mut (), item, activity| work(item, activity),
+        done,
+    );
+}
+
+/// The same, where each worker keeps a state from one item to the next.
+pub fn for_each_with<T: Sync, R: Send, S: Default>(
+    items: &[T],
+    jobs: NonZeroUsize,
+    work: impl Fn(&mut S, &T, Activity) -> R + Sync,
     mut done: impl FnMut(usize, R) -> String,
 ) {
     let (queue, start) = (Mutex::new(items.iter().enumerate()), Instant::now());
@@ -97,10 +112,10 @@ pub fn for_each<T: Sync, R: Send>(
         for sender in vec![sender; jobs.get().min(items.len())] {
             let (next, work) = (&next, &work);
             scope.spawn(move || {
-                let line = add_bar(0, "    {wide_msg}");
+                let (line, mut state) = (add_bar(0, "    {wide_msg}"), S::default());
                 while let Some((index, item)) = next() {
-                    let _ =
-                        sender.send((index, work(item, &|text| line.set_message(printable(text)))));
+                    let outcome = work(&mut state, item, &|text| line.set_message(printable(text)));
+                    let _ = sender.send((index, outcome));
                 }
                 line.finish_and_clear();
             });

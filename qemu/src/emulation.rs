@@ -1,9 +1,18 @@
-//! Kernel parameters that keep a guest sound under TCG on a busy host.
+//! What keeps a guest quick under TCG, and sound on a busy host.
 
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use crate::KernelConfig;
+
+/// Told that string instructions are fast, a guest copies and clears memory byte by byte, and five
+/// levels of page tables make each miss dearer. An HPET ticks on when Linux has done with it.
+pub const QEMU_ARGS: [&str; 4] = [
+    "-cpu",
+    "max,erms=off,fsrm=off,fsrs=off,fsrc=off,fzrm=off,la57=off",
+    "-machine",
+    "hpet=off",
+];
 
 /// With the shared clock, the time stamp counter counts its nanoseconds.
 const SHARED_CLOCK_KHZ: u64 = 1_000_000;

@@ -19,6 +19,7 @@ use crate::kernel::Kernel;
 use crate::log::Log;
 use crate::owned::Process;
 use crate::qmp::Qmp;
+use crate::ram::Ram;
 use crate::share::{FileServer, Share};
 use crate::shell::command_line;
 use crate::tool::Tool;
@@ -69,6 +70,7 @@ impl Machine {
     /// A QEMU with no network and no disk, whose console is standard output.
     pub(crate) fn command(
         &self,
+        ram: &Ram,
         initramfs: &Path,
         kernel_args: &[&str],
         may_reboot: bool,
@@ -80,11 +82,12 @@ impl Machine {
         } = self.cpus;
         let mut command = self.qemu.command();
         command.args(["-nodefaults", "-no-user-config", "-display", "none"]);
+        command.args(["-machine", "q35,sata=off,smbus=off,i8042=off"]);
+        command.args(match self.accel {
+            Accel::Kvm => &["-cpu", "max"][..],
+            Accel::Tcg => &emulation::QEMU_ARGS,
+        });
         command.args([
-            "-machine",
-            "q35,sata=off,smbus=off,i8042=off",
-            "-cpu",
-            "max",
             "-smp",
             &format!("sockets={sockets},cores={cores},threads={threads}"),
         ]);
@@ -94,7 +97,7 @@ impl Machine {
             "-m",
             &self.memory.to_string(),
         ]);
-        command.args(attach::shared_memory(&self.memory));
+        ram.add_to(&mut command);
         command.args([
             "-chardev",
             "stdio,id=console,signal=off",
@@ -203,7 +206,7 @@ pub struct VmSetup<'a> {
     pub options: &'a [String],
     /// A socket on which the VM waits for gdb before it runs.
     pub gdb: Option<PathBuf>,
-    /// What [`Vm::save`] has written. The VM then waits for [`Vm::restore`].
+    /// The folder that [`Vm::save`] has filled. The VM then waits for [`Vm::restore`].
     pub snapshot: Option<&'a Path>,
     /// For a machine that skips time.
     pub clock: Option<&'a Keeper>,
@@ -214,6 +217,7 @@ pub struct VmSetup<'a> {
 /// A VM that is ready to start.
 pub struct Launch {
     qemu: Command,
+    ram: Ram,
     /// QEMU's ends of the ports, of QMP and of gdb's socket.
     inherited: Vec<OwnedFd>,
     file_servers: Vec<(Command, UnixListener)>,
@@ -225,10 +229,11 @@ pub struct Launch {
 
 impl Launch {
     pub fn new(setup: VmSetup) -> Result<Self> {
+        let ram = Ram::new(&setup.machine.memory)?;
         let mut command =
             setup
                 .machine
-                .command(setup.initramfs, setup.kernel_args, setup.may_reboot);
+                .command(&ram, setup.initramfs, setup.kernel_args, setup.may_reboot);
         if setup.iommu {
             // Caching mode makes the guest tell QEMU of every mapping.
             command.args(["-device", "intel-iommu,caching-mode=on,intremap=off"]);
@@ -314,6 +319,7 @@ impl Launch {
         command.args(setup.options);
         Ok(Self {
             qemu: command,
+            ram,
             inherited,
             file_servers,
             qmp,
@@ -346,6 +352,7 @@ impl Launch {
             file_servers.push(Process::spawn(command, &[listener.as_fd()])?);
         }
         let mut inherited: Vec<_> = self.inherited.iter().map(AsFd::as_fd).collect();
+        inherited.push(self.ram.as_fd());
         inherited.extend(
             self.clock
                 .iter()
@@ -360,6 +367,7 @@ impl Launch {
             }
         }
         let vm = Vm {
+            ram: self.ram,
             seat: self.clock.map(|(_, ticket)| ticket.seat),
             qemu,
             file_servers,

@@ -19,6 +19,7 @@ mod log;
 mod owned;
 mod progress;
 mod qmp;
+mod ram;
 mod saved;
 mod share;
 mod shell;

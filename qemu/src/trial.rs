@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, BufRead, BufReader};
+use std::os::fd::AsFd;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
@@ -16,6 +17,7 @@ use crate::kernel::Kernel;
 use crate::launch::{Machine, Topology};
 use crate::owned::{Process, ScratchFolder};
 use crate::progress::say;
+use crate::ram::Ram;
 use crate::tool::Tool;
 
 /// A working KVM takes a second or two. One that takes this long is no gain.
@@ -97,8 +99,12 @@ pub fn bare_boot(machine: &Machine, limit: Duration) -> Result<Duration> {
 
     let start = Instant::now();
     let (output, writer) = io::pipe()?;
-    let mut command = machine.command(&path, &["quiet"], false);
-    let _qemu = Process::spawn(command.stdout(writer.try_clone()?).stderr(writer), &[])?;
+    let ram = Ram::new(&machine.memory)?;
+    let mut command = machine.command(&ram, &path, &["quiet"], false);
+    let _qemu = Process::spawn(
+        command.stdout(writer.try_clone()?).stderr(writer),
+        &[ram.as_fd()],
+    )?;
     drop(command);
 
     let (sender, outcome) = mpsc::channel();

@@ -13,14 +13,19 @@ use crate::attach;
 use crate::log::Log;
 use crate::owned::{Process, Usage};
 use crate::qmp::{Qmp, QmpError, RunState, Shutdown};
+use crate::ram::Ram;
 
 /// For what QEMU does at once.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(30);
+// The files of a saved guest.
+const RAM_FILE: &str = "ram";
+const STATE_FILE: &str = "state";
 
 /// Dropping it ends QEMU and its helpers.
 pub struct Vm {
     pub(crate) qemu: Process,
     pub(crate) file_servers: Vec<Process>,
+    pub(crate) ram: Ram,
     pub(crate) log: Log,
     pub(crate) qmp: Qmp,
     pub(crate) snapshot: Option<PathBuf>,
@@ -46,16 +51,18 @@ impl Vm {
 
     /// Stops the VM for good, and saves all of it but its vfio-user devices. Returns its
     /// guest's time if that is a shared clock's, which QEMU does not save.
-    pub fn save(&mut self, file: &Path, deadline: Instant) -> Result<Duration> {
+    pub fn save(&mut self, folder: &Path, deadline: Instant) -> Result<Duration> {
         self.qmp.execute("stop", json!({}), None, deadline)?;
         let time = self.seat.as_ref().map(Seat::guest_time);
-        self.migrate("migrate", file, deadline)?;
+        self.migrate("migrate", &folder.join(STATE_FILE), deadline)?;
+        self.ram.save(&folder.join(RAM_FILE))?;
         Ok(time.unwrap_or_default())
     }
 
     pub fn restore(&mut self, deadline: Instant) -> Result<()> {
-        let file = self.snapshot.take().context("it has none")?;
-        self.migrate("migrate-incoming", &file, deadline)?;
+        let folder = self.snapshot.take().context("it has none")?;
+        self.ram.restore(&folder.join(RAM_FILE))?;
+        self.migrate("migrate-incoming", &folder.join(STATE_FILE), deadline)?;
         Ok(self.qmp.execute("cont", json!({}), None, deadline)?)
     }
 
@@ -63,9 +70,8 @@ impl Vm {
         let parameters = json!({ "max-bandwidth": 1u64 << 40, "tls-creds": "" });
         self.qmp
             .execute("migrate-set-parameters", parameters, None, deadline)?;
-        // Without mapped-ram, a restore touches every page that the guest never used.
         let wanted =
-            ["events", "mapped-ram"].map(|name| json!({ "capability": name, "state": true }));
+            ["events", "x-ignore-shared"].map(|name| json!({ "capability": name, "state": true }));
         self.qmp.execute(
             "migrate-set-capabilities",
             json!({ "capabilities": wanted }),

@@ -49,6 +49,9 @@ pub struct Serve {
     /// End the trace at this size
     #[arg(long, value_name = "MIB", default_value_t = 256)]
     trace_limit: u32,
+    /// Start anew at each SIGUSR1, with the same client and a new trace
+    #[arg(long, hide = true)]
+    renewable: bool,
     /// How much to log on standard error: off, error, warn, info or debug
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     log_level: LevelFilter,
@@ -81,6 +84,7 @@ impl Serve {
             trace_queues: self.trace_queues,
             trace_limit: u64::from(self.trace_limit) << 20,
             ready,
+            is_renewable: self.renewable,
         })
     }
 }

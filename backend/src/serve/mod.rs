@@ -11,7 +11,7 @@ use event_manager::{EventManager, EventOps, EventSet, Events, MutEventSubscriber
 use manasim_clock::WAKE_SIGNAL;
 use manasim_device::Config;
 use nix::sys::signal::{SigSet, Signal};
-use nix::sys::signalfd::SignalFd;
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use self::alarm::Alarm;
 pub use self::ready::ReadyFd;
@@ -24,6 +24,9 @@ use crate::stop::Stop;
 use crate::trace::Trace;
 use crate::vfio::VfioServer;
 use crate::wire::{Cabling, Capture, Network};
+
+/// A request that is sent after it meets the new device.
+pub const RENEW_SIGNAL: Signal = Signal::SIGUSR1;
 
 /// Where the vfio-user client comes from.
 pub enum Endpoint {
@@ -42,6 +45,7 @@ pub struct Setup {
     /// In bytes.
     pub trace_limit: u64,
     pub ready: Option<ReadyFd>,
+    pub is_renewable: bool,
 }
 
 pub fn run(setup: Setup) -> Result<()> {
@@ -55,9 +59,11 @@ pub fn run(setup: Setup) -> Result<()> {
         trace_queues,
         trace_limit,
         ready,
+        is_renewable,
     } = setup;
     // From here on a signal waits for the loop, which removes the sockets.
-    let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, WAKE_SIGNAL]);
+    let mut signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, WAKE_SIGNAL]);
+    signals.extend(is_renewable.then_some(RENEW_SIGNAL));
     signals.thread_block()?;
     // A limit on the size of files then fails the write, as a full disk does.
     SigSet::from(Signal::SIGXFSZ).thread_block()?;
@@ -77,18 +83,22 @@ pub fn run(setup: Setup) -> Result<()> {
         .map(Trace::check)
         .transpose()?;
     network.capture = pcap.map(|path| Capture::create(&path, ports)).transpose()?;
-    let trace = trace
-        .as_deref()
-        .map(|path| Trace::create(path, trace_limit))
-        .transpose()?;
-    let nic = SharedNic::new(config, network, trace);
-    nic.lock().device.trace_queues(trace_queues);
+    let nic = SharedNic::new(config.clone(), network);
+    let renewed = nic.clone();
+    let renew = move || {
+        let create = |path| Trace::create(path, trace_limit);
+        let trace = trace.as_deref().map(create).transpose()?;
+        renewed.lock().renew(config.clone(), trace, trace_queues);
+        Ok(())
+    };
+    renew()?;
     let stop = Stop::default();
     let mut events = EventManager::<Box<dyn MutEventSubscriber>>::new()?;
     let alarm = Alarm::new(stop.clone())?;
     events.add_subscriber(Box::new(Signals {
-        fd: SignalFd::new(&signals)?,
+        fd: SignalFd::with_flags(&signals, SfdFlags::SFD_NONBLOCK)?,
         alarm: alarm.clone(),
+        renew: Box::new(renew),
         stop: stop.clone(),
     }));
     events.add_subscriber(Box::new(VfioServer::new(source, nic.clone(), stop.clone())));
@@ -135,6 +145,7 @@ pub fn run(setup: Setup) -> Result<()> {
 struct Signals {
     fd: SignalFd,
     alarm: Alarm,
+    renew: Box<dyn Fn() -> Result<()>>,
     stop: Stop,
 }
 
@@ -145,11 +156,19 @@ impl MutEventSubscriber for Signals {
     }
 
     fn process(&mut self, _: Events, _: &mut EventOps) {
-        if matches!(self.fd.read_signal(), Ok(Some(got)) if got.ssi_signo == WAKE_SIGNAL as u32) {
-            return self.alarm.forget();
+        while let Ok(Some(signal)) = self.fd.read_signal() {
+            match Signal::try_from(signal.ssi_signo as i32) {
+                Ok(WAKE_SIGNAL) => self.alarm.forget(),
+                Ok(RENEW_SIGNAL) => {
+                    log::info!("starting anew");
+                    (self.renew)().unwrap_or_else(|error| self.stop.with(Err(error)));
+                }
+                _ => {
+                    log::info!("stopping on a signal");
+                    self.stop.with(Ok(()));
+                }
+            }
         }
-        log::info!("stopping on a signal");
-        self.stop.with(Ok(()));
     }
 }
 

@@ -13,7 +13,7 @@ use nix::time::ClockId;
 use super::root::mount_at;
 use crate::channel::{BOOT_TAG, Furnishing, SHARE_TAG, SOURCE_TAG, WORK_FOLDER};
 
-pub fn furnish(furnishing: &Furnishing, unix_time: Duration, is_restored: bool) -> Result<()> {
+pub fn furnish(furnishing: &Furnishing, unix_time: Duration, rescans: bool) -> Result<()> {
     let dated = ClockId::CLOCK_REALTIME.set_time(unix_time.into());
     dated.context("cannot set the date")?;
     for (name, text) in &furnishing.files {
@@ -32,7 +32,7 @@ pub fn furnish(furnishing: &Furnishing, unix_time: Duration, is_restored: bool) 
     if let Some(share) = &furnishing.share {
         mount_at("virtiofs", SHARE_TAG, share, "")?;
     }
-    if is_restored {
+    if rescans {
         reseed(unix_time).context("cannot reseed the kernel's random numbers")?;
         fs::write("/sys/bus/pci/rescan", "1").context("cannot look for the NICs")?;
     }

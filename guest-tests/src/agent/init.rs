@@ -1,5 +1,7 @@
 //! The agent's life, from the boot to serving the host.
 
+use std::fmt::Display;
+use std::fs::File;
 use std::io::Write;
 use std::process::{self, ExitCode};
 use std::time::SystemTime;
@@ -10,8 +12,8 @@ use nix::sys::wait::wait;
 use nix::unistd::{ForkResult, fork};
 
 use super::port::Port;
-use super::{control, cpus, debrief, diagnose, disks, furnish, job, root};
-use crate::channel::{AGENT_PORT, FromGuest, Sender, ToGuest, control_port, receive};
+use super::{control, cpus, debrief, diagnose, disks, furnish, job, leftovers, root};
+use crate::channel::{AGENT_PORT, FromGuest, Furnishing, Sender, ToGuest, control_port, receive};
 use crate::evidence::LeakScan;
 use crate::terminal;
 
@@ -37,21 +39,17 @@ fn init() -> Result<()> {
         bail!("the host did not begin with the setup");
     };
     let proxy = |nic| control::Proxy::new(nic, Port::open(&control_port(nic))?);
-    let ready = root::enter(&setup)
-        .and_then(|()| {
-            if setup.late_cpus {
-                cpus::start_all()
-            } else {
-                Ok(())
-            }
-        })
-        .and_then(|()| (0..setup.nics).map(proxy).collect());
-    let outcome = ready
-        .as_ref()
-        .map(drop)
-        .map_err(|error| format!("{error:#}"));
-    host.send(&FromGuest::Ready(outcome))?;
-    let proxies: Vec<_> = ready?;
+    let set_up = || {
+        let changes = root::enter(&setup)?;
+        setup.late_cpus.then(cpus::start_all).transpose()?;
+        anyhow::Ok((
+            changes,
+            (0..setup.nics).map(proxy).collect::<Result<Vec<_>>>()?,
+        ))
+    };
+    let outcome = set_up();
+    host.send(&ready(outcome.as_ref().map(drop)))?;
+    let (changes, proxies) = outcome?;
 
     // Init has to reap every orphan, which would steal the jobs' statuses.
     // SAFETY: this process has only one thread.
@@ -64,31 +62,35 @@ fn init() -> Result<()> {
             for proxy in proxies {
                 std::thread::spawn(move || proxy.serve());
             }
-            serve(port, &host)
+            serve(port, &host, &changes)
         }
     }
 }
 
-fn serve(mut port: Port, host: &Sender) -> Result<()> {
+fn ready(outcome: Result<(), impl Display>) -> FromGuest {
+    FromGuest::Ready(outcome.map_err(|error| format!("{error:#}")))
+}
+
+fn serve(mut port: Port, host: &Sender, changes: &File) -> Result<()> {
     let (mut input, mut group) = (None, None);
-    let (mut boot, mut share) = (SystemTime::now(), None);
+    let (mut boot, mut furnished) = (SystemTime::now(), Furnishing::default());
     loop {
         match (receive(&mut port)?, &mut input) {
             (
                 ToGuest::Furnish {
                     furnishing,
                     unix_time,
-                    is_restored,
+                    rescans,
                 },
                 _,
             ) => {
-                let outcome = furnish::furnish(&furnishing, unix_time, is_restored);
-                (boot, share) = (SystemTime::now(), furnishing.share);
-                host.send(&FromGuest::Ready(
-                    outcome.map_err(|error| format!("{error:#}")),
-                ))?;
+                let outcome = furnish::furnish(&furnishing, unix_time, rescans);
+                (boot, furnished) = (SystemTime::now(), furnishing);
+                host.send(&ready(outcome))?;
             }
-            (ToGuest::Run(job), _) => (input, group) = job::start(job, host, share.as_deref())?,
+            (ToGuest::Tidy, _) => host.send(&ready(leftovers::tidy()))?,
+            (ToGuest::Survey, _) => host.send(&FromGuest::State(leftovers::survey(changes)))?,
+            (ToGuest::Run(job), _) => (input, group) = job::start(job, host, &furnished)?,
             (ToGuest::Input(bytes), _) if bytes.is_empty() => input = None,
             // A job need not read its input.
             (ToGuest::Input(bytes), Some(file)) => drop(file.write_all(&bytes)),

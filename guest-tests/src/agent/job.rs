@@ -1,12 +1,12 @@
 //! Running one command in the guest, and sending its output to the host.
 
-use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, PipeReader, Read};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, thread};
 
 use anyhow::{Context, Result};
@@ -18,23 +18,29 @@ use nix::unistd::Pid;
 
 use super::control::control_path;
 use super::shell;
-use crate::channel::{AGENT_FOLDER, Exit, FromGuest, Input, Job, SHELL_FOLDER, Sender, Stream};
+use crate::channel::{
+    AGENT_FOLDER, Exit, FromGuest, Furnishing, Input, Job, SHELL_FOLDER, Sender, Stream,
+};
 use crate::kernel_log::{end_marker, start_marker};
 
 /// All that a pipe holds by default.
 const PIPE_SIZE: usize = 64 * 1024;
 
+/// The host may end the guest after any job, and a shared folder must not lose data.
+static MUST_SYNC: AtomicBool = AtomicBool::new(false);
+
 /// Starts a job, and returns where its input goes and its process group.
 pub fn start(
     job: Job,
     host: &Sender,
-    share: Option<&OsStr>,
+    furnishing: &Furnishing,
 ) -> Result<(Option<File>, Option<Pid>)> {
     log_in_kernel(&start_marker(job.number, &job.label))?;
+    MUST_SYNC.store(furnishing.share.is_some(), Ordering::Relaxed);
     let (program, args) = job.argv.split_first().context("the job has no command")?;
     let mut command = Command::new(program);
     command.args(args).current_dir(&job.folder).env_clear();
-    set_environment(&mut command, share)?;
+    set_environment(&mut command, furnishing)?;
     if let Input::Step = job.input {
         let folder = shell::folder_of(job.number);
         fs::create_dir_all(&folder)?;
@@ -79,7 +85,8 @@ pub fn start(
 }
 
 /// The programs and libraries of a shared folder come before the guest's own.
-fn set_environment(command: &mut Command, share: Option<&OsStr>) -> Result<()> {
+fn set_environment(command: &mut Command, furnishing: &Furnishing) -> Result<()> {
+    let share = &furnishing.share;
     let shared = |names: &[&str]| -> Vec<PathBuf> {
         let folders = share
             .iter()
@@ -101,6 +108,7 @@ fn set_environment(command: &mut Command, share: Option<&OsStr>) -> Result<()> {
     command.envs([
         ("HOME", "/root"),
         ("USER", "root"),
+        ("MANATEST_PORTS", &furnishing.ports.to_string()),
         ("MANASIM_CONTROL_PATH", &control_path(0)),
     ]);
     command.envs(share.iter().map(|share| ("MANATEST_SHARE", share)));
@@ -160,7 +168,9 @@ fn follow(mut child: Child, mut outputs: Vec<Output>, number: u32, host: &Sender
     // Background processes may hold the pipes open, so take only what is there
     // now. A terminal gives it up in pieces.
     for _ in 0..PIPE_SIZE / 4096 {
-        relay(number, &mut outputs, None, PollTimeout::ZERO, host)?;
+        if !outputs.is_empty() {
+            relay(number, &mut outputs, None, PollTimeout::ZERO, host)?;
+        }
     }
     let status = waiter.join().ok().context("cannot wait for it")??;
     let status = status.code().or(status.signal().map(|signal| 128 + signal));
@@ -208,8 +218,9 @@ fn relay(
 }
 
 pub fn finish(job: u32, status: u8, host: &Sender) -> Result<()> {
-    // The host may end the guest next, and a shared folder must not lose data.
-    nix::unistd::sync();
+    if MUST_SYNC.load(Ordering::Relaxed) {
+        nix::unistd::sync();
+    }
     shell::forget_running(&shell::folder_of(job));
     // A warning is logged before it is counted, so all of these precede the marker.
     let warn_count = fs::read_to_string("/sys/kernel/warn_count").ok();

@@ -8,6 +8,7 @@ mod disks;
 mod furnish;
 mod init;
 mod job;
+mod leftovers;
 mod modules;
 mod port;
 mod root;

@@ -1,6 +1,7 @@
 //! Loading modules while there is no modprobe yet.
 
 use std::fs::{self, File};
+use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -13,7 +14,10 @@ const MODULE_INIT_COMPRESSED_FILE: u32 = 4;
 
 /// Loads it with those that it needs. One that is not listed is taken to be built in.
 pub fn load(name: &str) -> Result<()> {
-    let list = fs::read_to_string(Path::new(FOLDER).join("modules.dep")).unwrap_or_default();
+    let list = match fs::read_to_string(Path::new(FOLDER).join("modules.dep")) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+        list => list.context("cannot read the kernel's modules.dep")?,
+    };
     let file_name = format!("/{name}.ko");
     let mut entries = list.lines().filter_map(|line| line.split_once(':'));
     let Some((module, needs)) = entries.find(|(module, _)| module.contains(&file_name)) else {

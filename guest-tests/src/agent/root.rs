@@ -61,8 +61,9 @@ pub fn mount_kernel_file_systems() -> Result<()> {
         .try_for_each(|(kind, target)| mount_at(kind, kind, target, ""))
 }
 
-/// Changes to a root that shows the host's image and keeps all writes in RAM.
-pub fn enter(setup: &Setup) -> Result<()> {
+/// Changes to a root that shows the host's image and keeps all writes in RAM. Returns the
+/// folder that has them.
+pub fn enter(setup: &Setup) -> Result<fs::File> {
     mount_at("virtiofs", MODULES_TAG, modules::FOLDER, "")?;
     if setup.build_tree {
         mount_at("virtiofs", BUILD_TAG, TREE_IN_GUEST, "")?;
@@ -80,6 +81,7 @@ pub fn enter(setup: &Setup) -> Result<()> {
     mount_at("tmpfs", "tmpfs", "/changes", "mode=755")?;
     fs::create_dir("/changes/upper")?;
     fs::create_dir("/changes/work")?;
+    let changes = fs::File::open("/changes/upper")?;
     let layers = "lowerdir=/image,upperdir=/changes/upper,workdir=/changes/work";
     mount_at("overlay", "overlay", NEW_ROOT, layers)?;
 
@@ -105,7 +107,7 @@ pub fn enter(setup: &Setup) -> Result<()> {
     chroot(".")?;
     chdir("/")?;
 
-    finish()
+    finish().map(|()| changes)
 }
 
 /// Does what a distribution's init would.

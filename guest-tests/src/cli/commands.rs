@@ -83,9 +83,9 @@ enum Command {
         /// The folder for the logs [default: a new one under the cache's runs/]
         #[arg(long, value_name = "DIR")]
         out: Option<PathBuf>,
-        /// How many guests run at once
-        #[arg(long, short, value_name = "N", default_value = "1")]
-        jobs: NonZeroUsize,
+        /// How many guests run at once [default: one for each core, if the memory allows]
+        #[arg(long, short, value_name = "N")]
+        jobs: Option<NonZeroUsize>,
         #[command(flatten)]
         pace: Pace,
         #[command(flatten)]
@@ -167,9 +167,9 @@ struct Run {
     /// Run every built-in scenario
     #[arg(long, group = "which")]
     all: bool,
-    /// How many scenarios run at once
-    #[arg(long, short, value_name = "N", default_value = "1")]
-    jobs: NonZeroUsize,
+    /// How many scenarios run at once [default: one for each core, if the memory allows]
+    #[arg(long, short, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
     /// Run each N times, and count those whose verdicts differ
     #[arg(long, value_name = "N")]
     repeat: Option<NonZeroU16>,
@@ -282,7 +282,7 @@ impl Run {
                 .map(|()| 0);
         }
         let schedule = Schedule {
-            jobs: self.jobs,
+            jobs: self.jobs.unwrap_or_else(|| runner.jobs_for(&scenarios, 1)),
             repeat: self.repeat,
             shard: self.judging.shard,
         };
@@ -309,7 +309,12 @@ impl Command {
             Self::Run(args) => args.run(),
             Self::Sweep(args) => {
                 let workload = scenario::select_workload(&args.workload).map_err(WrongUsage)?;
-                let Setting { out, guest, host } = args.setting;
+                let Setting {
+                    out,
+                    mut guest,
+                    host,
+                } = args.setting;
+                guest.pace.cold |= args.choices.no_snapshot;
                 let host = host.open()?;
                 sweep::sweep(
                     args.judging.runner(&host, &guest)?,

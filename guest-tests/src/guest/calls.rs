@@ -19,7 +19,7 @@ fn aside(_: Source, bytes: &[u8]) {
 }
 
 impl Guest {
-    /// Shell functions: `end_programs`, `await_programs` and `remove_functions`.
+    /// Shell functions, such as `end_programs`, `await_programs` and `remove_functions`.
     pub const LET_GO: &str = include_str!("let_go.sh");
 
     /// Returns the command's status.

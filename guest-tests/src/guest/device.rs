@@ -61,7 +61,7 @@ impl DeviceSetup {
             .arg(&socket)
             .arg("--control-path")
             .arg(&control);
-        command.arg("--config").arg(config_file);
+        command.arg("--config").arg(config_file).arg("--renewable");
         command.arg("--trace").arg(files.with_extension("jsonl"));
         command.args(
             wires(plan, nic, scratch)
@@ -117,6 +117,12 @@ impl DeviceSetup {
 }
 
 impl Device {
+    /// Makes it as it was at its start, but for its client.
+    pub fn renew(&self) -> Result<()> {
+        nix::sys::signal::kill(self.process.pid(), manasim::RENEW_SIGNAL)?;
+        manasim::status(&self.control).map(drop)
+    }
+
     pub fn report(&self) -> DeviceReport {
         match manasim::status(&self.control) {
             Ok(status) => DeviceReport::Status(status.device.into()),

@@ -1,27 +1,24 @@
 # shellcheck shell=bash
 # What makes the drivers let go of the devices.
 
-# A program may hold a device open. Steps have process groups of their own, and the agent has none.
-end_programs() {
-    local stat pid group
-    for stat in /proc/[0-9]*/stat; do
-        read -r pid stat 2>/dev/null <"$stat" || continue
+# Steps have process groups of their own, and the agent has none. A zombie has closed its files.
+programs() {
+    local pid stat group children
+    # What a step leaves running becomes a child of init, as the agent is.
+    if [ -e /proc/1/task/1/children ] && children=$(</proc/1/task/1/children) && [ "$children" = "$PPID " ]; then return; fi
+    { grep -h -s -E '\) [^Z] [0-9]+ ([2-9]|[0-9]{2,}) ' /proc/[0-9]*/stat || true; } | while read -r pid stat; do
         read -r _ _ group _ <<<"${stat##*) }"
-        ((group <= 1 || group == $$)) || kill -KILL "$pid" 2>/dev/null || true
+        ((group == $$)) || echo "$pid"
     done
 }
 
-# A zombie has closed its files.
-await_programs() {
-    local stat state group
-    for stat in /proc/[0-9]*/stat; do
-        while read -r state 2>/dev/null <"$stat"; do
-            read -r state _ group _ <<<"${state##*) }"
-            if ((group <= 1 || group == $$)) || [[ $state == Z ]]; then break; fi
-            sleep 0.05
-        done
-    done
+# A program may hold a device open.
+end_programs() {
+    local pid
+    for pid in $(programs); do kill -KILL "$pid" 2>/dev/null || true; done
 }
+
+await_programs() { while [ -n "$(programs)" ]; do sleep 0.05; done; }
 
 remove_functions() {
     local function

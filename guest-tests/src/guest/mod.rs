@@ -12,6 +12,7 @@ mod parts;
 mod plan;
 mod processes;
 mod questions;
+mod reuse;
 mod running;
 mod saved;
 mod start;

@@ -164,7 +164,7 @@ impl Parts {
             scratch: scratch.path(),
             options: &plan.qemu_options,
             gdb: plan.gdb.then(|| scratch.path().join("gdb")),
-            snapshot: saved.as_ref().map(|saved| saved.state.as_path()),
+            snapshot: saved.as_ref().map(|saved| saved.folder.as_path()),
             clock: time.keeper(),
             guest_time: saved
                 .as_ref()

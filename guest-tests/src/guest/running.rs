@@ -1,6 +1,7 @@
 //! A guest that has been started: its jobs, and waiting for what it does.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::{Cursor, Read};
 use std::os::unix::net::UnixStream;
@@ -86,7 +87,11 @@ pub struct Guest {
     pub time: Time,
     allowance: Allowance,
     setup: Setup,
-    furnishing: Furnishing,
+    pub(super) furnishing: Furnishing,
+    /// Of a guest that is to run several scenarios.
+    pub(super) first_state: Option<BTreeSet<String>>,
+    /// How many warnings the kernel had counted when its evidence was last taken.
+    earlier_warnings: u64,
     pub(super) drivers: Vec<&'static str>,
     pub(super) jobs: u32,
     /// It has started from a saved guest.
@@ -165,6 +170,7 @@ impl Guest {
                 share: plan.share.clone().map(Into::into),
                 kernel_source: plan.kernel_source.is_some(),
                 boot_files: plan.boot_files,
+                ports: plan.device.ports.get(),
                 files: plan.files.clone(),
             },
             evidence: GuestEvidence {
@@ -177,6 +183,8 @@ impl Guest {
             jobs: saved.as_ref().map_or(0, |saved| saved.jobs),
             is_copy: saved.is_some(),
             next_wake: plan.sleeps.then_some(0.0),
+            first_state: None,
+            earlier_warnings: 0,
             job_start: 0,
             overdue: None,
             service: Default::default(),
@@ -277,14 +285,24 @@ impl Guest {
             let why = "QEMU has not taken the clock that skips idle time; use --time real";
             return Err(Stop::Broken(why.into()));
         }
-        self.tell(&ToGuest::Furnish {
-            furnishing: self.furnishing.clone(),
-            unix_time: Duration::from_secs_f64(self.time.unix()),
-            is_restored,
-        });
-        self.wait_until_ready(self.deadline(BOOT_DEADLINE), sink)?;
+        self.furnish(self.furnishing.clone(), is_restored, sink)?;
         self.evidence.has_booted = true;
         Ok(None)
+    }
+
+    pub(super) fn furnish(
+        &mut self,
+        furnishing: Furnishing,
+        rescans: bool,
+        sink: Sink,
+    ) -> Result<(), Stop> {
+        let unix_time = Duration::from_secs_f64(self.time.unix());
+        self.tell(&ToGuest::Furnish {
+            furnishing,
+            unix_time,
+            rescans,
+        });
+        self.wait_until_ready(self.deadline(BOOT_DEADLINE), sink)
     }
 
     /// The part of that which a saved guest has behind it.
@@ -308,7 +326,7 @@ impl Guest {
         Ok(None)
     }
 
-    fn wait_until_ready(&mut self, deadline: Deadline, sink: Sink) -> Result<(), Stop> {
+    pub(super) fn wait_until_ready(&mut self, deadline: Deadline, sink: Sink) -> Result<(), Stop> {
         loop {
             if let Some(FromGuest::Ready(outcome)) = self.next_message(deadline, sink)? {
                 return outcome.map_err(Stop::Broken);
@@ -358,7 +376,10 @@ impl Guest {
             Err(Stop::TimedOut) => Some(marker),
             Err(stop) => return Err(stop),
         };
-        if let (Some(count @ 1..), None) = (exit.warn_count, &self.overdue) {
+        let warnings = exit
+            .warn_count
+            .map(|count| count.saturating_sub(self.earlier_warnings));
+        if let (Some(count @ 1..), None) = (warnings, &self.overdue) {
             let lines = self.log_length();
             self.evidence.warn_counts.push(WarnCount { count, lines });
         }
@@ -420,7 +441,7 @@ impl Guest {
             !work.is_busy()
         };
         self.wait_until(is_over, deadline, sink)?;
-        Ok(std::mem::take(&mut self.service.0.may_be_rescanning))
+        Ok(self.service.0.take_rescanning())
     }
 
     fn wait_until(
@@ -474,8 +495,7 @@ impl Guest {
 
     /// Ends the guest.
     pub fn finish(mut self) -> GuestEvidence {
-        let mut processes = self.processes.borrow_mut();
-        processes.end_vm();
+        self.processes.borrow_mut().end_vm();
         let deadline = Instant::now() + CONSOLE_DEADLINE;
         while !self.console.is_closed()
             && self
@@ -483,14 +503,30 @@ impl Guest {
                 .recv_timeout(deadline.saturating_duration_since(Instant::now()))
                 .is_ok()
         {}
+        let mut evidence = self.take_evidence();
+        evidence.log.lagged |= !self.console.is_closed();
+        evidence
+    }
+
+    /// All since it was last taken. The guest runs on.
+    pub fn take_evidence(&mut self) -> GuestEvidence {
         let mut log = std::mem::take(&mut *self.console.log());
-        log.lagged = !self.console.is_closed()
-            || self
-                .overdue
-                .is_some_and(|marker| !log.lines.contains(&marker));
-        self.evidence.log = log;
-        self.evidence.devices = processes.devices.iter().map(Device::report).collect();
-        self.evidence
+        let overdue = self.overdue.take();
+        log.lagged = overdue.is_some_and(|marker| !log.lines.contains(&marker));
+        let warn_counts = std::mem::take(&mut self.evidence.warn_counts);
+        self.earlier_warnings += warn_counts.last().map_or(0, |last| last.count);
+        self.service = Default::default();
+        let devices = &self.processes.borrow().devices;
+        let evidence = GuestEvidence {
+            log,
+            warn_counts,
+            devices: devices.iter().map(Device::report).collect(),
+            ..self.evidence.clone()
+        };
+        if self.evidence.leak_scan == LeakScan::Done {
+            self.evidence.leak_scan = LeakScan::NotReached;
+        }
+        evidence
     }
 
     /// If the guest is gone, the next wait says so.

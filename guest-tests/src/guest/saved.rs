@@ -7,12 +7,11 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-pub const STATE_FILE: &str = "state";
 const FACTS_FILE: &str = "facts";
 
 pub struct Saved {
-    /// What QEMU has written.
-    pub state: PathBuf,
+    /// It has the VM's own files too.
+    pub folder: PathBuf,
     pub facts: Facts,
 }
 
@@ -38,7 +37,7 @@ impl Facts {
 impl Saved {
     pub fn read(folder: &Path) -> Result<Self> {
         Ok(Self {
-            state: folder.join(STATE_FILE),
+            folder: folder.to_owned(),
             facts: postcard::from_bytes(&fs::read(folder.join(FACTS_FILE))?)?,
         })
     }

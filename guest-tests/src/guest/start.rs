@@ -15,7 +15,7 @@ use manasim_qemu::{Fingerprint, Host, ScratchFolder};
 use super::parts::Parts;
 use super::plan::Plan;
 use super::running::Guest;
-use super::saved::{Facts, STATE_FILE, Saved};
+use super::saved::{Facts, Saved};
 use super::supplies::Supplies;
 use super::time::Time;
 use crate::kernel_log::find_splats;
@@ -135,7 +135,7 @@ impl Wanted<'_> {
         let status = guest.run("the guest is saved, to start from", &argv, sink)?;
         ensure!(status == 0, "it could not give up its NICs");
         let (deadline, jobs) = (guest.deadline(SAVE_DEADLINE).instant(), guest.jobs);
-        let guest_time = guest.command(|vm| vm.save(&files.join(STATE_FILE), deadline))?;
+        let guest_time = guest.command(|vm| vm.save(files, deadline))?;
         let evidence = guest.finish();
         // A boot's trouble may be a matter of chance, and every copy would have it.
         if let Some(splat) = find_splats(&evidence.log.lines).first() {

@@ -21,6 +21,6 @@ pub use self::excuse::Policy;
 #[cfg(test)]
 pub use self::judgement::Excuse;
 pub use self::judgement::{Check, Judgement, Outcome, Problem, Witness};
-pub use self::series::{finding, of_pair, of_point, of_points, overall};
+pub use self::series::{finding, leaves_guest_clean, of_pair, of_point, of_points, overall};
 pub use self::symptom::bug_shows;
 pub use self::whole::judge;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::judgement::{Check, Judgement, Outcome};
+use super::judgement::{Check, Excuse, Judgement, Outcome, Problem};
 use crate::verdict::Verdict;
 
 /// A shard may well get nothing that applies. The merge looks at them all.
@@ -110,4 +110,11 @@ pub fn finding(signature: &str, seen: &[&Check], again: Judgement) -> Judgement 
         judgement.checks.extend(seen.first().copied().cloned());
     }
     judgement
+}
+
+/// Whether a run speaks for its point although others came before it, and another may follow.
+/// Each known defect is a leak of memory or a missing lock, which leaves the next run as it was.
+pub fn leaves_guest_clean(run: &Judgement) -> bool {
+    let is_known = |problem: &Problem| problem.excuse == Some(Excuse::KnownDefect);
+    run.verdict == Verdict::Passed && run.problems().all(is_known)
 }

@@ -4,9 +4,29 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub const BOOT_BANNER: &str = "Linux version ";
+const BOOT_BANNER: &str = "Linux version ";
 /// The last words of a kernel that was booted only to bring a hibernated one back.
 const RESTORED: &str = "PM: Image loading done";
+
+/// Something that is kept for the running kernel, and for one that has hibernated before it.
+#[derive(Default)]
+pub struct OfBoot<T> {
+    pub current: T,
+    earlier: T,
+}
+
+impl<T: Default> OfBoot<T> {
+    /// Returns whether a kernel begins with this line.
+    pub fn follow(&mut self, line: &str) -> bool {
+        let begins = line.starts_with(BOOT_BANNER);
+        if begins {
+            self.earlier = std::mem::take(&mut self.current);
+        } else if line.starts_with(RESTORED) {
+            self.current = std::mem::take(&mut self.earlier);
+        }
+        begins
+    }
+}
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -54,15 +74,13 @@ impl KernelLog {
 
     /// Where the boot begins in which line `end` was yet to come.
     pub fn boot_before(&self, end: usize) -> usize {
-        let mut boots = Vec::new();
+        let mut start = OfBoot::default();
         for (number, line) in self.lines.iter().enumerate().take(end) {
-            if line.starts_with(BOOT_BANNER) {
-                boots.push(number);
-            } else if line.starts_with(RESTORED) {
-                boots.pop();
+            if start.follow(line) {
+                start.current = number;
             }
         }
-        boots.pop().unwrap_or(0)
+        start.current
     }
 }
 

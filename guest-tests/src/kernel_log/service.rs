@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use super::lines::BOOT_BANNER;
+use super::lines::OfBoot;
 use super::markers::is_marker;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,43 +52,53 @@ impl ServiceEvent {
 
 /// What the drivers are at, after the lines that it has been given.
 #[derive(Default)]
-pub struct ServiceWork {
+pub struct ServiceWork(OfBoot<Work>);
+
+#[derive(Default)]
+struct Work {
     busy: BTreeSet<String>,
     resetting: BTreeSet<String>,
-    /// A reset cycle has begun at some time.
-    pub has_reset: bool,
-    /// Work may be going on under the PCI core's lock.
-    pub may_be_rescanning: bool,
+    has_reset: bool,
+    may_be_rescanning: bool,
 }
 
 impl ServiceWork {
     pub fn follow(&mut self, line: &str) {
-        if line.starts_with(BOOT_BANNER) {
-            *self = Self::default();
-        }
+        self.0.follow(line);
+        let work = &mut self.0.current;
         match ServiceEvent::in_line(line) {
             Some((device, ServiceEvent::Ended { rescans })) => {
-                self.busy.remove(device);
-                self.resetting.remove(device);
-                self.may_be_rescanning |= rescans;
+                work.busy.remove(device);
+                work.resetting.remove(device);
+                work.may_be_rescanning |= rescans;
             }
             Some((device, event)) => {
-                self.busy.insert(device.to_owned());
+                work.busy.insert(device.to_owned());
                 if event == ServiceEvent::ResetBegan {
-                    self.resetting.insert(device.to_owned());
-                    self.has_reset = true;
+                    work.resetting.insert(device.to_owned());
+                    work.has_reset = true;
                 }
             }
             None => {}
         }
     }
 
+    /// Whether a reset cycle has begun at some time.
+    pub fn has_reset(&self) -> bool {
+        self.0.current.has_reset
+    }
+
+    /// Whether work may have gone on under the PCI core's lock since this was last asked.
+    pub fn take_rescanning(&mut self) -> bool {
+        std::mem::take(&mut self.0.current.may_be_rescanning)
+    }
+
     pub fn is_busy(&self) -> bool {
-        !self.busy.is_empty()
+        !self.0.current.busy.is_empty()
     }
 
     pub fn is_resetting(&self) -> bool {
-        !self.resetting.is_empty()
+        !self.0.current.resetting.is_empty()
     }
 }
 
@@ -111,6 +121,7 @@ mod tests {
             ),
             ("mana 0000:01:00.0: Start MANA recovery mode", true),
             ("Linux version 7.3.8", false),
+            ("PM: Image loading done", true),
         ] {
             work.follow(line);
             assert_eq!(work.is_busy(), is_busy, "{line}");

@@ -113,7 +113,7 @@ pub fn find_splats(lines: &[String]) -> Vec<Splat> {
                 warn_site: warn_site(line),
                 stack: Vec::new(),
                 in_reset: service.is_resetting(),
-                after_reset: service.has_reset,
+                after_reset: service.has_reset(),
                 is_oops: OOPSES.iter().any(|start| line.starts_with(start)),
             });
         } else if let Some(splat) = current {

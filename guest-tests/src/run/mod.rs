@@ -1,6 +1,7 @@
 //! Carrying scenarios out in guests, and gathering their evidence.
 
 mod audit;
+mod capacity;
 mod diagnosis;
 mod peer;
 mod runner;

@@ -1,6 +1,7 @@
 //! One scenario, from its boot to its record.
 
 use std::fs;
+use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::RwLock;
 
@@ -8,7 +9,7 @@ use anyhow::Result;
 use manasim_qemu::{Accel, Host, KernelChoice, ScratchFolder, Version, shell_words};
 
 use super::steps::Stepper;
-use super::{diagnosis, peer};
+use super::{capacity, diagnosis, peer};
 use crate::coverage::{self, Coverage};
 use crate::evidence::{self, Evidence};
 use crate::guest::{self, Guest, Plan};
@@ -18,12 +19,15 @@ use crate::options::GuestOptions;
 use crate::output::{create_folder, unix_time, write_file};
 use crate::pool::Activity;
 use crate::results::Record;
-use crate::scenario::{Scenario, find_mistakes};
+use crate::scenario::{Scenario, Step, find_mistakes};
 use crate::timeline::Timeline;
 use crate::verdict::WrongUsage;
 
 /// The copy of the scenario that lies beside its evidence.
 pub const SCENARIO_FILE: &str = "scenario.toml";
+
+/// What QEMU, with its translated code, and the other processes need for a guest.
+const MIB_BESIDE_RAM: u64 = 512;
 
 /// The host's cores, which most scenarios share.
 static CORES: RwLock<()> = RwLock::new(());
@@ -53,7 +57,48 @@ impl<'a> Runner<'a> {
             .map_err(|error| WrongUsage(error.context(scenario.source.clone())))
     }
 
+    /// As many of these at once as the host has room for, and at most `per_core` for each core.
+    pub fn jobs_for(&self, scenarios: &[Scenario], per_core: usize) -> NonZeroUsize {
+        if self.options.are_exclusive() {
+            return NonZeroUsize::MIN;
+        }
+        let mib = |scenario| {
+            let plans = self.plans(scenario, Path::new(""));
+            let sizes = plans
+                .into_iter()
+                .map(|plan| plan.memory.unwrap_or_default());
+            sizes.map(|size| size.mib() + MIB_BESIDE_RAM).sum()
+        };
+        capacity::jobs(per_core, &Vec::from_iter(scenarios.iter().map(mib)))
+    }
+
+    /// Whether a guest can be brought back to where this scenario begins.
+    pub fn can_reuse_guest(&self, scenario: &Scenario) -> bool {
+        let (content, plan) = (&scenario.content, &self.plans(scenario, Path::new(""))[0]);
+        let moves_nics = |step: &Step| step.plug.or(step.unplug).is_some();
+        // Counters and captures would add up.
+        let gathers = self.coverage || plan.pcap;
+        let is_plain = plan.modprobe && !(plan.may_reboot || plan.sleeps || plan.cold);
+        is_plain
+            && !gathers
+            && !self.options.are_exclusive()
+            && content.peer.is_none()
+            && !content.steps.iter().any(moves_nics)
+    }
+
     pub fn run(&self, scenario: &Scenario, out: &Path, activity: Activity) -> Record {
+        self.run_in(None, scenario, out, activity)
+    }
+
+    /// With `warm`, it takes the guest that is there, and leaves its own there if that still works.
+    /// All runs of one guest must have the same `out`, and ask the same of guest and device.
+    pub fn run_in(
+        &self,
+        warm: Option<&mut Option<Guest>>,
+        scenario: &Scenario,
+        out: &Path,
+        activity: Activity,
+    ) -> Record {
         activity(&format!("{}: it waits for its turn", scenario.name));
         let alone = scenario.content.alone;
         let _turn = (alone.then(|| CORES.write()), (!alone).then(|| CORES.read()));
@@ -66,7 +111,7 @@ impl<'a> Runner<'a> {
             ..Record::default()
         };
         activity(&format!("{}: the guest boots", scenario.name));
-        if let Err(error) = self.fill_in(&mut record, scenario, activity) {
+        if let Err(error) = self.fill_in(&mut record, warm, scenario, activity) {
             record.judgement.add_mishap(format!("{error:#}"));
         }
         record.seconds = unix_time() - start;
@@ -124,7 +169,13 @@ impl<'a> Runner<'a> {
         Guest::start_together(self.host, &plans)
     }
 
-    fn fill_in(&self, record: &mut Record, scenario: &Scenario, activity: Activity) -> Result<()> {
+    fn fill_in(
+        &self,
+        record: &mut Record,
+        mut warm: Option<&mut Option<Guest>>,
+        scenario: &Scenario,
+        activity: Activity,
+    ) -> Result<()> {
         let out = record.folder.clone();
         create_folder(&out)?;
         for earlier in [coverage::FILE, evidence::FILE, diagnosis::FILE] {
@@ -132,7 +183,10 @@ impl<'a> Runner<'a> {
         }
         write_file(&out.join(SCENARIO_FILE), &scenario.text)?;
         let scratch = ScratchFolder::new()?;
-        let guests = self.start_guests(scenario, &out, &scratch.path().join("cable"))?;
+        let guests = match warm.as_mut().and_then(|warm| warm.take()) {
+            Some(guest) => vec![guest],
+            None => self.start_guests(scenario, &out, &scratch.path().join("cable"))?,
+        };
         let machine = guests[0].machine.clone();
         let (folders, traces): (Vec<_>, Vec<_>) = guests
             .iter()
@@ -154,7 +208,7 @@ impl<'a> Runner<'a> {
             is_emulated: machine.accel == Accel::Tcg,
             time: record.time,
             is_restored: record.is_restored,
-            boot: stepper.boot(),
+            boot: stepper.boot(warm.is_some()),
             ..Evidence::default()
         };
         for step in &scenario.content.steps {
@@ -167,7 +221,10 @@ impl<'a> Runner<'a> {
             .boot_cpu()
             .unwrap_or_default()
             .as_secs_f64();
-        let counters = stepper.finish(&mut evidence, self.coverage);
+        let (counters, survivor) = stepper.finish(&mut evidence, self.coverage);
+        if let Some(warm) = warm {
+            *warm = survivor;
+        }
         for (guest, folder) in evidence.guests.iter_mut().zip(&folders) {
             let splats = find_splats(&guest.log.lines);
             if let Some(first) = splats

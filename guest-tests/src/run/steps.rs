@@ -58,8 +58,13 @@ impl<'a> Stepper<'a> {
         })
     }
 
-    pub fn boot(&mut self) -> StepRun {
+    /// With `will_reuse`, the first guest may go on to another run.
+    pub fn boot(&mut self, will_reuse: bool) -> StepRun {
         self.observe("the guest boots", false, |this| {
+            if this.guests[0].is_used() {
+                let renewed = this.guests[0].renew(&mut this.transcript.sink());
+                return renewed.map_err(while_waiting_for("the guest to be tidied"));
+            }
             for guest in &mut this.guests {
                 let booted = guest.wait_for_boot(&mut this.transcript.sink());
                 booted.map_err(|stop| End::Untested(format!("the guest did not boot: {stop}")))?;
@@ -67,7 +72,12 @@ impl<'a> Stepper<'a> {
             (0..this.guests.len()).try_for_each(|index| {
                 this.current = index;
                 this.equip()
-            })
+            })?;
+            if will_reuse {
+                let noted = this.guests[0].note_state(&mut this.transcript.sink());
+                noted.map_err(while_waiting_for("the guest's state"))?;
+            }
+            Ok(())
         })
     }
 
@@ -263,8 +273,12 @@ impl<'a> Stepper<'a> {
     }
 
     /// Has the kernels scan for leaks, ends the guests, and adds what they leave to `evidence`.
-    /// Returns their gcov counters if wanted.
-    pub fn finish(mut self, evidence: &mut Evidence, coverage: bool) -> Vec<Counters> {
+    /// Returns their gcov counters if wanted, and the guest if it is to be reused and still works.
+    pub fn finish(
+        mut self,
+        evidence: &mut Evidence,
+        coverage: bool,
+    ) -> (Vec<Counters>, Option<Guest>) {
         let mut counters = Vec::new();
         for guest in self.guests.iter_mut().filter(|guest| guest.has_booted()) {
             match guest.debrief(coverage, &mut self.transcript.sink()) {
@@ -287,10 +301,17 @@ impl<'a> Stepper<'a> {
             .filter_map(|guest| guest.check_health().err());
         evidence.mishaps.extend(mishaps);
         evidence.mishaps.dedup();
+        if let [guest] = &mut self.guests[..]
+            && guest.is_used()
+            && self.course <= Course::Derailed
+        {
+            evidence.guests = vec![guest.take_evidence()];
+            return (counters, self.guests.pop());
+        }
         // The peer goes first, since its QEMU depends on the other's device.
         evidence.guests = self.guests.into_iter().rev().map(Guest::finish).collect();
         evidence.guests.reverse();
-        counters
+        (counters, None)
     }
 }
 

@@ -15,22 +15,23 @@ use super::confirm::confirm;
 use super::findings;
 use super::journal::{Header, Journal};
 use super::point::{self, Kind, Point};
+use super::trial::{Trials, Tried};
 use super::workload::Workload;
 use crate::channel::DRIVER_FOLDERS;
-use crate::coverage;
-use crate::judge::{self, Check, Outcome, Witness};
+use crate::guest::Guest;
+use crate::judge::{self, Outcome, Witness};
 use crate::options::GuestOptions;
 use crate::out_folder::OutFolder;
-use crate::output::{print, say};
-use crate::pool::{self, Activity, Shard};
+use crate::output::{print, printable, say};
+use crate::pool::{self, Shard};
 use crate::results::{Record, Results};
-use crate::run::{Runner, SCENARIO_FILE};
-use crate::scenario::Scenario;
+use crate::run::Runner;
+use crate::scenario::{Scenario, TimeChoice};
 use crate::timeline::read_trace;
 use crate::verdict::Verdict;
 
-/// Most of a point is a guest asleep.
-const JOBS_PER_CORE: NonZeroUsize = NonZeroUsize::new(2).unwrap();
+/// Most of a point is then a guest asleep.
+const JOBS_PER_CORE_IN_REAL_TIME: usize = 2;
 
 #[derive(clap::Args)]
 pub struct Choices {
@@ -43,19 +44,19 @@ pub struct Choices {
     /// Only these requests, such as CREATE_WQ_OBJ
     #[arg(long, value_name = "REQUEST", value_delimiter = ',')]
     requests: Vec<String>,
-    /// How many guests run at once [default: two for each core]
+    /// How many guests run at once [default: one for each core, or two in real time]
     #[arg(long, short, value_name = "N")]
     jobs: Option<NonZeroUsize>,
-    /// Boot a guest for each point, and do not restore a saved one
+    /// The same as --cold
     #[arg(long)]
-    no_snapshot: bool,
+    pub no_snapshot: bool,
 }
 
 struct Sweep<'a> {
     runner: Runner<'a>,
     workload: Workload,
     out: OutFolder,
-    jobs: NonZeroUsize,
+    jobs: Option<NonZeroUsize>,
 }
 
 pub fn sweep(
@@ -88,12 +89,11 @@ pub fn sweep(
         let scenario = workload.at(None, "learn", &out, "")?;
         return runner.dry_run(&scenario, &out).map(|()| 0);
     }
-    let cores = std::thread::available_parallelism()?;
     let mut sweep = Sweep {
         runner,
         workload,
         out,
-        jobs: choices.jobs.unwrap_or(cores.saturating_mul(JOBS_PER_CORE)),
+        jobs: choices.jobs,
     };
     let mut journal = Journal::open(&sweep.out, &identity)?;
     Results::clear(&sweep.out);
@@ -158,20 +158,32 @@ fn identify(
 }
 
 impl Sweep<'_> {
-    fn try_point(
-        &self,
-        point: Option<&Point>,
-        folder: &Path,
-        activity: Activity,
-    ) -> Result<Record> {
-        let name = point.map_or(
-            format!("{} with no fault", self.workload.scenario.name),
-            Point::to_string,
-        );
-        let scenario = self
-            .workload
-            .at(point, &name, &folder.join(SCENARIO_FILE), "")?;
-        Ok(self.runner.run(&scenario, folder, activity))
+    fn trials(&self) -> Trials<'_> {
+        Trials {
+            runner: &self.runner,
+            workload: &self.workload,
+            out: &self.out,
+            guests: 0.into(),
+        }
+    }
+
+    /// Whether the workload passes again in the guest that it has left. Its logs must have been read.
+    fn passes_again(&self, mut guest: Option<Guest>, folder: &Path) -> bool {
+        if guest.is_none() {
+            return false;
+        }
+        let run = self
+            .trials()
+            .run(Some(&mut guest), None, folder, &|_| ())
+            .judgement;
+        let passes = judge::leaves_guest_clean(&run);
+        if !passes {
+            let causes = printable(&run.causes().join("; "));
+            say(&format!(
+                "each point gets a guest of its own, because the workload does not pass twice in one: {causes}"
+            ));
+        }
+        passes
     }
 
     /// Gives the run's record instead if the workload does not pass by itself.
@@ -182,11 +194,17 @@ impl Sweep<'_> {
         shard: Option<Shard>,
     ) -> Result<Result<Header, Box<Record>>> {
         say("running the workload once, to learn its requests");
-        for earlier in ["points", "findings"] {
+        for earlier in ["points", "findings", "guests"] {
             let _ = fs::remove_dir_all(self.out.join(earlier));
         }
         let folder = self.out.join("learn");
-        let mut record = self.try_point(None, &folder, &|_| ())?;
+        // A workload's own rules count requests from the first probe, which a used guest orders otherwise.
+        let has_rules = self.workload.has_rules()?;
+        let may_reuse = !has_rules && self.runner.can_reuse_guest(&self.workload.scenario);
+        let mut guest = None;
+        let mut record = self
+            .trials()
+            .run(may_reuse.then_some(&mut guest), None, &folder, &|_| ());
         let run = &mut record.judgement;
         if run.verdict == Verdict::Passed
             && run
@@ -231,6 +249,8 @@ impl Sweep<'_> {
             guest: record.guest,
             boot_cpu_seconds: record.boot_cpu_seconds,
             points,
+            time: record.time,
+            reuses_guests: self.passes_again(guest, &folder),
         }))
     }
 
@@ -249,40 +269,57 @@ impl Sweep<'_> {
         ));
         let (start, cpu_before) = (Instant::now(), cpu_used());
         self.runner.policy.may_miss_faults = true;
-        pool::for_each(
+        let per_core = if header.time == Some(TimeChoice::Skip) {
+            1
+        } else {
+            JOBS_PER_CORE_IN_REAL_TIME
+        };
+        let workload = std::slice::from_ref(&self.workload.scenario);
+        let jobs = (self.jobs).unwrap_or_else(|| self.runner.jobs_for(workload, per_core));
+        let trials = self.trials();
+        pool::for_each_with(
             &left,
-            self.jobs,
-            |point, activity| self.check_point(point, activity),
-            |_, check| {
+            jobs,
+            |station, point, activity| {
+                if header.reuses_guests {
+                    trials.on(station, point, activity)
+                } else {
+                    trials.alone(point, activity)
+                }
+            },
+            |_, tried| {
                 // What could not be tested is tried again on resuming.
-                if !matches!(check.outcome, Outcome::Error(_)) {
+                if !matches!(tried.check.outcome, Outcome::Error(_)) {
                     journal
-                        .append(&check)
+                        .append(&tried)
                         .unwrap_or_else(|error| say(&format!("{error:#}")));
                 }
-                let progress = format!("{} {}", check.name, check.outcome.verdict());
-                journal.done.insert(check.name.clone(), check);
+                let progress = format!("{} {}", tried.check.name, tried.check.outcome.verdict());
+                journal.done.insert(tried.check.name.clone(), tried);
                 progress
             },
         );
+        let guests = trials.guests.into_inner();
+        let _ = fs::remove_dir(self.out.join("guests"));
         let (seconds, count) = (start.elapsed().as_secs_f64(), left.len() as f64);
         let cpu = (cpu_used() - cpu_before).as_secs_f64() / count.max(1.0);
         let speed = (!left.is_empty()).then(|| {
             format!(
-                "{:.0} points an hour; {cpu:.1} s of CPU a point, and {:.1} s for a boot",
+                "{:.0} points an hour, in {guests} guests; {cpu:.1} s of CPU a point, and {:.1} s for a boot",
                 count * 3600.0 / seconds,
                 header.boot_cpu_seconds
             )
         });
 
-        let mut checks: Vec<_> = header
+        let tried: Vec<_> = header
             .points
             .iter()
             .filter_map(|point| journal.done.remove(&point.to_string()))
             .collect();
         // A finding must show as it will for whoever gets its file.
         self.runner.policy.may_miss_faults = false;
-        let mut records = self.confirm_all(&checks, &header.points);
+        let mut records = self.confirm_all(&tried, &header.points, jobs);
+        let mut checks: Vec<_> = tried.into_iter().map(|tried| tried.check).collect();
         let tally = Verdict::tally(checks.iter().map(|check| check.outcome.verdict()));
         let notes: Vec<_> = speed.into_iter().collect();
         say(&format!("points: {tally}"));
@@ -298,6 +335,7 @@ impl Sweep<'_> {
             name: format!("{} points", self.workload.scenario.name),
             summary: tally,
             guest: header.guest.clone(),
+            time: header.time,
             judgement,
             seconds,
             boot_cpu_seconds: header.boot_cpu_seconds,
@@ -309,33 +347,14 @@ impl Sweep<'_> {
         records
     }
 
-    fn check_point(&self, point: &Point, activity: Activity) -> Check {
-        let (name, folder) = (point.to_string(), point.folder_in(&self.out));
-        let record = self.try_point(Some(point), &folder, activity);
-        let check = judge::of_point(
-            &name,
-            &record
-                .unwrap_or_else(|error| Record::untested(&error))
-                .judgement,
-        );
-        if check.outcome == Outcome::Passed {
-            let files = fs::read_dir(&folder).into_iter().flatten().flatten();
-            files
-                .filter(|file| file.file_name() != coverage::FILE)
-                .for_each(|file| drop(fs::remove_file(file.path())));
-            let _ = fs::remove_dir(&folder);
-        }
-        check
-    }
-
-    fn confirm_all(&self, checks: &[Check], points: &[Point]) -> Vec<Record> {
-        let findings: Vec<_> = (1..).zip(findings::group(points, checks)).collect();
+    fn confirm_all(&self, tried: &[Tried], points: &[Point], jobs: NonZeroUsize) -> Vec<Record> {
+        let findings: Vec<_> = (1..).zip(findings::group(points, tried)).collect();
         if !findings.is_empty() {
             say(&format!("confirming {} findings", findings.len()));
         }
         pool::map(
             &findings,
-            self.jobs,
+            jobs,
             |finding, activity| confirm(&self.runner, &self.workload, &self.out, finding, activity),
             |(number, _), _| format!("finding {number}"),
         )

@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::findings::Finding;
 use super::point::Point;
+use super::trial::SEQUEL_FOLDER;
 use super::workload::Workload;
 use crate::judge::{self, Judgement};
 use crate::output::{create_folder, printable, write_file};
@@ -14,8 +15,8 @@ use crate::results::Record;
 use crate::run::Runner;
 use crate::scenario::{self, Scenario};
 
-/// How many of a finding's points are tried for one that shows it again.
-const CANDIDATES: usize = 3;
+/// How many runs are made for one that shows a finding again.
+const ATTEMPTS: usize = 3;
 
 /// Puts its file and its logs under `out`.
 pub fn confirm(
@@ -27,27 +28,30 @@ pub fn confirm(
 ) -> Record {
     let signature = finding.signature;
     let folder = out.join(format!("findings/{number}"));
-    let try_point = |point: &Point| -> Result<Record> {
+    let try_point = |predecessors: &[Point], point: &Point| -> Result<Record> {
         let (name, file) = (
             format!("{}/{point}", workload.scenario.name),
             folder.with_extension("toml"),
         );
         let comment = format!("Found by a sweep: {}", printable(signature));
-        let scenario = workload.at(Some(point), &name, &file, &comment)?;
+        let content = workload.after(predecessors, point)?;
+        let scenario = workload.scenario.derive(&name, &file, &comment, &content)?;
         create_folder(&folder)?;
         write_file(&file, &scenario.text)?;
         Ok(runner.run(&scenario, &folder, activity))
     };
-    let mut record = Record::default();
-    for (tried, &(point, _)) in (1..).zip(&finding.points).take(CANDIDATES) {
-        record = try_point(point).unwrap_or_else(|error| Record::untested(&error));
+    let (mut record, mut needed) = (Record::default(), &[][..]);
+    for (tried, (predecessors, point)) in (1..).zip(attempts(finding)).take(ATTEMPTS) {
+        record = try_point(predecessors, point).unwrap_or_else(|error| Record::untested(&error));
         let run = &mut record.judgement;
         if run.problems().any(|problem| problem.signature == signature) {
             run.notes
                 .push(format!("confirmed by run {tried} of its file"));
+            needed = predecessors;
             break;
         }
-        let logs = point.folder_in(out);
+        let mut logs = point.folder_in(out);
+        logs.extend(predecessors.first().map(|_| SEQUEL_FOLDER));
         run.notes.push(format!(
             "not confirmed in {tried} runs; the sweep's own logs are in {}",
             logs.display()
@@ -55,14 +59,26 @@ pub fn confirm(
     }
     let known = known_as(&record.judgement, signature);
     let (points, checks): (Vec<_>, Vec<_>) = finding
-        .points
+        .sightings
         .iter()
-        .map(|&(point, check)| (point.to_string(), check))
+        .map(|seen| match seen.predecessors.len() {
+            0 => (seen.point.to_string(), seen.check),
+            count => (
+                format!("{} after {count} others, but not alone", seen.point),
+                seen.check,
+            ),
+        })
         .unzip();
     let mut judgement = judge::finding(signature, &checks, record.judgement);
     judgement
         .notes
         .push(format!("seen at: {}", points.join(", ")));
+    if let (Some(headline), [.., last]) = (&mut judgement.headline, needed) {
+        *headline += &format!(
+            " (only after other points: its file has {}, up to {last})",
+            needed.len()
+        );
+    }
     if let (Some(headline), Some(known)) = (&mut judgement.headline, known) {
         *headline += &format!(" (the symptom of {known})");
     }
@@ -71,6 +87,15 @@ pub fn confirm(
         judgement,
         ..record
     }
+}
+
+/// Each point with the predecessors to give it: first the last one, and then all.
+fn attempts<'a>(finding: &'a Finding) -> impl Iterator<Item = (&'a [Point], &'a Point)> {
+    finding.sightings.iter().flat_map(|seen| {
+        let all = seen.predecessors;
+        let last = (all.len() > 1).then(|| &all[all.len() - 1..]);
+        last.into_iter().chain([all]).map(|some| (some, seen.point))
+    })
 }
 
 /// The name of a built-in scenario whose bug describes the problem with `signature`.

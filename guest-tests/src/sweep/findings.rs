@@ -3,29 +3,48 @@
 use std::collections::BTreeMap;
 
 use super::point::Point;
+use super::trial::Tried;
 use crate::judge::Check;
 
 /// The points at which the same thing went wrong first. What follows that, after
 /// memory has been corrupted for instance, differs from run to run.
 pub struct Finding<'a> {
     pub signature: &'a str,
-    /// Those with the least other trouble come first.
-    pub points: Vec<(&'a Point, &'a Check)>,
+    /// Those that need no others, and then those with the least other trouble, come first.
+    pub sightings: Vec<Sighting<'a>>,
 }
 
-pub fn group<'a>(points: &'a [Point], checks: &'a [Check]) -> Vec<Finding<'a>> {
+#[derive(Clone, Copy)]
+pub struct Sighting<'a> {
+    pub point: &'a Point,
+    pub check: &'a Check,
+    /// The points that its guest had been through.
+    pub predecessors: &'a [Point],
+}
+
+pub fn group<'a>(points: &'a [Point], tried: &'a [Tried]) -> Vec<Finding<'a>> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for (point, check) in points.iter().zip(checks) {
-        if let Some(first) = check.new_problems().next() {
-            groups
-                .entry((first.witness, first.signature.as_str()))
-                .or_default()
-                .push((point, check));
+    for (point, Tried { check, sequel }) in points.iter().zip(tried) {
+        let sequel = sequel
+            .iter()
+            .map(|sequel| (&sequel.check, &sequel.predecessors[..]));
+        for (check, predecessors) in sequel.chain([(check, &[][..])]) {
+            if let Some(first) = check.new_problems().next() {
+                let group = groups.entry((first.witness, first.signature.as_str()));
+                group.or_default().push(Sighting {
+                    point,
+                    check,
+                    predecessors,
+                });
+            }
         }
     }
-    let finding = |((_, signature), mut points): ((_, _), Vec<(_, &'a Check)>)| {
-        points.sort_by_key(|(_, check)| check.problems.len());
-        Finding { signature, points }
+    let finding = |((_, signature), mut sightings): ((_, _), Vec<Sighting<'a>>)| {
+        sightings.sort_by_key(|seen| (seen.predecessors.len(), seen.check.problems.len()));
+        Finding {
+            signature,
+            sightings,
+        }
     };
     groups.into_iter().map(finding).collect()
 }
@@ -72,10 +91,18 @@ mod tests {
                     .then_some(Excuse::Baseline);
             }
             let describe = |finding: &Finding| {
-                let points: Vec<_> = finding.points.iter().map(|(point, _)| point.nth).collect();
+                let points: Vec<_> = finding
+                    .sightings
+                    .iter()
+                    .map(|seen| seen.point.nth)
+                    .collect();
                 format!("{} at {points:?}", finding.signature)
             };
-            group(&points, &checks).iter().map(describe).collect()
+            let tried = checks.map(|check| Tried {
+                check,
+                sequel: None,
+            });
+            group(&points, &tried).iter().map(describe).collect()
         };
         assert_eq!(groups(&[]), ["warn at [3, 1]", "leak at [0]"]);
         assert_eq!(groups(&["warn", "leak"]), ["oops at [1]"]);

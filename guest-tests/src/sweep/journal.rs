@@ -9,11 +9,12 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::point::Point;
-use crate::judge::Check;
+use super::trial::Tried;
+use crate::scenario::TimeChoice;
 
 const FILE: &str = "unfinished.jsonl";
 
-/// The first line. Each later one is the [`Check`] of a point.
+/// The first line. Each later one is what has come of a point.
 #[derive(Serialize, Deserialize)]
 pub struct Header {
     /// A digest of all that the results depend on, this program's version too.
@@ -21,13 +22,18 @@ pub struct Header {
     pub guest: String,
     pub boot_cpu_seconds: f64,
     pub points: Vec<Point>,
+    #[serde(default)]
+    pub time: Option<TimeChoice>,
+    /// The workload has passed twice in one guest.
+    #[serde(default)]
+    pub reuses_guests: bool,
 }
 
 pub struct Journal {
     path: PathBuf,
     file: File,
     pub header: Option<Header>,
-    pub done: BTreeMap<String, Check>,
+    pub done: BTreeMap<String, Tried>,
 }
 
 impl Journal {
@@ -52,8 +58,10 @@ impl Journal {
             "{} is from a sweep with another workload, kernel or options; delete it, or choose another --out",
             path.display()
         );
-        let checks = lines.flat_map(serde_json::from_slice::<Check>);
-        let done = checks.map(|check| (check.name.clone(), check)).collect();
+        let checks = lines.flat_map(serde_json::from_slice::<Tried>);
+        let done = checks
+            .map(|tried| (tried.check.name.clone(), tried))
+            .collect();
         file.set_len(bytes.len() as u64)?;
         file.seek(std::io::SeekFrom::End(0))?;
         Ok(Self {
@@ -79,7 +87,7 @@ impl Journal {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::judge::Outcome;
+    use crate::judge::{Check, Outcome};
 
     #[test]
     fn it_resumes_past_a_torn_line_and_only_the_same_sweep() {
@@ -91,6 +99,8 @@ mod tests {
             guest: String::new(),
             boot_cpu_seconds: 0.0,
             points: Vec::new(),
+            time: None,
+            reuses_guests: false,
         };
         journal.append(&header).unwrap();
         for name in ["a", "b"] {

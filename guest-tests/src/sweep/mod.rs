@@ -5,6 +5,7 @@ mod confirm;
 mod findings;
 mod journal;
 mod point;
+mod trial;
 mod workload;
 
 pub use self::command::{Choices, sweep};

@@ -10,13 +10,14 @@ use toml::{Table, Value};
 use super::point::Point;
 use crate::guest::Guest;
 use crate::judge::Judgement;
-use crate::scenario::{Content, Scenario, Shell};
+use crate::scenario::{Content, Scenario, Shell, Step};
 
 const FRAME: &str = include_str!("frame.toml");
 
 pub struct Workload {
     pub scenario: Scenario,
     frame: Content,
+    between: Step,
     /// How many steps come before the first that may fail.
     setup: usize,
 }
@@ -24,9 +25,10 @@ pub struct Workload {
 impl Workload {
     pub fn new(scenario: Scenario) -> Result<Self> {
         let setup = scenario.content.steps.iter().position(|step| step.may_fail);
-        let frame = Scenario::parse("frame", "frame.toml", FRAME.as_bytes())?.content;
+        let mut frame = Scenario::parse("frame", "frame.toml", FRAME.as_bytes())?.content;
         Ok(Self {
             scenario,
+            between: frame.steps.pop().context("the frame has no step")?,
             frame,
             setup: setup.unwrap_or(0),
         })
@@ -40,6 +42,23 @@ impl Workload {
         path: &Path,
         comment: &str,
     ) -> Result<Scenario> {
+        self.scenario
+            .derive(name, path, comment, &self.content(point)?)
+    }
+
+    /// That of `point`, in a guest that first goes through `predecessors`.
+    pub fn after(&self, predecessors: &[Point], point: &Point) -> Result<Content> {
+        let mut content = self.content(Some(point))?;
+        for earlier in predecessors.iter().rev() {
+            let steps = self.content(Some(earlier))?.steps;
+            content
+                .steps
+                .splice(..0, steps.into_iter().chain([self.between.clone()]));
+        }
+        Ok(content)
+    }
+
+    fn content(&self, point: Option<&Point>) -> Result<Content> {
         let own = &self.scenario.content;
         let mut after = self.frame.steps.clone();
         after.pop_if(|_| own.peer.is_some());
@@ -54,7 +73,7 @@ impl Workload {
             step.may_fail = point.is_some() && (step.may_fail || !has_marks);
         }
         let prelude = own.prelude.as_ref().map_or("", |prelude| &prelude.text);
-        let content = Content {
+        Ok(Content {
             summary: format!(
                 "{}, with {}",
                 self.scenario.name,
@@ -66,8 +85,11 @@ impl Workload {
             device: with_rules_of(&own.device, &self.frame.device)?,
             steps: [setup, &[arm], &work, &after].concat(),
             ..own.clone()
-        };
-        self.scenario.derive(name, path, comment, &content)
+        })
+    }
+
+    pub fn has_rules(&self) -> Result<bool> {
+        Ok(!take_rules(&mut Table::try_from(&self.scenario.content.device)?).is_empty())
     }
 
     /// When a fault could have fired in a run: from the work until the rules are cleared.
@@ -88,15 +110,16 @@ impl Workload {
 /// A config's fields are set only by deserializing.
 fn with_rules_of(config: &Config, other: &Config) -> Result<Config> {
     let [mut table, mut other] = [Table::try_from(config)?, Table::try_from(other)?];
-    let rules = [table.remove("fault"), other.remove("fault")]
-        .into_iter()
-        .flatten();
-    let rules: Vec<Value> = rules
-        .filter_map(|rules| rules.as_array().cloned())
-        .flatten()
-        .collect();
+    let rules = [take_rules(&mut table), take_rules(&mut other)].concat();
     table.insert("fault".into(), rules.into());
     Ok(table.try_into()?)
+}
+
+fn take_rules(config: &mut Table) -> Vec<Value> {
+    let rules = config.remove("fault");
+    rules
+        .and_then(|rules| rules.as_array().cloned())
+        .unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -13,7 +13,7 @@ use nix::sys::signal::kill;
 use nix::unistd::Pid;
 
 use crate::page::{BUSY, NEVER, Page};
-use crate::party::{Activity, Party, Role};
+use crate::party::{Activity, Look, Party, Role};
 use crate::seat::{Mapping, Seat, WAKE_SIGNAL, host_time, nanos, variable};
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload.so"));
@@ -21,9 +21,11 @@ const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload.so"));
 /// How far the clock may run between two looks, and so ahead of a thread that gets no CPU. It is
 /// less than the 4 ms of a jiffy in Debian's kernels, which is their shortest timeout.
 const LEASE: i64 = 3_000_000;
+/// Each thread costs a system call, so while a guest works most are looked at only this often.
+const WHOLE_LOOK_EVERY: i64 = 30_000_000;
 const LONGEST_NAP: Duration = Duration::from_millis(2);
 /// A guest that has woken for a timer mostly sleeps again at once.
-const NAP_AFTER_JUMP: Duration = Duration::from_micros(100);
+const NAP_AFTER_JUMP: Duration = Duration::from_micros(200);
 
 /// The clock runs for as long as a clone of this lives.
 #[derive(Clone)]
@@ -59,7 +61,8 @@ struct State {
     sitters: Vec<Sitter>,
     parties: Vec<Party>,
     alarms: Vec<Box<dyn Fn() + Send>>,
-    last_look: i64,
+    /// When all threads of the machines were last looked at.
+    last_whole_look: i64,
 }
 
 impl Keeper {
@@ -76,7 +79,7 @@ impl Keeper {
             sitters: Vec::new(),
             parties: vec![Party::this_thread()?],
             alarms: Vec::new(),
-            last_look: 0,
+            last_whole_look: 0,
         };
         let own = state.new_seat()?;
         let state = Arc::new(Mutex::new(state));
@@ -166,9 +169,9 @@ impl State {
         self.parties.iter().map(Party::cpu).sum()
     }
 
-    fn activity(&mut self, role: Role, passed: i64) -> Activity {
+    fn activity(&mut self, role: Role, look: Look) -> Activity {
         let parties = self.parties.iter_mut().filter(|party| party.role == role);
-        parties.fold(Activity::Asleep, |most, party| most.max(party.look(passed)))
+        parties.fold(Activity::Asleep, |most, party| most.max(party.look(look)))
     }
 
     fn earliest_deadline(&self) -> i64 {
@@ -176,25 +179,39 @@ impl State {
         self.sitters.iter().map(deadline).min().unwrap_or(BUSY)
     }
 
-    /// Returns whether it has jumped.
-    fn look(&mut self) -> bool {
-        let before = self.page.now(host_time);
-        let passed = before - std::mem::replace(&mut self.last_look, before);
+    /// Also says whether all have slept throughout.
+    fn survey(&mut self, now: i64) -> (Activity, bool) {
+        let mut look = Look {
+            now,
+            most_charge: LEASE,
+            is_glance: true,
+        };
+        let activity = self.activity(Role::Machine, look);
+        if activity != Activity::Asleep && now - self.last_whole_look < WHOLE_LOOK_EVERY {
+            return (activity, false);
+        }
+        (look.is_glance, self.last_whole_look) = (false, now);
         let cpu = self.cpu();
-        let activity = match self.activity(Role::Machine, passed) {
-            Activity::Asleep => self.activity(Role::Helper, passed),
+        let activity = match self.activity(Role::Machine, look) {
+            Activity::Asleep => self.activity(Role::Helper, look),
             activity => activity,
         };
-        let deadline = self.earliest_deadline();
         // A thread that was seen asleep may have been woken by one that was looked at later.
-        let jumps =
-            activity == Activity::Asleep && ![BUSY, NEVER].contains(&deadline) && self.cpu() == cpu;
+        (activity, activity == Activity::Asleep && self.cpu() == cpu)
+    }
+
+    /// Returns whether it has jumped.
+    fn look(&mut self) -> bool {
+        let mut vouched = self.page.now(host_time);
+        let (activity, is_still) = self.survey(vouched);
+        let deadline = self.earliest_deadline();
+        let jumps = is_still && ![BUSY, NEVER].contains(&deadline);
 
         let host = host_time();
-        let now = self.page.now(|| host);
-        let now = if jumps { now.max(deadline) } else { now };
+        let mut now = self.page.now(|| host);
         if jumps {
-            self.last_look = now;
+            now = now.max(deadline);
+            vouched = now;
             (self.sitters.iter_mut()).for_each(|sitter| sitter.is_behind = true);
         }
         let lag = match activity {
@@ -203,7 +220,7 @@ impl State {
         };
         // After a hold, the clock goes on from where it stood.
         self.page.offset.store(now - host, SeqCst);
-        let horizon = self.last_look + LEASE - lag;
+        let horizon = vouched + LEASE - lag;
         self.page.horizon.fetch_max(horizon, SeqCst);
         self.wake_those_due(horizon);
         jumps

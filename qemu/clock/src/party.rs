@@ -13,6 +13,9 @@ const TICK: i64 = 10_000_000;
 /// Those times come in steps, so a thread that has had CPU may spend as much afterwards.
 const MOST_CREDIT: i64 = 2 * TICK;
 
+/// A thread that was last seen awake longer ago is left out of a glance.
+const MEMORY: i64 = 100_000_000;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     /// QEMU or a device, for whose threads a running guest may be waiting with a timeout.
@@ -32,11 +35,23 @@ pub(crate) enum Activity {
     },
 }
 
+/// One round of the threads.
+#[derive(Clone, Copy)]
+pub(crate) struct Look {
+    pub now: i64,
+    /// The most time that a thread is charged with since it was last seen.
+    pub most_charge: i64,
+    /// It takes in only main threads, and those that have been at work.
+    pub is_glance: bool,
+}
+
 struct Thread {
     id: Pid,
     stat: File,
     cpu: i64,
     lag: i64,
+    seen: i64,
+    seen_awake: i64,
     /// How many its process had.
     siblings: usize,
 }
@@ -53,6 +68,8 @@ impl Thread {
             stat: File::open(format!("/proc/{process}/task/{id}/stat"))?,
             cpu: 0,
             lag: 0,
+            seen: 0,
+            seen_awake: 0,
             siblings: 0,
         };
         thread.read_state();
@@ -62,19 +79,29 @@ impl Thread {
     fn read_state(&mut self) -> Option<u8> {
         let mut buffer = [0; 1024];
         let text = read_text(&self.stat, &mut buffer)?;
-        // The thread's name comes before this, and can hold anything.
-        let rest = text.rsplit(|&byte| byte == b')').next()?;
-        let mut fields = str::from_utf8(rest).ok()?.split_ascii_whitespace();
-        let state = fields.next()?.bytes().next()?;
-        let mut number = |skipped| fields.nth(skipped)?.parse::<i64>().ok();
+        // The thread's name, of up to 15 bytes, comes before this and can hold anything.
+        let name_end = text.iter().take(32).rposition(|&byte| byte == b')')?;
+        let mut fields = text[name_end + 1..].split(|&byte| byte == b' ').skip(1);
+        let state = *fields.next()?.first()?;
+        let mut number = |skipped| {
+            str::from_utf8(fields.nth(skipped)?)
+                .ok()?
+                .parse::<i64>()
+                .ok()
+        };
         self.cpu = (number(10)? + number(0)?) * TICK;
         self.siblings = number(4)? as usize;
         Some(state)
     }
 
-    /// `passed` is the clock's time since the last look.
-    fn look(&mut self, passed: i64) -> Activity {
+    fn look(
+        &mut self,
+        Look {
+            now, most_charge, ..
+        }: Look,
+    ) -> Activity {
         let before = self.cpu;
+        let passed = most_charge.min(now - std::mem::replace(&mut self.seen, now));
         match self.read_state() {
             None | Some(b'Z' | b'X') => Activity::Ended,
             Some(b'S') => {
@@ -83,6 +110,7 @@ impl Thread {
             }
             // It runs or could, waits for a disk, or is stopped.
             Some(_) => {
+                self.seen_awake = now;
                 self.lag = (self.lag + passed - (self.cpu - before)).max(-MOST_CREDIT);
                 Activity::Awake { lag: self.lag }
             }
@@ -146,10 +174,13 @@ impl Party {
         self.id == id
     }
 
-    pub fn look(&mut self, passed: i64) -> Activity {
+    pub fn look(&mut self, look: Look) -> Activity {
         let mut most = Activity::Asleep;
         self.threads.retain_mut(|thread| {
-            let activity = thread.look(passed);
+            if look.is_glance && thread.id != self.id && look.now - thread.seen_awake > MEMORY {
+                return true;
+            }
+            let activity = thread.look(look);
             most = most.max(activity);
             activity != Activity::Ended
         });
@@ -157,15 +188,19 @@ impl Party {
             return most;
         }
         let count = self.threads.len();
-        if self.threads.first().is_none_or(|one| one.siblings != count) {
+        if self
+            .threads
+            .iter()
+            .all(|thread| thread.id != self.id || thread.siblings != count)
+        {
             self.find_threads();
             most = most.max(Activity::Ended);
         }
-        if most == Activity::Asleep && self.find_children() {
+        if most == Activity::Asleep && !look.is_glance && self.find_children() {
             most = Activity::Awake { lag: 0 };
         }
         let children = self.children.iter_mut();
-        children.fold(most, |most, child| most.max(child.look(passed)))
+        children.fold(most, |most, child| most.max(child.look(look)))
     }
 
     fn find_threads(&mut self) {

@@ -1,0 +1,63 @@
+//! Running another scenario in a guest that has come through one.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::running::{Guest, Sink, Stop};
+use crate::channel::{FromGuest, Furnishing, ToGuest};
+
+const DEADLINE: Duration = Duration::from_secs(120);
+
+impl Guest {
+    /// Notes what [`Self::renew`] must come back to.
+    pub fn note_state(&mut self, sink: Sink) -> Result<(), Stop> {
+        self.first_state = Some(self.survey(sink)?);
+        Ok(())
+    }
+
+    pub fn is_used(&self) -> bool {
+        self.first_state.is_some()
+    }
+
+    /// Gives it fresh devices and files. Fails unless it then is as it was at first.
+    pub fn renew(&mut self, sink: Sink) -> Result<(), Stop> {
+        let unclean = |why| Stop::Broken(format!("the guest is not as it was at first: {why}"));
+        let script = format!(
+            "set -e\n{}end_programs; await_programs; remove_functions",
+            Self::LET_GO
+        );
+        if self.run("the guest is tidied", &["bash", "-c", &script], sink)? != 0 {
+            return Err(unclean("it cannot be tidied".to_owned()));
+        }
+        self.tell(&ToGuest::Tidy);
+        self.wait_until_ready(self.deadline(DEADLINE), sink)?;
+        for device in &self.processes.borrow().devices {
+            device
+                .renew()
+                .map_err(|error| Stop::Broken(format!("{error:#}")))?;
+        }
+        // These are still mounted. A guest with a shared folder is not reused.
+        let furnishing = Furnishing {
+            kernel_source: false,
+            boot_files: false,
+            ..self.furnishing.clone()
+        };
+        self.furnish(furnishing, true, sink)?;
+        let state = self.survey(sink)?;
+        let first = self.first_state.clone().unwrap_or_default();
+        match first.symmetric_difference(&state).next() {
+            Some(change) => Err(unclean(change.clone())),
+            None => Ok(()),
+        }
+    }
+
+    fn survey(&mut self, sink: Sink) -> Result<BTreeSet<String>, Stop> {
+        self.tell(&ToGuest::Survey);
+        let deadline = self.deadline(DEADLINE);
+        loop {
+            if let Some(FromGuest::State(state)) = self.next_message(deadline, sink)? {
+                return Ok(state);
+            }
+        }
+    }
+}
