@@ -5,7 +5,11 @@
 # command, so that text is part of it. It is read for every step: define
 # functions only.
 
-await() { until "$@" >/dev/null 2>&1; do sleep 0.1; done; }
+# Each try costs CPU time, which cannot be skipped.
+await() {
+    local _manatest_tries=0
+    until "$@" >/dev/null 2>&1; do sleep "0.$((++_manatest_tries > 20 ? 5 : 1))"; done
+}
 
 device_is() { manasim ctl status --json | jq -e "$1"; }
 
@@ -32,7 +36,7 @@ through_service() {
     idle=$(</sys/module/mana/refcnt)
     "$@"
     await grep -v -x "$idle" /sys/module/mana/refcnt
-    await grep -x "$idle" /sys/module/mana/refcnt
+    until [ "$(</sys/module/mana/refcnt)" = "$idle" ]; do sleep 0.5; done
 }
 
 # The driver finds out by a timeout, which is shortened first.

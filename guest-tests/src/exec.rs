@@ -3,7 +3,8 @@
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use manasim_qemu::{Host, shell_words};
@@ -11,7 +12,7 @@ use signal_hook::consts::{SIGPIPE, SIGWINCH};
 use signal_hook::iterator::Signals;
 
 use crate::channel::{Input, Sender, Stream, ToGuest};
-use crate::guest::{self, Guest, Source, Stop};
+use crate::guest::{self, Guest, Source, Stop, Time};
 use crate::kernel_log::find_splats;
 use crate::options::GuestOptions;
 use crate::out_folder::OutFolder;
@@ -131,17 +132,23 @@ fn attend(
     let raw_mode = matches!(input, Input::Terminal { .. })
         .then(RawMode::enter)
         .transpose()?;
-    let deadline = guest.exact_deadline(limit);
+    let (mut deadline, hosts_end) = (guest.exact_deadline(limit), Instant::now() + limit);
     guest.begin(&shell_words(&argv), argv, folder, input);
-    if has_input {
-        forward_input(guest.agent());
-    }
+    let input_end = has_input.then(|| forward_input(guest.agent(), guest.time.clone()));
     if raw_mode.is_some() {
         forward_resizes(guest.agent())?;
     }
-    Ok(guest
-        .wait_for_exit(deadline, &mut pass_on)
-        .map(|exit| exit.status))
+    loop {
+        let exit = guest.wait_for_exit(deadline, &mut pass_on);
+        // Whoever writes the input keeps the host's time, so the guest's counts from its end.
+        let left = (guest.time.shared().zip(input_end.as_ref()))
+            .map(|(now, end)| (*end.get().unwrap_or(&now) + limit).saturating_sub(now))
+            .filter(|left| !left.is_zero() && Instant::now() < hosts_end);
+        match (exit, left) {
+            (Err(Stop::TimedOut), Some(left)) => deadline = guest.exact_deadline(left),
+            (exit, _) => return Ok(exit.map(|exit| exit.status)),
+        }
+    }
 }
 
 fn pass_on(source: Source, bytes: &[u8]) {
@@ -163,7 +170,10 @@ fn pass_on(source: Source, bytes: &[u8]) {
     }
 }
 
-fn forward_input(agent: Sender) {
+/// Returns where the shared clock's time is put once the input has ended.
+fn forward_input(agent: Sender, time: Time) -> Arc<OnceLock<Duration>> {
+    let end = Arc::new(OnceLock::new());
+    let result = end.clone();
     std::thread::spawn(move || {
         let mut buffer = vec![0; 32 * 1024];
         loop {
@@ -172,7 +182,9 @@ fn forward_input(agent: Sender) {
                 break;
             }
         }
+        end.get_or_init(|| time.shared().unwrap_or_default());
     });
+    result
 }
 
 fn forward_resizes(agent: Sender) -> Result<()> {

@@ -183,7 +183,9 @@ impl Device {
         {
             self.take_frame(host, port, frame);
         }
-        self.obey_rules(host);
+        if self.faults.has_orders() {
+            self.obey_rules(host);
+        }
     }
 
     fn take_frame(&mut self, host: &mut dyn Host, port: usize, frame: &[u8]) {

@@ -60,7 +60,11 @@ impl Frames {
         passes
     }
 
+    #[inline]
     pub fn overtake(&mut self, now: Duration, course: Course) {
+        if self.yielding.is_empty() {
+            return;
+        }
         for (_, slot) in self.yielding.extract_if(.., |(own, _)| *own == course) {
             if let Some(frame) = self.waiting.remove(&slot) {
                 self.waiting.insert((now, slot.1), frame);

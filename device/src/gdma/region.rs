@@ -78,8 +78,8 @@ impl DmaRegion {
         let mut done = 0;
         while done < length {
             let position = self.offset_in_page + offset + done as u64;
-            let page = self.pages[(position / self.page_size) as usize];
-            let in_page = position % self.page_size;
+            let page = self.pages[(position >> self.page_size.trailing_zeros()) as usize];
+            let in_page = position & (self.page_size - 1);
             let step = (length - done).min((self.page_size - in_page) as usize);
             access(page + in_page, done..done + step)?;
             done += step;

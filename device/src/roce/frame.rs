@@ -3,6 +3,7 @@
 use std::mem::offset_of;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use etherparse::{
     EtherType, Ethernet2Header, IpDscp, IpEcn, IpNumber, IpSlice, Ipv4Header, Ipv6FlowLabel,
@@ -63,10 +64,15 @@ impl Path {
         };
         let udp_start = Ethernet2Header::LEN + ip_size;
         let pad_count = payload_size.next_multiple_of(4) - payload_size;
-        frame.resize(udp_start + UdpHeader::LEN, 0);
-        packet.encode(pad_count, frame);
-        let payload = frame.len()..frame.len() + payload_size;
+        let headers =
+            udp_start + UdpHeader::LEN..udp_start + UdpHeader::LEN + packet.headers_size();
+        let payload = headers.end..headers.end + payload_size;
+        // Most frames are as long as the one before, whose bytes need not be cleared.
         frame.resize(payload.end + pad_count + ICRC_SIZE, 0);
+        packet.encode(pad_count, &mut frame[headers]);
+        if pad_count > 0 {
+            frame[payload.end..].fill(0);
+        }
 
         let ethernet = Ethernet2Header {
             source: self.source_mac.0,
@@ -197,28 +203,36 @@ fn ip_header_size(is_ipv4: bool) -> usize {
 /// change counts as ones, and so does InfiniBand's absent local route header.
 fn icrc(is_ipv4: bool, packet: &[u8]) -> [u8; ICRC_SIZE] {
     const LRH_SIZE: usize = 8;
-    const UDP_CHECKSUM: Range<usize> = 6..8;
-    // Type of service, then time to live and checksum.
-    const IPV4_VARIANT: &[u8] = &[0, 0xff, 0, 0, 0, 0, 0, 0, 0xff, 0, 0xff, 0xff];
-    // Traffic class and flow label, then hop limit.
-    const IPV6_VARIANT: &[u8] = &[0x0f, 0xff, 0xff, 0xff, 0, 0, 0, 0xff];
+    const UDP_CHECKSUM: usize = 6;
     // The CRC is many times faster on blocks of this size than on smaller ones.
     const HEAD_SIZE: usize = 128;
+    const fn variant(ip: &[u8], ip_size: usize) -> [u8; HEAD_SIZE] {
+        let mut ones = [0; HEAD_SIZE];
+        let (lrh, rest) = ones.split_at_mut(LRH_SIZE);
+        lrh.copy_from_slice(&[0xff; LRH_SIZE]);
+        rest.split_at_mut(ip.len()).0.copy_from_slice(ip);
+        rest[ip_size + UDP_CHECKSUM] = 0xff;
+        rest[ip_size + UDP_CHECKSUM + 1] = 0xff;
+        rest[ip_size + UdpHeader::LEN + offset_of!(Bth, congestion)] = 0xff;
+        ones
+    }
+    // Type of service, then time to live and checksum.
+    const IPV4: [u8; HEAD_SIZE] = variant(
+        &[0, 0xff, 0, 0, 0, 0, 0, 0, 0xff, 0, 0xff, 0xff],
+        Ipv4Header::MIN_LEN,
+    );
+    // Traffic class and flow label, then hop limit.
+    const IPV6: [u8; HEAD_SIZE] =
+        variant(&[0x0f, 0xff, 0xff, 0xff, 0, 0, 0, 0xff], Ipv6Header::LEN);
 
     let (first, rest) = packet.split_at(packet.len().min(HEAD_SIZE - LRH_SIZE));
-    let mut head = [0xff; HEAD_SIZE];
-    let headers = &mut head[LRH_SIZE..][..first.len()];
-    headers.copy_from_slice(first);
-    let variant = if is_ipv4 { IPV4_VARIANT } else { IPV6_VARIANT };
-    headers
-        .iter_mut()
-        .zip(variant)
-        .for_each(|(byte, ones)| *byte |= ones);
-    let udp = &mut headers[ip_header_size(is_ipv4)..];
-    udp[UDP_CHECKSUM].fill(0xff);
-    udp[UdpHeader::LEN + offset_of!(Bth, congestion)] = 0xff;
+    let mut head = if is_ipv4 { IPV4 } else { IPV6 };
+    let headers = head[LRH_SIZE..].iter_mut();
+    headers.zip(first).for_each(|(ones, byte)| *ones |= byte);
 
-    let mut crc = crc32fast::Hasher::new();
+    // A new one would look for the CPU's features each time.
+    static EMPTY: LazyLock<crc32fast::Hasher> = LazyLock::new(crc32fast::Hasher::new);
+    let mut crc = EMPTY.clone();
     crc.update(&head[..LRH_SIZE + first.len()]);
     crc.update(rest);
     crc.finalize().to_le_bytes()

@@ -1,7 +1,7 @@
 //! The transport headers of a packet, to and from their bytes.
 
 use zerocopy::big_endian::U32;
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::psn::Psn;
 use crate::protocol::RqId;
@@ -126,8 +126,16 @@ impl Packet {
         )
     }
 
-    /// Appends the headers for a payload that `pad_count` bytes will follow.
-    pub fn encode(&self, pad_count: usize, out: &mut Vec<u8>) {
+    pub fn headers_size(&self) -> usize {
+        size_of::<Bth>()
+            + size_of_val(self.deth.as_slice())
+            + size_of_val(self.reth.as_slice())
+            + size_of_val(self.aeth.as_slice())
+            + size_of_val(self.immediate.as_slice())
+    }
+
+    /// Fills `out` with the headers for a payload that `pad_count` bytes will follow.
+    pub fn encode(&self, pad_count: usize, mut out: &mut [u8]) {
         let meaning = (self.operation, self.position, self.immediate.is_some());
         let operation = OPCODES.iter().position(|known| *known == meaning);
         let bth = Bth {
@@ -145,11 +153,11 @@ impl Packet {
             ack: BthAck::new().with_requested(self.ack_requested),
             psn: U24::new(self.psn.get()),
         };
-        out.extend_from_slice(bth.as_bytes());
-        out.extend_from_slice(self.deth.as_slice().as_bytes());
-        out.extend_from_slice(self.reth.as_slice().as_bytes());
-        out.extend_from_slice(self.aeth.as_slice().as_bytes());
-        out.extend_from_slice(self.immediate.map(U32::new).as_slice().as_bytes());
+        put(Some(bth), &mut out);
+        put(self.deth, &mut out);
+        put(self.reth, &mut out);
+        put(self.aeth, &mut out);
+        put(self.immediate.map(U32::new), &mut out);
     }
 
     /// Splits what lies between the UDP header and the ICRC into headers and payload.
@@ -179,6 +187,14 @@ impl Packet {
         packet.immediate = take_if(has_immediate, &mut rest)?.map(U32::get);
         let size = rest.len().checked_sub(bth.flags.pad_count())?;
         Some((packet, &rest[..size]))
+    }
+}
+
+fn put<Header: IntoBytes + Immutable>(header: Option<Header>, out: &mut &mut [u8]) {
+    if let Some(header) = header
+        && let Some(place) = out.split_off_mut(..size_of::<Header>())
+    {
+        place.copy_from_slice(header.as_bytes());
     }
 }
 

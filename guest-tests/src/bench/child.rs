@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -14,14 +14,20 @@ pub enum Benchmark {
     Tcp,
     Dpdk,
     Rdma,
+    Verdict,
+    Resets,
     Sweep,
     Model,
     IdleRules,
     Scale,
 }
 
-/// In a process of its own with this one's options for the host, so that all that a user waits for counts.
-pub fn run_manatest(subcommand: &str, out: &Path, words: &[&str]) -> Result<()> {
+/// What makes a command wait as one would that neither skips time nor saves guests.
+pub const PLAIN: [&str; 3] = ["--time", "real", "--cold"];
+
+/// In a process of its own with this one's options for the host, so that all that a user
+/// waits for counts. Returns the seconds that it took.
+pub fn run_manatest(subcommand: &str, out: &Path, words: &[&str]) -> Result<f64> {
     // The first run may have to fetch a guest.
     const DEADLINE: Duration = Duration::from_secs(3600);
     let is_own = |arg: &str| arg == "--json" || Benchmark::from_str(arg, false).is_ok();
@@ -34,5 +40,7 @@ pub fn run_manatest(subcommand: &str, out: &Path, words: &[&str]) -> Result<()> 
         .arg(out)
         .args(host_options)
         .args(words);
-    Process::run(&mut command, DEADLINE, |_| {})
+    let start = Instant::now();
+    Process::run(&mut command, DEADLINE, |_| {})?;
+    Ok(start.elapsed().as_secs_f64())
 }

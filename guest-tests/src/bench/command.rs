@@ -6,7 +6,7 @@ use manasim_qemu::{Host, KernelChoice};
 
 use super::child::Benchmark;
 use super::report::Report;
-use super::{model, startup, sweep, traffic};
+use super::{model, startup, sweep, traffic, verdict};
 use crate::output::print;
 
 /// With no benchmark `chosen`, runs them all.
@@ -17,28 +17,15 @@ pub fn bench(host: &Host, chosen: &[Benchmark], json: bool) -> Result<()> {
         match benchmark {
             _ if !chosen.is_empty() && !chosen.contains(&benchmark) => {}
             Benchmark::StartUp => results.extend(startup::measure(&machine)?),
-            Benchmark::Sweep => results.push(sweep::measure()?),
+            Benchmark::Sweep => results.extend(sweep::measure()?),
+            Benchmark::Verdict => results.push(verdict::measure("verdict", "service-reset", 3)?),
+            Benchmark::Resets => results.push(verdict::measure("resets", "reset", 1)?),
             Benchmark::Model => results.extend(model::rdma_write()),
             Benchmark::IdleRules => results.push(model::idle_rules()),
             Benchmark::Scale => results.extend(model::scale()),
-            Benchmark::Tcp => {
-                results.extend(traffic::measure(host, "tcp", "igb", &[("tcp", "Mbit/s")])?)
-            }
-            Benchmark::Dpdk => results.extend(traffic::measure(
-                host,
-                "dpdk",
-                "igb",
-                &[("dpdk", "packets/s")],
-            )?),
-            Benchmark::Rdma => {
-                let figures = [("rdma-write", "MiB/s"), ("rdma-write-latency", "us")];
-                results.extend(traffic::measure(
-                    host,
-                    "rdma",
-                    "Soft-RoCE on igb",
-                    &figures,
-                )?);
-            }
+            Benchmark::Tcp => results.extend(traffic::measure(host, &traffic::TCP)?),
+            Benchmark::Dpdk => results.extend(traffic::measure(host, &traffic::DPDK)?),
+            Benchmark::Rdma => results.extend(traffic::measure(host, &traffic::RDMA)?),
         }
     }
     let report = Report::new(&machine, results);

@@ -7,6 +7,7 @@ mod report;
 mod startup;
 mod sweep;
 mod traffic;
+mod verdict;
 
 pub use self::child::Benchmark;
 pub use self::command::bench;

@@ -1,39 +1,43 @@
-//! What `manatest exec` adds to the boot of a kernel.
+//! What `manatest exec` takes, beside the boot of a kernel.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use manasim_qemu::{Machine, ScratchFolder, bare_boot};
 
-use super::child::run_manatest;
+use super::child::{PLAIN, run_manatest};
 use super::report::{Comparison, ROUNDS, Series};
 use crate::output::say;
 
 const BOOT_DEADLINE: Duration = Duration::from_secs(180);
 
-pub fn measure(machine: &Machine) -> Result<[Comparison; 2]> {
+pub fn measure(machine: &Machine) -> Result<[Comparison; 3]> {
     let out = ScratchFolder::new()?;
-    let exec = || {
-        let start = Instant::now();
-        run_manatest("exec", out.path(), &["--", "true"])?;
-        anyhow::Ok(start.elapsed().as_secs_f64())
-    };
+    let exec =
+        |options: &[&str]| run_manatest("exec", out.path(), &[options, &["--", "true"]].concat());
     let mut packaged = machine.clone();
     packaged.kernel.image = machine.kernel.compressed_image.clone();
     let boot = |machine| anyhow::Ok(bare_boot(machine, BOOT_DEADLINE)?.as_secs_f64());
 
     say("warming the cache");
-    exec()?;
-    let [mut execs, mut bare, mut uncompressed] = [(); 3].map(|()| Vec::new());
+    exec(&[])?;
+    let [mut execs, mut plain, mut bare, mut uncompressed] = [(); 4].map(|()| Vec::new());
     for round in 1..=ROUNDS {
         say(&format!("start-up, round {round} of {ROUNDS}"));
-        execs.push(exec()?);
+        execs.push(exec(&[])?);
+        plain.push(exec(&PLAIN)?);
         bare.push(boot(&packaged)?);
         uncompressed.push(boot(machine)?);
     }
     let execs = Series::new("manatest exec -- true", execs);
     let uncompressed = Series::new("bare boot of the uncompressed kernel", uncompressed);
     Ok([
+        Comparison::new(
+            "start-up-saved",
+            "s",
+            execs.clone(),
+            Series::new("with --time real --cold", plain),
+        ),
         Comparison::new(
             "start-up",
             "s",

@@ -3,7 +3,7 @@
 # eth0 and eth1 are MANA's ports, and eth2 and eth3 the two igb.
 set -euo pipefail
 
-declare -A subnet=([mana]=192.0.2 [igb]=198.51.100)
+declare -A subnet=([mana]=192.0.2 [igb]=198.51.100 [veth]=203.0.113)
 
 connect() {
     ip link set "$3" netns far
@@ -14,10 +14,18 @@ connect() {
     until ping -c 1 -W 1 "${subnet[$1]}.2" >/dev/null; do :; done
 }
 
-prepare_tcp() {
+connect_nics() {
     ip netns add far
     connect mana eth0 eth1
     connect igb eth2 eth3
+}
+
+# veth gets the offloads that MANA has on.
+prepare_tcp() {
+    ip link add veth0 type veth peer name veth1
+    for end in veth0 veth1; do ethtool -K $end rx on tx on sg on tso on gso on gro on; done
+    connect_nics
+    connect veth veth0 veth1
 }
 
 measure_tcp() {
@@ -41,7 +49,8 @@ prepare_dpdk() {
 # prints each port's rate every two seconds; the figure is the sum of the third.
 measure_dpdk() {
     local devices=(-a 0000:01:00.0 --iova-mode=va)
-    [ "$1" = mana ] || devices=(-a 0000:02:00.0 -a 0000:03:00.0 --iova-mode=pa)
+    [ "$1" != igb ] || devices=(-a 0000:02:00.0 -a 0000:03:00.0 --iova-mode=pa)
+    [ "$1" != ring ] || devices=(--no-pci --vdev=net_ring0 --vdev=net_ring1)
     stdbuf -oL dpdk-testpmd -l 0-1 "${devices[@]}" -- --forward-mode=io --total-num-mbufs=8192 \
         --rxd=1024 --txd=1024 --burst=256 --mbcache=256 --tx-first --stats-period=2 >testpmd.log 2>&1 &
     local testpmd=$!
@@ -55,7 +64,7 @@ measure_dpdk() {
 # The frames go from one port to the other, in RoCE's MTU of 1024 bytes.
 prepare_rdma() {
     modprobe rdma_rxe
-    prepare_tcp
+    connect_nics
     rdma link add rxe0 type rxe netdev eth2
     ip netns exec far rdma link add rxe1 type rxe netdev eth3
 }

@@ -32,9 +32,9 @@ fn children_of(parent: i32) -> Vec<i32> {
 
 /// A `manatest` whose guest is up and idle.
 fn idle_guest(command: &mut Command) -> Child {
-    command.args(["--no-modprobe", "--", "sh", "-c", "echo up; sleep 1000"]);
+    command.args(["--no-modprobe", "--", "sh", "-c", "echo up; exec cat"]);
     let mut process = command
-        .stdin(Stdio::null())
+        .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .spawn()
         .unwrap();

@@ -10,10 +10,16 @@ mod own_kernel;
 mod own_qemu;
 mod released;
 mod run;
+mod saved;
+mod time;
 mod verdicts;
 
+use std::fs;
 use std::path::Path;
-use std::process::{Command, Output};
+use std::process::{Child, Command, Output};
+
+use nix::unistd::Pid;
+use tempfile::TempDir;
 
 fn manatest() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_manatest"));
@@ -60,5 +66,32 @@ fn fill_cache() {
 }
 
 fn read(folder: &Path, name: &str) -> String {
-    String::from_utf8_lossy(&std::fs::read(folder.join(name)).unwrap()).into_owned()
+    String::from_utf8_lossy(&fs::read(folder.join(name)).unwrap()).into_owned()
+}
+
+/// The last process that `parent` has started with `word` in its command.
+fn child_with(parent: &Child, word: &str) -> Pid {
+    let threads = fs::read_dir(format!("/proc/{}/task", parent.id())).unwrap();
+    let children: String = (threads.flatten())
+        .flat_map(|thread| fs::read_to_string(thread.path().join("children")))
+        .collect();
+    let has_word = |pid: &&str| read("/proc".as_ref(), &format!("{pid}/cmdline")).contains(word);
+    let pid = children.split_whitespace().rfind(has_word).unwrap();
+    Pid::from_raw(pid.parse().unwrap())
+}
+
+/// Runs `text` as `mine.toml`, with the logs in `out/mine` of the folder.
+fn run_file(text: &str, args: &[&str]) -> (Finished, TempDir) {
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("mine.toml"), text).unwrap();
+    let mut command = manatest();
+    command
+        .current_dir(folder.path())
+        .args(["run", "--out", "out", "mine.toml"])
+        .args(args);
+    (finish(&mut command), folder)
+}
+
+fn one_step(run: &str, more: &str) -> String {
+    format!("version = 1\n[[step]]\nname = 'it'\nrun = '''\n{run}\n'''\n{more}\n")
 }

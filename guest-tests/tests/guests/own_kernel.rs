@@ -89,9 +89,11 @@ fn a_build_tree_boots_with_its_modules_as_they_are_now() {
         ],
     );
 
+    // The saved guest has the good module in its page cache.
+    let run = || finish(manatest().args(["run", "pci", "--kernel"]).arg(tree.path()));
+    run().expect(0, &["from a saved guest"]);
     fs::write(module, "no module").unwrap();
-    finish(manatest().args(["run", "pci", "--kernel"]).arg(tree.path()))
-        .expect(125, &["mana_ib", "lacks a driver"]);
+    run().expect(125, &["mana_ib", "lacks a driver"]);
 }
 
 #[test]

@@ -1,10 +1,6 @@
 //! `manatest run` and its verdicts.
 
-use std::fs;
-
-use tempfile::TempDir;
-
-use crate::{Finished, finish, manatest, read};
+use crate::{Finished, finish, manatest, one_step, read, run_file};
 
 fn shown(name: &str) -> String {
     finish(manatest().args(["show", name]))
@@ -14,22 +10,6 @@ fn shown(name: &str) -> String {
 
 fn run(args: &[&str]) -> Finished {
     finish(manatest().arg("run").args(args))
-}
-
-/// Runs `text` as `mine.toml`, with the logs in `out/mine` of the folder.
-fn run_file(text: &str, args: &[&str]) -> (Finished, TempDir) {
-    let folder = TempDir::new().unwrap();
-    fs::write(folder.path().join("mine.toml"), text).unwrap();
-    let mut command = manatest();
-    command
-        .current_dir(folder.path())
-        .args(["run", "--out", "out", "mine.toml"])
-        .args(args);
-    (finish(&mut command), folder)
-}
-
-fn one_step(run: &str, more: &str) -> String {
-    format!("version = 1\n[[step]]\nname = 'it'\nrun = '''\n{run}\n'''\n{more}\n")
 }
 
 #[test]

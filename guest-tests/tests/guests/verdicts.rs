@@ -7,10 +7,9 @@ use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 use tempfile::TempDir;
 
-use crate::{Finished, finish, manatest, read};
+use crate::{Finished, child_with, finish, manatest, read};
 
 const READY_DEADLINE: Duration = Duration::from_secs(900);
 
@@ -43,7 +42,10 @@ impl Run {
         fs::copy(scenario(name), folder.path().join("scenario.toml")).unwrap();
         let [stdout, stderr] =
             ["stdout", "stderr"].map(|name| fs::File::create(folder.path().join(name)).unwrap());
+        // A step that is ready waits for a signal from here, by the host's clock.
+        let waits = read(folder.path(), "scenario.toml").contains("READY");
         let child = command(&folder, "run --out out scenario.toml")
+            .args(waits.then_some("--time=real"))
             .stdout(stdout)
             .stderr(stderr)
             .spawn()
@@ -67,26 +69,6 @@ impl Run {
         }
     }
 
-    /// The last process that it has started with `word` in its command.
-    fn process(&self, word: &str) -> Pid {
-        let threads = fs::read_dir(format!("/proc/{}/task", self.child.id()))
-            .unwrap()
-            .flatten();
-        let children: String = threads
-            .flat_map(|thread| fs::read_to_string(thread.path().join("children")))
-            .collect();
-        let has_word =
-            |pid: &&str| read("/proc".as_ref(), &format!("{pid}/cmdline")).contains(word);
-        Pid::from_raw(
-            children
-                .split_whitespace()
-                .rfind(has_word)
-                .unwrap()
-                .parse()
-                .unwrap(),
-        )
-    }
-
     #[track_caller]
     fn expect(&mut self, status: i32, texts: &[&str]) -> Finished {
         let ended = self.child.wait().unwrap().code();
@@ -107,7 +89,7 @@ impl Run {
 fn signal_at_ready(name: &str, word: &str, signal: Signal, status: i32, texts: &[&str]) {
     let mut run = Run::start(name);
     run.await_ready();
-    kill(run.process(word), signal).unwrap();
+    kill(child_with(&run.child, word), signal).unwrap();
     run.expect(status, texts);
 }
 
@@ -164,7 +146,7 @@ fn a_dead_file_server_is_named_and_its_folder_takes_no_second_run() {
     run.await_ready();
     finish(&mut command(&run.folder, "run --out out pci"))
         .expect(2, &["another manatest is using out"]);
-    kill(run.process("--shared-dir"), Signal::SIGKILL).unwrap();
+    kill(child_with(&run.child, "--shared-dir"), Signal::SIGKILL).unwrap();
     run.expect(125, &["the guest's virtiofsd has died (signal: SIGKILL)"]);
 }
 

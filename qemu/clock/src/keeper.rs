@@ -21,6 +21,8 @@ const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload.so"));
 /// How far the clock may run between two looks, and so ahead of a thread that gets no CPU. It is
 /// less than the 4 ms of a jiffy in Debian's kernels, which is their shortest timeout.
 const LEASE: i64 = 3_000_000;
+/// What comes from outside during a jump is this late at most. A guest has timers more often.
+const LONGEST_JUMP: i64 = 250_000_000;
 /// Each thread costs a system call, so while a guest works most are looked at only this often.
 const WHOLE_LOOK_EVERY: i64 = 30_000_000;
 const LONGEST_NAP: Duration = Duration::from_millis(2);
@@ -179,8 +181,8 @@ impl State {
         self.sitters.iter().map(deadline).min().unwrap_or(BUSY)
     }
 
-    /// Also says whether all have slept throughout.
-    fn survey(&mut self, now: i64) -> (Activity, bool) {
+    /// Also gives the earliest deadline, if all have slept throughout.
+    fn survey(&mut self, now: i64) -> (Activity, Option<i64>) {
         let mut look = Look {
             now,
             most_charge: LEASE,
@@ -188,7 +190,7 @@ impl State {
         };
         let activity = self.activity(Role::Machine, look);
         if activity != Activity::Asleep && now - self.last_whole_look < WHOLE_LOOK_EVERY {
-            return (activity, false);
+            return (activity, None);
         }
         (look.is_glance, self.last_whole_look) = (false, now);
         let cpu = self.cpu();
@@ -196,21 +198,23 @@ impl State {
             Activity::Asleep => self.activity(Role::Helper, look),
             activity => activity,
         };
-        // A thread that was seen asleep may have been woken by one that was looked at later.
-        (activity, activity == Activity::Asleep && self.cpu() == cpu)
+        // A thread that was seen asleep may have been woken by one that was looked at later. And a
+        // deadline that is told later may be that of a QEMU whose CPU has just been given work.
+        let deadline = self.earliest_deadline();
+        let is_still = activity == Activity::Asleep && self.cpu() == cpu;
+        (activity, is_still.then_some(deadline))
     }
 
     /// Returns whether it has jumped.
     fn look(&mut self) -> bool {
         let mut vouched = self.page.now(host_time);
-        let (activity, is_still) = self.survey(vouched);
-        let deadline = self.earliest_deadline();
-        let jumps = is_still && ![BUSY, NEVER].contains(&deadline);
+        let (activity, deadline) = self.survey(vouched);
+        let target = deadline.filter(|deadline| ![BUSY, NEVER].contains(deadline));
 
         let host = host_time();
         let mut now = self.page.now(|| host);
-        if jumps {
-            now = now.max(deadline);
+        if let Some(target) = target {
+            now = target.clamp(now, now + LONGEST_JUMP);
             vouched = now;
             (self.sitters.iter_mut()).for_each(|sitter| sitter.is_behind = true);
         }
@@ -223,7 +227,7 @@ impl State {
         let horizon = vouched + LEASE - lag;
         self.page.horizon.fetch_max(horizon, SeqCst);
         self.wake_those_due(horizon);
-        jumps
+        target.is_some()
     }
 
     fn wake_those_due(&mut self, horizon: i64) {

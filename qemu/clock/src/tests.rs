@@ -9,7 +9,8 @@ use nix::unistd::Pid;
 
 use crate::{Keeper, Role};
 
-const DAY: Duration = Duration::from_secs(24 * 3600);
+/// The host's clock does not get there within the deadline.
+const FAR: Duration = Duration::from_secs(100);
 const DEADLINE: Duration = Duration::from_secs(60);
 /// For a hundred looks, of which none may jump.
 const WHILE: Duration = Duration::from_millis(200);
@@ -42,10 +43,10 @@ impl Rig {
         }
     }
 
-    fn jumps_a_day_within(&self, limit: Duration) -> bool {
-        self.keeper.seat().rest_until(Some(DAY));
+    fn jumps_far_within(&self, limit: Duration) -> bool {
+        self.keeper.seat().rest_until(Some(FAR));
         let has_jumped = self.jumps.recv_timeout(limit).is_ok();
-        assert_eq!(has_jumped, self.keeper.seat().now() >= DAY);
+        assert_eq!(has_jumped, self.keeper.seat().now() >= FAR - WHILE);
         has_jumped
     }
 }
@@ -61,10 +62,10 @@ impl Drop for Rig {
 fn it_jumps_to_the_earliest_deadline_once_all_have_told_theirs() {
     let rig = Rig::new("echo $$; read -r line", Role::Machine);
     let other = rig.keeper.invite(&mut Command::new("")).unwrap().seat;
-    assert!(!rig.jumps_a_day_within(WHILE));
-    other.rest_until(Some(2 * DAY));
-    assert!(rig.jumps_a_day_within(DEADLINE));
-    assert!(other.now() < DAY + DEADLINE);
+    assert!(!rig.jumps_far_within(WHILE));
+    other.rest_until(Some(2 * FAR));
+    assert!(rig.jumps_far_within(DEADLINE));
+    assert!(other.now() < FAR + DEADLINE);
 }
 
 #[test]
@@ -74,10 +75,10 @@ fn a_stopped_party_holds_the_clock() {
         kill(rig.pid, Signal::SIGSTOP).unwrap();
         waitpid(rig.pid, Some(WaitPidFlag::WUNTRACED)).unwrap();
         let before = rig.keeper.seat().now();
-        assert!(!rig.jumps_a_day_within(WHILE));
+        assert!(!rig.jumps_far_within(WHILE));
         assert!(rig.keeper.seat().now() - before < WHILE / 4);
         kill(rig.pid, Signal::SIGCONT).unwrap();
-        assert!(rig.jumps_a_day_within(DEADLINE));
+        assert!(rig.jumps_far_within(DEADLINE));
     }
 }
 
@@ -85,14 +86,14 @@ fn a_stopped_party_holds_the_clock() {
 fn a_partys_child_that_works_is_waited_for() {
     let script = "sh -c 'echo $$; while :; do :; done' & wait; read -r line";
     let rig = Rig::new(script, Role::Helper);
-    let has_jumped = rig.jumps_a_day_within(WHILE);
+    let has_jumped = rig.jumps_far_within(WHILE);
     kill(rig.pid, Signal::SIGKILL).unwrap();
-    assert!(!has_jumped && rig.jumps_a_day_within(DEADLINE));
+    assert!(!has_jumped && rig.jumps_far_within(DEADLINE));
 }
 
 #[test]
 fn a_party_that_has_died_is_not_taken_for_idle() {
-    assert!(!Rig::new("echo $$", Role::Machine).jumps_a_day_within(WHILE));
+    assert!(!Rig::new("echo $$", Role::Machine).jumps_far_within(WHILE));
 }
 
 #[test]
@@ -101,13 +102,40 @@ fn the_time_never_goes_back() {
     let (seat, reader) = (rig.keeper.seat(), rig.keeper.seat().clone());
     let reader = std::thread::spawn(move || {
         let times = std::iter::repeat_with(|| reader.now());
-        times.take_while(|&time| time < 500 * DAY).is_sorted()
+        times.take_while(|&time| time < 10 * FAR).is_sorted()
     });
-    for days in 1..=500 {
-        seat.rest_until(Some(days * DAY));
-        while seat.now() < days * DAY {
+    for round in 1..=10 {
+        seat.rest_until(Some(round * FAR));
+        while seat.now() < round * FAR - WHILE {
             rig.jumps.recv_timeout(DEADLINE).unwrap();
         }
     }
     assert!(reader.join().unwrap());
+}
+
+/// As QEMU's main loop does for a CPU, one thread hands work to another and has no deadline then.
+#[test]
+fn work_that_is_handed_on_is_not_jumped_over() {
+    const PERIOD: Duration = Duration::from_micros(700);
+    let keeper = Keeper::start().unwrap();
+    let (seat, (orders, work)) = (keeper.seat().clone(), mpsc::channel());
+    let (results, done) = mpsc::channel();
+    let worker = keeper.clone();
+    std::thread::spawn(move || {
+        worker.admit_this_thread().unwrap();
+        results.send(Duration::ZERO).unwrap();
+        for start in work {
+            (0..2000).for_each(|_| _ = worker.seat().now());
+            results.send(worker.seat().now() - start).unwrap();
+        }
+    });
+    done.recv().unwrap();
+    for _ in 0..3000 {
+        seat.rest_until(Some(seat.now() + PERIOD));
+        std::thread::sleep(PERIOD);
+        orders.send(seat.now()).unwrap();
+        seat.rest_until(Some(seat.now() + FAR));
+        let took = done.recv().unwrap();
+        assert!(took < WHILE, "the clock has moved by {took:?}");
+    }
 }
