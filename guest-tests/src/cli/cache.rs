@@ -1,5 +1,6 @@
 //! `manatest cache`.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::Result;
@@ -54,7 +55,8 @@ fn size_of_tree(path: &Path) -> u64 {
             .flatten()
             .map(|entry| size_of_tree(&entry.path()))
             .sum(),
-        Ok(metadata) => metadata.len(),
+        // A saved guest's RAM is mostly holes.
+        Ok(metadata) => metadata.blocks() * 512,
         Err(_) => 0,
     }
 }
