@@ -33,3 +33,10 @@ pub fn rest_until(deadline: Option<Duration>) {
         seat.rest_until(deadline);
     }
 }
+
+/// Tells them that the event loop is going round.
+pub fn begin_round() {
+    if let Some(seat) = SEAT.get() {
+        seat.begin_round();
+    }
+}

@@ -41,7 +41,7 @@ through_service() {
 
 # The driver finds out by a timeout, which is shortened first.
 lose_hwc() {
-    manasim ctl hwc-timeout 5000
+    manasim ctl hwc-timeout "${2:-5000}"
     await_more .requests
     manasim ctl "$1"
 }

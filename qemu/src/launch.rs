@@ -361,7 +361,7 @@ impl Launch {
         let mut qemu = Process::spawn(self.qemu.stdout(Stdio::piped()).stderr(writer), &inherited)?;
         let console = qemu.take_stdout()?;
         if let Some((keeper, ticket)) = &self.clock {
-            keeper.admit(qemu.pid(), Role::Machine, Some(ticket))?;
+            keeper.admit(qemu.pid(), Role::Qemu, Some(ticket))?;
             for server in &file_servers {
                 keeper.admit(server.pid(), Role::Helper, None)?;
             }

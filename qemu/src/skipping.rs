@@ -67,7 +67,7 @@ fn trial(qemu: &Tool) -> Result<()> {
     let inherited: Vec<_> = ticket.descriptors().chain([qemus_end.as_fd()]).collect();
     let process = Process::spawn(&mut command, &inherited)?;
     drop(qemus_end);
-    keeper.admit(process.pid(), Role::Machine, Some(&ticket))?;
+    keeper.admit(process.pid(), Role::Qemu, Some(&ticket))?;
     let answer = Qmp::new(qmp)?.run_state(Instant::now() + TRIAL_DEADLINE);
     answer.context("a trial of QEMU has failed")?;
     ensure!(

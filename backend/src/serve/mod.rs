@@ -138,6 +138,7 @@ pub fn run(setup: Setup) -> Result<()> {
             clock::rest_until(deadline);
         }
         drop(locked);
+        clock::begin_round();
         events.run_with_timeout(if busy { 0 } else { -1 })?;
     }
 }

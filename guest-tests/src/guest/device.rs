@@ -106,7 +106,7 @@ impl DeviceSetup {
             bail!("the device did not start ({status}): {}", text.trim());
         }
         if let Some(keeper) = time.keeper() {
-            keeper.admit(process.pid(), Role::Machine, ticket.as_ref())?;
+            keeper.admit(process.pid(), Role::Device, ticket.as_ref())?;
         }
         Ok(Device {
             control: self.sockets.control,

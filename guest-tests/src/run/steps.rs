@@ -82,6 +82,9 @@ impl<'a> Stepper<'a> {
     }
 
     pub fn step(&mut self, step: &Step) -> StepRun {
+        if step.afresh && self.course == Course::Derailed {
+            self.course = Course::Clear;
+        }
         if self.course > Course::Derailed || (self.course == Course::Derailed && step.may_fail) {
             return StepRun {
                 start: self.time.unix(),

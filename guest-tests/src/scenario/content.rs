@@ -69,6 +69,9 @@ pub struct Step {
     /// Only a dead or hung guest fails it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub may_fail: bool,
+    /// Steps that may fail are run again from here on, although an earlier one has failed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub afresh: bool,
     pub run: Shell,
     #[serde(
         default = "default_timeout",

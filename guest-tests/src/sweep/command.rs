@@ -305,7 +305,7 @@ impl Sweep<'_> {
         let cpu = (cpu_used() - cpu_before).as_secs_f64() / count.max(1.0);
         let speed = (!left.is_empty()).then(|| {
             format!(
-                "{:.0} points an hour, in {guests} guests; {cpu:.1} s of CPU a point, and {:.1} s for a boot",
+                "{:.0} points an hour; guests started: {guests}; {cpu:.1} s of CPU a point, and {:.1} s for a boot",
                 count * 3600.0 / seconds,
                 header.boot_cpu_seconds
             )

@@ -72,9 +72,9 @@ fn a_finding_that_needs_its_predecessors_is_reported_with_them() {
         "third_run (only after other points: its file has 2, up to fail-CREATE_WQ_OBJ-2)",
         "seen at: fail-FENCE_RQ-1 after 2 others, but not alone",
         "points: 4 passed, 0 failed",
-        "in 2 guests",
+        "guests started: 2;",
     ];
     finish(manatest().current_dir(folder.path()).args(sweep.split(' '))).expect(1, &texts);
     let file = read(folder.path(), "out/findings/1.toml");
-    assert_eq!(file.matches("--do fail").count(), 3);
+    assert_eq!(file.matches("--do fail\n").count(), 3);
 }

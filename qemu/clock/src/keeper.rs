@@ -13,7 +13,7 @@ use nix::sys::signal::kill;
 use nix::unistd::Pid;
 
 use crate::page::{BUSY, NEVER, Page};
-use crate::party::{Activity, Look, Party, Role};
+use crate::party::{Activity, Look, Party, Role, TICK};
 use crate::seat::{Mapping, Seat, WAKE_SIGNAL, host_time, nanos, variable};
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload.so"));
@@ -63,7 +63,7 @@ struct State {
     sitters: Vec<Sitter>,
     parties: Vec<Party>,
     alarms: Vec<Box<dyn Fn() + Send>>,
-    /// When all threads of the machines were last looked at.
+    /// When all threads of QEMU and the devices were last looked at.
     last_whole_look: i64,
 }
 
@@ -171,9 +171,23 @@ impl State {
         self.parties.iter().map(Party::cpu).sum()
     }
 
-    fn activity(&mut self, role: Role, look: Look) -> Activity {
-        let parties = self.parties.iter_mut().filter(|party| party.role == role);
-        parties.fold(Activity::Asleep, |most, party| most.max(party.look(look)))
+    /// Of the helpers, or of the others.
+    fn activity(&mut self, of_helpers: bool, now: i64, is_glance: bool) -> Activity {
+        let parties = self.parties.iter_mut();
+        let chosen = parties.filter(|party| (party.role == Role::Helper) == of_helpers);
+        chosen.fold(Activity::Asleep, |most, party| {
+            let mut sitters = self.sitters.iter();
+            let sitter = sitters.find(|sitter| sitter.process.is_some_and(|id| party.is(id)));
+            let look = Look {
+                now,
+                most_charge: LEASE,
+                // A CPU that runs shows it only a tick later.
+                credit: if party.role == Role::Qemu { TICK } else { 0 },
+                last_round: sitter.map_or(0, |sitter| sitter.seat.place().last_round.load(SeqCst)),
+                is_glance,
+            };
+            most.max(party.look(look))
+        })
     }
 
     fn earliest_deadline(&self) -> i64 {
@@ -183,19 +197,14 @@ impl State {
 
     /// Also gives the earliest deadline, if all have slept throughout.
     fn survey(&mut self, now: i64) -> (Activity, Option<i64>) {
-        let mut look = Look {
-            now,
-            most_charge: LEASE,
-            is_glance: true,
-        };
-        let activity = self.activity(Role::Machine, look);
+        let activity = self.activity(false, now, true);
         if activity != Activity::Asleep && now - self.last_whole_look < WHOLE_LOOK_EVERY {
             return (activity, None);
         }
-        (look.is_glance, self.last_whole_look) = (false, now);
+        self.last_whole_look = now;
         let cpu = self.cpu();
-        let activity = match self.activity(Role::Machine, look) {
-            Activity::Asleep => self.activity(Role::Helper, look),
+        let activity = match self.activity(false, now, false) {
+            Activity::Asleep => self.activity(true, now, false),
             activity => activity,
         };
         // A thread that was seen asleep may have been woken by one that was looked at later. And a

@@ -30,6 +30,8 @@ pub struct Page {
 pub struct Place {
     /// When it next has something to do, unless another wakes it.
     pub deadline: AtomicI64,
+    /// When a device last looked for new work.
+    pub last_round: AtomicI64,
     /// How far a guest's own clock is ahead, because it ran before it was saved.
     pub lead: AtomicI64,
     /// QEMU takes its guest's time from here.

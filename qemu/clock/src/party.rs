@@ -9,7 +9,7 @@ use nix::time::{ClockId, clock_getcpuclockid};
 use nix::unistd::{Pid, gettid};
 
 /// The unit of the CPU times in `/proc`, in nanoseconds.
-const TICK: i64 = 10_000_000;
+pub(crate) const TICK: i64 = 10_000_000;
 /// Those times come in steps, so a thread that has had CPU may spend as much afterwards.
 const MOST_CREDIT: i64 = 2 * TICK;
 
@@ -18,9 +18,10 @@ const MEMORY: i64 = 100_000_000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
-    /// QEMU or a device, for whose threads a running guest may be waiting with a timeout.
-    Machine,
-    /// It is looked at only when the machines sleep.
+    Qemu,
+    /// A running guest may be waiting for it with a timeout.
+    Device,
+    /// It is looked at only when the others sleep.
     Helper,
 }
 
@@ -41,6 +42,10 @@ pub(crate) struct Look {
     pub now: i64,
     /// The most time that a thread is charged with since it was last seen.
     pub most_charge: i64,
+    /// What a thread may be charged with after a sleep, before the clock waits for it.
+    pub credit: i64,
+    /// The party has had work waiting since then at the earliest.
+    pub last_round: i64,
     /// It takes in only main threads, and those that have been at work.
     pub is_glance: bool,
 }
@@ -97,7 +102,11 @@ impl Thread {
     fn look(
         &mut self,
         Look {
-            now, most_charge, ..
+            now,
+            most_charge,
+            credit,
+            last_round,
+            ..
         }: Look,
     ) -> Activity {
         let before = self.cpu;
@@ -105,13 +114,14 @@ impl Thread {
         match self.read_state() {
             None | Some(b'Z' | b'X') => Activity::Ended,
             Some(b'S') => {
-                self.lag = 0;
+                self.lag = -credit;
                 Activity::Asleep
             }
             // It runs or could, waits for a disk, or is stopped.
             Some(_) => {
                 self.seen_awake = now;
-                self.lag = (self.lag + passed - (self.cpu - before)).max(-MOST_CREDIT);
+                let lag = self.lag + passed - (self.cpu - before);
+                self.lag = lag.min(now - last_round).max(-MOST_CREDIT);
                 Activity::Awake { lag: self.lag }
             }
         }

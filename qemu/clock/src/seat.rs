@@ -116,6 +116,12 @@ impl Seat {
         self.place().deadline.store(deadline, SeqCst);
     }
 
+    /// Tells that this party is about to take up all that has been sent to it so far.
+    pub fn begin_round(&self) {
+        let now = self.page.now(host_time);
+        self.place().last_round.store(now, SeqCst);
+    }
+
     /// Forbids jumps, as at first.
     pub fn resume(&self) {
         self.place().deadline.store(BUSY, SeqCst);

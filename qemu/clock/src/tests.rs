@@ -60,7 +60,7 @@ impl Drop for Rig {
 
 #[test]
 fn it_jumps_to_the_earliest_deadline_once_all_have_told_theirs() {
-    let rig = Rig::new("echo $$; read -r line", Role::Machine);
+    let rig = Rig::new("echo $$; read -r line", Role::Device);
     let other = rig.keeper.invite(&mut Command::new("")).unwrap().seat;
     assert!(!rig.jumps_far_within(WHILE));
     other.rest_until(Some(2 * FAR));
@@ -70,7 +70,7 @@ fn it_jumps_to_the_earliest_deadline_once_all_have_told_theirs() {
 
 #[test]
 fn a_stopped_party_holds_the_clock() {
-    for role in [Role::Machine, Role::Helper] {
+    for role in [Role::Qemu, Role::Device, Role::Helper] {
         let rig = Rig::new("echo $$; read -r line", role);
         kill(rig.pid, Signal::SIGSTOP).unwrap();
         waitpid(rig.pid, Some(WaitPidFlag::WUNTRACED)).unwrap();
@@ -93,12 +93,12 @@ fn a_partys_child_that_works_is_waited_for() {
 
 #[test]
 fn a_party_that_has_died_is_not_taken_for_idle() {
-    assert!(!Rig::new("echo $$", Role::Machine).jumps_far_within(WHILE));
+    assert!(!Rig::new("echo $$", Role::Device).jumps_far_within(WHILE));
 }
 
 #[test]
 fn the_time_never_goes_back() {
-    let rig = Rig::new("echo $$; read -r line", Role::Machine);
+    let rig = Rig::new("echo $$; read -r line", Role::Device);
     let (seat, reader) = (rig.keeper.seat(), rig.keeper.seat().clone());
     let reader = std::thread::spawn(move || {
         let times = std::iter::repeat_with(|| reader.now());
