@@ -1,6 +1,7 @@
 //! Fuzz targets. Each reads its input as a series of actions on two devices
 //! that have their HWCs, an open port and connected queue pairs.
 
+mod doorbells;
 mod frames;
 mod input;
 mod registers;
@@ -33,6 +34,9 @@ pub fn registers(input: &[u8]) {
         &[
             Rig::access,
             Rig::ring,
+            Rig::arm_and_send,
+            Rig::arm_far_ahead,
+            Rig::misname_queue,
             Rig::scribble,
             Rig::bootstrap,
             Rig::order,
