@@ -22,7 +22,12 @@ fn service_reset_passes_and_names_the_known_defect() {
 
 #[test]
 fn the_reset_scenarios_pass() {
-    assert_all_pass(&["reset/probe"]);
+    assert_all_pass(&[
+        "reset/probe",
+        "reset/failed-resume",
+        "reset/flr",
+        "reset/suspend",
+    ]);
 }
 
 #[test]
