@@ -53,6 +53,13 @@ pub struct Mishap {
     pub text: String,
 }
 
+impl Mishap {
+    /// A reason may first say what the mishap has prevented, such as the boot.
+    pub fn is_told_by(&self, why: &str) -> bool {
+        why.ends_with(&self.text)
+    }
+}
+
 #[derive(Serialize)]
 struct Versioned<'a> {
     version: u32,

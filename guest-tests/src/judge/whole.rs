@@ -57,11 +57,11 @@ pub fn judge(scenario: &Scenario, evidence: &Evidence, policy: &Policy) -> Judge
         ..Judgement::default()
     };
     for mishap in &case.mishaps {
-        if !judgement
+        let mut reasons = judgement
             .checks
             .iter()
-            .any(|check| check.notes.last() == Some(&mishap.text))
-        {
+            .filter_map(|check| check.notes.last());
+        if !reasons.any(|why| mishap.is_told_by(why)) {
             judgement.add_mishap(mishap.text.clone());
         }
     }

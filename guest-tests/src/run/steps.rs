@@ -134,6 +134,7 @@ impl<'a> Stepper<'a> {
         let mut end = work(self).err().unwrap_or(End::AsExpected);
         if end != End::AsExpected
             && let Err(mishap) = self.guests[0].check_health()
+            && !matches!(&end, End::Untested(why) if mishap.is_told_by(why))
         {
             end = End::Untested(mishap.text);
         }

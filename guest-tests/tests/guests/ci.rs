@@ -77,7 +77,7 @@ fn a_sweep_finds_a_bug_that_it_was_not_told_of() {
     ];
     let finished = in_folder(&folder, sweep).expect(1, &texts);
     assert!(
-        !finished.stderr.contains("no guest can be saved"),
+        !finished.stderr.contains("no saved guest can be had"),
         "{}",
         finished.stderr
     );

@@ -28,7 +28,8 @@ fn saved_guest(word: &str) -> PathBuf {
 fn copies_share_a_boot_and_nothing_else_and_a_damaged_one_is_made_again() {
     let word = format!("test.run={}", std::process::id());
     let run = |file: &str| {
-        let script = r#"test ! -e /etc/mark && touch /etc/mark
+        let script = r#"test ! -e /etc/mark
+            touch /etc/mark
             device_is '.generation == 1 and (.ports | length) == 3'
             echo "seen $(cat mine) $(head -c 8 /dev/urandom | od -An -tx8) $(dmesg | head -n 200 | cksum)""#;
         let head = format!("library = 1\ndevice.ports = 3\nfiles.mine = '{file}'\n");

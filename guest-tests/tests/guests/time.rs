@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::process::Stdio;
+use std::process::{Child, Stdio};
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
@@ -58,6 +58,19 @@ fn guest_device_trace_and_step_timeouts_share_one_clock() {
     assert!((200.0..210.0).contains(&into_step), "{into_step}");
 }
 
+/// Starts `exec` with pipes, and waits for the first line that it prints.
+fn exec_to_first_line(args: &[&str]) -> (Child, String) {
+    let mut command = manatest();
+    command.args(["exec", "--accel=tcg"]).args(args);
+    let pipe = Stdio::piped;
+    command.stdin(pipe()).stdout(pipe()).stderr(pipe());
+    let mut child = command.spawn().unwrap();
+    let mut line = String::new();
+    let mut output = BufReader::new(child.stdout.as_mut().unwrap());
+    output.read_line(&mut line).unwrap();
+    (child, line)
+}
+
 /// Has the guest make a request and read a register while the device is stopped.
 fn with_the_device_stopped(time: &str) -> Finished {
     // It is longer than QEMU's own limit on a register access.
@@ -67,24 +80,8 @@ fn with_the_device_stopped(time: &str) -> Finished {
         setpci -s 1:0.0 0x10.l 0x40.l >/tmp/during &
         ip link set eth1 up && echo the request came through
         wait; dmesg | grep 'timed out' && exit 1
-        ! grep ffffffff /tmp/during";
-    let mut command = manatest();
-    command.args([
-        "exec",
-        "--accel=tcg",
-        "--time",
-        time,
-        "--",
-        "bash",
-        "-c",
-        script,
-    ]);
-    let pipe = Stdio::piped;
-    command.stdin(pipe()).stdout(pipe()).stderr(pipe());
-    let mut child = command.spawn().unwrap();
-    let mut line = String::new();
-    let mut output = BufReader::new(child.stdout.as_mut().unwrap());
-    output.read_line(&mut line).unwrap();
+        test -s /tmp/during && ! grep ffffffff /tmp/during";
+    let (mut child, line) = exec_to_first_line(&["--time", time, "--", "bash", "-c", script]);
     assert_eq!(line, "ready\n");
 
     let device = child_with(&child, "--control-path");
@@ -98,27 +95,18 @@ fn with_the_device_stopped(time: &str) -> Finished {
 #[test]
 fn a_stopped_device_costs_the_guest_no_timeout_as_it_does_in_real_time() {
     with_the_device_stopped("skip").expect(0, &["the request came through"]);
-    assert_ne!(with_the_device_stopped("real").status, Some(0));
+    let real = with_the_device_stopped("real");
+    assert_ne!(real.status, Some(0));
+    // Either the request or the register read may be the first to give up.
+    let has_given_up = ["timed out", "ffffffff"].map(|text| real.stdout.contains(text));
+    assert!(has_given_up.contains(&true), "{}", real.stdout);
 }
 
 #[test]
 fn slow_input_does_not_use_up_the_guests_time() {
     let script = "sleep 700; echo the limit has passed; cat; sleep 700";
-    let mut command = manatest();
-    command.args([
-        "exec",
-        "--accel=tcg",
-        "--timeout=600s",
-        "--",
-        "sh",
-        "-c",
-        script,
-    ]);
-    let pipe = Stdio::piped;
-    command.stdin(pipe()).stdout(pipe()).stderr(pipe());
-    let mut child = command.spawn().unwrap();
-    let mut output = BufReader::new(child.stdout.as_mut().unwrap());
-    assert!(output.read_line(&mut String::new()).unwrap() > 0);
+    let (mut child, line) = exec_to_first_line(&["--timeout=600s", "--", "sh", "-c", script]);
+    assert_eq!(line, "the limit has passed\n");
     writeln!(child.stdin.take().unwrap(), "late").unwrap();
     Finished::from(child.wait_with_output().unwrap()).expect(1, &["late\n", "the time ran out"]);
 }

@@ -230,7 +230,7 @@ fn a_sweep_whose_guest_does_not_boot_could_not_test() {
         &folder,
         "sweep link-up --out out --qemu-opts=-no-such-option",
     );
-    finish(&mut sweep).expect(125, &["the guest boots: ", "no-such-option"]);
+    finish(&mut sweep).expect(125, &["the guest did not boot", "no-such-option"]);
 }
 
 #[test]
