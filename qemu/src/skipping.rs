@@ -20,37 +20,32 @@ use crate::tool::Tool;
 const TRIAL_DEADLINE: Duration = Duration::from_secs(60);
 
 impl Host {
-    /// Says why not, once. A trial that has gone well is kept in the cache.
+    /// Says why not, once.
     pub fn can_skip_time(&self, qemu: &Tool) -> bool {
         let known = self.can_skip_time.lock();
+        let tell = |error: &anyhow::Error| {
+            say(&format!(
+                "using real time, because idle time cannot be skipped here: {error:#}"
+            ));
+        };
         *known
             .unwrap_or_else(PoisonError::into_inner)
-            .get_or_insert_with(|| {
-                let mut name = Fingerprint::default();
-                qemu.add_to(&mut name);
-                name.add_host_boot();
-                let folder = self.cache.root().join("clock-trials");
-                let record = folder.join(qemu_name(qemu));
-                if fs::read_to_string(&record).is_ok_and(|text| text == name.to_string()) {
-                    return true;
-                }
-                let outcome = trial(qemu);
-                match &outcome {
-                    Ok(()) => drop(
-                        fs::create_dir_all(folder)
-                            .and_then(|()| fs::write(record, name.to_string())),
-                    ),
-                    Err(error) => say(&format!(
-                        "using real time, because idle time cannot be skipped here: {error:#}"
-                    )),
-                }
-                outcome.is_ok()
-            })
+            .get_or_insert_with(|| self.try_clock(qemu).inspect_err(tell).is_ok())
     }
-}
 
-fn qemu_name(qemu: &Tool) -> String {
-    crate::cache::digest(&[qemu.program.display().to_string()])
+    /// A trial that has gone well is kept in the cache.
+    fn try_clock(&self, qemu: &Tool) -> Result<()> {
+        let mut name = Fingerprint::default();
+        qemu.add_to(&mut name);
+        name.add_host_boot();
+        let folder = self.cache.root().join("clock-trials");
+        let record = folder.join(crate::cache::digest(&[qemu.program.display().to_string()]));
+        if !fs::read_to_string(&record).is_ok_and(|text| text == name.to_string()) {
+            trial(qemu)?;
+            let _ = fs::create_dir_all(folder).and_then(|()| fs::write(record, name.to_string()));
+        }
+        Ok(())
+    }
 }
 
 fn trial(qemu: &Tool) -> Result<()> {

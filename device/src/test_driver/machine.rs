@@ -66,9 +66,13 @@ pub struct Ring {
 }
 
 impl Ring {
+    pub fn entries<Entry>(self) -> u32 {
+        self.size / size_of::<Entry>() as u32
+    }
+
     /// Takes the next entry if its owner bits say that it is new.
     pub fn take<Entry: Layout>(&mut self, machine: &mut Machine) -> Option<Entry> {
-        let entries = self.size / size_of::<Entry>() as u32;
+        let entries = self.entries::<Entry>();
         let offset = u64::from(self.count % entries) * size_of::<Entry>() as u64;
         let bytes = machine
             .at(self.address + offset, size_of::<Entry>())

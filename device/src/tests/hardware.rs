@@ -33,10 +33,6 @@ fn events(driver: &mut Driver, eq: &mut Ring) -> Vec<EqeType> {
         .collect()
 }
 
-fn entries(cq: Ring) -> u32 {
-    cq.size / size_of::<Cqe>() as u32
-}
-
 #[test]
 fn only_ipv4_gets_a_verdict_on_its_header() {
     let (mut driver, mut port) = port("");
@@ -82,7 +78,7 @@ fn the_tails_of_an_rdma_cq_must_stay_within_four_lengths() {
         let mut driver = Driver::new();
         let cq = Rnic::open(&mut driver).cq;
         driver.arm_cq(cq);
-        let count = 4 * entries(cq) - short_by;
+        let count = 4 * cq.entries::<Cqe>() - short_by;
         driver.arm_cq(Ring { count, ..cq });
         assert_eq!(findings(&driver).contains("four lengths"), is_distant);
     }
@@ -91,7 +87,7 @@ fn the_tails_of_an_rdma_cq_must_stay_within_four_lengths() {
 #[test]
 fn a_cq_stalls_after_eight_laps_without_a_doorbell_until_the_next() {
     let (mut driver, mut port) = port("");
-    let laps = 8 * entries(port.tx.cq);
+    let laps = 8 * port.tx.cq.entries::<Cqe>();
     // One that has never been rung is being polled.
     assert!((0..laps + 9).all(|_| send(&mut driver, &mut port).is_some()));
     driver.arm_cq(port.tx.cq);

@@ -8,6 +8,7 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 
+use super::files::text_of;
 use super::shell;
 use crate::channel::{DiagnosisPart, FromGuest, Sender, WORK_FOLDER};
 use crate::evidence::Task;
@@ -31,10 +32,6 @@ pub fn diagnose(job: u32, boot: SystemTime, host: &Sender) -> Result<()> {
     send(DiagnosisPart::Processes(processes()))
 }
 
-fn text_of(path: &Path) -> String {
-    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
-}
-
 fn numbered(folder: &Path) -> impl Iterator<Item = (u32, PathBuf)> + use<> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter_map(|entry| Some((entry.file_name().to_str()?.parse().ok()?, entry.path())))
@@ -42,7 +39,7 @@ fn numbered(folder: &Path) -> impl Iterator<Item = (u32, PathBuf)> + use<> {
 
 /// A task's name, state and parent.
 fn stat(task: &Path) -> Option<[String; 3]> {
-    let text = text_of(&task.join("stat"));
+    let text = text_of(task.join("stat"));
     let (name, rest) = text.split_once('(')?.1.rsplit_once(") ")?;
     let mut fields = rest.split(' ');
     Some([name, fields.next()?, fields.next()?].map(str::to_owned))
@@ -52,7 +49,7 @@ fn blocked() -> Vec<Task> {
     let tasks = numbered("/proc".as_ref()).flat_map(|(_, process)| numbered(&process.join("task")));
     let task = |(id, path): (u32, PathBuf)| {
         let [name, _, _] = stat(&path).filter(|[_, state, _]| state == "D")?;
-        let stack = text_of(&path.join("stack"));
+        let stack = text_of(path.join("stack"));
         let frames = stack
             .lines()
             .map(|line| line.trim_start_matches("[<0>] ").to_owned());
@@ -69,9 +66,9 @@ fn processes() -> Vec<String> {
     let line = |(id, path): (u32, PathBuf)| {
         let [name, state, parent] =
             stat(&path).filter(|[_, state, parent]| parent != KTHREADD || state == "R")?;
-        let command = text_of(&path.join("cmdline")).replace(['\0', '\n'], " ");
+        let command = text_of(path.join("cmdline")).replace(['\0', '\n'], " ");
         let command: String = command.chars().take(MAX_COMMAND_CHARS).collect();
-        let waits_in = text_of(&path.join("wchan"));
+        let waits_in = text_of(path.join("wchan"));
         Some(format!(
             "{id:>6} {parent:>6} {state} {waits_in:<24} [{name}] {command}"
         ))

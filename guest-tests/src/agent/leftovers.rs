@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use nix::libc::klogctl;
 use nix::mount::{MntFlags, umount2};
 
+use super::files::{paths_in, text_of};
 use crate::channel::WORK_FOLDER;
 
 const SCRATCH_FOLDERS: [&str; 4] = [WORK_FOLDER, "/tmp", "/dev/shm", "/dev/hugepages"];
@@ -18,15 +19,6 @@ const SYSLOG_ACTION_CLEAR: i32 = 5;
 /// The kernel has warned. The judge has seen that, and has taken it for a known defect.
 const TAINT_WARN: u64 = 1 << 9;
 const MAX_FILES: usize = 1000;
-
-fn paths_in(folder: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.map(|entry| entry.path())
-}
-
-fn text_of(path: impl AsRef<Path>) -> String {
-    fs::read_to_string(path).unwrap_or_default()
-}
 
 fn taint() -> u64 {
     let taint = text_of("/proc/sys/kernel/tainted");

@@ -5,6 +5,7 @@ mod cpus;
 mod debrief;
 mod diagnose;
 mod disks;
+mod files;
 mod furnish;
 mod init;
 mod job;

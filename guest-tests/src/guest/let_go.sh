@@ -2,7 +2,7 @@
 # What makes the drivers let go of the devices.
 
 # Steps have process groups of their own, and the agent has none. A zombie has closed its files.
-programs() {
+_manatest_programs() {
     local pid stat group children
     # What a step leaves running becomes a child of init, as the agent is.
     if [ -e /proc/1/task/1/children ] && children=$(</proc/1/task/1/children) && [ "$children" = "$PPID " ]; then return; fi
@@ -15,10 +15,10 @@ programs() {
 # A program may hold a device open.
 end_programs() {
     local pid
-    for pid in $(programs); do kill -KILL "$pid" 2>/dev/null || true; done
+    for pid in $(_manatest_programs); do kill -KILL "$pid" 2>/dev/null || true; done
 }
 
-await_programs() { while [ -n "$(programs)" ]; do sleep 0.05; done; }
+await_programs() { while [ -n "$(_manatest_programs)" ]; do sleep 0.05; done; }
 
 remove_functions() {
     local function

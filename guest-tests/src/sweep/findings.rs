@@ -98,10 +98,7 @@ mod tests {
                     .collect();
                 format!("{} at {points:?}", finding.signature)
             };
-            let tried = checks.map(|check| Tried {
-                check,
-                sequel: None,
-            });
+            let tried = checks.map(Tried::from);
             group(&points, &tried).iter().map(describe).collect()
         };
         assert_eq!(groups(&[]), ["warn at [3, 1]", "leak at [0]"]);

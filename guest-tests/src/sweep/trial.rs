@@ -29,6 +29,15 @@ pub struct Tried {
     pub sequel: Option<Sequel>,
 }
 
+impl From<Check> for Tried {
+    fn from(check: Check) -> Self {
+        Self {
+            check,
+            sequel: None,
+        }
+    }
+}
+
 /// What went wrong only in a guest that had been through other points.
 #[derive(Serialize, Deserialize)]
 pub struct Sequel {
@@ -105,10 +114,7 @@ impl Trials<'_> {
                 .for_each(|file| drop(fs::remove_file(file.path())));
             let _ = fs::remove_dir(&folder);
         }
-        Tried {
-            check,
-            sequel: None,
-        }
+        check.into()
     }
 
     /// Only a clean run counts after other points. Any other is made again alone.
@@ -129,18 +135,12 @@ impl Trials<'_> {
         let check = judge::of_point(&point.to_string(), &run);
         if judge::leaves_guest_clean(&run) {
             station.history.push(point.clone());
-            return Tried {
-                check,
-                sequel: None,
-            };
+            return check.into();
         }
         let predecessors = station.history.clone();
         if predecessors.is_empty() {
             station.clear(&folder);
-            return Tried {
-                check,
-                sequel: None,
-            };
+            return check.into();
         }
         let mut spoiled = std::mem::take(station);
         spoiled.guest = None;

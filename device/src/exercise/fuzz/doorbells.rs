@@ -9,10 +9,6 @@ use crate::protocol::queue::{Cqe, DoorbellRegister, WqeFlags};
 use crate::test_driver::frames::pattern;
 use crate::test_driver::hwc::{Ring, sge};
 
-fn entries(cq: Ring) -> u32 {
-    cq.size / size_of::<Cqe>() as u32
-}
-
 impl Rig {
     /// Arms the port's CQ with new and repeated tails, and sends in between. That loses arms,
     /// throttles the EQ, and with eight laps of sends stalls the CQ.
@@ -24,7 +20,7 @@ impl Rig {
             driver.arm_cq(port.tx.cq);
             let is_flood = input.arbitrary::<u8>()? == u8::MAX;
             let sends = if is_flood {
-                8 * entries(port.tx.cq) + 1
+                8 * port.tx.cq.entries::<Cqe>() + 1
             } else {
                 1
             };
@@ -49,7 +45,7 @@ impl Rig {
         let cq = self.nodes[0].cq;
         let count = cq
             .count
-            .wrapping_add(input.int_in_range(0..=7)? * entries(cq));
+            .wrapping_add(input.int_in_range(0..=7)? * cq.entries::<Cqe>());
         self.driver().arm_cq(Ring { count, ..cq });
         Ok(())
     }
