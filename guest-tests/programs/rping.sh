@@ -15,12 +15,13 @@ rping_flows() { await_more .rdma.counters.rx_write_req 50; }
 rping_says() {
     await grep "$1" server.log
     await grep "$1" client.log
+    # What else they say depends on where in their loop the event has met them.
+    grep -m 1 "$1" server.log client.log
     end_programs
 }
 
 end_programs() {
     local job
-    grep . server.log client.log || echo "it has said nothing"
     if grep mismatch server.log client.log; then exit 1; fi
     # One may have ended by itself.
     for job in $(jobs -p); do kill "$job" 2>/dev/null || true; done

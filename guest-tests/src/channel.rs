@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::io::{Read, Write};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -28,13 +29,8 @@ pub const DISKS_VARIABLE: &str = "MANATEST_DISKS";
 // Folders of the initramfs. The first keeps its place in the guest's root.
 pub const AGENT_FOLDER: &str = "/.manatest";
 pub const WORK_FOLDER: &str = "/.manatest/work";
+pub const MODULE_FOLDER: &str = "/.manatest/modules";
 pub const SHELL_FOLDER: &str = "/.manatest/shell";
-
-/// The drivers, and their folders in a kernel tree.
-pub const DRIVER_FOLDERS: [(&str, &str); 2] = [
-    ("mana", "drivers/net/ethernet/microsoft/mana"),
-    ("mana_ib", "drivers/infiniband/hw/mana"),
-];
 
 const MAX_MESSAGE_SIZE: usize = 4 << 20;
 
@@ -42,7 +38,12 @@ const MAX_MESSAGE_SIZE: usize = 4 << 20;
 pub enum ToGuest {
     /// The answer to `Booted`.
     SetUp(Setup),
-    /// Follows that, or the restoring of a guest that was saved after it.
+    /// More of the file `NAME.ko` in [`MODULE_FOLDER`], before a `Furnish` that names it.
+    ModulePart {
+        name: String,
+        bytes: Vec<u8>,
+    },
+    /// Follows `SetUp`, or the restoring of a guest that was saved after it.
     Furnish {
         furnishing: Furnishing,
         unix_time: Duration,
@@ -87,6 +88,20 @@ pub struct Furnishing {
     pub ports: usize,
     /// Names and texts, for the work folder.
     pub files: BTreeMap<String, String>,
+    /// Modules for the work folder.
+    pub own_modules: Vec<String>,
+    pub replacements: Vec<Replacement>,
+    /// The kernel logs where it puts each module.
+    pub tells_sections: bool,
+}
+
+/// A module that takes the place of the kernel's own.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Replacement {
+    pub name: String,
+    /// From the folder that has `modules.dep`.
+    pub place: PathBuf,
+    pub depends: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -160,7 +175,7 @@ pub enum DiagnosisPart {
 /// A `.gcda` file.
 #[derive(Serialize, Deserialize)]
 pub struct Counters {
-    /// An index into [`DRIVER_FOLDERS`].
+    /// An index into [`manasim_qemu::DRIVER_FOLDERS`].
     pub driver: usize,
     pub object: String,
     pub data: Vec<u8>,

@@ -10,6 +10,7 @@
 mod agent;
 mod bench;
 mod channel;
+mod check;
 mod cli;
 mod coverage;
 mod endure;
@@ -25,6 +26,7 @@ mod options;
 mod out_folder;
 mod output;
 mod pairs;
+mod patch;
 mod pool;
 mod results;
 mod role;

@@ -7,9 +7,12 @@ use clap::Args;
 use clap::builder::FalseyValueParser;
 use manasim::{Cabling, PortCount};
 use manasim_qemu::attach::MemorySize;
-use manasim_qemu::{Accel, Host, KernelChoice, Settings, Topology, UserspaceChoice};
+use manasim_qemu::{
+    Accel, Changes, Host, KernelChoice, Module, Settings, Topology, UserspaceChoice,
+};
 
 use crate::guest::Plan;
+use crate::patch::PatchFile;
 use crate::scenario::{Needs, NicCount, TimeChoice};
 
 #[derive(Args, Clone, Default)]
@@ -18,6 +21,15 @@ pub struct GuestOptions {
     /// A Debian kernel, such as 7.3 or 6.12.107; or a build tree, a bzImage or packages [default: Debian's newest]
     #[arg(long, value_name = "VERSION_OR_PATH")]
     pub kernel: Option<KernelChoice>,
+    /// A diff, a mail, an mbox or a folder of them, for the drivers of a Debian kernel
+    #[arg(long, value_name = "FILE", value_parser = PatchFile::load)]
+    pub patch: Vec<PatchFile>,
+    /// A module to load in place of the kernel's own
+    #[arg(long, value_name = "FILE.ko", value_parser = module_file)]
+    pub module: Vec<(PathBuf, Module)>,
+    /// Build the drivers of a Debian kernel with debug information, as --patch does
+    #[arg(long)]
+    pub rebuild: bool,
     /// trixie, forky, or a folder with a root file system [default: trixie]
     #[arg(long, value_name = "SUITE_OR_DIR")]
     pub userspace: Option<UserspaceChoice>,
@@ -80,6 +92,10 @@ pub struct Pace {
     pub cold: bool,
 }
 
+fn module_file(path: &str) -> Result<(PathBuf, Module)> {
+    Ok((path.into(), Module::read(path.as_ref())?))
+}
+
 fn kernel_parameters(text: &str) -> Result<String> {
     let spares_init = !text.split_whitespace().any(|word| word == "--")
         && text.matches('"').count().is_multiple_of(2);
@@ -128,6 +144,24 @@ impl GuestOptions {
         let userspace = UserspaceChoice::Debian(needs.userspace);
         Plan {
             kernel: self.kernel.clone().unwrap_or(kernel),
+            changes: Changes {
+                rebuild: self.rebuild,
+                patches: self
+                    .patch
+                    .iter()
+                    .flat_map(|file| file.patches.clone())
+                    .collect(),
+                modules: self
+                    .module
+                    .iter()
+                    .map(|(_, module)| module.clone())
+                    .collect(),
+            },
+            own_modules: needs
+                .own_modules
+                .iter()
+                .map(|name| name.0.clone())
+                .collect(),
             userspace: self.userspace.clone().unwrap_or(userspace),
             packages: needs.packages.iter().map(|name| name.0.clone()).collect(),
             kernel_source: needs.kernel_source.clone(),
@@ -196,6 +230,7 @@ impl GuestOptions {
         }
         let flags = [
             ("--cold", self.pace.cold),
+            ("--rebuild", self.rebuild && self.patch.is_empty()),
             ("--iommu", self.iommu),
             ("--pcap", self.pcap),
             ("--trace-queues", self.trace_queues),
@@ -203,6 +238,8 @@ impl GuestOptions {
         ];
         [
             each("kernel", &self.kernel),
+            each("patch", self.patch.iter().map(|file| file.path.display())),
+            each("module", self.module.iter().map(|(path, _)| path.display())),
             each("userspace", &self.userspace),
             each("ports", self.ports.map(PortCount::get)),
             each("nics", self.nics.map(|count| count.0)),

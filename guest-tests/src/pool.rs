@@ -78,7 +78,7 @@ impl From<Shard> for String {
 pub type Activity<'a> = &'a dyn Fn(&str);
 
 /// Calls `work` for each item, `jobs` at a time, and `done` with each index and
-/// outcome as they come. `done` returns a line of progress.
+/// outcome as they come. `done` returns a line of progress, or none.
 pub fn for_each<T: Sync, R: Send>(
     items: &[T],
     jobs: NonZeroUsize,
@@ -131,7 +131,7 @@ pub fn for_each_with<T: Sync, R: Send, S: Default>(
             } else {
                 String::new()
             };
-            if total.is_hidden() && items.len() > 1 {
+            if total.is_hidden() && items.len() > 1 && !text.is_empty() {
                 say(&format!(
                     "{finished} of {}: {}{left}",
                     items.len(),

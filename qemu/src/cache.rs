@@ -12,9 +12,18 @@ use crate::progress::say;
 const LOCK_DEADLINE: Duration = Duration::from_secs(2 * 3600);
 
 /// How the names of the entries begin. The user may have chosen a folder that holds more.
-const ENTRIES: &[&str] = &["qemu.", "helpers.", "kernel-", "linux-", "userspace-"];
+const ENTRIES: &[&str] = &[
+    "qemu.",
+    "helpers.",
+    "kernel-",
+    "linux-",
+    "toolchain-",
+    "userspace-",
+];
 const FOLDERS: &[&str] = &[
     "apt-lists",
+    "builds",
+    "checks",
     "clock-trials",
     "guests",
     "kvm-trials",

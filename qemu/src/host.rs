@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
 
 use crate::accel::Accel;
 use crate::cache::Cache;
-use crate::kernel::Kernel;
+use crate::kernel::{Kernel, Rebuilt};
 
 /// Whatever is left out is found or fetched.
 #[derive(Clone, Debug, Default)]
@@ -31,6 +31,8 @@ pub struct Host {
     pub(crate) fresh_suites: Mutex<BTreeSet<&'static str>>,
     /// So that the guests of one command share the work of indexing modules.
     pub(crate) own_kernels: Mutex<BTreeMap<PathBuf, Kernel>>,
+    /// And that of building the drivers, or its failure.
+    pub(crate) rebuilt: Mutex<BTreeMap<String, Result<Arc<Rebuilt>, String>>>,
     pub(crate) file_server: Mutex<Option<crate::FileServer>>,
     pub(crate) can_skip_time: Mutex<Option<bool>>,
     /// Held during a trial of KVM.
@@ -54,10 +56,16 @@ impl Host {
             settings,
             fresh_suites: Mutex::default(),
             own_kernels: Mutex::default(),
+            rebuilt: Mutex::default(),
             file_server: Mutex::default(),
             can_skip_time: Mutex::default(),
             trial: Mutex::default(),
         })
+    }
+
+    /// Whether the user has asked for it.
+    pub fn must_use_kvm(&self) -> bool {
+        self.settings.accel == Some(Accel::Kvm)
     }
 
     pub fn cache_entries(&self) -> Vec<String> {

@@ -14,7 +14,6 @@ use manasim_clock::{Keeper, Role, Ticket};
 use crate::accel::Accel;
 use crate::attach::{self, MemorySize, escaped};
 use crate::disks::Disks;
-use crate::emulation;
 use crate::kernel::Kernel;
 use crate::log::Log;
 use crate::owned::Process;
@@ -24,6 +23,7 @@ use crate::share::{FileServer, Share};
 use crate::shell::command_line;
 use crate::tool::Tool;
 use crate::vm::Vm;
+use crate::{blocks, emulation};
 
 /// QEMU would migrate a guest without its device's state, and has no option to
 /// forbid that. So a migration is made to need keys, of this name, that it lacks.
@@ -212,6 +212,8 @@ pub struct VmSetup<'a> {
     pub clock: Option<&'a Keeper>,
     /// What its guest's clock is to show at first.
     pub guest_time: Duration,
+    /// A file for the code of modules that TCG translates, which is what runs.
+    pub block_log: Option<&'a Path>,
 }
 
 /// A VM that is ready to start.
@@ -315,6 +317,9 @@ impl Launch {
             let ticket = keeper.invite_qemu(&mut command)?;
             ticket.seat.set_guest_time(setup.guest_time);
             clock = Some((keeper.clone(), ticket));
+        }
+        if let Some(log) = setup.block_log {
+            blocks::add_log(&mut command, &setup.machine.kernel, log);
         }
         command.args(setup.options);
         Ok(Self {

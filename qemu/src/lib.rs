@@ -6,16 +6,21 @@
 #![allow(missing_docs)]
 
 mod accel;
+mod binary;
+mod blocks;
 mod cache;
 mod debian;
 mod disks;
+mod drivers;
 mod emulation;
 mod fingerprint;
 mod host;
 mod initramfs;
+mod kbuild;
 mod kernel;
 mod launch;
 mod log;
+mod module;
 mod owned;
 mod progress;
 mod qmp;
@@ -33,17 +38,22 @@ mod userspace;
 mod vm;
 
 pub use accel::Accel;
+pub use binary::{Binary, CodeSection, Function, SourceLine};
+pub use blocks::Block;
 pub use cache::digest;
 pub use disks::Disks;
+pub use drivers::{DRIVER_FOLDERS, SourceTree, is_c, is_of_drivers, read_drivers, write_tree};
 pub use fingerprint::Fingerprint;
 pub use host::{Host, Settings};
 pub use initramfs::Initramfs;
-pub use kernel::{Frame, Kernel, KernelChoice, KernelConfig, Symbolizer, TREE_IN_GUEST, Version};
+pub use kbuild::{Changes, Patch};
+pub use kernel::{Frame, Kernel, KernelChoice, KernelConfig, TREE_IN_GUEST, Version};
 pub use launch::{Launch, Machine, OtherNic, PortEnd, Topology, VmSetup};
 pub use log::{MAX_LOG_SIZE, copy_to_log};
 pub use manasim_attach as attach;
 pub use manasim_attach::shell_words;
 pub use manasim_clock as clock;
+pub use module::Module;
 pub use owned::{Process, ProcessState, ScratchFolder, Usage, abandon_everything};
 pub use progress::{above_bars, add_bar, say};
 pub use qmp::{QmpError, Shutdown};

@@ -1,4 +1,4 @@
-//! Parts of the kernel's source, for scenarios that run its selftests.
+//! Parts of the kernel's source: the drivers, or selftests that a scenario runs.
 
 use std::fs;
 use std::path::PathBuf;
@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::cache::{Locked, digest};
-use crate::debian::{Apt, TRIXIE, TRIXIE_BACKPORTS, unpack};
+use crate::debian::{Apt, KernelPackage, TRIXIE, TRIXIE_BACKPORTS, unpack};
 use crate::host::Host;
 use crate::owned::Process;
 use crate::progress::say;
@@ -22,29 +22,53 @@ impl Host {
     /// The folders `parts` of Debian's `linux-source-SERIES`. They are unpacked
     /// here, because an emulated CPU would take many minutes.
     pub fn kernel_source(&self, series: &str, parts: &[String]) -> Result<KernelSource> {
+        self.source(series, None, parts)
+    }
+
+    /// The same of the very version that a kernel was built from.
+    pub(crate) fn exact_source(
+        &self,
+        series: &str,
+        kernel: &KernelPackage,
+        parts: &[String],
+    ) -> Result<KernelSource> {
+        self.source(series, Some(kernel), parts)
+    }
+
+    fn source(
+        &self,
+        series: &str,
+        kernel: Option<&KernelPackage>,
+        parts: &[String],
+    ) -> Result<KernelSource> {
         let package = format!("linux-source-{series}");
-        let name = format!("{package}-{}.1", digest(parts));
-        let entry = self.cache.get(&name, |cache| {
-            self.fetch_source(cache, &name, &package, parts)
+        let wanted = kernel.map_or(package.clone(), |kernel| {
+            format!("{package}={}", kernel.version)
         });
-        let entry = entry.with_context(|| format!("cannot fetch {package}"))?;
+        let name = format!("{wanted}-{}.1", digest(parts));
+        let entry = self.cache.get(&name, |cache| {
+            say(&format!("fetching {wanted}"));
+            let suites = kernel.map_or([TRIXIE, TRIXIE_BACKPORTS], |kernel| kernel.suites);
+            let apt = Apt::new(self, cache, &suites)?;
+            apt.download_alone(&[&wanted])?;
+            self.unpack_source(cache, &apt, &name, &package, parts)
+        });
+        let entry = entry.with_context(|| format!("cannot fetch {wanted}"))?;
         Ok(KernelSource {
             origin: fs::read_to_string(entry.join("packages"))?,
             root: entry.join(package),
         })
     }
 
-    fn fetch_source(
+    fn unpack_source(
         &self,
         cache: &Locked,
+        apt: &Apt,
         name: &str,
         package: &str,
         parts: &[String],
     ) -> Result<()> {
         let helpers = self.helpers(cache)?;
-        say(&format!("fetching {package}"));
-        let apt = Apt::new(self, cache, &[TRIXIE, TRIXIE_BACKPORTS])?;
-        apt.download_alone(&[package])?;
         cache.create(name, |entry| {
             let root = unpack(&apt.downloaded()?, entry)?.root();
             let archive = root.join(format!("usr/src/{package}.tar"));
@@ -52,7 +76,7 @@ impl Host {
                 helpers
                     .tool("usr/bin/xz")?
                     .command()
-                    .arg("--decompress")
+                    .args(["--decompress", "--threads=0"])
                     .arg(archive.with_extension("tar.xz")),
             )?;
             let mut tar = Command::new("tar");

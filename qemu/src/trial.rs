@@ -26,8 +26,9 @@ const TRIAL_DEADLINE: Duration = Duration::from_secs(10);
 impl Host {
     /// Chooses KVM only if it boots the kernel: in some VMs `/dev/kvm` opens
     /// but cannot run a guest. The result is kept until the host reboots.
-    pub fn machine(&self, qemu: Tool, kernel: Kernel) -> Machine {
-        let accel = self.settings.accel.unwrap_or(Accel::Kvm);
+    pub fn machine(&self, qemu: Tool, kernel: Kernel, needed: Option<Accel>) -> Machine {
+        let chosen = needed.or(self.settings.accel);
+        let accel = chosen.unwrap_or(Accel::Kvm);
         let mut machine = Machine {
             qemu,
             kernel,
@@ -36,7 +37,7 @@ impl Host {
             memory: MemorySize::default(),
             skips_time: false,
         };
-        if self.settings.accel.is_none() && !self.kvm_works(&machine) {
+        if chosen.is_none() && !self.kvm_works(&machine) {
             machine.accel = Accel::Tcg;
         }
         machine

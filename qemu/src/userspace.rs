@@ -12,6 +12,7 @@ use crate::cache::{Locked, digest};
 use crate::debian::{Apt, FORKY, TRIXIE, Unpacked, unpack};
 use crate::fingerprint::Fingerprint;
 use crate::host::Host;
+use crate::kernel::Kernel;
 use crate::owned::Process;
 use crate::progress::say;
 
@@ -137,8 +138,14 @@ pub(crate) fn entry_name(suite: Suite, more: &[String]) -> String {
 }
 
 impl Host {
-    /// `more` names packages besides the usual ones. A folder must have them.
-    pub fn userspace(&self, choice: &UserspaceChoice, more: &[String]) -> Result<Userspace> {
+    /// `more` names packages besides the usual ones. A folder must have them. Those that
+    /// the suite lacks come from that of `kernel`.
+    pub fn userspace(
+        &self,
+        choice: &UserspaceChoice,
+        more: &[String],
+        kernel: &Kernel,
+    ) -> Result<Userspace> {
         match choice {
             UserspaceChoice::Folder(folder) => {
                 let root = folder.canonicalize()?;
@@ -152,7 +159,7 @@ impl Host {
             &UserspaceChoice::Debian(suite) => {
                 let name = entry_name(suite, more);
                 let entry = self.cache.get(&name, |cache| {
-                    self.fetch_userspace(cache, &name, suite, more)
+                    self.fetch_userspace(cache, &name, suite, more, kernel)
                 });
                 let unpacked =
                     Unpacked::at(&entry.with_context(|| format!("cannot fetch Debian {suite}"))?);
@@ -171,11 +178,15 @@ impl Host {
         name: &str,
         suite: Suite,
         more: &[String],
+        kernel: &Kernel,
     ) -> Result<()> {
         say(&format!(
             "fetching the guest's programs from Debian {suite}"
         ));
         let apt = Apt::new(self, cache, &[suite.name()])?;
+        let known = apt.package_names("")?;
+        let (more, foreign): (Vec<_>, Vec<_>) = (more.iter().map(String::as_str))
+            .partition(|name| kernel.package.is_none() || known.iter().any(|known| known == name));
         let needs = apt.dependencies(TESTPMD_PACKAGE)?;
         let libraries = needs
             .iter()
@@ -185,11 +196,27 @@ impl Host {
             .iter()
             .copied()
             .chain(libraries)
-            .chain(more.iter().map(String::as_str))
+            .chain(more)
             .collect();
         apt.download_with_dependencies(suite.name(), &packages)?;
         apt.download_alone(&[TESTPMD_PACKAGE])?;
-        cache.create(name, |entry| configure(&unpack(&apt.downloaded()?, entry)?))
+        let mut files = apt.downloaded()?;
+        // A second apt keeps the other suites from changing what the patterns match.
+        let mut wider = None;
+        if let Some(package) = kernel.package.as_ref().filter(|_| !foreign.is_empty()) {
+            let mut suites = [&[suite.name()], &package.suites[..]].concat();
+            suites.dedup();
+            let apt = wider.insert(Apt::new(self, cache, &suites)?);
+            apt.download_with_dependencies(suite.name(), &foreign)?;
+            let mut others = apt.downloaded()?;
+            others.retain(|other| {
+                files
+                    .iter()
+                    .all(|file| file.file_name() != other.file_name())
+            });
+            files.extend(others);
+        }
+        cache.create(name, |entry| configure(&unpack(&files, entry)?))
     }
 }
 

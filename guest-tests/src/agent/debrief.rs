@@ -5,8 +5,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
+use manasim_qemu::DRIVER_FOLDERS;
 
-use crate::channel::{Counters, DRIVER_FOLDERS, FromGuest, Sender};
+use crate::channel::{Counters, FromGuest, Sender};
 use crate::evidence::LeakScan;
 
 const KMEMLEAK: &str = "/sys/kernel/debug/kmemleak";

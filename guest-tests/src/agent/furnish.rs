@@ -3,13 +3,14 @@
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use nix::time::ClockId;
 
+use super::replace;
 use super::root::mount_at;
 use crate::channel::{BOOT_TAG, Furnishing, SHARE_TAG, SOURCE_TAG, WORK_FOLDER};
 
@@ -22,6 +23,20 @@ pub fn furnish(furnishing: &Furnishing, unix_time: Duration, rescans: bool) -> R
         let file = options.open(Path::new(WORK_FOLDER).join(name));
         file.and_then(|mut file| file.write_all(text.as_bytes()))
             .with_context(|| format!("cannot write {name}"))?;
+    }
+    for module in furnishing
+        .own_modules
+        .iter()
+        .map(|name| replace::file_of(name))
+    {
+        let name = module.file_name().unwrap_or_default();
+        symlink(&module, Path::new(WORK_FOLDER).join(name))
+            .with_context(|| format!("cannot write {}", name.display()))?;
+    }
+    replace::replace(&furnishing.replacements).context("cannot put the modules in place")?;
+    if furnishing.tells_sections {
+        fs::write("/proc/dynamic_debug/control", "func move_module +p")
+            .context("coverage needs a kernel with CONFIG_DYNAMIC_DEBUG=y")?;
     }
     if furnishing.boot_files {
         mount_at("virtiofs", BOOT_TAG, "/boot", "")?;

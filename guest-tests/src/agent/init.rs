@@ -12,7 +12,7 @@ use nix::sys::wait::wait;
 use nix::unistd::{ForkResult, fork};
 
 use super::port::Port;
-use super::{control, cpus, debrief, diagnose, disks, furnish, job, leftovers, root};
+use super::{control, cpus, debrief, diagnose, disks, furnish, job, leftovers, replace, root};
 use crate::channel::{AGENT_PORT, FromGuest, Furnishing, Sender, ToGuest, control_port, receive};
 use crate::evidence::LeakScan;
 use crate::terminal;
@@ -88,6 +88,7 @@ fn serve(mut port: Port, host: &Sender, changes: &File) -> Result<()> {
                 (boot, furnished) = (SystemTime::now(), furnishing);
                 host.send(&ready(outcome))?;
             }
+            (ToGuest::ModulePart { name, bytes }, _) => replace::receive(&name, &bytes)?,
             (ToGuest::Tidy, _) => host.send(&ready(leftovers::tidy()))?,
             (ToGuest::Survey, _) => host.send(&FromGuest::State(leftovers::survey(changes)))?,
             (ToGuest::Run(job), _) => (input, group) = job::start(job, host, &furnished)?,

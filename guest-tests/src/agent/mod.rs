@@ -12,6 +12,7 @@ mod job;
 mod leftovers;
 mod modules;
 mod port;
+mod replace;
 mod root;
 mod shell;
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use manasim_qemu::TREE_IN_GUEST;
@@ -19,6 +19,10 @@ const ROOT_DISK: &str = "/dev/vda";
 
 pub fn has_disks() -> bool {
     std::env::var_os(DISKS_VARIABLE).is_some()
+}
+
+pub fn modules_folder() -> Result<PathBuf> {
+    Ok(Path::new("/lib/modules").join(nix::sys::utsname::uname()?.release()))
 }
 
 pub fn mount_at(kind: &str, source: &str, target: impl AsRef<Path>, options: &str) -> Result<()> {
@@ -93,13 +97,9 @@ pub fn enter(setup: &Setup) -> Result<fs::File> {
         AGENT_FOLDER,
         MsFlags::MS_BIND | MsFlags::MS_REC,
     )?;
-    let release = nix::sys::utsname::uname()?
-        .release()
-        .to_string_lossy()
-        .into_owned();
     carry_over(
         modules::FOLDER,
-        &format!("/lib/modules/{release}"),
+        &modules_folder()?.to_string_lossy(),
         MsFlags::MS_MOVE,
     )?;
     chdir(NEW_ROOT)?;

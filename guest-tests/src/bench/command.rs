@@ -11,7 +11,7 @@ use crate::output::print;
 
 /// With no benchmark `chosen`, runs them all.
 pub fn bench(host: &Host, chosen: &[Benchmark], json: bool) -> Result<()> {
-    let machine = host.machine(host.qemu()?, host.kernel(&KernelChoice::default())?);
+    let machine = host.machine(host.qemu()?, host.kernel(&KernelChoice::default())?, None);
     let mut results = Vec::new();
     for &benchmark in Benchmark::value_variants() {
         match benchmark {

@@ -8,20 +8,20 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand, ValueEnum};
-use manasim_qemu::{Host, Settings};
+use manasim_qemu::{Host, Settings, Version};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use super::{cache, doctor, judge};
+use super::{cache, doctor, judge, source};
 use crate::judge::{Baseline, Policy};
 use crate::options::{GuestOptions, HostOptions, Pace};
 use crate::out_folder::OutFolder;
-use crate::output::{print, say};
+use crate::output::{print, printable, say};
 use crate::pool::Shard;
 use crate::results::Results;
 use crate::run::{Runner, Schedule};
 use crate::verdict::{COULD_NOT_TEST, WRONG_USAGE, WrongUsage};
-use crate::{bench, endure, exec, pairs, results, run, scenario, sweep, terminal};
+use crate::{bench, check, endure, exec, pairs, patch, results, run, scenario, sweep, terminal};
 
 /// Runs stock Linux guests on an emulated Microsoft Azure Network Adapter
 #[derive(Parser)]
@@ -40,6 +40,31 @@ enum Command {
     /// Run scenarios and print their verdicts as KTAP
     #[command(after_help = "Exit status: 0 passed, 1 failed, 125 could not test, 2 wrong usage.")]
     Run(Run),
+    /// Say what a patch breaks and mends, and which of its lines ran
+    #[command(
+        after_help = "Exit status: 0 nothing new, 1 something new, 125 no answer, 2 wrong usage."
+    )]
+    Check {
+        #[command(flatten)]
+        choices: check::Choices,
+        #[command(flatten)]
+        setting: Setting,
+    },
+    /// Say the same of the output folders of two earlier runs or sweeps
+    #[command(
+        after_help = "Exit status: 0 nothing new, 1 something new, 125 no answer, 2 wrong usage."
+    )]
+    Compare {
+        #[arg(value_name = "BEFORE_DIR")]
+        before: PathBuf,
+        #[arg(value_name = "AFTER_DIR")]
+        after: PathBuf,
+        /// A folder for the page and the other files
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+        #[command(flatten)]
+        output: check::Output,
+    },
     /// Run a workload again and again, with a fault at each of its requests in turn
     #[command(
         after_help = "Exit status: 0 nothing found, 1 something found, 125 could not test, 2 wrong usage."
@@ -66,6 +91,16 @@ enum Command {
     Baseline {
         #[arg(value_name = "DIR", required = true)]
         folders: Vec<PathBuf>,
+    },
+    /// Write the source of the two drivers into a new folder, to make a patch against
+    Source {
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+        /// A Debian kernel, such as 7.3 or 6.12.107 [default: Debian's newest]
+        #[arg(long, value_name = "VERSION")]
+        kernel: Option<Version>,
+        #[command(flatten)]
+        host: HostOptions,
     },
     /// Print config fragments for building a kernel
     Config {
@@ -158,6 +193,14 @@ struct Setting {
     host: HostOptions,
 }
 
+impl Setting {
+    fn open(self) -> Result<(Host, GuestOptions, Option<PathBuf>)> {
+        let remarks = patch::review(&self.guest.patch).map_err(WrongUsage)?;
+        remarks.iter().for_each(|remark| say(&printable(remark)));
+        Ok((self.host.open()?, self.guest, self.out))
+    }
+}
+
 #[derive(Args)]
 #[command(group = ArgGroup::new("which").required(true))]
 struct Run {
@@ -218,7 +261,7 @@ struct Judging {
     shard: Option<Shard>,
     #[command(flatten)]
     excuses: Excuses,
-    /// Write the two drivers' line coverage as lcov; needs a build tree with gcov
+    /// Write which blocks, functions and lines of the two drivers have run
     #[arg(long)]
     coverage: bool,
 }
@@ -227,7 +270,6 @@ impl Judging {
     fn runner<'a>(&self, host: &'a Host, options: &'a GuestOptions) -> Result<Runner<'a>> {
         Ok(Runner {
             policy: self.excuses.policy()?,
-            coverage: self.coverage,
             ..Runner::new(host, options)?
         })
     }
@@ -252,7 +294,9 @@ pub fn main() -> ExitCode {
 }
 
 fn complain(error: anyhow::Error) -> u8 {
-    say(&format!("{error:#}"));
+    // A compiler's message quotes the patch.
+    let text = format!("{error:#}");
+    say(&Vec::from_iter(text.lines().map(printable)).join("\n"));
     if error.is::<WrongUsage>() {
         WRONG_USAGE
     } else {
@@ -268,13 +312,14 @@ impl Run {
             scenario::select(&self.scenarios)
         };
         let scenarios = scenarios.map_err(WrongUsage)?;
-        let Setting { out, guest, host } = self.setting;
-        let host = host.open()?;
-        let runner = self.judging.runner(&host, &guest)?;
+        let (host, guest, out) = self.setting.open()?;
+        let mut runner = self.judging.runner(&host, &guest)?;
         scenarios
             .iter()
             .try_for_each(|scenario| runner.vet(scenario))?;
         let out = OutFolder::chosen_or_new(&host, out)?;
+        Results::clear(&out);
+        runner.prepare(&scenarios, self.judging.coverage)?;
         if guest.dry_run {
             return scenarios
                 .iter()
@@ -307,22 +352,24 @@ impl Command {
                 Ok(0)
             }
             Self::Run(args) => args.run(),
+            Self::Check { choices, setting } => {
+                let (host, guest, out) = setting.open()?;
+                check::check(&host, &guest, &choices, out)
+            }
+            Self::Compare {
+                before,
+                after,
+                out,
+                output,
+            } => check::compare([&before, &after], &output, out),
             Self::Sweep(args) => {
                 let workload = scenario::select_workload(&args.workload).map_err(WrongUsage)?;
-                let Setting {
-                    out,
-                    mut guest,
-                    host,
-                } = args.setting;
+                let (host, mut guest, out) = args.setting.open()?;
                 guest.pace.cold |= args.choices.no_snapshot;
-                let host = host.open()?;
-                sweep::sweep(
-                    args.judging.runner(&host, &guest)?,
-                    workload,
-                    &args.choices,
-                    args.judging.shard,
-                    out,
-                )
+                let mut runner = args.judging.runner(&host, &guest)?;
+                runner.vet(&workload)?;
+                runner.prepare(std::slice::from_ref(&workload), args.judging.coverage)?;
+                sweep::sweep(runner, workload, &args.choices, args.judging.shard, out)
             }
             Self::Doctor(host) => Ok(doctor::doctor(&host.open()?)),
             Self::Cache { command, cache } => command
@@ -342,6 +389,13 @@ impl Command {
                     records.map(|record| (&record.name, &record.judgement)),
                 ));
                 Ok(0)
+            }
+            Self::Source {
+                folder,
+                kernel,
+                host,
+            } => {
+                source::write_source(&host.open()?, kernel.unwrap_or_default(), &folder).map(|()| 0)
             }
             Self::Config { fragments } => {
                 fragments.iter().for_each(|fragment| print(fragment.text()));
@@ -366,18 +420,18 @@ impl Command {
                 )
             }
             Self::Exec(args) => {
-                let Setting { out, guest, host } = args.setting;
-                exec::exec(&host.open()?, &guest, out, args.command, args.timeout)
+                let (host, guest, out) = args.setting.open()?;
+                exec::exec(&host, &guest, out, args.command, args.timeout)
             }
-            Self::Shell(Setting { out, guest, host }) => exec::shell(&host.open()?, &guest, out),
-            Self::Endure {
-                choices,
-                setting: Setting { out, guest, host },
-            } => {
+            Self::Shell(setting) => {
+                let (host, guest, out) = setting.open()?;
+                exec::shell(&host, &guest, out)
+            }
+            Self::Endure { choices, setting } => {
+                let (host, guest, out) = setting.open()?;
                 if guest.dry_run {
                     return Err(WrongUsage(anyhow::anyhow!("endure has no dry run")).into());
                 }
-                let host = host.open()?;
                 endure::endure(
                     &host,
                     &guest,

@@ -66,6 +66,7 @@ fn record(folder: &Path, policy: &Policy) -> Result<Record> {
         again: manasim_qemu::shell_words(["manatest".as_ref(), "run".as_ref(), file.as_os_str()]),
         name: evidence.name,
         guest: evidence.machine,
+        drivers: evidence.drivers,
         time: evidence.time,
         is_restored: evidence.is_restored,
         folder: folder.to_owned(),

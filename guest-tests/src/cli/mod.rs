@@ -4,5 +4,6 @@ mod cache;
 mod commands;
 mod doctor;
 mod judge;
+mod source;
 
 pub use self::commands::main;

@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::drivers::Drivers;
 use super::guest::GuestEvidence;
 use super::step::StepRun;
 use crate::json_file;
@@ -22,6 +23,7 @@ pub struct Evidence {
     pub source: String,
     /// The kernel and the accelerator.
     pub machine: String,
+    pub drivers: Drivers,
     pub is_emulated: bool,
     /// With `skip`, all times here are those of the shared clock.
     pub time: Option<TimeChoice>,

@@ -1,9 +1,11 @@
 //! All that was seen in the run of a scenario, as plain data. Nothing here is a verdict.
 
+mod drivers;
 mod file;
 mod guest;
 mod step;
 
+pub use self::drivers::Drivers;
 pub use self::file::{Audit, Evidence, FILE, Mishap};
 pub use self::guest::{DeviceReport, GuestEvidence, LeakScan, WarnCount};
 pub use self::step::{Command, Diagnosis, End, Failure, Role, ShellReport, StepRun, Task};

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use manasim_qemu::{Frame, Kernel, Symbolizer};
+use manasim_qemu::{DRIVER_FOLDERS, Frame, Kernel};
 
 use crate::kernel_log::{KernelLog, frame_in};
 
@@ -10,9 +10,6 @@ const MAX_DECODED_FRAMES: usize = 1000;
 
 /// Finds the places of the frames from line `first` on, and writes the log with them to `out`.
 pub fn decode_frames(log: &mut KernelLog, first: usize, kernel: &Kernel, out: &Path) {
-    let Some(mut symbolizer) = Symbolizer::new(kernel) else {
-        return;
-    };
     let lines = log.lines.iter().enumerate().skip(first);
     let frames = lines.filter_map(|(index, line)| {
         Some((
@@ -21,10 +18,18 @@ pub fn decode_frames(log: &mut KernelLog, first: usize, kernel: &Kernel, out: &P
         ))
     });
     let (lines, frames): (Vec<_>, Vec<_>) = frames.take(MAX_DECODED_FRAMES).unzip();
-    let places = lines.into_iter().zip(symbolizer.locate(&frames));
-    log.places = places
+    let mut places = kernel.locate(&frames);
+    log.places = (lines.into_iter().zip(places.found))
         .filter_map(|(line, place)| Some((line, place?)))
         .collect();
+    let why = |(driver, _): &(&str, _)| {
+        let why = places.obstacles.remove(*driver)?;
+        Some(format!("the frames in {driver} have no lines: {why}"))
+    };
+    log.unplaced = DRIVER_FOLDERS.iter().filter_map(why).collect();
+    if log.places.is_empty() {
+        return;
+    }
 
     let stamps = log.stamps.iter().enumerate();
     let text: String = stamps

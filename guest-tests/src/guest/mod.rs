@@ -1,11 +1,13 @@
 //! A running guest with its devices, as the host sees it.
 
+mod block_log;
 mod bundle;
 mod calls;
 mod console;
 mod deadline;
 mod decode;
 mod device;
+mod furnishing;
 mod kconfig;
 mod late_cpus;
 mod parts;
@@ -19,6 +21,7 @@ mod start;
 mod supplies;
 mod time;
 
+pub use self::bundle::add_to as add_program_to;
 pub use self::deadline::Deadline;
 pub use self::decode::decode_frames;
 pub use self::device::DeviceSetup;

@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use manasim_qemu::{
-    Access, Disks, Host, Launch, Machine, PortEnd, ScratchFolder, Share, VmSetup, command_line,
-    shell_words,
+    Access, Disks, Host, Launch, Machine, Module, PortEnd, ScratchFolder, Share, VmSetup,
+    command_line, shell_words,
 };
 
+use super::block_log::BlockLog;
 use super::device::DeviceSetup;
 use super::plan::Plan;
 use super::saved::Saved;
@@ -45,6 +46,8 @@ pub struct Parts {
     pub time: Time,
     /// What it starts from in place of a boot.
     pub saved: Option<Saved>,
+    pub own_modules: Vec<Module>,
+    pub block_log: Option<BlockLog>,
 }
 
 /// Fetches what is missing, and prints the commands that would be run.
@@ -147,6 +150,7 @@ impl Parts {
                 PortEnd::Socket(device.control.clone()),
             ));
         }
+        let block_log = plan.logs_blocks.then(BlockLog::new).transpose()?;
         let launch = Launch::new(VmSetup {
             machine: &machine,
             file_server: &supplies.file_server,
@@ -169,6 +173,7 @@ impl Parts {
             guest_time: saved
                 .as_ref()
                 .map_or(Duration::ZERO, |saved| saved.facts.guest_time),
+            block_log: block_log.as_ref().map(BlockLog::file).as_deref(),
         })?;
         Ok(Self {
             machine,
@@ -178,6 +183,8 @@ impl Parts {
             agent,
             time,
             saved,
+            own_modules: supplies.own_modules.clone(),
+            block_log,
         })
     }
 }

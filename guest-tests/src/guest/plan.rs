@@ -6,7 +6,9 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use manasim::Cabling;
 use manasim_qemu::attach::MemorySize;
-use manasim_qemu::{KernelChoice, OtherNic, Suite, Topology, UserspaceChoice};
+use manasim_qemu::{
+    Changes, Host, Kernel, KernelChoice, OtherNic, Suite, Topology, UserspaceChoice,
+};
 
 use crate::scenario::{SourceNeed, TimeChoice};
 
@@ -19,6 +21,11 @@ pub struct Sockets {
 #[derive(Clone)]
 pub struct Plan {
     pub kernel: KernelChoice,
+    pub changes: Changes,
+    /// Modules to build from the `files` of these names, for the work folder.
+    pub own_modules: Vec<String>,
+    /// It tells which code of its modules has run, which only TCG can.
+    pub logs_blocks: bool,
     pub userspace: UserspaceChoice,
     /// Debian packages besides the usual ones.
     pub packages: Vec<String>,
@@ -67,6 +74,9 @@ impl Default for Plan {
     fn default() -> Self {
         Self {
             kernel: KernelChoice::default(),
+            changes: Changes::default(),
+            own_modules: Vec::new(),
+            logs_blocks: false,
             userspace: UserspaceChoice::Debian(Suite::default()),
             packages: Vec::new(),
             kernel_source: None,
@@ -101,6 +111,11 @@ impl Default for Plan {
 }
 
 impl Plan {
+    /// Fetches and builds what is missing.
+    pub fn find_kernel(&self, host: &Host) -> Result<Kernel> {
+        host.changed_kernel(&self.kernel, &self.changes)
+    }
+
     pub fn check_wires(&self) -> Result<()> {
         let mut taken = BTreeSet::new();
         for port in self.wires.iter().filter_map(|cabling| cabling.port) {

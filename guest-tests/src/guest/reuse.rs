@@ -19,16 +19,9 @@ impl Guest {
         self.first_state.is_some()
     }
 
-    /// Gives it fresh devices and files. Fails unless it then is as it was at first.
+    /// For one that has ended with the leak audit. Gives it fresh devices and files. Fails unless it then is as it was at first.
     pub fn renew(&mut self, sink: Sink) -> Result<(), Stop> {
         let unclean = |why| Stop::Broken(format!("the guest is not as it was at first: {why}"));
-        let script = format!(
-            "set -e\n{}end_programs; await_programs; remove_functions",
-            Self::LET_GO
-        );
-        if self.run("the guest is tidied", &["bash", "-c", &script], sink)? != 0 {
-            return Err(unclean("it cannot be tidied".to_owned()));
-        }
         self.tell(&ToGuest::Tidy);
         self.wait_until_ready(self.deadline(DEADLINE), sink)?;
         for device in &self.processes.borrow().devices {
@@ -36,10 +29,12 @@ impl Guest {
                 .renew()
                 .map_err(|error| Stop::Broken(format!("{error:#}")))?;
         }
-        // These are still mounted. A guest with a shared folder is not reused.
+        // These are still in place. A guest with a shared folder is not reused.
         let furnishing = Furnishing {
             kernel_source: false,
             boot_files: false,
+            replacements: Vec::new(),
+            tells_sections: false,
             ..self.furnishing.clone()
         };
         self.furnish(furnishing, true, sink)?;

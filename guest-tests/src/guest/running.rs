@@ -11,16 +11,17 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use manasim_qemu::{Machine, QmpError, Vm};
+use manasim_qemu::{Machine, Module, QmpError, Vm};
 
+use super::block_log::BlockLog;
 use super::console::Console;
 use super::deadline::{Allowance, Deadline};
 use super::device::Device;
-use super::late_cpus;
 use super::parts::Parts;
 use super::plan::Plan;
 use super::processes::{Processes, Waits};
 use super::time::Time;
+use super::{furnishing, late_cpus};
 use crate::channel::{
     self, Exit, FromGuest, Furnishing, Input, Job, Sender, Setup, Stream, ToGuest,
 };
@@ -88,6 +89,9 @@ pub struct Guest {
     allowance: Allowance,
     setup: Setup,
     pub(super) furnishing: Furnishing,
+    /// It gets them after each boot.
+    modules: Vec<Module>,
+    pub block_log: Option<BlockLog>,
     /// Of a guest that is to run several scenarios.
     pub(super) first_state: Option<BTreeSet<String>>,
     /// How many warnings the kernel had counted when its evidence was last taken.
@@ -120,6 +124,8 @@ impl Guest {
             agent,
             time,
             saved,
+            own_modules,
+            block_log,
         } = parts;
         let devices = devices
             .into_iter()
@@ -166,13 +172,9 @@ impl Guest {
                 late_cpus: late_cpus::are_wanted(&machine, plan),
                 nics: plan.nics,
             },
-            furnishing: Furnishing {
-                share: plan.share.clone().map(Into::into),
-                kernel_source: plan.kernel_source.is_some(),
-                boot_files: plan.boot_files,
-                ports: plan.device.ports.get(),
-                files: plan.files.clone(),
-            },
+            furnishing: furnishing::furnishing(plan, &machine.kernel),
+            modules: [own_modules, machine.kernel.replaced.clone()].concat(),
+            block_log,
             evidence: GuestEvidence {
                 leak_scan: leak_scan_at_first(&machine, plan),
                 ..GuestEvidence::default()
@@ -285,6 +287,8 @@ impl Guest {
             let why = "QEMU has not taken the clock that skips idle time; use --time real";
             return Err(Stop::Broken(why.into()));
         }
+        let parts = self.modules.iter().flat_map(furnishing::parts_of);
+        parts.for_each(|part| self.tell(&part));
         self.furnish(self.furnishing.clone(), is_restored, sink)?;
         self.evidence.has_booted = true;
         Ok(None)

@@ -10,7 +10,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use manasim_qemu::{Fingerprint, Host, ScratchFolder};
+use manasim_qemu::{DRIVER_FOLDERS, Fingerprint, Host, Module, ScratchFolder};
 
 use super::parts::Parts;
 use super::plan::Plan;
@@ -166,6 +166,7 @@ fn plan_for_saving(plan: &Plan, key: &mut Fingerprint) -> Option<Plan> {
         sleeps,
         other_nics,
         qemu_options,
+        changes,
         // These shape it.
         kernel_args,
         nics,
@@ -185,6 +186,8 @@ fn plan_for_saving(plan: &Plan, key: &mut Fingerprint) -> Option<Plan> {
         memory: _,
         time: _,
         // Only a copy meets these.
+        own_modules: _,
+        logs_blocks: _,
         share: _,
         files: _,
         device: _,
@@ -195,6 +198,11 @@ fn plan_for_saving(plan: &Plan, key: &mut Fingerprint) -> Option<Plan> {
         may_reboot: _,
         timeout_factor: _,
     } = plan;
+    // A saved guest has loaded all but the two drivers.
+    let is_driver = |module: &Module| DRIVER_FOLDERS.iter().any(|(name, _)| *name == module.name);
+    if !changes.modules.iter().all(is_driver) {
+        return None;
+    }
     if *cold || *gdb || *sleeps || !other_nics.is_empty() || !qemu_options.is_empty() {
         return None;
     }
@@ -212,6 +220,7 @@ fn plan_for_saving(plan: &Plan, key: &mut Fingerprint) -> Option<Plan> {
         device: manasim::Config::default(),
         running_devices: Vec::new(),
         wires: Vec::new(),
+        logs_blocks: false,
         pcap: false,
         trace_queues: false,
         may_reboot: false,

@@ -4,17 +4,21 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use manasim_qemu::{Access, FileServer, Fingerprint, Host, Machine, Share, Userspace};
+use manasim_qemu::{
+    Accel, Access, FileServer, Fingerprint, Host, Machine, Module, Share, Userspace,
+};
 
 use super::plan::Plan;
 use super::{bundle, kconfig, time};
 use crate::channel;
+use crate::evidence::Drivers;
 use crate::output::say;
 
 pub struct Supplies {
     pub machine: Machine,
     pub file_server: FileServer,
     pub shares: Vec<Share>,
+    pub own_modules: Vec<Module>,
     userspace: Userspace,
 }
 
@@ -44,18 +48,19 @@ impl Supplies {
 
     /// Also writes down their versions.
     pub fn gather(host: &Host, plan: &Plan, out: &Path) -> Result<Self> {
-        let kernel = host.kernel(&plan.kernel)?;
+        let kernel = plan.find_kernel(host)?;
         kernel
             .config
             .iter()
             .try_for_each(|config| kconfig::check(config, plan))?;
         let (qemu, file_server) = (host.qemu()?, host.file_server()?);
-        let userspace = host.userspace(&plan.userspace, &plan.packages)?;
+        let userspace = host.userspace(&plan.userspace, &plan.packages, &kernel)?;
+        let own_modules = host.own_modules(&kernel, &plan.own_modules, &plan.files)?;
         let source = plan.kernel_source.as_ref();
         let source = source
             .map(|need| host.kernel_source(&need.series.to_string(), &need.folders))
             .transpose()?;
-        let mut machine = host.machine(qemu, kernel);
+        let mut machine = host.machine(qemu, kernel, plan.logs_blocks.then_some(Accel::Tcg));
         if plan.sleeps {
             // At a wake-up QEMU would load an uncompressed kernel again, over the one that sleeps.
             machine.kernel.image = machine.kernel.compressed_image.clone();
@@ -64,9 +69,10 @@ impl Supplies {
         machine.memory = plan.memory.clone().unwrap_or(machine.memory);
         machine.skips_time = time::skips(host, plan, &machine);
         let versions = format!(
-            "# manatest\n{}\n\n# kernel\n{}{}\n# userspace\n{}\n# qemu\n{}\n# virtiofsd\n{}",
+            "# manatest\n{}\n\n# kernel\n{}{}{}\n# userspace\n{}\n# qemu\n{}\n# virtiofsd\n{}",
             env!("CARGO_PKG_VERSION"),
             machine.kernel.origin,
+            String::from_iter(Drivers::of(&machine.kernel).lines().map(|line| line + "\n")),
             source.as_ref().map_or("", |source| &source.origin),
             userspace.origin,
             machine.qemu.origin,
@@ -99,6 +105,7 @@ impl Supplies {
             machine,
             file_server,
             shares,
+            own_modules,
             userspace,
         })
     }

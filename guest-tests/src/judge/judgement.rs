@@ -35,6 +35,12 @@ pub struct Check {
     pub problems: Vec<Problem>,
     /// When a step began, in seconds of Unix time.
     pub start: f64,
+    /// Its notes are what the step has observed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_report: bool,
+    /// It has failed, which it may.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub failed_as_allowed: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

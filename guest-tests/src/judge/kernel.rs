@@ -8,6 +8,8 @@ use super::known::Defect;
 use crate::evidence::{GuestEvidence, LeakScan};
 use crate::kernel_log::{KernelLog, Splat, find_splats, frame_in};
 
+/// The signature of a known defect is this and its id.
+pub const KNOWN_DEFECT: &str = "known defect ";
 const SHOWN_LINES: usize = 40;
 const SHOWN_SPLATS: usize = 20;
 const FLOODED: &str = "the console was flooded, so the rest of the kernel log is lost";
@@ -55,6 +57,7 @@ pub fn logs(case: &Case) -> KernelFindings {
             .find(|splat| splat.is_panic())
             .map(|splat| splat.signature()));
         add_splats(&mut check, &new, &guest.log, whose);
+        check.notes.extend(guest.log.unplaced.iter().cloned());
     }
     for (id, (defect, count)) in &seen {
         let title = format!("known defect {id}, in {count} warnings");
@@ -64,7 +67,7 @@ pub fn logs(case: &Case) -> KernelFindings {
             .extend(defect.explanation.lines().map(|line| format!("    {line}")));
         check.problems.push(Problem {
             excuse: Some(Excuse::KnownDefect),
-            ..Problem::new(Witness::Kernel, format!("known defect {id}"), vec![title])
+            ..Problem::new(Witness::Kernel, format!("{KNOWN_DEFECT}{id}"), vec![title])
         });
     }
     gaps.into_iter().for_each(|why| check.could_not_look(why));

@@ -4,11 +4,13 @@
 
 mod baseline;
 mod case;
+mod comparison;
 mod device;
 mod excuse;
 mod judgement;
 mod kernel;
 mod known;
+mod look;
 mod series;
 mod steps;
 mod symptom;
@@ -17,10 +19,12 @@ mod tests;
 mod whole;
 
 pub use self::baseline::Baseline;
+pub use self::comparison::{Comparer, Comparison, Item, Kind, Pair, Side};
 pub use self::excuse::Policy;
 #[cfg(test)]
 pub use self::judgement::Excuse;
 pub use self::judgement::{Check, Judgement, Outcome, Problem, Witness};
+pub use self::look::Look;
 pub use self::series::{finding, leaves_guest_clean, of_pair, of_point, of_points, overall};
 pub use self::symptom::bug_shows;
 pub use self::whole::judge;

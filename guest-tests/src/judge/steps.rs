@@ -47,6 +47,7 @@ pub fn check(case: &Case, name: &str, run: &StepRun, terms: Terms, panic: Option
             if let End::Skipped(why) = &run.end {
                 check.outcome = Outcome::Skipped(why.clone());
             }
+            check.is_report = terms.report;
             check
                 .notes
                 .extend(run.tail.iter().filter(|_| terms.report).cloned());
@@ -66,6 +67,7 @@ pub fn check(case: &Case, name: &str, run: &StepRun, terms: Terms, panic: Option
         .extend(run.failures.iter().map(|failure| describe(source, failure)));
     if terms.may_fail && run.end.is_mere_failure() {
         check.notes.push(format!("{why}, which it may"));
+        check.failed_as_allowed = true;
         return check;
     }
     check.notes.push(why.clone());

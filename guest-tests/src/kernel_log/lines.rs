@@ -37,6 +37,9 @@ pub struct KernelLog {
     pub stamps: Vec<Stamp>,
     /// The source file and line of some lines of call traces.
     pub places: BTreeMap<usize, String>,
+    /// Why a driver's frames have none.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unplaced: Vec<String>,
     /// How many messages the kernel says that it has kept off the console.
     pub dropped: u64,
     /// The console gave more than is kept.

@@ -2,11 +2,13 @@
 
 mod lines;
 mod markers;
+mod sections;
 mod service;
 mod splat;
 
 pub use self::lines::{KernelLog, Stamp};
 pub use self::markers::{end_marker, is_marker, label_in, start_marker};
+pub use self::sections::{Placement, find_placements};
 pub use self::service::{ServiceEvent, ServiceWork};
 #[cfg(test)]
 pub use self::splat::tests::splats;

@@ -47,13 +47,8 @@ impl Results {
 
     /// Takes away what an earlier run left, so that it cannot pass for this one's.
     pub fn clear(out: &Path) {
-        for name in [
-            FILE,
-            "results.ktap",
-            "junit.xml",
-            REPORT,
-            crate::coverage::FILE,
-        ] {
+        let names = [FILE, "results.ktap", "junit.xml", REPORT];
+        for name in names.into_iter().chain(crate::coverage::FILES) {
             let _ = fs::remove_file(out.join(name));
         }
     }

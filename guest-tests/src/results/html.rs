@@ -22,7 +22,19 @@ const LANES: [Lane; 6] = [
 ];
 
 pub fn render(records: &[Record], coverage: &[String]) -> String {
-    let tally = summary::tally(records);
+    let body = html! {
+        @for line in summary::flaky(records).iter().chain(coverage) { p { (line) } }
+        table.verdicts {
+            @for (index, record) in records.iter().enumerate() { (verdict_row(index, record)) }
+        }
+        @for (index, record) in records.iter().enumerate() {
+            (section(index, record, records.len() == 1 || record.judgement.verdict == Verdict::Failed))
+        }
+    };
+    page(&format!("manatest: {}", summary::tally(records)), body)
+}
+
+pub fn page(title: &str, body: Markup) -> String {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -30,19 +42,10 @@ pub fn render(records: &[Record], coverage: &[String]) -> String {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta http-equiv="Content-Security-Policy" content=(POLICY);
-                title { "manatest: " (tally) }
+                title { (title) }
                 style { (PreEscaped(include_str!("report.css"))) }
             }
-            body {
-                h1 { "manatest: " (tally) }
-                @for line in summary::flaky(records).iter().chain(coverage) { p { (line) } }
-                table.verdicts {
-                    @for (index, record) in records.iter().enumerate() { (verdict_row(index, record)) }
-                }
-                @for (index, record) in records.iter().enumerate() {
-                    (section(index, record, records.len() == 1 || record.judgement.verdict == Verdict::Failed))
-                }
-            }
+            body { h1 { (title) } (body) }
         }
     };
     // Markup is escaped, but a control byte would make the page no text.
@@ -50,7 +53,7 @@ pub fn render(records: &[Record], coverage: &[String]) -> String {
     Vec::from_iter(page.split('\n').map(printable)).join("\n")
 }
 
-fn badge(verdict: Verdict, word: &str) -> Markup {
+pub fn badge(verdict: Verdict, word: &str) -> Markup {
     let class = match verdict {
         Verdict::Passed => "good",
         Verdict::Failed => "bad",
@@ -82,6 +85,7 @@ fn section(index: usize, record: &Record, is_open: bool) -> Markup {
             summary { (badge(record.judgement.verdict, &record.judgement.verdict.to_string())) " " h2 { (record.title()) } " " span.dim { (record.setting()) } }
             div id={ "s" (index) } {
                 p { (record.summary) }
+                @for line in record.drivers.lines() { p.dim { (line) } }
                 p { code { (record.again) } }
                 @let judgement = &record.judgement;
                 @for note in judgement.more_causes.iter().chain(&judgement.caveats).chain(&judgement.notes) { p { (note) } }

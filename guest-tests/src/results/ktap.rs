@@ -21,6 +21,7 @@ pub fn test(number: usize, record: &Record) -> String {
         text += &format!("{indent}KTAP version 1\n{indent}# Subtest: {name}\n{indent}1..{count}\n");
     }
     text += &notes(indent, [&record.setting()]);
+    text += &notes(indent, &Vec::from_iter(record.drivers.lines()));
     for (number, check) in (1..).zip(&record.judgement.checks) {
         text += &notes(indent, &check.notes);
         text += &result(indent, number, &check.name, &check.outcome);

@@ -1,7 +1,7 @@
 //! The results of a command, and the files that they are written to.
 
 mod files;
-mod html;
+pub mod html;
 mod junit;
 pub mod ktap;
 mod merge;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::evidence::Drivers;
 use crate::judge::Judgement;
 use crate::scenario::TimeChoice;
 use crate::timeline::Timeline;
@@ -17,6 +18,8 @@ pub struct Record {
     pub summary: String,
     /// The kernel and the accelerator.
     pub guest: String,
+    #[serde(flatten)]
+    pub drivers: Drivers,
     /// `real` or `skip`, once a guest has been started.
     pub time: Option<TimeChoice>,
     /// The guest has started from a saved one.

@@ -10,8 +10,8 @@ use manasim_qemu::{Accel, Host, KernelChoice, ScratchFolder, Version, shell_word
 
 use super::steps::Stepper;
 use super::{capacity, diagnosis, peer};
-use crate::coverage::{self, Coverage};
-use crate::evidence::{self, Evidence};
+use crate::coverage::{self, Coverage, Method};
+use crate::evidence::{self, Drivers, Evidence};
 use crate::guest::{self, Guest, Plan};
 use crate::judge::{Policy, judge};
 use crate::kernel_log::find_splats;
@@ -36,7 +36,7 @@ pub struct Runner<'a> {
     pub host: &'a Host,
     pub options: &'a GuestOptions,
     pub policy: Policy,
-    pub coverage: bool,
+    pub coverage: Option<Method>,
 }
 
 impl<'a> Runner<'a> {
@@ -45,7 +45,7 @@ impl<'a> Runner<'a> {
             host,
             options,
             policy: Policy::new()?,
-            coverage: false,
+            coverage: None,
         })
     }
 
@@ -55,6 +55,19 @@ impl<'a> Runner<'a> {
         find_mistakes(scenario, plan.nics, plan.device.ports).map_err(WrongUsage)?;
         plan.check_wires()
             .map_err(|error| WrongUsage(error.context(scenario.source.clone())))
+    }
+
+    /// Builds the drivers for these, so that a patch's trouble is told once.
+    pub fn prepare(&mut self, scenarios: &[Scenario], with_coverage: bool) -> Result<()> {
+        let options = self.options;
+        if with_coverage || options.rebuild || options.patch.len() + options.module.len() > 0 {
+            for scenario in scenarios {
+                let kernel = self.plans(scenario, Path::new(""))[0].find_kernel(self.host)?;
+                let method = with_coverage.then(|| Method::choose(self.host, &kernel));
+                self.coverage = method.transpose()?;
+            }
+        }
+        Ok(())
     }
 
     /// As many of these at once as the host has room for, and at most `per_core` for each core.
@@ -76,8 +89,8 @@ impl<'a> Runner<'a> {
     pub fn can_reuse_guest(&self, scenario: &Scenario) -> bool {
         let (content, plan) = (&scenario.content, &self.plans(scenario, Path::new(""))[0]);
         let moves_nics = |step: &Step| step.plug.or(step.unplug).is_some();
-        // Counters and captures would add up.
-        let gathers = self.coverage || plan.pcap;
+        // gcov's counters and captures would add up.
+        let gathers = self.coverage == Some(Method::Gcov) || plan.pcap;
         let is_plain = plan.modprobe && !(plan.may_reboot || plan.sleeps || plan.cold);
         is_plain
             && !gathers
@@ -147,6 +160,7 @@ impl<'a> Runner<'a> {
                 .collect(),
             // After an oops, nothing that the guest does proves anything.
             panic_on_oops: true,
+            logs_blocks: self.coverage == Some(Method::Blocks),
             may_reboot: content.steps.iter().any(|step| step.expect.reboot),
             unplugged: content.unplugged_at_boot(),
             ..self.options.plan(&content.guest, &content.device)
@@ -160,9 +174,6 @@ impl<'a> Runner<'a> {
 
     fn start_guests(&self, scenario: &Scenario, out: &Path, cable: &Path) -> Result<Vec<Guest>> {
         let plans = self.plans(scenario, cable);
-        if self.coverage {
-            coverage::check_kernel(&self.host.kernel(&plans[0].kernel)?)?;
-        }
         let peers_out = out.join("peer");
         let plans: Vec<_> = plans.iter().zip([out, &peers_out]).collect();
         plans.iter().try_for_each(|(_, out)| create_folder(out))?;
@@ -178,12 +189,15 @@ impl<'a> Runner<'a> {
     ) -> Result<()> {
         let out = record.folder.clone();
         create_folder(&out)?;
-        for earlier in [coverage::FILE, evidence::FILE, diagnosis::FILE] {
+        for earlier in [evidence::FILE, diagnosis::FILE]
+            .into_iter()
+            .chain(coverage::FILES)
+        {
             let _ = fs::remove_file(out.join(earlier));
         }
         write_file(&out.join(SCENARIO_FILE), &scenario.text)?;
         let scratch = ScratchFolder::new()?;
-        let guests = match warm.as_mut().and_then(|warm| warm.take()) {
+        let mut guests = match warm.as_mut().and_then(|warm| warm.take()) {
             Some(guest) => vec![guest],
             None => self.start_guests(scenario, &out, &scratch.path().join("cable"))?,
         };
@@ -193,6 +207,11 @@ impl<'a> Runner<'a> {
             .map(|guest| (guest.out.clone(), guest.traces()))
             .unzip();
         record.guest = format!("Linux {} under {}", machine.kernel.release, machine.accel);
+        record.drivers = Drivers::of(&machine.kernel);
+        let mut block_logs: Vec<_> = guests
+            .iter_mut()
+            .flat_map(|guest| guest.block_log.take())
+            .collect();
         (record.time, record.is_restored) = (Some(guests[0].time.choice()), guests[0].is_copy);
         let exact = machine
             .kernel
@@ -205,6 +224,7 @@ impl<'a> Runner<'a> {
             family: scenario.family.clone(),
             source: scenario.source.clone(),
             machine: record.guest.clone(),
+            drivers: record.drivers.clone(),
             is_emulated: machine.accel == Accel::Tcg,
             time: record.time,
             is_restored: record.is_restored,
@@ -221,10 +241,8 @@ impl<'a> Runner<'a> {
             .boot_cpu()
             .unwrap_or_default()
             .as_secs_f64();
-        let (counters, survivor) = stepper.finish(&mut evidence, self.coverage);
-        if let Some(warm) = warm {
-            *warm = survivor;
-        }
+        let (counters, mut survivor) =
+            stepper.finish(&mut evidence, self.coverage == Some(Method::Gcov));
         for (guest, folder) in evidence.guests.iter_mut().zip(&folders) {
             let splats = find_splats(&guest.log.lines);
             if let Some(first) = splats
@@ -238,9 +256,18 @@ impl<'a> Runner<'a> {
         record.judgement = judge(scenario, &evidence, &self.policy);
         record.timeline = Timeline::new(&evidence, &traces);
         evidence.save(&out)?;
+        let mut coverage = Coverage::default();
         if !counters.is_empty() {
-            Coverage::from_counters(&machine.kernel, &counters)?.save(&out)?;
+            coverage = Coverage::from_counters(&machine.kernel, &counters)?;
         }
-        Ok(())
+        for (log, guest) in block_logs.iter_mut().zip(&evidence.guests) {
+            let blocks = log.take(&guest.log)?;
+            coverage.add_blocks(&machine.kernel, &log.placements, &blocks)?;
+        }
+        if let Some((warm, mut guest)) = warm.zip(survivor.take()) {
+            guest.block_log = block_logs.pop();
+            *warm = Some(guest);
+        }
+        coverage.save(&out)
     }
 }

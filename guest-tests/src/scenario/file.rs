@@ -44,6 +44,13 @@ impl Scenario {
         for text in content.files.values_mut() {
             *text = text.replace("\r\n", "\n");
         }
+        for name in &content.guest.own_modules {
+            let file = format!("{}.c", name.0);
+            ensure!(
+                content.files.keys().any(|name| name.0 == file),
+                "{source}: guest.own-modules needs {file:?} under [files]"
+            );
+        }
         for step in &content.steps {
             let (line, script) = (step.run.line, script::assemble(&content, step));
             ensure!(

@@ -37,6 +37,9 @@ pub struct Needs {
     pub root_ports: bool,
     pub modprobe: bool,
     pub modules: Vec<String>,
+    /// Each is built from its `.c` among the scenario's files.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub own_modules: Vec<ModuleName>,
     pub programs: Vec<String>,
 }
 
@@ -59,6 +62,7 @@ impl Default for Needs {
             root_ports: true,
             modprobe: true,
             modules: Vec::new(),
+            own_modules: Vec::new(),
             programs: Vec::new(),
         }
     }
@@ -195,6 +199,23 @@ impl TryFrom<String> for PackageName {
         ensure!(
             valid && !name.ends_with(".deb"),
             "{name:?} is not the name of a Debian package"
+        );
+        Ok(Self(name))
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct ModuleName(pub String);
+
+impl TryFrom<String> for ModuleName {
+    type Error = anyhow::Error;
+
+    fn try_from(name: String) -> Result<Self> {
+        let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        ensure!(
+            is_plain && (1..=50).contains(&name.len()),
+            "{name:?} is not the name of a module, such as \"my_test\" for my_test.c"
         );
         Ok(Self(name))
     }

@@ -6,18 +6,17 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use clap::ValueEnum;
-use manasim_qemu::{Host, UserspaceChoice, digest};
+use manasim_qemu::{DRIVER_FOLDERS, Host, UserspaceChoice, digest};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
 use super::confirm::confirm;
-use super::findings;
+use super::findings::{self, POINTS};
 use super::journal::{Header, Journal};
-use super::point::{self, Kind, Point};
+use super::point::{Kind, Point};
 use super::trial::{Trials, Tried};
 use super::workload::Workload;
-use crate::channel::DRIVER_FOLDERS;
+use crate::evidence::Drivers;
 use crate::guest::Guest;
 use crate::judge::{self, Outcome, Witness};
 use crate::options::GuestOptions;
@@ -27,7 +26,6 @@ use crate::pool::{self, Shard};
 use crate::results::{Record, Results};
 use crate::run::Runner;
 use crate::scenario::{Scenario, TimeChoice};
-use crate::timeline::read_trace;
 use crate::verdict::Verdict;
 
 /// Most of a point is then a guest asleep.
@@ -66,7 +64,6 @@ pub fn sweep(
     shard: Option<Shard>,
     out: Option<PathBuf>,
 ) -> Result<u8> {
-    runner.vet(&workload)?;
     let mut workload = Workload::new(workload)?;
     let identity = identify(
         runner.host,
@@ -79,7 +76,7 @@ pub fn sweep(
             choices.requests,
             runner.policy.strict,
             runner.policy.baseline,
-            runner.coverage
+            runner.coverage.is_some()
         ),
     )?;
     // The same command finds the same folder, and so resumes.
@@ -130,7 +127,7 @@ fn identify(
 ) -> Result<String> {
     let content = &mut workload.scenario.content;
     let plan = options.plan(&content.guest, &content.device);
-    let kernel = host.kernel(&plan.kernel)?;
+    let kernel = plan.find_kernel(host)?;
     // Others who get a finding's file then see the same bug.
     if let Some(version) = kernel.debian_version(&plan.kernel) {
         content.guest.kernel = version;
@@ -145,6 +142,7 @@ fn identify(
         choices.into(),
     ];
     parts.extend(options.words());
+    parts.extend(Drivers::of(&kernel).lines());
     for (tree, (driver, folder)) in kernel.tree.iter().cycle().zip(DRIVER_FOLDERS) {
         let built = tree
             .join(folder)
@@ -216,21 +214,8 @@ impl Sweep<'_> {
         if run.verdict != Verdict::Passed {
             return Ok(Err(record.into()));
         }
-        let trace = read_trace(&folder.join("device.jsonl"));
-        let mut kinds = Kind::value_variants().to_vec();
-        if !choices.faults.is_empty() {
-            kinds.retain(|kind| choices.faults.contains(kind));
-        } else if !point::driver_handles_resets(&trace) {
-            say("leaving out resets, which this driver does not offer to handle");
-            kinds.retain(|&kind| kind != Kind::Reset);
-        }
         let max_nth = choices.max_nth.map_or(u32::MAX, NonZeroU32::get);
-        let mut points = point::learn(
-            &trace,
-            self.workload.window(&record.judgement)?,
-            &kinds,
-            max_nth,
-        );
+        let mut points = (self.workload).points(&record, &choices.faults, max_nth)?;
         let is_named = |point: &Point, name: &String| name.eq_ignore_ascii_case(&point.request);
         for name in &choices.requests {
             ensure!(
@@ -247,6 +232,7 @@ impl Sweep<'_> {
         Ok(Ok(Header {
             identity,
             guest: record.guest,
+            drivers: record.drivers,
             boot_cpu_seconds: record.boot_cpu_seconds,
             points,
             time: record.time,
@@ -332,9 +318,10 @@ impl Sweep<'_> {
         let mut judgement = judge::of_points(checks);
         judgement.notes = notes;
         records.push(Record {
-            name: format!("{} points", self.workload.scenario.name),
+            name: format!("{}{POINTS}", self.workload.scenario.name),
             summary: tally,
             guest: header.guest.clone(),
+            drivers: header.drivers.clone(),
             time: header.time,
             judgement,
             seconds,

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::findings::Finding;
+use super::findings::{FINDING, Finding};
 use super::point::Point;
 use super::trial::SEQUEL_FOLDER;
 use super::workload::Workload;
@@ -83,7 +83,7 @@ pub fn confirm(
         *headline += &format!(" (the symptom of {known})");
     }
     Record {
-        name: format!("{} finding {number}", workload.scenario.name),
+        name: format!("{}{FINDING}{number}", workload.scenario.name),
         judgement,
         ..record
     }

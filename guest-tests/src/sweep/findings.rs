@@ -6,6 +6,10 @@ use super::point::Point;
 use super::trial::Tried;
 use crate::judge::Check;
 
+/// What follows a workload's name in those of a sweep's records.
+pub const POINTS: &str = " points";
+pub const FINDING: &str = " finding ";
+
 /// The points at which the same thing went wrong first. What follows that, after
 /// memory has been corrupted for instance, differs from run to run.
 pub struct Finding<'a> {

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::point::Point;
 use super::trial::Tried;
+use crate::evidence::Drivers;
 use crate::scenario::TimeChoice;
 
 const FILE: &str = "unfinished.jsonl";
@@ -20,6 +21,8 @@ pub struct Header {
     /// A digest of all that the results depend on, this program's version too.
     pub identity: String,
     pub guest: String,
+    #[serde(default)]
+    pub drivers: Drivers,
     pub boot_cpu_seconds: f64,
     pub points: Vec<Point>,
     #[serde(default)]
@@ -97,6 +100,7 @@ mod tests {
         let header = Header {
             identity: "one".into(),
             guest: String::new(),
+            drivers: Drivers::default(),
             boot_cpu_seconds: 0.0,
             points: Vec::new(),
             time: None,

@@ -16,7 +16,7 @@ use crate::results::Record;
 use crate::run::{Runner, SCENARIO_FILE};
 
 /// It bounds the guest's logs, and the file of a finding that needs all its predecessors.
-const MOST_POINTS_IN_A_GUEST: usize = 50;
+pub const MOST_POINTS_IN_A_GUEST: usize = 50;
 /// Under a point's folder, the logs of the guest in which it went wrong after others.
 pub const SEQUEL_FOLDER: &str = "after-others";
 
@@ -110,7 +110,7 @@ impl Trials<'_> {
         if check.outcome == Outcome::Passed {
             let files = fs::read_dir(&folder).into_iter().flatten().flatten();
             files
-                .filter(|file| file.file_name() != coverage::FILE)
+                .filter(|file| coverage::FILES.iter().all(|name| file.file_name() != *name))
                 .for_each(|file| drop(fs::remove_file(file.path())));
             let _ = fs::remove_dir(&folder);
         }
@@ -135,6 +135,13 @@ impl Trials<'_> {
         let check = judge::of_point(&point.to_string(), &run);
         if judge::leaves_guest_clean(&run) {
             station.history.push(point.clone());
+            for name in coverage::FILES
+                .iter()
+                .filter(|name| station.folder.join(name).exists())
+            {
+                let _ = fs::create_dir_all(&folder);
+                let _ = fs::rename(station.folder.join(name), folder.join(name));
+            }
             return check.into();
         }
         let predecessors = station.history.clone();

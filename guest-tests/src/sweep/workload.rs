@@ -4,13 +4,17 @@ use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use clap::ValueEnum;
 use manasim::Config;
 use toml::{Table, Value};
 
-use super::point::Point;
+use super::point::{self, Kind, Point};
 use crate::guest::Guest;
 use crate::judge::Judgement;
+use crate::output::say_once;
+use crate::results::Record;
 use crate::scenario::{Content, Scenario, Shell, Step};
+use crate::timeline::read_trace;
 
 const FRAME: &str = include_str!("frame.toml");
 
@@ -80,7 +84,7 @@ impl Workload {
                 point.map_or("no fault".into(), Point::rule)
             ),
             prelude: Some(Shell::new(format!("{}\n{prelude}", Guest::LET_GO))),
-            no_audit: self.frame.no_audit.clone(),
+            no_audit: None,
             bug: None,
             device: with_rules_of(&own.device, &self.frame.device)?,
             steps: [setup, &[arm], &work, &after].concat(),
@@ -92,8 +96,26 @@ impl Workload {
         Ok(!take_rules(&mut Table::try_from(&self.scenario.content.device)?).is_empty())
     }
 
+    /// Those of the requests in a run with no fault. No `faults` means all that the driver knows.
+    pub fn points(&self, run: &Record, faults: &[Kind], max_nth: u32) -> Result<Vec<Point>> {
+        let trace = read_trace(&run.folder.join("device.jsonl"));
+        let mut kinds = Kind::value_variants().to_vec();
+        if !faults.is_empty() {
+            kinds.retain(|kind| faults.contains(kind));
+        } else if !point::driver_handles_resets(&trace) {
+            say_once("leaving out resets, which this driver does not offer to handle".into());
+            kinds.retain(|&kind| kind != Kind::Reset);
+        }
+        Ok(point::learn(
+            &trace,
+            self.window(&run.judgement)?,
+            &kinds,
+            max_nth,
+        ))
+    }
+
     /// When a fault could have fired in a run: from the work until the rules are cleared.
-    pub fn window(&self, run: &Judgement) -> Result<Range<f64>> {
+    fn window(&self, run: &Judgement) -> Result<Range<f64>> {
         // The boot, and the step that sets the fault, are checks too.
         let start = |step: usize| {
             Ok(run
@@ -126,7 +148,6 @@ fn take_rules(config: &mut Table) -> Vec<Value> {
 mod tests {
     use super::*;
     use crate::scenario::{WORKLOADS, select_workload};
-    use crate::sweep::point::Kind;
 
     fn marks(name: &str, point: Option<&Point>) -> Vec<bool> {
         let workload = Workload::new(select_workload(name.as_ref()).unwrap()).unwrap();

@@ -5,7 +5,7 @@ use std::sync::PoisonError;
 use anyhow::{Context, Result};
 
 use super::{Kernel, KernelChoice};
-use crate::debian::{cached_kernel, fetch_kernel};
+use crate::debian::{KernelPackage, cached_kernel, fetch_kernel};
 use crate::host::Host;
 
 impl Host {
@@ -19,9 +19,11 @@ impl Host {
                         .map_or_else(|| fetch_kernel(self, cache, version), Ok)?;
                     cache.alias(&alias, &name)
                 });
-                Kernel::in_cache(
+                let mut kernel = Kernel::in_cache(
                     &entry.with_context(|| format!("cannot fetch Debian's {version} kernel"))?,
-                )
+                )?;
+                kernel.package = KernelPackage::of(&kernel.release, &kernel.origin);
+                Ok(kernel)
             }
             KernelChoice::Own(path) => {
                 let mut known = self

@@ -16,10 +16,12 @@ use anyhow::{Context, Result, ensure};
 
 pub(crate) use self::bzimage::BzImage;
 pub use self::config::KernelConfig;
-pub use self::symbols::{Frame, Symbolizer};
+pub use self::symbols::Frame;
 pub use self::version::Version;
-use crate::debian::Unpacked;
+use crate::debian::{KernelPackage, Unpacked};
+use crate::drivers::SourceTree;
 use crate::fingerprint::Fingerprint;
+use crate::module::Module;
 use crate::owned::ScratchFolder;
 
 /// Where a guest must mount [`Kernel::tree`].
@@ -78,7 +80,25 @@ pub struct Kernel {
     pub config: Option<KernelConfig>,
     /// Its packages with their versions, or its path.
     pub origin: String,
+    /// Of one that was fetched.
+    pub(crate) package: Option<KernelPackage>,
+    /// What its guests load in place of its own modules of those names.
+    pub replaced: Vec<Module>,
+    pub rebuilt: Option<Arc<Rebuilt>>,
     _staged: Option<Arc<ScratchFolder>>,
+}
+
+/// The drivers of one of Debian's kernels, built from their source.
+#[derive(Debug)]
+pub struct Rebuilt {
+    /// Of the patches.
+    pub subjects: Vec<String>,
+    /// A sentence for each file whose change has no effect.
+    pub left_out: Vec<String>,
+    pub source: SourceTree,
+    pub modules: Vec<Module>,
+    /// What the compiler has said.
+    pub warnings: String,
 }
 
 impl Kernel {
@@ -96,6 +116,9 @@ impl Kernel {
             vmlinux: None,
             config: KernelConfig::find([entry.join("config")]),
             origin: Unpacked::at(entry).packages()?,
+            package: None,
+            replaced: Vec::new(),
+            rebuilt: None,
             _staged: None,
         })
     }
@@ -128,6 +151,36 @@ impl Kernel {
         self.modules.join("modules.dep").exists()
     }
 
+    /// Where a module is under [`Self::modules`].
+    pub fn module_place(&self, name: &str) -> Option<PathBuf> {
+        let index = std::fs::read_to_string(self.modules.join("modules.dep")).ok()?;
+        let mut files = index
+            .lines()
+            .filter_map(|line| Some(line.split_once(':')?.0));
+        let has_name = |file: &&str| {
+            let stem = file
+                .rsplit('/')
+                .next()
+                .and_then(|file| file.split_once(".ko"));
+            stem.is_some_and(|(stem, _)| stem.replace('-', "_") == name)
+        };
+        files.find(has_name).map(PathBuf::from)
+    }
+
+    /// The one of this name that its guests load.
+    pub fn module(&self, name: &str) -> Result<Module> {
+        if let Some(module) = self.replaced.iter().find(|module| module.name == name) {
+            return Ok(module.clone());
+        }
+        let place = self.module_place(name);
+        let place = place.with_context(|| format!("{name} is not a module in this kernel"))?;
+        let file = match &self.tree {
+            Some(tree) => tree.join(place.strip_prefix("kernel")?),
+            None => self.modules.join(place),
+        };
+        Module::read(&file).with_context(|| format!("cannot read {name}"))
+    }
+
     /// The source of a build tree: itself, or what `make O=` was run in.
     pub fn source(&self) -> Option<PathBuf> {
         let tree = self.tree.as_ref()?;
@@ -141,7 +194,9 @@ impl Kernel {
     /// A path that the compiler recorded, as it is from the top of the source.
     pub fn source_name(&self, path: &Path) -> PathBuf {
         let (Some(tree), Some(source)) = (&self.tree, self.source()) else {
-            return path.to_owned();
+            let top = path.ancestors().find(|folder| is_top_in_sandbox(folder));
+            let name = top.and_then(|top| path.strip_prefix(top).ok());
+            return name.unwrap_or(path).to_owned();
         };
         let mut whole = PathBuf::new();
         for part in tree.join(path).components() {
@@ -152,4 +207,11 @@ impl Kernel {
         }
         whole.strip_prefix(source).unwrap_or(&whole).to_owned()
     }
+}
+
+/// Where the drivers' source is while they are built for one of Debian's kernels.
+pub(crate) const TOP_IN_SANDBOX: &str = "/build";
+
+fn is_top_in_sandbox(folder: &Path) -> bool {
+    folder == Path::new(TOP_IN_SANDBOX) || folder.parent() == Some("/usr/src".as_ref())
 }

@@ -64,6 +64,9 @@ impl Host {
             tree: Some(tree.to_owned()),
             vmlinux: Some(tree.join("vmlinux")),
             config: KernelConfig::find([tree.join(".config")]),
+            package: None,
+            replaced: Vec::new(),
+            rebuilt: None,
             _staged: Some(Arc::new(staged)),
         })
     }
@@ -145,6 +148,9 @@ fn lone_image(image: &Path) -> Result<Kernel> {
         tree: None,
         vmlinux: Some(folder.join("vmlinux")),
         config,
+        package: None,
+        replaced: Vec::new(),
+        rebuilt: None,
         _staged: staged,
     })
 }

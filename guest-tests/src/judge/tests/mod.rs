@@ -1,5 +1,6 @@
 //! The judge, on evidence that `.ci/save_evidence.py` has saved from real guests.
 
+mod comparisons;
 mod deaths;
 mod policies;
 mod property;

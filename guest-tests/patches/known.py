@@ -1,0 +1,130 @@
+"""The smallest fix of each open defect, and patches that change nothing that matters."""
+
+from edits import Edit
+
+IGNORE_PD_ERROR = Edit(
+    "mana_ib_dealloc_pd", "mana_gd_destroy_pd", "after", "err = 0; /* nobody can try again */"
+)
+
+FIXES = {
+    "counters-lost": [
+        Edit("mana_get_stats64", "port_is_up", "before", "netdev_stats_to_stats64(st, &ndev->stats);"),
+        Edit(
+            "mana_dealloc_queues",
+            "mana_destroy_rxqs",
+            "before",
+            "for (i = 0; apc->tx_qp && i < apc->num_queues; i++)\n"
+            "\tndev->stats.tx_packets += apc->tx_qp[i]->txq.stats.packets;",
+        ),
+    ],
+    "early-completion": [
+        Edit("mana_gd_process_eqe", "cq_table", "before", "if (!gc->cq_table)\n\tbreak;"),
+    ],
+    "eq-region-leak": [
+        Edit(
+            "mana_gd_create_mana_eq",
+            "mana_gd_create_eq(",
+            "after",
+            "if (err)\n\tmana_gd_destroy_dma_region(gc, gmi->dma_region_handle);",
+        ),
+    ],
+    "failed-destroy": [IGNORE_PD_ERROR],
+    "failed-user-destroy": [
+        IGNORE_PD_ERROR,
+        Edit("mana_ib_dereg_mr", "mana_ib_gd_destroy_mr", "after", "err = 0; /* nor here */"),
+    ],
+    "flr-config": [
+        Edit(
+            "mana_pci_dev_reset",
+            "pcie_flr",
+            "replace",
+            "struct pci_dev *function = to_pci_dev(gc->dev);\nint err;\n"
+            "pci_save_state(function);\nerr = pcie_flr(function);\n"
+            "pci_restore_state(function);\nreturn err;",
+        ),
+    ],
+    "gsi-receive-error": [
+        Edit(
+            "handle_ud_rq_cqe",
+            "IB_WC_SUCCESS",
+            "after",
+            "if (rdma_cqe->ud_send.vendor_error)\n"
+            "\tshadow_wqe->header.error_code = IB_WC_GENERAL_ERR;",
+        ),
+    ],
+    "lost-link": [Edit("mana_probe", "mana_attach(", "after", "netif_carrier_on(ac->ports[i]);")],
+    "lost-reset": [
+        Edit("mana_pci_schedule_serv_work", "EBUSY", "before", "set_bit(GC_IN_SERVICE + 1, &gc->flags);"),
+        Edit("mana_serv_reset", "mana_gd_resume", "before", "clear_bit(GC_IN_SERVICE + 1, &gc->flags);"),
+        Edit(
+            "mana_serv_reset",
+            "clear_bit(GC_IN_SERVICE,",
+            "after",
+            "if (test_and_clear_bit(GC_IN_SERVICE + 1, &gc->flags))\n"
+            "\tmana_schedule_serv_work(gc, GDMA_EQE_HWC_RESET_REQUEST);",
+        ),
+    ],
+    "rings-freed": [
+        Edit("mana_hwc_destroy_channel", "max_num_cqs > 0", "replace", "if (hwc->txq) {"),
+    ],
+    "service-flag-stuck": [
+        Edit(
+            "mana_serv_fpga",
+            "no parent bus",
+            "after",
+            "clear_bit(GC_IN_SERVICE, &((struct gdma_context *)pci_get_drvdata(pdev))->flags);",
+        ),
+    ],
+    "sticky-timeout": [Edit("mana_hwc_send_request", "hwc_timeout > 1", "replace", "", count=2)],
+    "table-overflow": [
+        Edit(
+            "mana_init_port",
+            "mana_query_vport_cfg",
+            "before",
+            "u32 room = apc->indir_table_sz;",
+        ),
+        Edit(
+            "mana_init_port",
+            "max_queues = min_t",
+            "before",
+            "if (room && apc->indir_table_sz > room)\n\tapc->indir_table_sz = room;",
+        ),
+    ],
+    "unbind-in-reset": [
+        Edit("mana_serv_reset", "mana_gd_suspend", "before", "device_lock(&pdev->dev);"),
+        Edit("mana_serv_reset", "mana_serv_rescan", "before", "device_unlock(&pdev->dev);", nth=2),
+        Edit(
+            "mana_serv_reset",
+            "out:",
+            "before",
+            "\tclear_bit(GC_IN_SERVICE, &gc->flags);\n\tdevice_unlock(&pdev->dev);\n\treturn;",
+        ),
+    ],
+}
+
+HARMLESS = {
+    "comment": [Edit("mana_start_xmit", "port_is_up", "before", "/* A remark. */")],
+    "message": [
+        Edit("mana_gd_probe", "mana_gd_setup(", "before", 'dev_info(&pdev->dev, "setting up\\n");'),
+    ],
+    "guard": [Edit("mana_ib_dereg_mr", "mr->umem", "before", "if (WARN_ON(!mr))\n\treturn -EINVAL;")],
+    "delay": [Edit("mana_attach", "mana_init_port(", "before", "msleep(5);")],
+    "reorder": [
+        Edit("mana_ib_remove", "xa_destroy", "replace", ""),
+        Edit("mana_ib_remove", "dma_pool_destroy", "replace", ""),
+        Edit("mana_ib_remove", "ib_dealloc_device", "before", "xa_destroy(&dev->qp_table_wq);"),
+        Edit("mana_ib_remove", "ib_dealloc_device", "before", "dma_pool_destroy(dev->av_pool);"),
+    ],
+}
+
+REGRESSIONS = {
+    # Its second half lies behind a condition that never holds.
+    "eq-kept": [
+        Edit(
+            "mana_dealloc_queues",
+            "mana_destroy_eq",
+            "replace",
+            'if (apc->num_queues > 1000)\n\tnetdev_warn(ndev, "too many queues\\n");',
+        ),
+    ],
+}

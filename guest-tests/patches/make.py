@@ -1,0 +1,33 @@
+"""Writes the patches that `manatest check` is tested and measured with.
+
+Usage: make.py SOURCE OUT, where `manatest source SOURCE` has filled the first.
+"""
+
+import sys
+from itertools import islice
+from pathlib import Path
+
+import edits
+import known
+from mutants import mutants
+
+MUTANTS = 45
+
+
+def main(top: Path, out: Path) -> None:
+    source = edits.read(top)
+    kinds = {"fix": known.FIXES, "harmless": known.HARMLESS, "regression": known.REGRESSIONS}
+    patches = {
+        f"{kind}-{name}": (f"{kind}: {name}", edits.apply(source, steps))
+        for kind, table in kinds.items()
+        for name, steps in table.items()
+    }
+    for number, mutant in enumerate(islice(mutants(source), MUTANTS), 1):
+        patches[f"mutant-{number:02}"] = mutant
+    out.mkdir(parents=True, exist_ok=True)
+    for name, (subject, changed) in patches.items():
+        (out / f"{name}.patch").write_text(edits.mail(subject, source, changed))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), Path(sys.argv[2]))

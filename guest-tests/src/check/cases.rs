@@ -1,0 +1,163 @@
+//! What a check runs.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde::Deserialize;
+
+use crate::results::Record;
+use crate::run::SCENARIO_FILE;
+use crate::scenario::{self, Scenario, WORKLOADS};
+use crate::sweep::{Fault, Point, Workload};
+
+const DEFAULT: &str = include_str!("default.toml");
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+struct Set {
+    run: Vec<PathBuf>,
+    leave_out: Vec<String>,
+    max_nth: u32,
+}
+
+/// A scenario, a workload with no fault, or one of its points.
+#[derive(Clone)]
+pub struct Case {
+    pub scenario: Scenario,
+    pub sweep: Option<Arc<Sweep>>,
+    pub point: Option<Point>,
+}
+
+pub struct Sweep {
+    workload: Workload,
+    faults: Vec<Fault>,
+    max_nth: u32,
+}
+
+/// All but the points, which the workloads' runs give. No `names` means the default set.
+pub fn select(names: &[PathBuf], everything: bool) -> Result<Vec<Case>> {
+    let set: Set = toml::from_str(DEFAULT)?;
+    let (mut names, mut left_out) = (names.to_vec(), Vec::new());
+    if names.is_empty() && everything {
+        let scenarios = scenario::all_built_in()?
+            .into_iter()
+            .map(|one| one.name.into());
+        names = scenarios
+            .chain(WORKLOADS.iter().map(|(name, _)| name.into()))
+            .collect();
+    } else if names.is_empty() {
+        (names, left_out) = (set.run, set.leave_out);
+    }
+    let mut cases = Vec::new();
+    for name in names {
+        // `reset` and `dpdk` are both a group and a workload.
+        let is_workload = WORKLOADS.iter().any(|(known, _)| name == Path::new(known));
+        if is_workload {
+            let sweep = Sweep {
+                workload: Workload::new(scenario::select_workload(&name)?)?,
+                faults: Vec::from_iter((!everything).then_some(Fault::Fail)),
+                max_nth: if everything { u32::MAX } else { set.max_nth },
+            };
+            cases.push(Case::of_sweep(&sweep.into(), None)?);
+        }
+        let scenarios = scenario::select(&[name]);
+        let scenarios = scenarios.or_else(|error| is_workload.then(Vec::new).ok_or(error))?;
+        cases.extend(scenarios.into_iter().map(|scenario| Case {
+            scenario,
+            sweep: None,
+            point: None,
+        }));
+    }
+    let mut chosen: Vec<Case> = Vec::new();
+    for case in cases
+        .into_iter()
+        .filter(|case| !left_out.contains(&case.scenario.name))
+    {
+        match chosen.iter().find(|other| other.name() == case.name()) {
+            Some(twin) => anyhow::ensure!(
+                twin.scenario.text == case.scenario.text,
+                "two scenarios have the name {}",
+                case.name()
+            ),
+            None => chosen.push(case),
+        }
+    }
+    Ok(chosen)
+}
+
+impl Case {
+    fn of_sweep(sweep: &Arc<Sweep>, point: Option<Point>) -> Result<Self> {
+        let last = point.as_ref().map_or("no-fault".into(), Point::to_string);
+        let name = format!("sweep/{}/{last}", sweep.workload.scenario.name);
+        Ok(Self {
+            scenario: (sweep.workload).at(point.as_ref(), &name, SCENARIO_FILE.as_ref(), "")?,
+            sweep: Some(sweep.clone()),
+            point,
+        })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.scenario.name
+    }
+
+    pub fn folder_in(&self, out: &Path) -> PathBuf {
+        out.join(self.name().trim_start_matches('.'))
+    }
+
+    pub fn is_of_same_sweep(&self, other: &Self) -> bool {
+        (self.sweep.as_ref().zip(other.sweep.as_ref())).is_some_and(|(a, b)| Arc::ptr_eq(a, b))
+    }
+
+    /// What there is to sweep, after a run of a workload with no fault.
+    pub fn learn(&self, run: &Record) -> Result<Vec<Point>> {
+        match (&self.sweep, &self.point) {
+            (Some(sweep), None) => sweep.workload.points(run, &sweep.faults, sweep.max_nth),
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    pub fn at(&self, points: &[Point]) -> Result<Vec<Self>> {
+        let sweeps = self.sweep.iter().cycle();
+        (sweeps.zip(points))
+            .map(|(sweep, point)| Self::of_sweep(sweep, Some(point.clone())))
+            .collect()
+    }
+
+    /// This point in a guest that first goes through others.
+    pub fn after(&self, predecessors: &[Point]) -> Result<Self> {
+        let mut scenario = self.scenario.clone();
+        if let Some((sweep, point)) = self.sweep.as_ref().zip(self.point.as_ref()) {
+            let name = format!("{}-after-{}-others", self.name(), predecessors.len());
+            let content = sweep.workload.after(predecessors, point)?;
+            scenario = scenario.derive(&name, SCENARIO_FILE.as_ref(), "", &content)?;
+        }
+        Ok(Self {
+            scenario,
+            sweep: None,
+            point: None,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_default_set_names_only_what_exists() {
+        let set: Set = toml::from_str(DEFAULT).unwrap();
+        let [default, all] = [false, true].map(|everything| select(&[], everything).unwrap());
+        let has = |cases: &[Case], name: &str| cases.iter().any(|case| case.name() == name);
+        assert!(
+            set.leave_out
+                .iter()
+                .all(|name| has(&all, name) && !has(&default, name))
+        );
+        assert!(
+            ["sweep/reset/no-fault", "reset/idle"]
+                .iter()
+                .all(|name| has(&all, name))
+        );
+    }
+}

@@ -1,0 +1,297 @@
+//! A whole check: building both sides, choosing an order, and making the report.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::fs;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use manasim_qemu::{Host, Kernel, KernelChoice, shell_words};
+
+use super::base::Base;
+use super::cases::{self, Case};
+use super::changed::{Changed, Nearness};
+use super::publish::{self, Output};
+use super::report::{Repeat, Report, SIDES};
+use super::rig::{Rig, Run};
+use super::sides;
+use super::trial::{Trial, Trials};
+use crate::coverage::{Coverage, Method};
+use crate::judge::{Comparer, Kind};
+use crate::options::GuestOptions;
+use crate::out_folder::OutFolder;
+use crate::output::{create_folder, printable, say};
+use crate::patch::{self, PatchFile};
+use crate::results::Results;
+use crate::run::Runner;
+use crate::verdict::WrongUsage;
+
+/// A patch that breaks the probe would have every case repeated.
+const PATIENCE: usize = 8;
+
+#[derive(clap::Args)]
+pub struct Choices {
+    /// Diffs, mails, mboxes or folders of them; - is standard input
+    #[arg(value_name = "PATCH", value_parser = PatchFile::load)]
+    patches: Vec<PatchFile>,
+    /// The kernel to compare --kernel with
+    #[arg(long, value_name = "VERSION_OR_PATH")]
+    base: Option<KernelChoice>,
+    /// Run these scenarios, groups, workloads and files in place of the default set
+    #[arg(long, value_name = "NAME_OR_FILE", value_delimiter = ',')]
+    only: Vec<PathBuf>,
+    /// Run every scenario, and every kind of fault at every request
+    #[arg(long)]
+    all: bool,
+    /// Leave out what does not reach the changed functions
+    #[arg(long)]
+    reaching: bool,
+    /// Stop at the first new problem
+    #[arg(long)]
+    first: bool,
+    /// How many guests run at once [default: one for each core, if the memory allows]
+    #[arg(long, short, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn check(
+    host: &Host,
+    guest: &GuestOptions,
+    choices: &Choices,
+    out: Option<PathBuf>,
+) -> Result<u8> {
+    let options =
+        sides::options(guest, &choices.patches, choices.base.as_ref()).map_err(WrongUsage)?;
+    let cases = cases::select(&choices.only, choices.all).map_err(WrongUsage)?;
+    let runner = Runner::new(host, guest)?;
+    cases
+        .iter()
+        .try_for_each(|case| runner.vet(&case.scenario))?;
+    let mut report = Report::new();
+    report.remarks = patch::review(&choices.patches).map_err(WrongUsage)?;
+    report
+        .remarks
+        .iter()
+        .for_each(|remark| say(&printable(remark)));
+    report.remarks.extend(patch::review(&guest.patch)?);
+    let out = OutFolder::chosen_or_new(host, out)?;
+    publish::clear(&out);
+    report.private.add(host.cache_root());
+    report.private.add(&out);
+    options
+        .iter()
+        .for_each(|side| report.private.add_words(side.words()));
+    choices
+        .only
+        .iter()
+        .for_each(|file| report.private.add(file));
+    if let Err(error) = fill_in(&mut report, host, options, cases, choices, &out) {
+        report.mishap = Some(format!("{error:#}"));
+    }
+    Ok(choices.output.publish(&report, Some(&out)))
+}
+
+fn rig<'a>(
+    host: &'a Host,
+    options: &'a GuestOptions,
+    coverage: Option<Method>,
+    out: PathBuf,
+) -> Result<Rig<'a>> {
+    let runner = |may_miss_faults| {
+        let mut runner = Runner::new(host, options)?;
+        (runner.coverage, runner.policy.may_miss_faults) = (coverage, may_miss_faults);
+        anyhow::Ok(runner)
+    };
+    let _ = fs::remove_dir_all(&out);
+    create_folder(&out)?;
+    Ok(Rig {
+        runners: [runner(false)?, runner(true)?],
+        out,
+    })
+}
+
+fn fill_in(
+    report: &mut Report,
+    host: &Host,
+    mut options: [GuestOptions; 2],
+    cases: Vec<Case>,
+    choices: &Choices,
+    out: &Path,
+) -> Result<()> {
+    // A patch that does not apply is told before anything is built.
+    let patched = sides::kernel(host, &mut options[1])?;
+    let kernels = [sides::kernel(host, &mut options[0])?, patched];
+    report.describe(&kernels);
+    let [base, patched] = [0, 1].map(|side| Method::choose(host, &kernels[side]));
+    let methods = base.and_then(|base| Ok([base, patched?]));
+    let rig = |side: usize| {
+        let method = methods.as_ref().ok().map(|methods| methods[side]);
+        rig(host, &options[side], method, out.join(SIDES[side]))
+    };
+    let rigs = [rig(0)?, rig(1)?];
+    let changed = methods.and_then(|_| changes(&kernels, &options));
+    let scenarios: Vec<_> = cases.iter().map(|case| case.scenario.clone()).collect();
+    let jobs = choices
+        .jobs
+        .unwrap_or_else(|| rigs[0].runners[0].jobs_for(&scenarios, 1));
+
+    let base = Base::open(host, &options[0], &kernels[0])?;
+    let on_base = |cases: Vec<Case>| -> Vec<_> {
+        let runs = base.runs(&rigs[0], &cases, jobs);
+        cases
+            .into_iter()
+            .zip(runs)
+            .map(|(case, run)| Trial::new(case, vec![run]))
+            .collect()
+    };
+    let mut planned = on_base(cases);
+    planned.extend(on_base(points(&planned, |trial| &trial.base)?));
+    let looks: Vec<_> = planned.iter().map(|trial| trial.base[0].look()).collect();
+    let mut base_coverage = Coverage::default();
+    planned
+        .iter()
+        .for_each(|trial| base_coverage.add(&trial.base[0].coverage));
+    let known: BTreeSet<_> = planned
+        .iter()
+        .map(|trial| trial.case.name().to_owned())
+        .collect();
+    let planned = order(
+        planned,
+        changed.as_ref().ok(),
+        choices.reaching,
+        &mut report.remarks,
+    );
+
+    let (count, patience) = (planned.len(), if choices.first { 1 } else { PATIENCE });
+    let trials = Trials::new(&rigs, Comparer::new(looks.iter(), true), patience);
+    say(&format!("running {count} cases with the change"));
+    let mut done = trials.run(planned, jobs);
+    // The change may have brought requests of its own.
+    let mut more = points(&done, |trial| &trial.patched)?;
+    more.retain(|case| !known.contains(case.name()));
+    done.extend(
+        trials.run(
+            more.into_iter()
+                .map(|case| Trial::new(case, Vec::new()))
+                .collect(),
+            jobs,
+        ),
+    );
+    if trials.has_stopped() && done.len() < count {
+        let left = count - done.len();
+        report.remarks.push(format!(
+            "it has stopped early for what is new, and {left} cases were not run"
+        ));
+    }
+
+    report.pairs = done.iter().map(Trial::pair).collect();
+    report.comparison = trials.comparer.compare(&report.pairs);
+    let [base, patched] = [0, 1].map(|side| save_results(&done, side, &rigs[side].out));
+    let (_, patched) = (base?, patched?);
+    report.lines = Some(
+        changed
+            .map_err(|error| format!("{error:#}"))
+            .and_then(|changed| {
+                let has_lines = base_coverage.has_lines() && patched.has_lines();
+                let why = "no line of the drivers was seen to run; they need debug information";
+                has_lines
+                    .then(|| changed.reached(&base_coverage, &patched))
+                    .ok_or(why.into())
+            }),
+    );
+    add_repeats(report, &done, &options[1]);
+    Ok(())
+}
+
+fn changes(kernels: &[Kernel; 2], options: &[GuestOptions; 2]) -> Result<Changed> {
+    let [base, patched] = [0, 1].map(|side| sides::source(&kernels[side], &options[side]));
+    Ok(Changed::between(&base?, &patched?))
+}
+
+fn points(trials: &[Trial], side: impl Fn(&Trial) -> &Vec<Run>) -> Result<Vec<Case>> {
+    let each = trials
+        .iter()
+        .map(|trial| trial.case.at(&side(trial)[0].points));
+    Ok(each.collect::<Result<Vec<_>>>()?.concat())
+}
+
+/// What comes closest to the change is first. Then the quick scenarios are, and a sweep's points stay together.
+fn order(
+    trials: Vec<Trial>,
+    changed: Option<&Changed>,
+    reaching: bool,
+    remarks: &mut Vec<String>,
+) -> Vec<Trial> {
+    let own = |trial: &Trial| {
+        changed.map_or(Nearness::Far, |changed| {
+            changed.nearness(&trial.base[0].coverage)
+        })
+    };
+    // In a shared guest, only the first point to run some code is seen to.
+    let nearness = |trial: &Trial| {
+        let kin = trials
+            .iter()
+            .filter(|other| other.case.point.is_none() && other.case.is_of_same_sweep(&trial.case));
+        kin.map(|workload| own(workload).min(Nearness::Function))
+            .fold(own(trial), Nearness::max)
+    };
+    let ranks: Vec<_> = trials.iter().map(nearness).collect();
+    let mut ranked: Vec<_> = ranks.into_iter().zip(trials).collect();
+    ranked.sort_by_key(|(nearness, trial)| {
+        let seconds = trial
+            .case
+            .point
+            .as_ref()
+            .map_or(trial.base[0].record.seconds as u64, |_| u64::MAX);
+        (Reverse(*nearness), seconds)
+    });
+    let near = ranked
+        .iter()
+        .filter(|(nearness, _)| *nearness > Nearness::Far)
+        .count();
+    if reaching && near > 0 {
+        let far = ranked.drain(near..).count();
+        remarks.push(format!(
+            "{far} cases are left out, which do not reach the changed functions"
+        ));
+    } else if reaching {
+        remarks.push("no case is known to reach a changed function, so none is left out".into());
+    }
+    ranked.into_iter().map(|(_, trial)| trial).collect()
+}
+
+/// As `run` writes them. Returns the coverage.
+fn save_results(trials: &[Trial], side: usize, out: &Path) -> Result<Coverage> {
+    let runs = trials
+        .iter()
+        .flat_map(|trial| [&trial.base, &trial.patched][side]);
+    let mut coverage = Coverage::default();
+    runs.clone().for_each(|run| coverage.add(&run.coverage));
+    Results::new(None, runs.map(|run| run.record.clone()).collect()).save(out, &coverage)?;
+    Ok(coverage)
+}
+
+fn add_repeats(report: &mut Report, trials: &[Trial], options: &GuestOptions) {
+    let items = report.comparison.items.iter();
+    let mut files = Vec::new();
+    for item in items.filter(|item| item.kind <= Kind::Unconfirmed) {
+        let Some(trial) = trials.iter().find(|trial| trial.case.name() == item.pair) else {
+            continue;
+        };
+        files.extend((!files.contains(&&item.pair)).then_some(&item.pair));
+        let number = files.iter().take_while(|name| ***name != item.pair).count() + 1;
+        let file = Repeat::file_name(number);
+        let mut words = vec!["manatest".to_owned(), "run".to_owned()];
+        words.extend(options.words());
+        words.extend(item.sign().is_excused.then(|| "--strict".to_owned()));
+        words.push(file.clone());
+        let repeat = Repeat {
+            command: shell_words(words),
+            file: Some((file, trial.case.scenario.text.clone())),
+        };
+        report.repeats.insert(item.id.clone(), repeat);
+    }
+}

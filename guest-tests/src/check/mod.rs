@@ -1,0 +1,20 @@
+//! `manatest check` and `manatest compare`: what a change to the drivers brings and mends.
+
+mod base;
+mod cases;
+mod changed;
+mod command;
+mod compare;
+mod mail;
+mod page;
+mod private;
+mod publish;
+mod report;
+mod rig;
+mod sides;
+mod tools;
+mod trial;
+
+pub use self::command::{Choices, check};
+pub use self::compare::compare;
+pub use self::publish::Output;

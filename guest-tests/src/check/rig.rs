@@ -1,0 +1,167 @@
+//! Running cases on one side.
+
+use std::fs;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::cases::Case;
+use crate::coverage::Coverage;
+use crate::guest::Guest;
+use crate::judge::{self, Check, Look, Outcome};
+use crate::pool::Activity;
+use crate::results::Record;
+use crate::run::Runner;
+use crate::sweep::{Fault, MOST_POINTS_IN_A_GUEST, Point};
+use crate::verdict::Verdict;
+
+const UNDER_FAULT: &str = "the workload";
+const GOES_ON: &str = "it succeeds although the request has failed";
+
+pub struct Rig<'a> {
+    /// For scenarios, and for points, whose requests need not come.
+    pub runners: [Runner<'a>; 2],
+    pub out: PathBuf,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Run {
+    pub record: Record,
+    pub coverage: Coverage,
+    /// Those of a workload that has run with no fault.
+    pub points: Vec<Point>,
+}
+
+/// One worker's guest, which goes from point to point of one sweep.
+#[derive(Default)]
+pub struct Station {
+    guest: Option<Guest>,
+    folder: PathBuf,
+    history: Vec<Case>,
+}
+
+impl Drop for Station {
+    fn drop(&mut self) {
+        self.guest = None;
+        let _ = fs::remove_dir_all(&self.folder);
+    }
+}
+
+/// A run that went otherwise after other points than it should.
+pub struct Sequel {
+    pub look: Look,
+    pub predecessors: Vec<Point>,
+}
+
+impl Run {
+    fn new(case: &Case, mut record: Record) -> Self {
+        let (mut coverage, mut points) = (Coverage::default(), Vec::new());
+        let mut read = || {
+            coverage.add_folder(&record.folder)?;
+            if record.judgement.verdict == Verdict::Passed {
+                points = case.learn(&record)?;
+            }
+            anyhow::Ok(())
+        };
+        if let Err(error) = read() {
+            record.judgement.add_mishap(format!("{error:#}"));
+        }
+        let run = &mut record.judgement;
+        // An error that the driver swallows is no problem in itself, but a change to it is news.
+        if run.verdict == Verdict::Passed
+            && case
+                .point
+                .as_ref()
+                .is_some_and(|point| point.kind == Fault::Fail)
+        {
+            let goes_on = !run.checks.iter().any(|check| check.failed_as_allowed);
+            run.checks.push(Check {
+                is_report: true,
+                notes: Vec::from_iter(goes_on.then(|| GOES_ON.into())),
+                ..Check::new(UNDER_FAULT, Outcome::Passed)
+            });
+        }
+        Self {
+            record,
+            coverage,
+            points,
+        }
+    }
+
+    pub fn look(&self) -> Look {
+        Look::of_run(&self.record.name, &self.record.judgement)
+    }
+
+    pub fn is_clean(&self) -> bool {
+        judge::leaves_guest_clean(&self.record.judgement)
+    }
+}
+
+impl Rig<'_> {
+    fn runner(&self, case: &Case) -> &Runner<'_> {
+        &self.runners[usize::from(case.point.is_some())]
+    }
+
+    /// In a guest of its own. `round` counts from 1.
+    pub fn alone(&self, case: &Case, round: usize, activity: Activity) -> Run {
+        let mut folder = case.folder_in(&self.out).into_os_string();
+        folder.extend((round > 1).then(|| std::ffi::OsString::from(format!(".{round}"))));
+        let record = self
+            .runner(case)
+            .run(&case.scenario, folder.as_ref(), activity);
+        let round = (round > 1).then_some(round as u32);
+        Run::new(case, Record { round, ..record })
+    }
+
+    /// A run after other points counts only if it is clean, and as `expected`. Any other is made again alone.
+    pub fn at(
+        &self,
+        station: &mut Station,
+        case: &Case,
+        expected: Option<&Run>,
+        activity: Activity,
+    ) -> (Run, Option<Sequel>) {
+        let runner = self.runner(case);
+        let may_share = case.point.is_some() && runner.can_reuse_guest(&case.scenario);
+        if !may_share || expected.is_some_and(|run| !run.is_clean()) {
+            return (self.alone(case, 1, activity), None);
+        }
+        let fits = station
+            .history
+            .first()
+            .is_some_and(|first| first.is_of_same_sweep(case));
+        if !fits || station.guest.is_none() || station.history.len() == MOST_POINTS_IN_A_GUEST {
+            *station = Station::default();
+            station.folder = case.folder_in(&self.out);
+        }
+        let record = runner.run_in(
+            Some(&mut station.guest),
+            &case.scenario,
+            &station.folder,
+            activity,
+        );
+        let mut run = Run::new(case, record);
+        if run.is_clean() && expected.is_none_or(|other| other.look().has_same_signs(&run.look())) {
+            station.history.push(case.clone());
+            // The logs are those of all its points, and go with the guest.
+            run.record.timeline = Default::default();
+            return (run, None);
+        }
+        let predecessors: Vec<_> = station
+            .history
+            .iter()
+            .flat_map(|case| case.point.clone())
+            .collect();
+        if predecessors.is_empty() {
+            station.folder.clear();
+            *station = Station::default();
+            return (run, None);
+        }
+        *station = Station::default();
+        let sequel = Sequel {
+            look: run.look(),
+            predecessors,
+        };
+        (self.alone(case, 1, activity), Some(sequel))
+    }
+}

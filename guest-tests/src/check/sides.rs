@@ -1,0 +1,57 @@
+//! The two sides of a check: their options, their kernels and their source.
+
+use anyhow::{Context, Result, ensure};
+use manasim_qemu::{Host, Kernel, KernelChoice, SourceTree, is_c, read_drivers};
+
+use crate::options::GuestOptions;
+use crate::patch::PatchFile;
+use crate::scenario::Needs;
+
+/// The base, and then the patched side. The patches of `guest` are on both if there are others.
+pub fn options(
+    guest: &GuestOptions,
+    patches: &[PatchFile],
+    base_kernel: Option<&KernelChoice>,
+) -> Result<[GuestOptions; 2]> {
+    let (mut base, mut patched) = (guest.clone(), guest.clone());
+    patched.patch.extend_from_slice(patches);
+    if patches.is_empty() {
+        (base.patch, base.module) = (Vec::new(), Vec::new());
+    }
+    let is_own = matches!(guest.kernel, Some(KernelChoice::Own(_)));
+    ensure!(
+        !is_own || patched.patch.is_empty(),
+        "patches are built only for Debian's kernels; to check your own, build it with and without them, \
+         and give the two trees as --kernel and --base"
+    );
+    ensure!(
+        base_kernel.is_some() || patched.patch.len() + patched.module.len() > 0,
+        "there is nothing to compare; give a patch, --module, or --kernel with --base"
+    );
+    ensure!(!guest.dry_run, "check has no dry run");
+    base.kernel = base_kernel.cloned().or(base.kernel);
+    // Both are built alike, so that the patch is all that differs.
+    base.rebuild |= !patched.patch.is_empty() && !matches!(base.kernel, Some(KernelChoice::Own(_)));
+    Ok([base, patched])
+}
+
+/// Also names it exactly in `options`, so that no scenario chooses another.
+pub fn kernel(host: &Host, options: &mut GuestOptions) -> Result<Kernel> {
+    let plan = options.plan(&Needs::default(), &manasim::Config::default());
+    let kernel = plan.find_kernel(host)?;
+    let exact = kernel
+        .debian_version(&plan.kernel)
+        .map(KernelChoice::Debian);
+    options.kernel = exact.or(Some(plan.kernel));
+    Ok(kernel)
+}
+
+/// That of the drivers which its guests load.
+pub fn source(kernel: &Kernel, options: &GuestOptions) -> Result<SourceTree> {
+    let unknown = "the drivers' source is known only for a patch or a build tree";
+    ensure!(options.module.is_empty(), unknown);
+    match &kernel.rebuilt {
+        Some(built) => Ok(built.source.clone()),
+        None => read_drivers(&kernel.source().context(unknown)?, is_c),
+    }
+}

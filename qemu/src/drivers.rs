@@ -1,0 +1,60 @@
+//! Where the two drivers are in the kernel's source.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use walkdir::WalkDir;
+
+/// The drivers, and their folders in a kernel tree.
+pub const DRIVER_FOLDERS: [(&str, &str); 2] = [
+    ("mana", "drivers/net/ethernet/microsoft/mana"),
+    ("mana_ib", "drivers/infiniband/hw/mana"),
+];
+
+/// All that is theirs alone.
+pub const DRIVER_PARTS: [&str; 4] = [
+    DRIVER_FOLDERS[0].1,
+    DRIVER_FOLDERS[1].1,
+    "include/net/mana",
+    "include/uapi/rdma/mana-abi.h",
+];
+
+pub fn is_of_drivers(file: &Path) -> bool {
+    DRIVER_PARTS.iter().any(|part| file.starts_with(part))
+}
+
+/// Files by their paths from the top of the kernel's source.
+pub type SourceTree = BTreeMap<PathBuf, Vec<u8>>;
+
+/// The drivers' files under `top` that are `wanted`.
+pub fn read_drivers(top: &Path, wanted: impl Fn(&Path) -> bool) -> Result<SourceTree> {
+    let mut tree = SourceTree::new();
+    let parts = DRIVER_PARTS.iter().map(|part| top.join(part));
+    for part in parts.filter(|part| part.symlink_metadata().is_ok()) {
+        for entry in WalkDir::new(part).follow_root_links(false) {
+            let entry = entry?;
+            let name = entry.path().strip_prefix(top)?;
+            if !entry.file_type().is_dir() && wanted(name) {
+                // A patch could make a link to one of the user's files.
+                ensure!(entry.file_type().is_file(), "{} is a link", name.display());
+                tree.insert(name.to_owned(), fs::read(entry.path())?);
+            }
+        }
+    }
+    Ok(tree)
+}
+
+pub fn is_c(file: &Path) -> bool {
+    file.extension().is_some_and(|end| end == "c" || end == "h")
+}
+
+pub fn write_tree(tree: &SourceTree, folder: &Path) -> Result<()> {
+    for (name, bytes) in tree {
+        let path = folder.join(name);
+        fs::create_dir_all(path.parent().unwrap_or(folder))?;
+        fs::write(path, bytes)?;
+    }
+    Ok(())
+}

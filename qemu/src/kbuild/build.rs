@@ -1,0 +1,167 @@
+//! Building modules, and the cache of builds.
+
+use std::cmp::Reverse;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, ensure};
+use sha2::{Digest, Sha256};
+
+use super::kit::Kit;
+use crate::drivers::{SourceTree, is_c, write_tree};
+use crate::module::Module;
+use crate::owned::Process;
+use crate::progress::say;
+
+/// Those that were used longest ago go first. Each takes about 60 MiB.
+const KEPT_BUILDS: usize = 16;
+// The parts of an entry.
+const TREE: &str = "tree";
+const WARNINGS: &str = "warnings";
+/// It has the entry's family, if others may start from its objects.
+const SEED: &str = "seed";
+
+/// The tree's own headers come first. Paths are recorded as in a build of the whole kernel.
+/// BTF would need the kernel's `vmlinux`.
+const MAKE: &str = r#"
+headers=/usr/src/linux-headers-$1 jobs=$2; shift 2
+make -s -C "$headers" -j "$jobs" M="$PWD" modules \
+    CONFIG_DEBUG_INFO_BTF_MODULES= PAHOLE_VERSION='$(CONFIG_PAHOLE_VERSION)' \
+    NOSTDINC_FLAGS="-nostdinc -I$PWD/include -I$PWD/include/uapi" \
+    KCFLAGS="-g -fmacro-prefix-map=$PWD/= -fmacro-prefix-map=${headers%-*}-common/="
+for module; do objcopy --strip-debug "$module" "$module.stripped"; done
+"#;
+
+pub struct Build {
+    pub modules: Vec<Module>,
+    /// What the compiler has said.
+    pub warnings: String,
+}
+
+fn hash<'a>(origin: &str, files: impl Iterator<Item = (&'a PathBuf, &'a Vec<u8>)>) -> String {
+    let mut hash = Sha256::new_with_prefix(format!("{MAKE}{origin}"));
+    for (name, bytes) in files {
+        hash.update(format!("{name:?} {}", bytes.len()));
+        hash.update(bytes);
+    }
+    format!("{:.32x}", hash.finalize())
+}
+
+fn differs(entry: &Path, name: &Path, bytes: &[u8]) -> bool {
+    !fs::read(entry.join(TREE).join(name)).is_ok_and(|old| old == bytes)
+}
+
+impl Kit {
+    /// `tree` has a `Kbuild` at its top, and `targets` are the paths of its modules.
+    pub fn build(&self, what: &str, tree: &SourceTree, targets: &[String]) -> Result<Build> {
+        let entry = self.builds.join(hash(&self.origin, tree.iter()));
+        if !entry.exists() {
+            say(&format!("building {what}"));
+            self.make(tree, targets, &entry)
+                .with_context(|| format!("cannot build {what}"))?;
+        }
+        // A cache that cannot be written is still of use.
+        let _ = File::open(&entry).and_then(|entry| entry.set_modified(SystemTime::now()));
+        let read = || {
+            let modules = targets.iter().map(|target| read_module(&entry, target));
+            anyhow::Ok(Build {
+                modules: modules.collect::<Result<_>>()?,
+                warnings: fs::read_to_string(entry.join(WARNINGS))?,
+            })
+        };
+        read().inspect_err(|_| drop(fs::remove_dir_all(&entry)))
+    }
+
+    /// The latest comes first.
+    fn entries(&self) -> Vec<PathBuf> {
+        let entries = fs::read_dir(&self.builds).into_iter().flatten().flatten();
+        let mut entries: Vec<_> = entries.map(|entry| entry.path()).collect();
+        entries.sort_by_cached_key(|entry| {
+            Reverse(entry.metadata().and_then(|it| it.modified()).ok())
+        });
+        entries
+    }
+
+    fn make(&self, tree: &SourceTree, targets: &[String], entry: &Path) -> Result<()> {
+        fs::create_dir_all(&self.builds)?;
+        for old in self.entries().iter().skip(KEPT_BUILDS - 1) {
+            let _ = fs::remove_dir_all(old);
+        }
+        let new = tempfile::tempdir_in(&self.builds)?;
+        // A Makefile can do anything to the objects. So they serve only trees that have the
+        // same one, and the same names of files.
+        let nothing = Vec::new();
+        let files = tree.iter();
+        let family = hash(
+            &self.origin,
+            files.map(|(name, bytes)| (name, if is_c(name) { &nothing } else { bytes })),
+        );
+        let mut changed = tree.clone();
+        if let Some(seed) = self.closest(&family, tree) {
+            let mut copy = Command::new("cp");
+            Process::output(copy.arg("-a").arg(seed.join(TREE)).arg(new.path()))?;
+            let written = |name: &Path| new.path().join(TREE).join(name);
+            changed.retain(|name, bytes| differs(new.path(), name, bytes));
+            ensure!(
+                changed
+                    .keys()
+                    .all(|name| is_within(new.path(), &written(name))),
+                "an earlier build has left links in {}",
+                seed.display()
+            );
+        }
+        write_tree(&changed, &new.path().join(TREE))?;
+        let jobs = std::thread::available_parallelism()?.to_string();
+        let mut words = vec![self.release.as_str(), &jobs];
+        words.extend(targets.iter().map(String::as_str));
+        let warnings = self.run(&new.path().join(TREE), MAKE, &words)?;
+        fs::write(new.path().join(WARNINGS), &warnings)?;
+        // A file that is not compiled again would not warn again.
+        if warnings.is_empty() {
+            fs::write(new.path().join(SEED), family)?;
+        }
+        nix::unistd::syncfs(File::open(new.path())?)?;
+        // Another manatest may have made the same meanwhile.
+        let renamed = fs::rename(new.path(), entry);
+        Ok(renamed.or_else(|error| entry.exists().then_some(()).ok_or(error))?)
+    }
+
+    /// The earlier build from which the least is left to compile.
+    fn closest(&self, family: &str, tree: &SourceTree) -> Option<PathBuf> {
+        let is_kin =
+            |entry: &PathBuf| fs::read_to_string(entry.join(SEED)).is_ok_and(|its| its == family);
+        self.entries()
+            .into_iter()
+            .filter(is_kin)
+            .min_by_key(|entry| {
+                let changed = tree
+                    .iter()
+                    .filter(|(name, bytes)| differs(entry, name, bytes));
+                let (headers, others): (Vec<_>, Vec<_>) =
+                    changed.partition(|(name, _)| name.extension().is_some_and(|end| end == "h"));
+                (headers.len(), others.len())
+            })
+    }
+}
+
+/// A build may have left links in place of its files.
+fn is_within(folder: &Path, file: &Path) -> bool {
+    let (Ok(folder), Ok(file)) = (folder.canonicalize(), file.canonicalize()) else {
+        return false;
+    };
+    file.starts_with(folder) && file.is_file()
+}
+
+fn read_module(entry: &Path, target: &str) -> Result<Module> {
+    let read = |name: String| {
+        let path = entry.join(TREE).join(&name);
+        ensure!(is_within(entry, &path), "the build has made no file {name}");
+        Module::read(&path).with_context(|| format!("cannot use {name}"))
+    };
+    Ok(Module {
+        image: read(format!("{target}.stripped"))?.image,
+        ..read(target.to_owned())?
+    })
+}

@@ -1,0 +1,203 @@
+//! The source, headers and toolchain of one of Debian's kernels, and a sandbox to use them in.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+
+use crate::cache::Locked;
+use crate::debian::{Apt, KernelPackage, Unpacked, unpack};
+use crate::drivers::{DRIVER_PARTS, SourceTree, read_drivers};
+use crate::host::{Host, find_program};
+use crate::kernel::{Kernel, TOP_IN_SANDBOX};
+use crate::owned::Process;
+use crate::progress::say;
+use crate::tool::Tool;
+
+/// Changes with the way that the entries are made.
+const RECIPE: u32 = 1;
+/// Debian builds each kernel with its suite's default compiler.
+const TOOLCHAIN: [&str; 6] = [
+    "?essential",
+    "bubblewrap",
+    "gcc",
+    "make",
+    "mawk",
+    "?name(^libelf1)",
+];
+const DEADLINE: Duration = Duration::from_secs(1800);
+const MAX_OUTPUT_LINES: usize = 200;
+
+pub struct Kit {
+    /// Names the kernel and the toolchain.
+    pub origin: String,
+    pub release: String,
+    pub builds: PathBuf,
+    pub source: SourceTree,
+    headers: PathBuf,
+    toolchain: PathBuf,
+    bubblewrap: Tool,
+}
+
+fn package_of(kernel: &Kernel) -> Result<&KernelPackage> {
+    let why = "modules are built only for Debian's kernels; for your own, build them in its tree";
+    kernel.package.as_ref().context(why)
+}
+
+impl Host {
+    /// The drivers as Debian has built them.
+    pub fn drivers_source(&self, kernel: &Kernel) -> Result<SourceTree> {
+        let series = Vec::from_iter(kernel.release.split('.').take(2)).join(".");
+        let parts = DRIVER_PARTS.map(String::from);
+        read_drivers(
+            &self
+                .exact_source(&series, package_of(kernel)?, &parts)?
+                .root,
+            |_| true,
+        )
+    }
+
+    pub(super) fn kit(&self, kernel: &Kernel) -> Result<Kit> {
+        let package = package_of(kernel)?;
+        let release = &kernel.release;
+        let source = self.drivers_source(kernel)?;
+        let name = format!("linux-headers-{release}.{RECIPE}");
+        let headers = self.cache.get(&name, |cache| {
+            self.fetch_headers(cache, &name, release, package)
+        });
+        let headers = Unpacked::at(&headers.context("cannot fetch the kernel's headers")?);
+        let name = format!("toolchain-{}.{RECIPE}", package.suites[0]);
+        let toolchain = (self.cache).get(&name, |cache| {
+            self.fetch_toolchain(cache, &name, package.suites[0])
+        });
+        let toolchain = Unpacked::at(&toolchain.context("cannot fetch a compiler")?);
+        // Some hosts let only their own make a user namespace.
+        let bubblewrap = match find_program("bwrap", &[]) {
+            Some(program) => Tool::installed(&program, &["--help"], "--unshare-all")?,
+            None => toolchain.tool("usr/bin/bwrap")?,
+        };
+        Ok(Kit {
+            origin: headers.packages()? + &toolchain.packages()?,
+            release: release.clone(),
+            builds: self.cache.root().join("builds"),
+            source,
+            headers: headers.root(),
+            toolchain: toolchain.root(),
+            bubblewrap,
+        })
+    }
+
+    fn fetch_headers(
+        &self,
+        cache: &Locked,
+        name: &str,
+        release: &str,
+        package: &KernelPackage,
+    ) -> Result<()> {
+        say(&format!("fetching the headers of Linux {release}"));
+        let apt = Apt::new(self, cache, &package.suites)?;
+        let exact = |name: &str| format!("{name}={}", package.version);
+        let headers = exact(&format!("linux-headers-{release}"));
+        let mut packages = apt.dependencies(&headers)?;
+        packages.retain(|name| {
+            name.starts_with("linux-kbuild-") || name.contains(release.trim_end_matches("-amd64"))
+        });
+        packages.retain(|name| !name.starts_with("linux-image-"));
+        let packages: Vec<_> = packages
+            .iter()
+            .map(|name| exact(name))
+            .chain([headers])
+            .collect();
+        apt.download_alone(&Vec::from_iter(packages.iter().map(String::as_str)))?;
+        cache.create(name, |entry| unpack(&apt.downloaded()?, entry).map(drop))
+    }
+
+    fn fetch_toolchain(&self, cache: &Locked, name: &str, suite: &'static str) -> Result<()> {
+        say(&format!("fetching the compiler of Debian {suite}"));
+        let apt = Apt::new(self, cache, &[suite])?;
+        apt.download_with_dependencies(suite, &TOOLCHAIN)?;
+        // `git apply` needs nothing of Perl or curl.
+        apt.download_alone(&["git"])?;
+        cache.create(name, |entry| {
+            let root = unpack(&apt.downloaded()?, entry)?.root();
+            Ok(symlink("mawk", root.join("usr/bin/awk"))?)
+        })
+    }
+}
+
+impl Kit {
+    /// It sees the toolchain, the headers and `folder`, and has no network.
+    fn sandbox(&self, folder: &Path) -> Result<Command> {
+        let mut command = self.bubblewrap.command();
+        command
+            .env_clear()
+            .env("PATH", "/usr/bin:/bin")
+            .env("LC_ALL", "C");
+        command.args([
+            "--unshare-all",
+            "--cap-drop",
+            "ALL",
+            "--die-with-parent",
+            "--new-session",
+        ]);
+        // The headers name their own places, so they are laid among the toolchain's files.
+        for (root, folder) in [
+            (&self.toolchain, ""),
+            (&self.toolchain, "usr"),
+            (&self.toolchain, "usr/lib"),
+            (&self.headers, "usr/lib"),
+            (&self.headers, "usr/src"),
+        ] {
+            for entry in fs::read_dir(root.join(folder))? {
+                let path = entry?.path();
+                let place = Path::new("/").join(path.strip_prefix(root)?);
+                if ["/usr", "/usr/lib", "/usr/src"]
+                    .map(Path::new)
+                    .contains(&&*place)
+                {
+                    continue;
+                }
+                match path.read_link() {
+                    Ok(target) => command.arg("--symlink").arg(target),
+                    Err(_) => command.arg("--ro-bind").arg(path),
+                }
+                .arg(place);
+            }
+        }
+        command.args([
+            "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp", "--bind",
+        ]);
+        command
+            .arg(folder)
+            .args([TOP_IN_SANDBOX, "--chdir", TOP_IN_SANDBOX]);
+        Ok(command)
+    }
+
+    /// Runs a shell script in `folder`, and returns what it prints. If it fails, that is the error.
+    pub fn run(&self, folder: &Path, script: &str, words: &[&str]) -> Result<String> {
+        const BEGUN: &str = "begun";
+        let mut command = self.sandbox(folder)?;
+        command.args([
+            "sh",
+            "-ec",
+            &format!("echo {BEGUN}; exec 2>&1; {script}"),
+            "sh",
+        ]);
+        let mut lines = Vec::new();
+        let ran = Process::run(command.args(words), DEADLINE, |line| {
+            lines.extend((lines.len() <= MAX_OUTPUT_LINES).then(|| line.to_owned()))
+        });
+        match (ran, lines.split_first()) {
+            (Ok(()), _) => Ok(lines.get(1..).unwrap_or_default().join("\n")),
+            (Err(error), None) => Err(error.context(
+                "a build must be kept from your files and the network, and this host allows no such sandbox; \
+                 allow user namespaces, or install bubblewrap",
+            )),
+            (Err(error), Some((_, []))) => Err(error),
+            (Err(_), Some((_, output))) => bail!("\n{}", output.join("\n")),
+        }
+    }
+}
