@@ -26,8 +26,12 @@ Source = dict[str, list[str]]
 
 
 def read(top: Path) -> Source:
-    files = [file for folder in (ETH, IB) for file in sorted((top / folder).glob("*.c"))]
-    return {str(file.relative_to(top)): file.read_text().splitlines(True) for file in files}
+    files = [
+        file for folder in (ETH, IB) for file in sorted((top / folder).glob("*.c"))
+    ]
+    return {
+        str(file.relative_to(top)): file.read_text().splitlines(True) for file in files
+    }
 
 
 def functions(lines: list[str]) -> dict[str, range]:
@@ -63,5 +67,10 @@ def apply(source: Source, edits: list[Edit]) -> Source:
 
 
 def mail(subject: str, old: Source, new: Source) -> str:
-    diffs = (difflib.unified_diff(old[name], new[name], f"a/{name}", f"b/{name}") for name in old)
-    return f"Subject: [PATCH] {subject}\n\n" + "".join(line for diff in diffs for line in diff)
+    diffs = (
+        difflib.unified_diff(old[name], new[name], f"a/{name}", f"b/{name}")
+        for name in old
+    )
+    return f"Subject: [PATCH] {subject}\n\n" + "".join(
+        line for diff in diffs for line in diff
+    )

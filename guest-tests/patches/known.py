@@ -3,12 +3,20 @@
 from edits import Edit
 
 IGNORE_PD_ERROR = Edit(
-    "mana_ib_dealloc_pd", "mana_gd_destroy_pd", "after", "err = 0; /* nobody can try again */"
+    "mana_ib_dealloc_pd",
+    "mana_gd_destroy_pd",
+    "after",
+    "err = 0; /* nobody can try again */",
 )
 
 FIXES = {
     "counters-lost": [
-        Edit("mana_get_stats64", "port_is_up", "before", "netdev_stats_to_stats64(st, &ndev->stats);"),
+        Edit(
+            "mana_get_stats64",
+            "port_is_up",
+            "before",
+            "netdev_stats_to_stats64(st, &ndev->stats);",
+        ),
         Edit(
             "mana_dealloc_queues",
             "mana_destroy_rxqs",
@@ -18,7 +26,9 @@ FIXES = {
         ),
     ],
     "early-completion": [
-        Edit("mana_gd_process_eqe", "cq_table", "before", "if (!gc->cq_table)\n\tbreak;"),
+        Edit(
+            "mana_gd_process_eqe", "cq_table", "before", "if (!gc->cq_table)\n\tbreak;"
+        ),
     ],
     "eq-region-leak": [
         Edit(
@@ -31,7 +41,12 @@ FIXES = {
     "failed-destroy": [IGNORE_PD_ERROR],
     "failed-user-destroy": [
         IGNORE_PD_ERROR,
-        Edit("mana_ib_dereg_mr", "mana_ib_gd_destroy_mr", "after", "err = 0; /* nor here */"),
+        Edit(
+            "mana_ib_dereg_mr",
+            "mana_ib_gd_destroy_mr",
+            "after",
+            "err = 0; /* nor here */",
+        ),
     ],
     "flr-config": [
         Edit(
@@ -52,10 +67,22 @@ FIXES = {
             "\tshadow_wqe->header.error_code = IB_WC_GENERAL_ERR;",
         ),
     ],
-    "lost-link": [Edit("mana_probe", "mana_attach(", "after", "netif_carrier_on(ac->ports[i]);")],
+    "lost-link": [
+        Edit("mana_probe", "mana_attach(", "after", "netif_carrier_on(ac->ports[i]);")
+    ],
     "lost-reset": [
-        Edit("mana_pci_schedule_serv_work", "EBUSY", "before", "set_bit(GC_IN_SERVICE + 1, &gc->flags);"),
-        Edit("mana_serv_reset", "mana_gd_resume", "before", "clear_bit(GC_IN_SERVICE + 1, &gc->flags);"),
+        Edit(
+            "mana_pci_schedule_serv_work",
+            "EBUSY",
+            "before",
+            "set_bit(GC_IN_SERVICE + 1, &gc->flags);",
+        ),
+        Edit(
+            "mana_serv_reset",
+            "mana_gd_resume",
+            "before",
+            "clear_bit(GC_IN_SERVICE + 1, &gc->flags);",
+        ),
         Edit(
             "mana_serv_reset",
             "clear_bit(GC_IN_SERVICE,",
@@ -65,7 +92,9 @@ FIXES = {
         ),
     ],
     "rings-freed": [
-        Edit("mana_hwc_destroy_channel", "max_num_cqs > 0", "replace", "if (hwc->txq) {"),
+        Edit(
+            "mana_hwc_destroy_channel", "max_num_cqs > 0", "replace", "if (hwc->txq) {"
+        ),
     ],
     "service-flag-stuck": [
         Edit(
@@ -75,7 +104,9 @@ FIXES = {
             "clear_bit(GC_IN_SERVICE, &((struct gdma_context *)pci_get_drvdata(pdev))->flags);",
         ),
     ],
-    "sticky-timeout": [Edit("mana_hwc_send_request", "hwc_timeout > 1", "replace", "", count=2)],
+    "sticky-timeout": [
+        Edit("mana_hwc_send_request", "hwc_timeout > 1", "replace", "", count=2)
+    ],
     "table-overflow": [
         Edit(
             "mana_init_port",
@@ -91,8 +122,16 @@ FIXES = {
         ),
     ],
     "unbind-in-reset": [
-        Edit("mana_serv_reset", "mana_gd_suspend", "before", "device_lock(&pdev->dev);"),
-        Edit("mana_serv_reset", "mana_serv_rescan", "before", "device_unlock(&pdev->dev);", nth=2),
+        Edit(
+            "mana_serv_reset", "mana_gd_suspend", "before", "device_lock(&pdev->dev);"
+        ),
+        Edit(
+            "mana_serv_reset",
+            "mana_serv_rescan",
+            "before",
+            "device_unlock(&pdev->dev);",
+            nth=2,
+        ),
         Edit(
             "mana_serv_reset",
             "out:",
@@ -105,15 +144,37 @@ FIXES = {
 HARMLESS = {
     "comment": [Edit("mana_start_xmit", "port_is_up", "before", "/* A remark. */")],
     "message": [
-        Edit("mana_gd_probe", "mana_gd_setup(", "before", 'dev_info(&pdev->dev, "setting up\\n");'),
+        Edit(
+            "mana_gd_probe",
+            "mana_gd_setup(",
+            "before",
+            'dev_info(&pdev->dev, "setting up\\n");',
+        ),
     ],
-    "guard": [Edit("mana_ib_dereg_mr", "mr->umem", "before", "if (WARN_ON(!mr))\n\treturn -EINVAL;")],
+    "guard": [
+        Edit(
+            "mana_ib_dereg_mr",
+            "mr->umem",
+            "before",
+            "if (WARN_ON(!mr))\n\treturn -EINVAL;",
+        )
+    ],
     "delay": [Edit("mana_attach", "mana_init_port(", "before", "msleep(5);")],
     "reorder": [
         Edit("mana_ib_remove", "xa_destroy", "replace", ""),
         Edit("mana_ib_remove", "dma_pool_destroy", "replace", ""),
-        Edit("mana_ib_remove", "ib_dealloc_device", "before", "xa_destroy(&dev->qp_table_wq);"),
-        Edit("mana_ib_remove", "ib_dealloc_device", "before", "dma_pool_destroy(dev->av_pool);"),
+        Edit(
+            "mana_ib_remove",
+            "ib_dealloc_device",
+            "before",
+            "xa_destroy(&dev->qp_table_wq);",
+        ),
+        Edit(
+            "mana_ib_remove",
+            "ib_dealloc_device",
+            "before",
+            "dma_pool_destroy(dev->av_pool);",
+        ),
     ],
 }
 

@@ -11,17 +11,27 @@ import edits
 import known
 from mutants import mutants
 
-MUTANTS = 45
+MUTANTS = 60
 
 
 def main(top: Path, out: Path) -> None:
     source = edits.read(top)
-    kinds = {"fix": known.FIXES, "harmless": known.HARMLESS, "regression": known.REGRESSIONS}
+    kinds = {
+        "fix": known.FIXES,
+        "harmless": known.HARMLESS,
+        "regression": known.REGRESSIONS,
+    }
     patches = {
         f"{kind}-{name}": (f"{kind}: {name}", edits.apply(source, steps))
         for kind, table in kinds.items()
         for name, steps in table.items()
     }
+    for kind in "fix", "harmless":
+        steps = dict.fromkeys(step for steps in kinds[kind].values() for step in steps)
+        patches[f"all-{kind}"] = (
+            f"{kind}: all at once",
+            edits.apply(source, list(steps)),
+        )
     for number, mutant in enumerate(islice(mutants(source), MUTANTS), 1):
         patches[f"mutant-{number:02}"] = mutant
     out.mkdir(parents=True, exist_ok=True)

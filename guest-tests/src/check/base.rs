@@ -71,7 +71,7 @@ impl Base {
             .filter(|&index| runs[index].is_none())
             .collect();
         if !missing.is_empty() {
-            say(&format!("running {} cases on the base", missing.len()));
+            say(&format!("cases to run on the base: {}", missing.len()));
         }
         pool::for_each_with(
             &missing,

@@ -83,28 +83,37 @@ impl Changed {
         changed
     }
 
+    /// The lines with code at the changed places, nearest first.
+    fn around<'a>(
+        place: &'a (PathBuf, u32),
+        base: &'a Coverage,
+    ) -> impl Iterator<Item = (u32, bool)> {
+        let (file, number) = place;
+        let lines = (0..NEAR).flat_map(move |step| [number.saturating_sub(step), number + step]);
+        lines.filter_map(|line| Some((line, base.has_run(file, line)?)))
+    }
+
     pub fn nearness(&self, base: &Coverage) -> Nearness {
-        let of_place = |(file, number): &(PathBuf, u32)| {
-            let around = (0..NEAR).flat_map(|step| [number.saturating_sub(step), number + step]);
-            let Some((line, has_run)) = around
-                .into_iter()
-                .find_map(|line| Some((line, base.has_run(file, line)?)))
-            else {
-                return Nearness::Far;
-            };
-            if has_run {
-                Nearness::Line
-            } else if base.has_entered(file, line) == Some(true) {
-                Nearness::Function
-            } else {
-                Nearness::Far
-            }
+        let of_place = |place| match Self::around(place, base).next() {
+            Some((_, true)) => Nearness::Line,
+            Some((line, _)) if base.has_entered(&place.0, line) == Some(true) => Nearness::Function,
+            _ => Nearness::Far,
         };
         self.places
             .iter()
             .map(of_place)
             .max()
             .unwrap_or(Nearness::Far)
+    }
+
+    /// The lines that have run in or next to the changed places.
+    pub fn neighbours(&self, base: &Coverage) -> BTreeSet<(&PathBuf, u32)> {
+        let mut lines = BTreeSet::new();
+        for place in &self.places {
+            let run = Self::around(place, base).filter(|(_, has_run)| *has_run);
+            lines.extend(run.map(|(line, _)| (&place.0, line)));
+        }
+        lines
     }
 
     /// Of the added lines, and of the removed ones.

@@ -1,8 +1,6 @@
 //! A whole check: building both sides, choosing an order, and making the report.
 
-use std::cmp::Reverse;
 use std::collections::BTreeSet;
-use std::fs;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
@@ -11,7 +9,8 @@ use manasim_qemu::{Host, Kernel, KernelChoice, shell_words};
 
 use super::base::Base;
 use super::cases::{self, Case};
-use super::changed::{Changed, Nearness};
+use super::changed::Changed;
+use super::order::order;
 use super::publish::{self, Output};
 use super::report::{Repeat, Report, SIDES};
 use super::rig::{Rig, Run};
@@ -79,6 +78,9 @@ pub fn check(
     report.remarks.extend(patch::review(&guest.patch)?);
     let out = OutFolder::chosen_or_new(host, out)?;
     publish::clear(&out);
+    SIDES
+        .iter()
+        .for_each(|side| Results::clear(&out.join(side)));
     report.private.add(host.cache_root());
     report.private.add(&out);
     options
@@ -105,7 +107,6 @@ fn rig<'a>(
         (runner.coverage, runner.policy.may_miss_faults) = (coverage, may_miss_faults);
         anyhow::Ok(runner)
     };
-    let _ = fs::remove_dir_all(&out);
     create_folder(&out)?;
     Ok(Rig {
         runners: [runner(false)?, runner(true)?],
@@ -167,7 +168,7 @@ fn fill_in(
 
     let (count, patience) = (planned.len(), if choices.first { 1 } else { PATIENCE });
     let trials = Trials::new(&rigs, Comparer::new(looks.iter(), true), patience);
-    say(&format!("running {count} cases with the change"));
+    say(&format!("cases to run with the change: {count}"));
     let mut done = trials.run(planned, jobs);
     // The change may have brought requests of its own.
     let mut more = points(&done, |trial| &trial.patched)?;
@@ -185,6 +186,18 @@ fn fill_in(
         report.remarks.push(format!(
             "it has stopped early for what is new, and {left} cases were not run"
         ));
+    }
+
+    for trial in done
+        .iter()
+        .filter(|trial| trial.case.sweep.is_some() && trial.case.point.is_none())
+    {
+        if trial.base[0].points.len() + trial.patched[0].points.len() == 0 {
+            let name = trial.case.name();
+            report.remarks.push(format!(
+                "{name} does not pass, so its requests were not swept"
+            ));
+        }
     }
 
     report.pairs = done.iter().map(Trial::pair).collect();
@@ -216,51 +229,6 @@ fn points(trials: &[Trial], side: impl Fn(&Trial) -> &Vec<Run>) -> Result<Vec<Ca
         .iter()
         .map(|trial| trial.case.at(&side(trial)[0].points));
     Ok(each.collect::<Result<Vec<_>>>()?.concat())
-}
-
-/// What comes closest to the change is first. Then the quick scenarios are, and a sweep's points stay together.
-fn order(
-    trials: Vec<Trial>,
-    changed: Option<&Changed>,
-    reaching: bool,
-    remarks: &mut Vec<String>,
-) -> Vec<Trial> {
-    let own = |trial: &Trial| {
-        changed.map_or(Nearness::Far, |changed| {
-            changed.nearness(&trial.base[0].coverage)
-        })
-    };
-    // In a shared guest, only the first point to run some code is seen to.
-    let nearness = |trial: &Trial| {
-        let kin = trials
-            .iter()
-            .filter(|other| other.case.point.is_none() && other.case.is_of_same_sweep(&trial.case));
-        kin.map(|workload| own(workload).min(Nearness::Function))
-            .fold(own(trial), Nearness::max)
-    };
-    let ranks: Vec<_> = trials.iter().map(nearness).collect();
-    let mut ranked: Vec<_> = ranks.into_iter().zip(trials).collect();
-    ranked.sort_by_key(|(nearness, trial)| {
-        let seconds = trial
-            .case
-            .point
-            .as_ref()
-            .map_or(trial.base[0].record.seconds as u64, |_| u64::MAX);
-        (Reverse(*nearness), seconds)
-    });
-    let near = ranked
-        .iter()
-        .filter(|(nearness, _)| *nearness > Nearness::Far)
-        .count();
-    if reaching && near > 0 {
-        let far = ranked.drain(near..).count();
-        remarks.push(format!(
-            "{far} cases are left out, which do not reach the changed functions"
-        ));
-    } else if reaching {
-        remarks.push("no case is known to reach a changed function, so none is left out".into());
-    }
-    ranked.into_iter().map(|(_, trial)| trial).collect()
 }
 
 /// As `run` writes them. Returns the coverage.

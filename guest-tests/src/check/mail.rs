@@ -114,7 +114,7 @@ impl Text<'_> {
             let (count, version) = (report.comparison.tested, env!("CARGO_PKG_VERSION"));
             self.prose(
                 "",
-                &format!("{count} cases were tested on an emulated device, manasim {version}."),
+                &format!("Cases tested on the emulated device, manasim {version}: {count}"),
             );
         }
         for remark in &report.remarks {
@@ -171,7 +171,7 @@ impl Text<'_> {
         }
         self.gap();
         self.prose("", &format!(
-            "Of {all} {what} lines, {} ran{side}, {} never did, and {without_code} have no code of their own.",
+            "Lines {what}: {all}. Of these, {} ran{side}, {} never ran, and {without_code} gave no code.",
             ran.len(),
             missed.len()
         ));

@@ -6,6 +6,7 @@ mod changed;
 mod command;
 mod compare;
 mod mail;
+mod order;
 mod page;
 mod private;
 mod publish;

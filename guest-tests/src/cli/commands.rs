@@ -224,7 +224,7 @@ struct Run {
 
 #[derive(Args)]
 struct Sweep {
-    /// probe, link-up, reconfigure, verbs, rdma-cm, dpdk, unload, reset, or a scenario
+    /// probe, link-up, reconfigure, verbs, objects, rdma-cm, dpdk, unload, reset, or a scenario
     workload: PathBuf,
     #[command(flatten)]
     choices: sweep::Choices,

@@ -142,7 +142,14 @@ impl Comparer {
         let is_uncovered = reach(&pair.base) < reach(&pair.patched);
         let has_news = on_patched.difference(&on_base).any(|id| {
             let sign = Showing::of(&pair.patched, id).sign.unwrap_or_default();
-            sign.witness.is_some() && !(is_uncovered && self.familiar.contains(*id))
+            sign.witness.is_some()
+                && !sign.is_known
+                && !(is_uncovered && self.familiar.contains(*id))
+        });
+        // A problem that is gone may have kept the driver from a path, or have sent it down one.
+        let has_other_course = on_base.difference(&on_patched).any(|id| {
+            let sign = Showing::of(&pair.base, id).sign.unwrap_or_default();
+            sign.witness.is_some() && !sign.is_known
         });
         let item = |id: &&String| {
             let mut item = Item {
@@ -163,7 +170,9 @@ impl Comparer {
                 sign.step.as_ref().is_none_or(|step| texts(step).len() == 1)
             };
             (is_constant(&pair.base) && is_constant(&pair.patched)).then_some(())?;
-            if item.base.count == 0 && !has_twin(id, &sign, &pair.patched, &pair.base) {
+            if sign.is_known && has_other_course {
+                (item.patched.count > 0).then_some(())?;
+            } else if item.base.count == 0 && !has_twin(id, &sign, &pair.patched, &pair.base) {
                 item.kind = self.of_newcomer(&item)?;
             } else if item.patched.count == 0 {
                 // What ends a run early hides all that would have followed.

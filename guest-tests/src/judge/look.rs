@@ -29,6 +29,8 @@ pub struct Sign {
     pub step: Option<String>,
     /// Only `--strict` fails on it.
     pub is_excused: bool,
+    /// It is a known defect, which comes with whatever takes the driver down its path.
+    pub is_known: bool,
 }
 
 impl Look {
@@ -39,6 +41,7 @@ impl Look {
             look.signs.entry(id.clone()).or_insert(Sign {
                 witness: Some(Witness::Kernel),
                 is_excused: true,
+                is_known: true,
                 ..Sign::default()
             });
         }
@@ -91,6 +94,7 @@ impl Look {
                 let sign = look.signs.entry(id).or_default();
                 sign.evidence.extend(problem.evidence.iter().cloned());
                 sign.witness = sign.witness.or(Some(problem.witness));
+                sign.is_known = known.is_some();
                 sign.is_excused = problem.excuse.is_some();
             }
             if check.is_report {

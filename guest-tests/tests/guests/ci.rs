@@ -7,11 +7,7 @@ use std::process::Command;
 use quick_junit::Report;
 use tempfile::TempDir;
 
-use crate::{Finished, finish, manatest, read};
-
-fn in_folder(folder: &TempDir, args: &str) -> Finished {
-    finish(manatest().current_dir(folder.path()).args(args.split(' ')))
-}
+use crate::{finish, in_folder, read};
 
 #[test]
 fn shards_merge_into_a_flaky_count_and_a_baseline_excuses_only_what_it_lists() {

@@ -2,6 +2,7 @@
 //!
 //! They use the user's cache, and fill it if it is empty. A guest that cannot boot fails its test.
 
+mod check;
 mod ci;
 mod endure;
 mod exec;
@@ -58,6 +59,10 @@ impl From<Output> for Finished {
 
 fn finish(command: &mut Command) -> Finished {
     command.output().unwrap().into()
+}
+
+fn in_folder(folder: &TempDir, args: &str) -> Finished {
+    finish(manatest().current_dir(folder.path()).args(args.split(' ')))
 }
 
 /// Fetches what the default guest needs, without the cost of a boot.

@@ -121,3 +121,16 @@ fn only_an_observation_that_differs_steadily_is_told() {
             .is_empty()
     );
 }
+
+#[test]
+fn a_known_defect_on_the_way_that_a_fix_opens_or_closes_is_not_its_doing() {
+    expect(
+        &["a"],
+        &["known defect k"],
+        "unchanged k; fixed a",
+        0,
+        [2, 2],
+    );
+    expect(&["a,known defect k"], &[""], "fixed a", 0, [2, 2]);
+    expect(&[""], &["known defect k"], "new k", 1, [3, 3]);
+}
