@@ -59,7 +59,7 @@ impl Base {
     }
 
     fn file(&self, case: &Case) -> Option<PathBuf> {
-        let name = digest(&[case.name().to_owned(), case.scenario.text.clone()]);
+        let name = digest(&case.identity());
         Some(self.folder.as_ref()?.join(name))
     }
 

@@ -1,5 +1,6 @@
 //! What a check runs.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,6 +12,8 @@ use crate::run::SCENARIO_FILE;
 use crate::scenario::{self, Scenario, WORKLOADS};
 use crate::sweep::{Fault, Point, Workload};
 
+/// A timer sends it, so that two runs may not meet it at the same place.
+const POLLED: &str = "QUERY_GF_STAT";
 const DEFAULT: &str = include_str!("default.toml");
 
 #[derive(Deserialize)]
@@ -18,7 +21,7 @@ const DEFAULT: &str = include_str!("default.toml");
 struct Set {
     run: Vec<PathBuf>,
     leave_out: Vec<String>,
-    max_nth: u32,
+    max_nth: BTreeMap<PathBuf, u32>,
 }
 
 /// A scenario, a workload with no fault, or one of its points.
@@ -57,7 +60,11 @@ pub fn select(names: &[PathBuf], everything: bool) -> Result<Vec<Case>> {
             let sweep = Sweep {
                 workload: Workload::new(scenario::select_workload(&name)?)?,
                 faults: Vec::from_iter((!everything).then_some(Fault::Fail)),
-                max_nth: if everything { u32::MAX } else { set.max_nth },
+                max_nth: if everything {
+                    u32::MAX
+                } else {
+                    set.max_nth.get(&name).copied().unwrap_or(1)
+                },
             };
             cases.push(Case::of_sweep(&sweep.into(), None)?);
         }
@@ -101,6 +108,16 @@ impl Case {
         &self.scenario.name
     }
 
+    /// All that its run, and the points that come of that, depend on.
+    pub fn identity(&self) -> Vec<String> {
+        let sweep = self.sweep.iter().filter(|_| self.point.is_none());
+        let choice = sweep.map(|sweep| format!("{:?} {}", sweep.faults, sweep.max_nth));
+        [self.name().to_owned(), self.scenario.text.clone()]
+            .into_iter()
+            .chain(choice)
+            .collect()
+    }
+
     pub fn folder_in(&self, out: &Path) -> PathBuf {
         out.join(self.name().trim_start_matches('.'))
     }
@@ -112,7 +129,11 @@ impl Case {
     /// What there is to sweep, after a run of a workload with no fault.
     pub fn learn(&self, run: &Record) -> Result<Vec<Point>> {
         match (&self.sweep, &self.point) {
-            (Some(sweep), None) => sweep.workload.points(run, &sweep.faults, sweep.max_nth),
+            (Some(sweep), None) => {
+                let mut points = sweep.workload.points(run, &sweep.faults, sweep.max_nth)?;
+                points.retain(|point| point.request != POLLED);
+                Ok(points)
+            }
             _ => Ok(Vec::new()),
         }
     }
@@ -143,6 +164,13 @@ impl Case {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_workload_that_is_swept_otherwise_is_another_case() {
+        let [few, all] =
+            [false, true].map(|everything| select(&["probe".into()], everything).unwrap());
+        assert_ne!(few[0].identity(), all[0].identity());
+    }
 
     #[test]
     fn the_default_set_names_only_what_exists() {

@@ -1,13 +1,16 @@
 //! The lines that a change touches, and whether they have run.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::path::PathBuf;
 
 use manasim_qemu::{SourceTree, is_c};
 use similar::{DiffTag, TextDiff};
 
+use super::stretch::{Role, roles};
 use crate::coverage::Coverage;
 
+pub const UNTOLD: &str = "cannot be told, for lack of code of their own";
 /// How far a line with code is looked for around added ones.
 const NEAR: u32 = 6;
 
@@ -16,6 +19,8 @@ pub struct Line {
     pub file: PathBuf,
     pub number: u32,
     pub text: String,
+    /// The lines that run when it does. There are none for a declaration.
+    fellows: Vec<u32>,
 }
 
 #[derive(Default)]
@@ -41,8 +46,9 @@ pub enum Nearness {
 pub struct Reached {
     pub ran: Vec<Line>,
     pub missed: Vec<Line>,
-    /// Comments, declarations, macros and the like.
-    pub without_code: usize,
+    /// Statements that the compiler has merged with others.
+    pub untold: Vec<Line>,
+    pub declarations: usize,
 }
 
 impl Changed {
@@ -53,15 +59,25 @@ impl Changed {
             let [old, new] = [base, patched].map(|tree| {
                 String::from_utf8_lossy(tree.get(file).map_or(&[], Vec::as_slice)).into_owned()
             });
-            let lines = |text: &str, range: std::ops::Range<usize>| -> Vec<_> {
-                let lines = (1..).zip(text.lines()).take(range.end).skip(range.start);
-                let lines = lines.filter(|(_, text)| !text.trim().is_empty());
-                let line = |(number, text): (_, &str)| Line {
-                    file: file.clone(),
-                    number,
-                    text: text.trim().to_owned(),
+            let (old_roles, new_roles) = (roles(&old), roles(&new));
+            let lines = |text: &str, roles: &[Role], range: Range<usize>| -> Vec<_> {
+                let lines = (1..)
+                    .zip(text.lines())
+                    .zip(roles)
+                    .take(range.end)
+                    .skip(range.start);
+                let line = |((number, text), role): ((_, &str), &Role)| {
+                    let fellows = (1..)
+                        .zip(roles)
+                        .filter(|(_, other)| *other == role && *role != Role::Declaration);
+                    (*role != Role::Filler).then(|| Line {
+                        file: file.clone(),
+                        number,
+                        text: text.trim().to_owned(),
+                        fellows: fellows.map(|(number, _)| number).collect(),
+                    })
                 };
-                lines.map(line).collect()
+                lines.filter_map(line).collect()
             };
             let diff = TextDiff::from_lines(&old, &new);
             for step in diff
@@ -69,9 +85,13 @@ impl Changed {
                 .iter()
                 .filter(|step| step.tag() != DiffTag::Equal)
             {
-                changed.added.extend(lines(&new, step.new_range()));
+                changed
+                    .added
+                    .extend(lines(&new, &new_roles, step.new_range()));
                 if step.tag() == DiffTag::Delete {
-                    changed.removed.extend(lines(&old, step.old_range()));
+                    changed
+                        .removed
+                        .extend(lines(&old, &old_roles, step.old_range()));
                 }
                 let range = step.old_range();
                 let numbers = range.start + 1..=range.end.max(range.start + 1);
@@ -121,10 +141,18 @@ impl Changed {
         [(&self.added, patched), (&self.removed, base)].map(|(lines, coverage)| {
             let mut reached = Reached::default();
             for line in lines {
-                match coverage.has_run(&line.file, line.number) {
+                let has_run = |number| coverage.has_run(&line.file, number);
+                let fellows = || {
+                    line.fellows
+                        .iter()
+                        .filter_map(|&number| has_run(number))
+                        .min()
+                };
+                match has_run(line.number).or_else(fellows) {
                     Some(true) => reached.ran.push(line.clone()),
                     Some(false) => reached.missed.push(line.clone()),
-                    None => reached.without_code += 1,
+                    None if line.fellows.is_empty() => reached.declarations += 1,
+                    None => reached.untold.push(line.clone()),
                 }
             }
             reached
@@ -146,27 +174,23 @@ mod tests {
 
     #[test]
     fn added_lines_are_looked_up_on_the_patched_side_and_removed_ones_on_the_base() {
-        let tree =
-            |text: &str| SourceTree::from([("d/f.c".into(), text.replace(' ', "\n").into())]);
-        let changed = Changed::between(
-            &tree("a gone b c end "),
-            &tree("a b /*note*/ one two c end "),
-        );
-        let base = coverage("FN:1,f FNDA:1,f DA:1,1 DA:2,0 DA:3,0 DA:4,0");
-        let [added, removed] = changed.reached(&base, &coverage("DA:2,1 DA:4,1 DA:5,0"));
-        let texts = |lines: &[Line]| {
-            Vec::from_iter(
-                lines
-                    .iter()
-                    .map(|line| format!("{} {}", line.number, line.text)),
-            )
+        let tree = |text: &str| {
+            let lines = text.replace(' ', "\n\t").replace('>', "\t");
+            SourceTree::from([("d/f.c".into(), format!("{{\n\t{lines}\n}}\n").into())])
         };
-        assert_eq!(
-            (texts(&added.ran), texts(&added.missed), added.without_code),
-            (vec!["4 one".into()], vec!["5 two".into()], 1)
+        let changed = Changed::between(
+            &tree("a; gone; b; c;"),
+            &tree("a; b; /*note*/ if(x) >return; if(y){ >two; >return; } c;"),
         );
-        assert_eq!(texts(&removed.missed), ["2 gone"]);
+        let base = coverage("FN:1,f FNDA:1,f DA:1,1 DA:3,0 DA:4,0 DA:5,0");
+        let [added, removed] = changed.reached(&base, &coverage("DA:3,1 DA:7,1 DA:8,0"));
+        let numbers = |lines: &[Line]| Vec::from_iter(lines.iter().map(|line| line.number));
+        let sorted = [added.ran, added.missed, added.untold, removed.missed];
+        assert_eq!(
+            sorted.map(|lines| numbers(&lines)),
+            [vec![5, 7], vec![8, 9], vec![6], vec![3]]
+        );
         assert!(changed.nearness(&base) == Nearness::Function);
-        assert!(changed.nearness(&coverage("DA:4,1")) == Nearness::Line);
+        assert!(changed.nearness(&coverage("DA:5,1")) == Nearness::Line);
     }
 }

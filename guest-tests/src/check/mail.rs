@@ -2,7 +2,7 @@
 
 use textwrap::{Options, WordSplitter, WrapAlgorithm};
 
-use super::changed::{Line, Reached};
+use super::changed::{Line, Reached, UNTOLD};
 use super::report::{Report, SIDES, sightings};
 use crate::judge::{Item, Kind};
 use crate::output::printable;
@@ -34,8 +34,8 @@ pub fn render(report: &Report) -> String {
     mail.items(Kind::Fixed);
     match &report.lines {
         Some(Ok([added, removed])) => {
-            mail.lines(added, "added or changed", "");
-            mail.lines(removed, "removed", " on the base");
+            mail.lines(added, "Added and changed lines:");
+            mail.lines(removed, "Removed lines, on the base:");
         }
         Some(Err(why)) => {
             mail.gap();
@@ -159,41 +159,43 @@ impl Text<'_> {
         }
     }
 
-    fn lines(&mut self, lines: &Reached, what: &str, side: &str) {
+    fn lines(&mut self, lines: &Reached, title: &str) {
         let Reached {
             ran,
             missed,
-            without_code,
+            untold,
+            declarations,
         } = lines;
-        let all = ran.len() + missed.len() + without_code;
-        if all == 0 {
+        if ran.len() + missed.len() + untold.len() + declarations == 0 {
             return;
         }
         self.gap();
-        self.prose("", &format!(
-            "Lines {what}: {all}. Of these, {} ran{side}, {} never ran, and {without_code} gave no code.",
-            ran.len(),
-            missed.len()
-        ));
-        for lines in ran.chunk_by(|a, b| a.file == b.file) {
-            self.prose("  ", &format!("ran: {}", ranges(lines)));
+        self.prose("", title);
+        for (words, lines, quoted) in [
+            ("ran", ran, 0),
+            ("never ran", missed, SHOWN_MISSED_LINES),
+            (UNTOLD, untold, 0),
+        ] {
+            let (quoted, rest) = lines.split_at(quoted.min(lines.len()));
+            for line in quoted {
+                self.prose(
+                    "  ",
+                    &format!(
+                        "{words}: {}: {}",
+                        ranges(std::slice::from_ref(line)),
+                        line.text
+                    ),
+                );
+            }
+            for lines in rest.chunk_by(|a, b| a.file == b.file) {
+                self.prose("  ", &format!("{words}: {}", ranges(lines)));
+            }
         }
-        for line in missed.iter().take(SHOWN_MISSED_LINES) {
+        if *declarations > 0 {
             self.prose(
                 "  ",
-                &format!(
-                    "never ran: {}: {}",
-                    ranges(std::slice::from_ref(line)),
-                    line.text
-                ),
+                &format!("declarations and macros, which do not run: {declarations}"),
             );
-        }
-        for lines in missed
-            .get(SHOWN_MISSED_LINES..)
-            .unwrap_or_default()
-            .chunk_by(|a, b| a.file == b.file)
-        {
-            self.prose("  ", &format!("never ran: {}", ranges(lines)));
         }
     }
 }

@@ -13,6 +13,7 @@ mod publish;
 mod report;
 mod rig;
 mod sides;
+mod stretch;
 mod tools;
 mod trial;
 

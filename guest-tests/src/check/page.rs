@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::changed::Reached;
+use super::changed::{Reached, UNTOLD};
 use super::report::{Report, SIDES, sightings};
 use crate::judge::{Item, Kind, Look};
 use crate::results::html::{badge, page};
@@ -69,12 +69,14 @@ fn section(report: &Report, item: &Item) -> Markup {
 fn lines(reached: &Reached, what: &str) -> Markup {
     let kinds = [
         (&reached.missed, Verdict::Failed, "never ran"),
+        (&reached.untold, Verdict::Skipped, "unknown"),
         (&reached.ran, Verdict::Passed, "ran"),
     ];
     html! {
         @for (lines, colour, word) in kinds { @for line in lines {
             p { (badge(colour, word)) " " span.dim { (line.file.file_name().unwrap_or_default().display()) ":" (line.number) } " " code { (line.text) } }
         } }
-        @if reached.without_code > 0 { p.dim { (reached.without_code) " " (what) " lines have no code of their own." } }
+        @if !reached.untold.is_empty() { p.dim { "unknown: " (UNTOLD) } }
+        @if reached.declarations > 0 { p.dim { "declarations and macros " (what) ": " (reached.declarations) } }
     }
 }

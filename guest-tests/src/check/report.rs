@@ -82,15 +82,17 @@ impl Report {
             .map_or(verdict, |_| verdict.with_mishap())
     }
 
-    /// How many of the changed lines with code have not run, and how many there are.
+    /// How many of the changed statements were not seen to run, and how many there are.
     pub fn missed_lines(&self) -> (usize, usize) {
         let all = self.lines.iter().flatten().flatten();
-        all.fold((0, 0), |(missed, all), lines| {
-            (
-                missed + lines.missed.len(),
-                all + lines.missed.len() + lines.ran.len(),
-            )
-        })
+        let missed = all
+            .clone()
+            .map(|lines| lines.missed.len() + lines.untold.len())
+            .sum();
+        (
+            missed,
+            missed + all.map(|lines| lines.ran.len()).sum::<usize>(),
+        )
     }
 
     /// Such as "nothing new; 1 fixed, 20 unchanged".
@@ -106,7 +108,7 @@ impl Report {
         };
         let doubt = match self.missed_lines() {
             (0, _) => String::new(),
-            (missed, all) => format!("; {missed} of {all} changed lines never ran"),
+            (missed, all) => format!("; {missed} of {all} changed lines not seen to run"),
         };
         let [fixed, unchanged] = [Kind::Fixed, Kind::Unchanged].map(count);
         format!("{answer}, {fixed} fixed, {unchanged} unchanged{doubt}")

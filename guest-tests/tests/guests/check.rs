@@ -98,7 +98,7 @@ fn a_fix_and_a_regression_are_told_apart() {
         "\nnew: finding: EQ made by CREATE_QUEUE, was left",
         "0 of 3 runs on the base, 3 of 3 patched",
         "[mana]  drivers/net/ethernet/microsoft/mana/gdma_main.c:",
-        "1 of 2 changed lines never ran",
+        "1 of 2 changed lines not seen to run",
         "netdev_warn(ndev, \"too many queues",
         "it has stopped early",
     ];
