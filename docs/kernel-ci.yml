@@ -43,7 +43,6 @@ jobs:
       - uses: actions/download-artifact@v4
         with:
           name: kit
-      - run: apt-get update && apt-get install -y binutils
       - run: |
           tar -xzf kit.tgz
           set -- --kernel build --jobs 2 --shard "$SHARD" --out out

@@ -70,6 +70,12 @@ FIXES = {
     "lost-link": [
         Edit("mana_probe", "mana_attach(", "after", "netif_carrier_on(ac->ports[i]);")
     ],
+    # It comes before the next, whose lines must lie within its lock.
+    "unbind-in-reset": [
+        Edit("mana_serv_reset", "driver_data", "before", "device_lock(&pdev->dev);"),
+        Edit("mana_serv_reset", "mana_serv_rescan", "before", "device_unlock(&pdev->dev);", nth=2),
+        Edit("mana_serv_reset", "GC_IN_SERVICE", "after", "device_unlock(&pdev->dev);"),
+    ],
     "lost-reset": [
         Edit(
             "mana_pci_schedule_serv_work",
@@ -119,24 +125,6 @@ FIXES = {
             "max_queues = min_t",
             "before",
             "if (room && apc->indir_table_sz > room)\n\tapc->indir_table_sz = room;",
-        ),
-    ],
-    "unbind-in-reset": [
-        Edit(
-            "mana_serv_reset", "mana_gd_suspend", "before", "device_lock(&pdev->dev);"
-        ),
-        Edit(
-            "mana_serv_reset",
-            "mana_serv_rescan",
-            "before",
-            "device_unlock(&pdev->dev);",
-            nth=2,
-        ),
-        Edit(
-            "mana_serv_reset",
-            "out:",
-            "before",
-            "\tclear_bit(GC_IN_SERVICE, &gc->flags);\n\tdevice_unlock(&pdev->dev);\n\treturn;",
         ),
     ],
 }

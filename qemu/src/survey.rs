@@ -84,10 +84,9 @@ impl Host {
             ),
             ("KVM", Ok(kvm)),
             (
-                "addr2line",
-                optional("addr2line", "files and lines in call traces"),
+                "gcov",
+                optional("gcov", "exact counts in the coverage of a build tree"),
             ),
-            ("gcov", optional("gcov", "coverage figures")),
         ]
         .map(|(name, state)| Need { name, state })
         .into()

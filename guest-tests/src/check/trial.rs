@@ -23,7 +23,7 @@ pub struct Trials<'a> {
     patched: &'a Rig<'a>,
     pub comparer: Comparer,
     /// The ids that have been confirmed as new or as fixed.
-    settled: Mutex<BTreeSet<String>>,
+    settled: Mutex<BTreeSet<(Kind, String)>>,
     /// How many more cases may show something new before the rest are left out.
     patience: AtomicUsize,
 }
@@ -108,7 +108,7 @@ impl<'a> Trials<'a> {
         trials
     }
 
-    fn settled(&self) -> MutexGuard<'_, BTreeSet<String>> {
+    fn settled(&self) -> MutexGuard<'_, BTreeSet<(Kind, String)>> {
         self.settled.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -125,7 +125,7 @@ impl<'a> Trials<'a> {
         let mut has_news = false;
         for item in self.comparer.items(&trial.pair()) {
             if matches!(item.kind, Kind::New | Kind::Fixed)
-                && self.settled().insert(item.id.clone())
+                && self.settled().insert((item.kind, item.id.clone()))
             {
                 say(&printable(&format!(
                     "{} in {}: {}",

@@ -210,10 +210,19 @@ impl Comparer {
         )
     }
 
-    /// The side on which a pair must be run once more. Other pairs have confirmed the `settled` ids.
-    pub fn wants(&self, pair: &Pair, settled: &BTreeSet<String>) -> Option<Side> {
+    /// The side on which a pair must be run once more. Other pairs have confirmed the `settled` ids
+    /// as new or as fixed.
+    pub fn wants(&self, pair: &Pair, settled: &BTreeSet<(Kind, String)>) -> Option<Side> {
         let items = self.items(pair);
-        let open = items.iter().filter(|item| !settled.contains(&item.id));
+        let is_settled = |item: &&Item| {
+            let kind = if item.kind == Kind::Unconfirmed {
+                Kind::New
+            } else {
+                item.kind
+            };
+            settled.contains(&(kind, item.id.clone()))
+        };
+        let open = items.iter().filter(|item| !is_settled(item));
         let runs = open.map(|item| match item.kind {
             Kind::Unconfirmed if item.patched.count == item.patched.runs => [RUNS_FOR_BLAME; 2],
             Kind::Unconfirmed if item.patched.is_steady() => [RUNS_FOR_A_RACE; 2],

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::judge::{
-    Check, Comparer, Comparison, Judgement, Look, Outcome, Pair, Problem, Side, Witness,
+    Check, Comparer, Comparison, Judgement, Kind, Look, Outcome, Pair, Problem, Side, Witness,
 };
 use crate::verdict::Verdict;
 
@@ -28,7 +28,7 @@ fn look(words: &str) -> Look {
     Look::of_run("s", &run)
 }
 
-/// Each side's runs go round its list. The base has shown "old" elsewhere.
+/// Each side's runs go round its list. The base has shown "old" elsewhere, where it is fixed.
 fn check(base: &[&str], patched: &[&str]) -> (Comparison, [usize; 2]) {
     let comparer = Comparer::new([look("old"), look(base[0])].iter(), true);
     let mut pair = Pair {
@@ -36,7 +36,7 @@ fn check(base: &[&str], patched: &[&str]) -> (Comparison, [usize; 2]) {
         base: vec![look(base[0])],
         patched: vec![look(patched[0])],
     };
-    while let Some(side) = comparer.wants(&pair, &BTreeSet::new()) {
+    while let Some(side) = comparer.wants(&pair, &BTreeSet::from([(Kind::Fixed, "old".into())])) {
         let (looks, runs) = match side {
             Side::Base => (&mut pair.base, base),
             Side::Patched => (&mut pair.patched, patched),
