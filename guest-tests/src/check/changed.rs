@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use manasim_qemu::{SourceTree, is_c};
 use similar::{DiffTag, TextDiff};
 
-use super::stretch::{Role, roles};
+use super::stretch::{Role, is_bare_jump, roles};
 use crate::coverage::Coverage;
 
 pub const UNTOLD: &str = "cannot be told, for lack of code of their own";
@@ -19,7 +19,8 @@ pub struct Line {
     pub file: PathBuf,
     pub number: u32,
     pub text: String,
-    /// The lines that run when it does. There are none for a declaration.
+    is_statement: bool,
+    /// The lines that run when it does, and whose code is their own.
     fellows: Vec<u32>,
 }
 
@@ -60,21 +61,26 @@ impl Changed {
                 String::from_utf8_lossy(tree.get(file).map_or(&[], Vec::as_slice)).into_owned()
             });
             let (old_roles, new_roles) = (roles(&old), roles(&new));
-            let lines = |text: &str, roles: &[Role], range: Range<usize>| -> Vec<_> {
+            let lines = |whole: &str, roles: &[Role], range: Range<usize>| -> Vec<_> {
                 let lines = (1..)
-                    .zip(text.lines())
+                    .zip(whole.lines())
                     .zip(roles)
                     .take(range.end)
                     .skip(range.start);
                 let line = |((number, text), role): ((_, &str), &Role)| {
-                    let fellows = (1..)
-                        .zip(roles)
-                        .filter(|(_, other)| *other == role && *role != Role::Declaration);
+                    let fellows = (1..).zip(whole.lines()).zip(roles);
+                    let fellows =
+                        fellows.filter(|((_, text), other)| *other == role && !is_bare_jump(text));
+                    let is_statement = *role != Role::Declaration;
                     (*role != Role::Filler).then(|| Line {
                         file: file.clone(),
                         number,
                         text: text.trim().to_owned(),
-                        fellows: fellows.map(|(number, _)| number).collect(),
+                        is_statement,
+                        fellows: fellows
+                            .map(|((number, _), _)| number)
+                            .filter(|_| is_statement)
+                            .collect(),
                     })
                 };
                 lines.filter_map(line).collect()
@@ -148,10 +154,12 @@ impl Changed {
                         .filter_map(|&number| has_run(number))
                         .min()
                 };
-                match has_run(line.number).or_else(fellows) {
+                let own =
+                    has_run(line.number).filter(|&has_run| !(has_run && is_bare_jump(&line.text)));
+                match own.or_else(fellows) {
                     Some(true) => reached.ran.push(line.clone()),
                     Some(false) => reached.missed.push(line.clone()),
-                    None if line.fellows.is_empty() => reached.declarations += 1,
+                    None if !line.is_statement => reached.declarations += 1,
                     None => reached.untold.push(line.clone()),
                 }
             }
@@ -183,7 +191,8 @@ mod tests {
             &tree("a; b; /*note*/ if(x) >return; if(y){ >two; >return; } c;"),
         );
         let base = coverage("FN:1,f FNDA:1,f DA:1,1 DA:3,0 DA:4,0 DA:5,0");
-        let [added, removed] = changed.reached(&base, &coverage("DA:3,1 DA:7,1 DA:8,0"));
+        let [added, removed] =
+            changed.reached(&base, &coverage("DA:3,1 DA:6,1 DA:7,1 DA:8,0 DA:9,1"));
         let numbers = |lines: &[Line]| Vec::from_iter(lines.iter().map(|line| line.number));
         let sorted = [added.ran, added.missed, added.untold, removed.missed];
         assert_eq!(

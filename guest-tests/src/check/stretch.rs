@@ -65,6 +65,16 @@ pub fn roles(text: &str) -> Vec<Role> {
     roles
 }
 
+/// Such as `return 0;`. A compiler makes one of all that are alike, and gives it the line of any.
+pub fn is_bare_jump(line: &str) -> bool {
+    let word = line
+        .trim_start()
+        .split([' ', ';'])
+        .next()
+        .unwrap_or_default();
+    ["return", "goto", "break", "continue"].contains(&word) && !line.contains('(')
+}
+
 fn is_whole_comment(code: &str) -> bool {
     code.starts_with("//") || (code.starts_with("/*") && code.ends_with("*/"))
 }

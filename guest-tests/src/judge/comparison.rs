@@ -138,18 +138,18 @@ impl Comparer {
 
     pub fn items(&self, pair: &Pair) -> Vec<Item> {
         let (on_base, on_patched) = (ids(&pair.base), ids(&pair.patched));
+        // A problem that is gone may have kept the driver from a path, or have sent it down one.
+        let has_other_course = on_base.difference(&on_patched).any(|id| {
+            let sign = Showing::of(&pair.base, id).sign.unwrap_or_default();
+            sign.witness.is_some() && !sign.is_known
+        });
         // The base may have ended before it got to what it shows elsewhere.
-        let is_uncovered = reach(&pair.base) < reach(&pair.patched);
+        let is_uncovered = has_other_course && reach(&pair.base) < reach(&pair.patched);
         let has_news = on_patched.difference(&on_base).any(|id| {
             let sign = Showing::of(&pair.patched, id).sign.unwrap_or_default();
             sign.witness.is_some()
                 && !sign.is_known
                 && !(is_uncovered && self.familiar.contains(*id))
-        });
-        // A problem that is gone may have kept the driver from a path, or have sent it down one.
-        let has_other_course = on_base.difference(&on_patched).any(|id| {
-            let sign = Showing::of(&pair.base, id).sign.unwrap_or_default();
-            sign.witness.is_some() && !sign.is_known
         });
         let item = |id: &&String| {
             let mut item = Item {

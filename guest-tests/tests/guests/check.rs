@@ -70,7 +70,7 @@ fn a_fix_and_a_regression_are_told_apart() {
     let folder = patches();
     let only = "--only defects/eq-region-leak,defects/early-completion";
     let texts = [
-        "manatest: nothing new, 1 fixed, 1 unchanged\n",
+        "manatest: nothing new, 1 fixed, 1 unchanged",
         "\nfixed: defects/eq-region-leak\n",
         "\nunchanged: defects/early-completion\n",
         "with [PATCH] fix: eq-region-leak\n",

@@ -24,13 +24,13 @@ const WARNINGS: &str = "warnings";
 const SEED: &str = "seed";
 
 /// The tree's own headers come first. Paths are recorded as in a build of the whole kernel.
-/// BTF would need the kernel's `vmlinux`.
+/// BTF would need the kernel's `vmlinux`. Paths that shared their code would share their coverage.
 const MAKE: &str = r#"
 headers=/usr/src/linux-headers-$1 jobs=$2; shift 2
 make -s -C "$headers" -j "$jobs" M="$PWD" modules \
     CONFIG_DEBUG_INFO_BTF_MODULES= PAHOLE_VERSION='$(CONFIG_PAHOLE_VERSION)' \
     NOSTDINC_FLAGS="-nostdinc -I$PWD/include -I$PWD/include/uapi" \
-    KCFLAGS="-g -fmacro-prefix-map=$PWD/= -fmacro-prefix-map=${headers%-*}-common/="
+    KCFLAGS="-g -fno-crossjumping -fno-tree-tail-merge -fmacro-prefix-map=$PWD/= -fmacro-prefix-map=${headers%-*}-common/="
 for module; do objcopy --strip-debug "$module" "$module.stripped"; done
 "#;
 

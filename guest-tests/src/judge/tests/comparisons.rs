@@ -134,3 +134,8 @@ fn a_known_defect_on_the_way_that_a_fix_opens_or_closes_is_not_its_doing() {
     expect(&["a,known defect k"], &[""], "fixed a", 0, [2, 2]);
     expect(&[""], &["known defect k"], "new k", 1, [3, 3]);
 }
+
+#[test]
+fn a_workload_that_goes_on_past_an_error_uncovers_nothing() {
+    expect(&["!"], &["old"], "new old", 1, [3, 3]);
+}
