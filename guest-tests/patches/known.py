@@ -73,7 +73,13 @@ FIXES = {
     # It comes before the next, whose lines must lie within its lock.
     "unbind-in-reset": [
         Edit("mana_serv_reset", "driver_data", "before", "device_lock(&pdev->dev);"),
-        Edit("mana_serv_reset", "mana_serv_rescan", "before", "device_unlock(&pdev->dev);", nth=2),
+        Edit(
+            "mana_serv_reset",
+            "mana_serv_rescan",
+            "before",
+            "device_unlock(&pdev->dev);",
+            nth=2,
+        ),
         Edit("mana_serv_reset", "GC_IN_SERVICE", "after", "device_unlock(&pdev->dev);"),
     ],
     "lost-reset": [
