@@ -110,7 +110,8 @@ fn a_fix_and_a_regression_are_told_apart() {
     keep_for_ci(&folder.path().join("bad"), "regression");
 
     let (_, again) = check.stdout.split_once("To see it again:\n").unwrap();
-    let again = shlex::split(again.split("\n\n").next().unwrap()).unwrap();
+    let again = again.split("\n\n").next().unwrap();
+    let again = shlex::split(&again.replace("\\\n", "")).unwrap();
     fs::copy(
         folder.path().join("bad/new-1.toml"),
         folder.path().join("new-1.toml"),
