@@ -93,7 +93,7 @@ fn a_fix_and_a_regression_are_told_apart() {
     let mut command = manatest();
     command
         .current_dir(folder.path())
-        .args("check --first --only link-up --out bad".split(' '));
+        .args("check --first --only bugs/port-speed,pci --out bad".split(' '));
     let texts = [
         "\nnew: finding: EQ made by CREATE_QUEUE, was left",
         "0 of 3 runs on the base, 3 of 3 patched",
@@ -249,4 +249,14 @@ fn each_fix_mends_its_defect() {
         );
         check.expect(0, &[&format!("\nfixed: defects/{name}\n")]);
     }
+}
+
+#[test]
+#[ignore = "it takes minutes under TCG"]
+fn a_sweep_catches_an_error_that_is_ignored() {
+    let texts = [
+        "\nnew: finding: PD handle never was",
+        "sweep/probe/fail-CREATE_PD-1",
+    ];
+    in_folder(&patches(), "check --first --only probe mutant-04.patch").expect(1, &texts);
 }
