@@ -318,7 +318,9 @@ impl Run {
             .iter()
             .try_for_each(|scenario| runner.vet(scenario))?;
         let out = OutFolder::chosen_or_new(&host, out)?;
-        Results::clear(&out);
+        if !guest.dry_run {
+            Results::clear(&out);
+        }
         runner.prepare(&scenarios, self.judging.coverage)?;
         if guest.dry_run {
             return scenarios

@@ -195,3 +195,11 @@ fn an_empty_cache_says_what_is_missing() {
     }
     finish(&mut exec(&format!("file:{}", mirror.path().display()))).expect(125, &["is not signed"]);
 }
+
+#[test]
+fn a_dry_run_leaves_earlier_results_alone() {
+    let folder = tempfile::TempDir::new().unwrap();
+    std::fs::write(folder.path().join("results.json"), "earlier").unwrap();
+    crate::in_folder(&folder, "run pci --dry-run --out .").expect(0, &[]);
+    assert_eq!(crate::read(folder.path(), "results.json"), "earlier");
+}
