@@ -49,7 +49,7 @@ impl Drop for Station {
 
 /// A run that went otherwise after other points than it should.
 pub struct Sequel {
-    pub look: Look,
+    pub run: Run,
     pub predecessors: Vec<Point>,
 }
 
@@ -158,10 +158,7 @@ impl Rig<'_> {
             return (run, None);
         }
         *station = Station::default();
-        let sequel = Sequel {
-            look: run.look(),
-            predecessors,
-        };
+        let sequel = Sequel { run, predecessors };
         (self.alone(case, 1, activity), Some(sequel))
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::cases::Case;
-use super::rig::{Rig, Run, Station};
+use super::rig::{Rig, Run, Sequel, Station};
 use crate::judge::{Comparer, Kind, Pair, Side};
 use crate::output::{printable, say};
 use crate::pool::{self, Activity};
@@ -93,19 +93,29 @@ impl<'a> Trials<'a> {
         trial.patched.push(run);
         self.confirm(&mut trial, activity);
         let alone = [&trial.base[0], &trial.patched[0]].map(Run::look);
-        let sequel = sequel.filter(|sequel| sequel.look.has_problem_beyond(alone.each_ref()));
-        let cases = sequel
-            .into_iter()
-            .flat_map(|sequel| trial.case.after(&sequel.predecessors));
-        let mut trials: Vec<_> = cases.map(|case| Trial::new(case, Vec::new())).collect();
-        for sequel in &mut trials {
-            sequel
-                .patched
-                .push(self.patched.alone(&sequel.case, 1, activity));
-            self.confirm(sequel, activity);
-        }
-        trials.insert(0, trial);
-        trials
+        let sequel = sequel.filter(|sequel| sequel.run.look().has_problem_beyond(alone.each_ref()));
+        let sequel = sequel.map(
+            |Sequel {
+                 mut run,
+                 predecessors,
+             }| {
+                // Should there be no file for its predecessors, the point's own must do.
+                let case = trial
+                    .case
+                    .after(&predecessors)
+                    .unwrap_or_else(|_| trial.case.clone());
+                run.record.name = case.name().to_owned();
+                // That run counts, so that what never shows again is still told.
+                let mut sequel = Trial {
+                    case,
+                    base: Vec::new(),
+                    patched: vec![run],
+                };
+                self.confirm(&mut sequel, activity);
+                sequel
+            },
+        );
+        [trial].into_iter().chain(sequel).collect()
     }
 
     fn settled(&self) -> MutexGuard<'_, BTreeSet<(Kind, String)>> {
