@@ -51,9 +51,10 @@ enum Fault {
 #[derive(Args)]
 struct RuleOptions {
     /// A request such as CREATE_WQ_OBJ, or: now, request, ESTABLISH_HWC, DESTROY_HWC, register, doorbell,
-    /// [hwc-|tx-|rx-|send-|recv-]completion, event, interrupt, [tx-|rx-]frame
-    #[arg(long, value_name = "TRIGGER")]
-    on: String,
+    /// [hwc-|tx-|rx-|send-|recv-]completion, event, interrupt, [tx-|rx-]frame;
+    /// or, under manatest, a driver's FUNCTION:CALLEE or FUNCTION:entry. Each of several gets a rule
+    #[arg(long, value_name = "TRIGGER", value_delimiter = ',', required = true)]
+    on: Vec<String>,
     /// Count only those with this value in a field or a flag, as in wq_type=RQ or flags.3=1
     #[arg(long = "match", value_name = "FIELD=VALUE")]
     conditions: Vec<String>,
@@ -94,13 +95,13 @@ struct RuleOptions {
 }
 
 impl RuleOptions {
-    fn into_rule(self) -> Result<FaultRule> {
+    fn rule(&self, on: &str) -> Result<FaultRule> {
         ensure!(
             self.chance.is_none_or(f64::is_finite),
             "a chance is above 0 and at most 1"
         );
         Ok(serde_json::from_value(json!({
-            "on": self.on,
+            "on": on,
             "match": pairs(&self.conditions)?,
             "after": self.after,
             "after-reset": self.after_reset,
@@ -145,13 +146,11 @@ impl Ctl {
                 print(control::describe(&control::status(path)?).trim_end())
             }
             Command::Order(order) => control::call(path, order).map(drop),
-            Command::Fault(Fault::Add(options)) => control::call(
-                path,
-                Query::FaultAdd {
-                    rule: options.into_rule()?,
-                },
-            )
-            .map(drop),
+            Command::Fault(Fault::Add(options)) => {
+                let rules: Result<Vec<_>> = options.on.iter().map(|on| options.rule(on)).collect();
+                let add = |rule| control::call(path, Query::FaultAdd { rule }).map(drop);
+                rules?.into_iter().try_for_each(add)
+            }
             Command::Fault(Fault::List { json }) => list_faults(path, json),
             Command::Fault(Fault::Clear) => control::call(path, Query::FaultClear {}).map(drop),
         }

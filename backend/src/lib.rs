@@ -8,6 +8,7 @@ mod clock;
 mod config_file;
 mod control;
 mod ctl;
+mod debugger;
 #[cfg(feature = "exercise")]
 #[doc(hidden)]
 pub mod exercise;
@@ -32,7 +33,7 @@ pub use cli::program::main;
 #[doc(hidden)]
 pub use {
     config_file::{parse_versioned, to_config_file},
-    control::{call, status},
+    control::{Query, call, status},
     footprint::Footprint,
     manasim_device::{Config, Finding, FindingKind, PortCount, Status},
     manual::Manual,

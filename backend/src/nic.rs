@@ -6,6 +6,7 @@ use std::time::Duration;
 use manasim_device::{Config, Device, DmaError, Host};
 
 use crate::clock;
+use crate::debugger::Debugger;
 use crate::interrupts::Interrupts;
 use crate::memory::GuestMemory;
 use crate::trace::Trace;
@@ -48,6 +49,7 @@ pub struct Nic {
     /// Whether a vfio-user client has the device.
     pub attached: bool,
     pub network: Network,
+    pub debugger: Option<Debugger>,
     /// The zero of the device's clock.
     pub epoch: Duration,
     /// Changes places with the bus's queue while its frames are delivered.
@@ -59,6 +61,10 @@ impl Nic {
     /// Does a bounded amount of pending work. Returns whether more is pending.
     pub fn run(&mut self) -> bool {
         let more = self.device.poll(&mut self.bus);
+        let released = Vec::from_iter(std::iter::from_fn(|| self.device.pop_released()));
+        if let Some(debugger) = self.debugger.as_ref().filter(|_| !released.is_empty()) {
+            debugger.release(&released);
+        }
         if let Some(trace) = &mut self.trace {
             trace.write(&self.device.take_trace());
         }
@@ -115,6 +121,7 @@ impl SharedNic {
     pub fn new(config: Config, network: Network) -> Self {
         Self(Arc::new(Mutex::new(Nic {
             network,
+            debugger: None,
             epoch: clock::now(),
             device: Device::new(config),
             trace: None,

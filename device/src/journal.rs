@@ -49,6 +49,10 @@ pub enum Entry {
     Service {
         name: &'static str,
     },
+    /// The driver has reached a place that a rule names.
+    Call {
+        name: String,
+    },
     Refusal {
         text: String,
     },

@@ -44,6 +44,8 @@ mod tests;
 pub use bar::Region;
 pub use config::{Config, ConfigError, MSIX_VECTORS, PortCount};
 pub use device::Device;
+#[doc(hidden)]
+pub use fault::{CallOutcome, CallSite, Ticket};
 pub use fault::{FaultRule, TooManyRules};
 pub use host::{DmaError, Host};
 pub use journal::TraceRecord;

@@ -35,6 +35,9 @@ pub struct Status {
     pub rdma: Option<RdmaStatus>,
     /// The fault rules, and those that were cleared before they fired.
     pub faults: Vec<FaultStatus>,
+    /// How many of the guest's tasks they hold in the driver's code.
+    #[serde(default)]
+    pub held_tasks: usize,
     /// The first thousand mistakes that the ledger has found.
     pub findings: Vec<Finding>,
     /// The first thousand that would have been findings, had a fault not kept

@@ -8,6 +8,7 @@ use clap::{ArgGroup, Args};
 use log::LevelFilter;
 use manasim_device::{Config, PortCount};
 
+use crate::debugger::{Debugger, NO_DEBUGGER};
 use crate::serve::{self, Endpoint, ReadyFd, Setup};
 use crate::wire::Cabling;
 use crate::{clock, config_file, logger};
@@ -52,6 +53,9 @@ pub struct Serve {
     /// Start anew at each SIGUSR1, with the same client and a new trace
     #[arg(long, hide = true)]
     renewable: bool,
+    /// Take rules on the driver's code, and tell this datagram socket when a hold ends
+    #[arg(long, hide = true)]
+    debugger_path: Option<PathBuf>,
     /// How much to log on standard error: off, error, warn, info or debug
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     log_level: LevelFilter,
@@ -71,6 +75,10 @@ impl Serve {
             None => Config::default(),
         };
         config.ports = self.ports.unwrap_or(config.ports);
+        ensure!(
+            self.debugger_path.is_some() || !config.has_call_rules(),
+            NO_DEBUGGER
+        );
         let endpoint = self.fd.map(Endpoint::Inherited);
         let endpoint = endpoint.or(self.socket_path.map(Endpoint::Path));
         let endpoint = endpoint.context("give --socket-path or --fd")?;
@@ -85,6 +93,7 @@ impl Serve {
             trace_limit: u64::from(self.trace_limit) << 20,
             ready,
             is_renewable: self.renewable,
+            debugger: self.debugger_path.map(Debugger::at).transpose()?,
         })
     }
 }

@@ -4,6 +4,7 @@ use manasim_device::{ServiceError, ServiceEvent};
 use serde_json::{Map, Value, json};
 
 use super::protocol::{Failure, Order, Query, StatusResult, VERSION};
+use crate::debugger::NO_DEBUGGER;
 use crate::footprint::Footprint;
 use crate::nic::Nic;
 
@@ -54,6 +55,13 @@ fn query(query: Query, nic: &mut Nic) -> Result<Value, Failure> {
             device: nic.device.status(),
             wires: nic.network.status(),
         }),
+        Query::FaultAdd { rule } if rule.call_site().is_some() && nic.debugger.is_none() => {
+            return Err(Failure::new("inapplicable", NO_DEBUGGER));
+        }
+        Query::Reach { .. } if nic.debugger.is_none() => {
+            return Err(Failure::new("inapplicable", NO_DEBUGGER));
+        }
+        Query::Reach { site, ticket } => json!(nic.device.reach(&site, ticket)),
         Query::FaultAdd { rule } => {
             let id = nic
                 .device

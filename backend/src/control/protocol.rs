@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use manasim_device::FaultRule;
+use manasim_device::{CallSite, FaultRule, Ticket};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -14,11 +14,19 @@ pub const VERSION: u64 = 1;
 /// The braces make serde refuse fields that a command does not have.
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "kebab-case", deny_unknown_fields)]
+#[allow(missing_docs)]
 pub enum Query {
     Status {},
-    FaultAdd { rule: FaultRule },
+    FaultAdd {
+        rule: FaultRule,
+    },
     FaultList {},
     FaultClear {},
+    /// For the debugger alone.
+    Reach {
+        site: CallSite,
+        ticket: Ticket,
+    },
 }
 
 #[derive(Serialize, Deserialize, clap::Subcommand)]

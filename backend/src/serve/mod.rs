@@ -17,6 +17,7 @@ use self::alarm::Alarm;
 pub use self::ready::ReadyFd;
 use crate::clock;
 use crate::control::ControlServer;
+use crate::debugger::Debugger;
 use crate::memory::survive_missing_pages;
 use crate::nic::SharedNic;
 use crate::socket::{self, Listener, Source};
@@ -46,6 +47,7 @@ pub struct Setup {
     pub trace_limit: u64,
     pub ready: Option<ReadyFd>,
     pub is_renewable: bool,
+    pub debugger: Option<Debugger>,
 }
 
 pub fn run(setup: Setup) -> Result<()> {
@@ -60,6 +62,7 @@ pub fn run(setup: Setup) -> Result<()> {
         trace_limit,
         ready,
         is_renewable,
+        debugger,
     } = setup;
     // From here on a signal waits for the loop, which removes the sockets.
     let mut signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, WAKE_SIGNAL]);
@@ -84,6 +87,7 @@ pub fn run(setup: Setup) -> Result<()> {
         .transpose()?;
     network.capture = pcap.map(|path| Capture::create(&path, ports)).transpose()?;
     let nic = SharedNic::new(config.clone(), network);
+    nic.lock().debugger = debugger;
     let renewed = nic.clone();
     let renew = move || {
         let create = |path| Trace::create(path, trace_limit);

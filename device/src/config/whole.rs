@@ -48,6 +48,12 @@ impl Default for Config {
 }
 
 impl Config {
+    /// Whether a rule acts on the driver's own code.
+    #[doc(hidden)]
+    pub fn has_call_rules(&self) -> bool {
+        (self.fault.0.iter()).any(|rule| rule.call_site().is_some())
+    }
+
     /// The same settings for the `index`th of several devices on one network,
     /// with every address 256 higher for each. Only the first has the fault rules.
     #[must_use]

@@ -62,6 +62,7 @@ impl Device {
             ServiceEvent::TxStall => self.faults.tx_stalled = true,
             ServiceEvent::Release => {
                 self.back_at = self.back_at.min(self.outside.now);
+                self.faults.holds.release();
                 self.release();
             }
             ServiceEvent::QpFatal { qpn } => self.with_session(host, |io, session| {

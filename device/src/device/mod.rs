@@ -12,7 +12,7 @@ use crate::config::Config;
 use crate::config::SharedMemoryAway;
 use crate::counters::Counters;
 use crate::fault::site::{DoorbellFacts, Site};
-use crate::fault::{Course, FaultRule, Faults, TooManyRules};
+use crate::fault::{CallOutcome, CallSite, Course, FaultRule, Faults, Ticket, TooManyRules};
 use crate::gdma::table::Generation;
 use crate::host::Host;
 use crate::io::{Io, Surroundings};
@@ -168,7 +168,8 @@ impl Device {
             Phase::InService(remains) => remains.queues.next_deadline(),
         };
         let of_message = self.has_message.then_some(self.back_at);
-        [of_queues, of_message, self.faults.next_deadline()]
+        let of_hold = self.faults.holds.next_end();
+        [of_queues, of_message, of_hold, self.faults.next_deadline()]
             .into_iter()
             .flatten()
             .min()
@@ -221,6 +222,18 @@ impl Device {
         self.faults.add(self.outside.now, rule)
     }
 
+    /// A debugger has stopped the driver at `site`. It is to hold the task, if at all, as `ticket`.
+    #[doc(hidden)]
+    pub fn reach(&mut self, site: &CallSite, ticket: Ticket) -> CallOutcome {
+        (self.faults).meet_call(&mut self.counters.journal, site, ticket)
+    }
+
+    /// A task that the debugger is to let go on.
+    #[doc(hidden)]
+    pub fn pop_released(&mut self) -> Option<Ticket> {
+        self.faults.holds.pop_ended(self.outside.now)
+    }
+
     /// Removes all fault rules, and releases what they hold.
     pub fn clear_faults(&mut self) {
         log::info!("the fault rules are cleared");
@@ -267,6 +280,7 @@ impl Device {
             ports: ports.collect(),
             rdma: session.and_then(|session| session.rdma.status()),
             faults: self.faults.status(),
+            held_tasks: self.faults.holds.count(),
             findings: self.counters.ledger.findings.kept.clone(),
             doubts: self.counters.ledger.doubts.kept.clone(),
             findings_lost: self.counters.ledger.findings.lost,

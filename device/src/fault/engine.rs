@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use zerocopy::IntoBytes;
 
+use super::calls::{CallOutcome, CallSite, Holds, Ticket};
 use super::effects::Effects;
 use super::frames::{Course, Frames};
 use super::rule::{Action, FaultRule};
@@ -46,7 +47,11 @@ impl Active {
 
     fn fires(&mut self, now: Duration, facts: &[u8]) -> bool {
         let is_met = |setting: &Setting| setting.bits.get(facts) == Some(setting.value);
-        if self.from.is_none_or(|from| now < from) || !self.rule.conditions.iter().all(is_met) {
+        let is_elsewhere = |site: &CallSite| site.to_string().as_bytes() != facts;
+        if self.from.is_none_or(|from| now < from)
+            || !self.rule.conditions.iter().all(is_met)
+            || self.rule.call_site().is_some_and(is_elsewhere)
+        {
             return false;
         }
         self.seen += 1;
@@ -63,6 +68,7 @@ pub struct Faults {
     /// Service events that wait for the end of the step that fired them, with their rules.
     orders: VecDeque<(u64, ServiceEvent)>,
     pub frames: Frames,
+    pub holds: Holds,
     /// Every TX completion is held.
     pub tx_stalled: bool,
 }
@@ -92,6 +98,7 @@ impl Faults {
     /// A rule that never fired stays on record, because that spoils a test.
     pub fn clear(&mut self) {
         self.seams = 0;
+        self.holds.clear();
         self.rules
             .retain(|active| active.fired == active.missed && !active.rule.is_optional());
         self.rules
@@ -189,6 +196,28 @@ impl Faults {
         effects
     }
 
+    pub fn meet_call(
+        &mut self,
+        journal: &mut Journal,
+        site: &CallSite,
+        ticket: Ticket,
+    ) -> CallOutcome {
+        let name = site.to_string();
+        journal.record(|| Entry::Call { name: name.clone() });
+        let effects = self.meet(journal, Site::Call, name.as_bytes());
+        let is_held = effects.hold || !effects.delay.is_zero();
+        if is_held {
+            let end = journal.now.saturating_add(effects.delay);
+            self.holds.add(ticket, (!effects.hold).then_some(end));
+        }
+        let watches = |active: &Active| active.is_live() && active.rule.call_site() == Some(site);
+        CallOutcome {
+            fails: effects.fail.is_some(),
+            is_held,
+            is_watched: self.rules.iter().any(watches),
+        }
+    }
+
     /// Returns whether the frame goes on as it is. Any other form of it comes
     /// out of [`Frames::pop_due`].
     pub fn lets_pass(&mut self, journal: &mut Journal, course: Course, frame: &[u8]) -> bool {
@@ -252,7 +281,7 @@ fn describe(action: &Action, site: Site, facts: &[u8]) -> Effect {
         Action::Fail(status) if matches!(site, Site::SharedMemory(_)) => {
             effect.status = Some(status.0 & 0xff)
         }
-        Action::Fail(status) => effect.status = Some(status.0),
+        Action::Fail(status) if site != Site::Call => effect.status = Some(status.0),
         Action::Delay(time) => effect.delay = Some(time.as_secs_f64()),
         Action::Override(_) => effect.changed = Some(Default::default()),
         _ => {}

@@ -1,5 +1,6 @@
 //! Fault rules. They act at a few seams, and no request handler knows of them.
 
+mod calls;
 mod effects;
 mod engine;
 mod flags;
@@ -9,6 +10,7 @@ pub mod site;
 pub mod text;
 mod values;
 
+pub use self::calls::{CallOutcome, CallSite, Ticket};
 pub use self::effects::Effects;
 pub use self::engine::{Faults, MAX_RULES, TooManyRules};
 pub use self::frames::Course;

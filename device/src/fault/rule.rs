@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::calls::CallSite;
 use super::site::Site;
 use super::text::{Number, RuleText, Values, look_up};
 use super::values::{Setting, settings, value_of};
@@ -21,6 +22,7 @@ use crate::service::{IdKind, ServiceEvent};
 pub struct FaultRule {
     text: Box<RuleText>,
     pub(super) site: Site,
+    call_site: Option<CallSite>,
     pub(super) conditions: Vec<Setting>,
     pub(super) after: Duration,
     pub(super) nth: u64,
@@ -53,6 +55,17 @@ impl FaultRule {
     pub fn is_optional(&self) -> bool {
         self.text.optional
     }
+
+    /// The place in the driver's code at which it acts, if it is such a rule.
+    #[doc(hidden)]
+    pub fn call_site(&self) -> Option<&CallSite> {
+        self.call_site.as_ref()
+    }
+
+    #[doc(hidden)]
+    pub fn is_failure(&self) -> bool {
+        matches!(self.action, Action::Fail(_))
+    }
 }
 
 impl fmt::Display for FaultRule {
@@ -71,7 +84,12 @@ impl TryFrom<RuleText> for FaultRule {
     type Error = String;
 
     fn try_from(text: RuleText) -> Result<Self, String> {
-        let site = look_up("request or other trigger", &text.on, Site::all())?;
+        let call_site = text.on.contains(':').then(|| text.on.parse());
+        let call_site: Option<CallSite> = call_site.transpose()?;
+        let site = match call_site {
+            Some(_) => Site::Call,
+            None => look_up("request or other trigger", &text.on, Site::all())?,
+        };
         let what = format!("field to match on {}", text.on);
         let chance = text.chance.unwrap_or(1.0);
         if !(chance > 0.0 && chance <= 1.0) {
@@ -89,6 +107,11 @@ impl TryFrom<RuleText> for FaultRule {
             return Err("now comes once, so it takes no nth, times or chance".into());
         }
         let action = action(site, &text)?;
+        if call_site.as_ref().is_some_and(|site| site.callee.is_none())
+            && matches!(action, Action::Fail(_))
+        {
+            return Err("only a call can fail, as in mana_create_rxq:kmalloc".into());
+        }
         Ok(Self {
             conditions: settings(&what, site, &text.conditions, &site.fields_to_match())?,
             after: text.after.as_deref().map_or(Ok(Duration::ZERO), duration)?,
@@ -108,6 +131,7 @@ impl TryFrom<RuleText> for FaultRule {
             action,
             text: Box::new(text),
             site,
+            call_site,
             chance,
         })
     }
@@ -156,7 +180,8 @@ impl Action {
             (Self::Order(_), _) => true,
             (Self::Override(_), _) => !site.fields_to_set().is_empty(),
             (Self::Count, _) => site != Site::Now,
-            (_, Site::Now | Site::Register) => false,
+            (Self::Fail(_) | Self::Delay(_) | Self::Hold, Site::Call) => true,
+            (_, Site::Now | Site::Register | Site::Call) => false,
             (Self::Drop, _) => true,
             (Self::Fail(_), _) => matches!(site, Site::Request(_) | Site::SharedMemory(_)),
             (Self::Delay(_) | Self::Reorder, _) => {
@@ -188,7 +213,7 @@ fn action(site: Site, text: &RuleText) -> Result<Action, String> {
     let (mut status, mut delay, mut set) =
         (text.status.as_ref(), text.delay.as_deref(), Some(&text.set));
     match &mut action {
-        Action::Fail(code) => {
+        Action::Fail(code) if site != Site::Call => {
             let field = match site {
                 Site::Request(_) => Field::bits("status", 0, 0, 32).with_names(StatusCode::NAMES),
                 _ => Field::bits("status", 0, 0, 8),

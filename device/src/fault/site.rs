@@ -41,6 +41,8 @@ pub enum Site {
     Event,
     Interrupt,
     Frame(Option<Direction>),
+    /// A place in the driver's own code, which only the rule's text names.
+    Call,
 }
 
 const NAMED: &[(&str, Site)] = &[
@@ -172,6 +174,7 @@ impl Site {
     fn kin(self) -> &'static str {
         match self {
             Self::SharedMemory(_) => "shared-memory",
+            Self::Call => "call",
             _ => "request",
         }
     }
@@ -198,6 +201,7 @@ impl Site {
             Self::Event => 6,
             Self::Interrupt => 7,
             Self::Frame(_) => 8,
+            Self::Call => 9,
         }
     }
 
@@ -210,7 +214,7 @@ impl Site {
 
     pub fn fields_to_match(self) -> Vec<Field> {
         match self {
-            Self::Now | Self::SharedMemory(_) | Self::Register => Vec::new(),
+            Self::Now | Self::SharedMemory(_) | Self::Register | Self::Call => Vec::new(),
             Self::Request(_) => {
                 let body = self.entry().into_iter().flat_map(Entry::request_fields);
                 REQUEST_HEADER.iter().copied().chain(body).collect()
