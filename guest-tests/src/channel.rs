@@ -17,6 +17,8 @@ use crate::evidence::{Command, LeakScan, ShellReport, Task};
 
 /// The name of the agent's virtio serial port.
 pub const AGENT_PORT: &str = "agent";
+/// That of the port for a [`Watch`] and its answer.
+pub const CALLS_PORT: &str = "calls";
 // The tags of the virtio-fs shares.
 pub const ROOT_TAG: &str = "root";
 pub const MODULES_TAG: &str = "modules";
@@ -93,6 +95,27 @@ pub struct Furnishing {
     pub replacements: Vec<Replacement>,
     /// The kernel logs where it puts each module.
     pub tells_sections: bool,
+    /// The device begins with rules on the drivers' code.
+    pub has_call_rules: bool,
+}
+
+/// Asks for breakpoints at the sites of the first device's rules.
+#[derive(Serialize, Deserialize)]
+pub struct Watch {
+    /// One to add first, as JSON.
+    pub rule: Option<String>,
+    pub map: Result<KernelMap, String>,
+}
+
+/// With the id of the rule that has been added.
+pub type Watched = Result<Option<u64>, String>;
+
+#[derive(Serialize, Deserialize)]
+pub struct KernelMap {
+    /// The address of `do_init_module()`.
+    pub loader: u64,
+    /// Each of [`manasim_qemu::DRIVER_FOLDERS`], with that of its code if it is loaded.
+    pub drivers: [(String, Option<u64>); 2],
 }
 
 /// A module that takes the place of the kernel's own.

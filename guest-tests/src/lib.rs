@@ -9,6 +9,7 @@
 
 mod agent;
 mod bench;
+mod calls;
 mod channel;
 mod check;
 mod cli;

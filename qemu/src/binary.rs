@@ -12,6 +12,9 @@ use object::{
     Section, SectionIndex, SectionKind, SymbolKind,
 };
 
+const CALL: u8 = 0xe8;
+const JUMP: u8 = 0xe9;
+
 type Reader<'a> = EndianSlice<'a, LittleEndian>;
 
 /// A module's sections all begin at 0, so each is given an address of its own here.
@@ -25,7 +28,16 @@ pub struct Function {
 pub struct CodeSection {
     pub name: String,
     pub address: u64,
+    pub alignment: u64,
     pub bytes: Vec<u8>,
+}
+
+/// An instruction of five bytes that goes to a function outside its source file.
+pub struct Call {
+    pub address: u64,
+    pub callee: String,
+    /// It is a jump, so the callee returns to the caller's caller.
+    pub is_tail: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -100,10 +112,36 @@ impl<'a> Binary<'a> {
                 address: section
                     .address()
                     .wrapping_add(self.offset_of(section.index())),
+                alignment: section.align().max(1),
                 bytes: section.data().ok()?.to_vec(),
             })
         };
         code.filter_map(section).collect()
+    }
+
+    /// Those of a module, as its relocations tell them.
+    pub fn calls(&self) -> Vec<Call> {
+        let sections = self.0.sections();
+        let code = sections.filter(|section| section.kind() == SectionKind::Text);
+        let call = |section: &Section, operand: u64, target| {
+            let RelocationTarget::Symbol(index) = target else {
+                return None;
+            };
+            let (symbol, at) = (self.0.symbol_by_index(index).ok()?, operand.checked_sub(1)?);
+            let opcode = *section.data().ok()?.get(at as usize)?;
+            ([CALL, JUMP].contains(&opcode) && symbol.is_global()).then_some(Call {
+                address: self.offset_of(section.index()) + at,
+                callee: symbol.name().ok()?.to_owned(),
+                is_tail: opcode == JUMP,
+            })
+        };
+        let mut calls = Vec::new();
+        for section in code {
+            let relocations = section.relocations();
+            let jumps = relocations.filter(|(_, one)| one.kind() == RelocationKind::PltRelative);
+            calls.extend(jumps.filter_map(|(at, one)| call(&section, at, one.target())));
+        }
+        calls
     }
 
     fn debug_section(&self, id: SectionId) -> Result<Cow<'a, [u8]>> {

@@ -6,12 +6,16 @@ use std::process::Command;
 use crate::kernel::Kernel;
 
 const MODULES_END: u64 = 0xffff_ffff_ff00_0000;
+/// How their mnemonics begin.
+const JUMPS: [&str; 4] = ["j", "call", "ret", "ud"];
 
 /// Instructions that run one after the other, up to a jump or a call.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Block {
     pub address: u64,
     pub instructions: Vec<Vec<u8>>,
+    /// In the page of a breakpoint, QEMU makes a block of every other instruction too.
+    pub ends_in_jump: bool,
 }
 
 pub(crate) fn add_log(command: &mut Command, kernel: &Kernel, file: &Path) {
@@ -57,11 +61,16 @@ impl Block {
                 let block = block.get_or_insert(Self {
                     address: u64::from_str_radix(address, 16).ok()?,
                     instructions: Vec::new(),
+                    ends_in_jump: false,
                 });
                 match block.instructions.last_mut() {
                     // A long one goes on in a line of its own.
                     Some(last) if name.trim().is_empty() => last.extend(bytes),
-                    _ => block.instructions.push(bytes.collect()),
+                    _ => {
+                        block.instructions.push(bytes.collect());
+                        let name = name.trim_start();
+                        block.ends_in_jump = JUMPS.iter().any(|start| name.starts_with(start));
+                    }
                 }
             }
             block

@@ -204,8 +204,10 @@ pub struct VmSetup<'a> {
     pub scratch: &'a Path,
     /// More options for QEMU.
     pub options: &'a [String],
-    /// A socket on which the VM waits for gdb before it runs.
-    pub gdb: Option<PathBuf>,
+    /// The socket of its gdb stub.
+    pub gdb: &'a Path,
+    /// It does not run before a client of that says so.
+    pub waits_for_gdb: bool,
     /// The folder that [`Vm::save`] has filled. The VM then waits for [`Vm::restore`].
     pub snapshot: Option<&'a Path>,
     /// For a machine that skips time.
@@ -287,14 +289,11 @@ impl Launch {
         ]);
         command.args(["-qmp", "chardev:qmp"]);
         let mut inherited = vec![OwnedFd::from(qmps_end)];
-        if let Some(listener) = setup.gdb.map(UnixListener::bind).transpose()? {
-            let chardev = format!(
-                "socket,id=gdb,fd={},server=on,wait=off",
-                listener.as_raw_fd()
-            );
-            command.args(["-S", "-chardev", &chardev, "-gdb", "chardev:gdb"]);
-            inherited.push(listener.into());
-        }
+        let stub = UnixListener::bind(setup.gdb)?;
+        let chardev = format!("socket,id=gdb,fd={},server=on,wait=off", stub.as_raw_fd());
+        command.args(["-chardev", &chardev, "-gdb", "chardev:gdb"]);
+        command.args(setup.waits_for_gdb.then_some("-S"));
+        inherited.push(stub.into());
         for (name, end) in setup.ports {
             command.arg("-chardev").arg(match end {
                 PortEnd::Socket(path) => socket_chardev(&name, &path),

@@ -5,7 +5,11 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
+use manasim_device::FaultRule;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
+use super::calls;
 use super::port::Port;
 
 pub fn control_path(nic: u8) -> String {
@@ -14,6 +18,7 @@ pub fn control_path(nic: u8) -> String {
 
 /// Shares one serial port, which leads to the real socket, among any clients.
 pub struct Proxy {
+    nic: u8,
     listener: UnixListener,
     port: Mutex<BufReader<Port>>,
 }
@@ -21,6 +26,7 @@ pub struct Proxy {
 impl Proxy {
     pub fn new(nic: u8, port: Port) -> Result<Self> {
         Ok(Self {
+            nic,
             listener: UnixListener::bind(control_path(nic))?,
             port: Mutex::new(BufReader::new(port)),
         })
@@ -41,6 +47,10 @@ impl Proxy {
             if request.trim_ascii().is_empty() {
                 continue;
             }
+            if let Some(reply) = (self.nic == 0).then(|| add_call_rule(&request)).flatten() {
+                client.write_all(format!("{reply}\n").as_bytes())?;
+                continue;
+            }
             let mut reply = Vec::new();
             let mut port = self.port.lock().unwrap_or_else(PoisonError::into_inner);
             port.get_mut().write_all(&[&request[..], b"\n"].concat())?;
@@ -50,4 +60,30 @@ impl Proxy {
         }
         Ok(())
     }
+}
+
+/// Answers `request` if it adds a rule on the drivers' code, which needs the host's debugger.
+fn add_call_rule(request: &[u8]) -> Option<Value> {
+    #[derive(Deserialize)]
+    struct Addition {
+        version: u64,
+        id: Option<Value>,
+        command: String,
+        rule: FaultRule,
+    }
+
+    let request: Addition = serde_json::from_slice(request).ok()?;
+    (request.rule.call_site())
+        .filter(|_| request.version == 1 && request.command == "fault-add")?;
+    let mut reply = match calls::watch(Some(json!(request.rule).to_string())) {
+        Ok(id) => json!({ "version": 1, "result": { "id": id } }),
+        Err(error) => {
+            let error = json!({ "code": "inapplicable", "message": format!("{error:#}") });
+            json!({ "version": 1, "error": error })
+        }
+    };
+    if let Some(id) = request.id {
+        reply["id"] = id;
+    }
+    Some(reply)
 }

@@ -10,8 +10,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use nix::time::ClockId;
 
-use super::replace;
 use super::root::mount_at;
+use super::{calls, replace};
 use crate::channel::{BOOT_TAG, Furnishing, SHARE_TAG, SOURCE_TAG, WORK_FOLDER};
 
 pub fn furnish(furnishing: &Furnishing, unix_time: Duration, rescans: bool) -> Result<()> {
@@ -46,6 +46,9 @@ pub fn furnish(furnishing: &Furnishing, unix_time: Duration, rescans: bool) -> R
     }
     if let Some(share) = &furnishing.share {
         mount_at("virtiofs", SHARE_TAG, share, "")?;
+    }
+    if furnishing.has_call_rules {
+        calls::watch(None)?;
     }
     if rescans {
         reseed(unix_time).context("cannot reseed the kernel's random numbers")?;

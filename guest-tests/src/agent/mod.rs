@@ -1,5 +1,6 @@
 //! The guest's init, which sets the guest up and runs jobs for the host.
 
+mod calls;
 mod control;
 mod cpus;
 mod debrief;

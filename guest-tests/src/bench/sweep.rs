@@ -28,7 +28,8 @@ pub fn measure() -> Result<[Comparison; 2]> {
 }
 
 fn points(options: &[&str]) -> Result<Record> {
-    let words = [&["link-up", "--max-nth", "1"], options].concat();
+    let faults = "--faults=fail,drop,reset,rdma-suspend";
+    let words = [&["link-up", "--max-nth", "1", faults], options].concat();
     say(&format!("sweeping {}", words.join(" ")));
     let out = ScratchFolder::new()?;
     let swept = run_manatest("sweep", out.path(), &words);

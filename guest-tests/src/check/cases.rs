@@ -1,6 +1,6 @@
 //! What a check runs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use serde::Deserialize;
 use crate::results::Record;
 use crate::run::SCENARIO_FILE;
 use crate::scenario::{self, Scenario, WORKLOADS};
-use crate::sweep::{Fault, Point, Workload};
+use crate::sweep::{Fault, Point, USUAL_CALLS, Workload};
 
 /// A timer sends it, so that two runs may not meet it at the same place.
 const POLLED: &str = "QUERY_GF_STAT";
@@ -101,6 +101,36 @@ impl Case {
             scenario: (sweep.workload).at(point.as_ref(), &name, SCENARIO_FILE.as_ref(), "")?,
             sweep: Some(sweep.clone()),
             point,
+        })
+    }
+
+    /// For a workload with no fault, the one whose points are the calls at `sites`. Only one of the
+    /// two kernels has those that are `optional`.
+    pub fn counting(&self, sites: &[String], optional: &BTreeSet<String>) -> Result<Option<Self>> {
+        let (Some(sweep), None, [_, ..]) = (&self.sweep, &self.point, sites) else {
+            return Ok(None);
+        };
+        let mut workload = Workload::new(sweep.workload.scenario.clone())?;
+        workload.optional_sites = optional.clone();
+        let name = format!("sweep/{}/calls-counted", workload.scenario.name);
+        let scenario = workload.counting(sites, USUAL_CALLS, &name, SCENARIO_FILE.as_ref())?;
+        let sweep = Sweep {
+            workload,
+            faults: vec![Fault::Call],
+            max_nth: USUAL_CALLS,
+        };
+        Ok(Some(Self {
+            scenario,
+            sweep: Some(sweep.into()),
+            point: None,
+        }))
+    }
+
+    /// Whether it fails something that both kernels do.
+    pub fn is_failure_on_both_sides(&self) -> bool {
+        (self.sweep.iter().zip(&self.point)).any(|(sweep, point)| {
+            matches!(point.kind, Fault::Fail | Fault::Call)
+                && !sweep.workload.optional_sites.contains(&point.request)
         })
     }
 

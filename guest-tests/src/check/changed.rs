@@ -32,6 +32,8 @@ pub struct Changed {
     removed: Vec<Line>,
     /// The base's lines that are changed, or that follow added ones.
     places: Vec<(PathBuf, u32)>,
+    /// The names of those that it touches, on either side.
+    pub functions: BTreeSet<String>,
 }
 
 /// How close a run on the base has come to the change.
@@ -98,6 +100,11 @@ impl Changed {
                     changed
                         .removed
                         .extend(lines(&old, &old_roles, step.old_range()));
+                }
+                let sides = [(&old, step.old_range()), (&new, step.new_range())];
+                for (text, range) in sides {
+                    let names = range.filter_map(|line| function_around(text, line));
+                    changed.functions.extend(names.map(str::to_owned));
                 }
                 let range = step.old_range();
                 let numbers = range.start + 1..=range.end.max(range.start + 1);
@@ -168,6 +175,15 @@ impl Changed {
     }
 }
 
+/// In the kernel's style, only a function's head and its braces begin in the first column.
+fn function_around(source: &str, line: usize) -> Option<&str> {
+    let before = Vec::from_iter(source.lines().take(line + 1));
+    let lines = before.into_iter().rev();
+    let mut inside = lines.take_while(|text| !text.starts_with('}'));
+    let head = inside.find(|text| text.starts_with(char::is_alphabetic) && text.contains('('))?;
+    head.split('(').next()?.rsplit([' ', '*']).next()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -178,6 +194,13 @@ mod tests {
         std::fs::write(folder.path().join(crate::coverage::FILES[0]), text).unwrap();
         coverage.add_folder(folder.path()).unwrap();
         coverage
+    }
+
+    #[test]
+    fn a_line_belongs_to_the_function_above_it_until_that_ends() {
+        let source = "static int *\nf(int a,\n  int b)\n{\n\tg(a);\nout:\n\tb++;\n}\nint x;\n";
+        let names = [4, 6, 8].map(|line| function_around(source, line));
+        assert_eq!(names, [Some("f"), Some("f"), None]);
     }
 
     #[test]

@@ -14,8 +14,8 @@ use super::order::order;
 use super::publish::{self, Output};
 use super::report::{Repeat, Report, SIDES};
 use super::rig::{Rig, Run};
-use super::sides;
 use super::trial::{Trial, Trials};
+use super::{calls, sides};
 use crate::coverage::{Coverage, Method};
 use crate::judge::{Comparer, Kind};
 use crate::options::GuestOptions;
@@ -24,10 +24,11 @@ use crate::output::{create_folder, printable, say};
 use crate::patch::{self, PatchFile};
 use crate::results::Results;
 use crate::run::Runner;
-use crate::verdict::WrongUsage;
+use crate::verdict::{Verdict, WrongUsage};
 
 /// A patch that breaks the probe would have every case repeated.
 const PATIENCE: usize = 8;
+const NO_CALLS: &str = "none of the drivers' own calls was failed";
 
 #[derive(clap::Args)]
 pub struct Choices {
@@ -149,6 +150,13 @@ fn fill_in(
             .collect()
     };
     let mut planned = on_base(cases);
+    match &changed {
+        Ok(changed) => match calls::counting(&kernels, changed, &planned) {
+            Ok(counting) => planned.extend(on_base(counting)),
+            Err(why) => report.remarks.push(format!("{NO_CALLS}: {why:#}")),
+        },
+        Err(_) => (report.remarks).push(format!("{NO_CALLS}, for no change is known")),
+    }
     planned.extend(on_base(points(&planned, |trial| &trial.base)?));
     let looks: Vec<_> = planned.iter().map(|trial| trial.base[0].look()).collect();
     let mut base_coverage = Coverage::default();
@@ -192,7 +200,8 @@ fn fill_in(
         .iter()
         .filter(|trial| trial.case.sweep.is_some() && trial.case.point.is_none())
     {
-        if trial.base[0].points.len() + trial.patched[0].points.len() == 0 {
+        let runs = [&trial.base[0], &trial.patched[0]];
+        if (runs.iter()).all(|run| run.record.judgement.verdict != Verdict::Passed) {
             let name = trial.case.name();
             report.remarks.push(format!(
                 "{name} does not pass, so its requests were not swept"

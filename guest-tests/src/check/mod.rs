@@ -1,6 +1,7 @@
 //! `manatest check` and `manatest compare`: what a change to the drivers brings and mends.
 
 mod base;
+mod calls;
 mod cases;
 mod changed;
 mod command;

@@ -12,7 +12,7 @@ use crate::judge::{self, Check, Look, Outcome};
 use crate::pool::Activity;
 use crate::results::Record;
 use crate::run::Runner;
-use crate::sweep::{Fault, MOST_POINTS_IN_A_GUEST, Point};
+use crate::sweep::{MOST_POINTS_IN_A_GUEST, Point};
 use crate::verdict::Verdict;
 
 const UNDER_FAULT: &str = "the workload";
@@ -68,12 +68,7 @@ impl Run {
         }
         let run = &mut record.judgement;
         // An error that the driver swallows is no problem in itself, but a change to it is news.
-        if run.verdict == Verdict::Passed
-            && case
-                .point
-                .as_ref()
-                .is_some_and(|point| point.kind == Fault::Fail)
-        {
+        if run.verdict == Verdict::Passed && case.is_failure_on_both_sides() {
             let goes_on = !run.checks.iter().any(|check| check.failed_as_allowed);
             run.checks.push(Check {
                 is_report: true,

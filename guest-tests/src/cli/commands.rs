@@ -12,7 +12,7 @@ use manasim_qemu::{Host, Settings, Version};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use super::{cache, doctor, judge, source};
+use super::{cache, doctor, judge, sites, source};
 use crate::judge::{Baseline, Policy};
 use crate::options::{GuestOptions, HostOptions, Pace};
 use crate::out_folder::OutFolder;
@@ -101,6 +101,14 @@ enum Command {
         kernel: Option<Version>,
         #[command(flatten)]
         host: HostOptions,
+    },
+    /// List the calls of the two drivers that a rule can fail
+    Sites {
+        /// List the functions that a rule can wait for instead
+        #[arg(long)]
+        entries: bool,
+        #[command(flatten)]
+        setting: Setting,
     },
     /// Print config fragments for building a kernel
     Config {
@@ -398,6 +406,10 @@ impl Command {
                 host,
             } => {
                 source::write_source(&host.open()?, kernel.unwrap_or_default(), &folder).map(|()| 0)
+            }
+            Self::Sites { entries, setting } => {
+                let (host, guest, _) = setting.open()?;
+                sites::list_sites(&host, &guest, entries).map(|()| 0)
             }
             Self::Config { fragments } => {
                 fragments.iter().for_each(|fragment| print(fragment.text()));

@@ -4,6 +4,7 @@ mod cache;
 mod commands;
 mod doctor;
 mod judge;
+mod sites;
 mod source;
 
 pub use self::commands::main;

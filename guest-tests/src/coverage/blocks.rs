@@ -132,8 +132,11 @@ impl Coverage {
                 one.module == driver && map.code.iter().any(|code| code.name == one.section)
             };
             let places: Vec<_> = placements.iter().filter(is_code).collect();
-            let found = (blocks.iter())
-                .flat_map(|block| places.iter().filter_map(|place| map.find(block, place)));
+            let found = blocks.iter().flat_map(|block| {
+                let is_whole = block.ends_in_jump || block.instructions.len() > 1;
+                let code = places.iter().filter_map(|place| map.find(block, place));
+                code.map(move |code| (code, is_whole))
+            });
             let found: Vec<_> = found.collect();
             self.add_module(kernel, (driver, folder), &map, &found);
         }
@@ -145,11 +148,11 @@ impl Coverage {
         kernel: &Kernel,
         (driver, folder): (&str, &str),
         map: &Map,
-        blocks: &[Range<u64>],
+        blocks: &[(Range<u64>, bool)],
     ) {
-        let run: BTreeSet<_> = blocks.iter().cloned().flatten().collect();
+        let run: BTreeSet<_> = blocks.iter().flat_map(|(code, _)| code.clone()).collect();
         let has_run = |code: &Range<u64>| run.range(code.clone()).next().is_some();
-        for block in blocks {
+        for (block, _) in blocks.iter().filter(|(_, is_whole)| *is_whole) {
             if let Some(Function { name, code }) = map
                 .functions
                 .iter()
@@ -193,6 +196,7 @@ mod tests {
         let block = |instructions: [&[u8]; 3]| Block {
             address: 0,
             instructions: instructions.map(Vec::from).into(),
+            ends_in_jump: true,
         };
         assert!(resembles(
             &block([&[0x0f, 0x1f, 0x44, 0, 0], &file[5..8], &file[8..]]),

@@ -1,5 +1,7 @@
 //! What is known of a guest that has ended.
 
+use std::collections::BTreeSet;
+
 use manasim::{Finding, Status};
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +15,23 @@ pub struct GuestEvidence {
     pub warn_counts: Vec<WarnCount>,
     pub leak_scan: LeakScan,
     pub devices: Vec<DeviceReport>,
+    pub calls: CallEvidence,
+}
+
+/// Of rules on the drivers' code.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CallEvidence {
+    pub holds: Vec<Hold>,
+    /// A line for each optional rule whose site this build lacks.
+    pub gone: BTreeSet<String>,
+}
+
+/// A time in which rules have held a task in the drivers' code, in seconds of Unix time.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Hold {
+    pub start: f64,
+    pub end: Option<f64>,
 }
 
 /// The kernel's own count of its warnings since it booted.

@@ -7,5 +7,5 @@ mod step;
 
 pub use self::drivers::Drivers;
 pub use self::file::{Audit, Evidence, FILE, Mishap};
-pub use self::guest::{DeviceReport, GuestEvidence, LeakScan, WarnCount};
+pub use self::guest::{CallEvidence, DeviceReport, GuestEvidence, Hold, LeakScan, WarnCount};
 pub use self::step::{Command, Diagnosis, End, Failure, Role, ShellReport, StepRun, Task};

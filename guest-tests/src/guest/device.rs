@@ -21,6 +21,8 @@ use crate::output::write_file;
 use crate::role::DEVICE_ROLE;
 
 const START_DEADLINE: Duration = Duration::from_secs(60);
+/// The socket, in a guest's scratch folder, on which its first device ends the holds of its rules.
+pub(super) const RELEASES: &str = "releases";
 
 /// A device that is yet to be started.
 pub struct DeviceSetup {
@@ -68,6 +70,9 @@ impl DeviceSetup {
                 .iter()
                 .map(|cabling| format!("--wire={cabling}")),
         );
+        if nic == 0 {
+            command.arg("--debugger-path").arg(scratch.join(RELEASES));
+        }
         command.args(plan.trace_queues.then_some("--trace-queues"));
         if plan.pcap {
             command.arg("--pcap").arg(files.with_extension("pcapng"));

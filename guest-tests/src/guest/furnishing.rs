@@ -22,6 +22,7 @@ pub fn furnishing(plan: &Plan, kernel: &Kernel) -> Furnishing {
         own_modules: plan.own_modules.clone(),
         replacements: kernel.replaced.iter().map(replacement).collect(),
         tells_sections: plan.logs_blocks,
+        has_call_rules: plan.device.has_call_rules(),
     }
 }
 

@@ -2,12 +2,12 @@
 
 mod block_log;
 mod bundle;
-mod calls;
 mod console;
 mod deadline;
 mod decode;
 mod device;
 mod furnishing;
+mod jobs;
 mod kconfig;
 mod late_cpus;
 mod parts;

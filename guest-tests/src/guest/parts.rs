@@ -1,7 +1,7 @@
 //! Putting a guest together: its parts, its devices and its VM's command.
 
 use std::fs;
-use std::os::unix::net::UnixStream;
+use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::path::Path;
 use std::time::Duration;
 
@@ -12,14 +12,14 @@ use manasim_qemu::{
 };
 
 use super::block_log::BlockLog;
-use super::device::DeviceSetup;
+use super::device::{DeviceSetup, RELEASES};
 use super::plan::Plan;
 use super::saved::Saved;
 use super::supplies::Supplies;
 use super::time::Time;
 use super::{bundle, late_cpus};
-use crate::channel;
 use crate::output::{create_folder, print};
+use crate::{calls, channel};
 
 /// Verdicts are read from the console, so nothing may keep a line off it.
 const KERNEL_ARGS: [&str; 4] = [
@@ -43,6 +43,7 @@ pub struct Parts {
     pub devices: Vec<DeviceSetup>,
     pub launch: Launch,
     pub agent: UnixStream,
+    pub calls: calls::Sockets,
     pub time: Time,
     /// What it starts from in place of a boot.
     pub saved: Option<Saved>,
@@ -150,6 +151,14 @@ impl Parts {
                 PortEnd::Socket(device.control.clone()),
             ));
         }
+        let ((for_calls, ports_end), stub) = (UnixStream::pair()?, scratch.path().join("gdb"));
+        ports.push((channel::CALLS_PORT.to_owned(), PortEnd::Stream(ports_end)));
+        let calls = calls::Sockets {
+            agent: for_calls,
+            releases: UnixDatagram::bind(scratch.path().join(RELEASES))?,
+            control: (sockets.first().map(|first| first.control.clone())).unwrap_or_default(),
+            stub: (!plan.gdb).then(|| stub.clone()),
+        };
         let block_log = plan.logs_blocks.then(BlockLog::new).transpose()?;
         let launch = Launch::new(VmSetup {
             machine: &machine,
@@ -167,7 +176,8 @@ impl Parts {
             ports,
             scratch: scratch.path(),
             options: &plan.qemu_options,
-            gdb: plan.gdb.then(|| scratch.path().join("gdb")),
+            gdb: &stub,
+            waits_for_gdb: plan.gdb,
             snapshot: saved.as_ref().map(|saved| saved.folder.as_path()),
             clock: time.keeper(),
             guest_time: saved
@@ -181,6 +191,7 @@ impl Parts {
             devices,
             launch,
             agent,
+            calls,
             time,
             saved,
             own_modules: supplies.own_modules.clone(),

@@ -22,6 +22,7 @@ use super::plan::Plan;
 use super::processes::{Processes, Waits};
 use super::time::Time;
 use super::{furnishing, late_cpus};
+use crate::calls::{CallLog, Server};
 use crate::channel::{
     self, Exit, FromGuest, Furnishing, Input, Job, Sender, Setup, Stream, ToGuest,
 };
@@ -92,6 +93,7 @@ pub struct Guest {
     /// It gets them after each boot.
     modules: Vec<Module>,
     pub block_log: Option<BlockLog>,
+    pub call_log: CallLog,
     /// Of a guest that is to run several scenarios.
     pub(super) first_state: Option<BTreeSet<String>>,
     /// How many warnings the kernel had counted when its evidence was last taken.
@@ -122,6 +124,7 @@ impl Guest {
             devices,
             launch,
             agent,
+            calls,
             time,
             saved,
             own_modules,
@@ -135,6 +138,10 @@ impl Guest {
         let (notify, events) = mpsc::sync_channel(16);
         let (stream, messages) = (agent.try_clone()?, notify.clone());
         time.spawn_listener(move || listen_to_agent(stream, &messages))?;
+        let (call_log, clock) = (CallLog::default(), time.clone());
+        let clock = move || clock.unix();
+        let server = Server::new(calls, machine.kernel.clone(), clock, call_log.clone());
+        time.spawn_listener(move || drop(server.serve()))?;
         // With the queue full, the waiter is about to look anyway.
         let look = notify.clone();
         let look = move || drop(look.try_send(Event::Look));
@@ -175,6 +182,7 @@ impl Guest {
             furnishing: furnishing::furnishing(plan, &machine.kernel),
             modules: [own_modules, machine.kernel.replaced.clone()].concat(),
             block_log,
+            call_log,
             evidence: GuestEvidence {
                 leak_scan: leak_scan_at_first(&machine, plan),
                 ..GuestEvidence::default()
@@ -524,6 +532,7 @@ impl Guest {
         let evidence = GuestEvidence {
             log,
             warn_counts,
+            calls: self.call_log.take_evidence(),
             devices: devices.iter().map(Device::report).collect(),
             ..self.evidence.clone()
         };

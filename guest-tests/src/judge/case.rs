@@ -1,12 +1,14 @@
 //! What all parts of the judge look at.
 
 use super::known::KnownDefects;
-use crate::evidence::{Evidence, GuestEvidence, Mishap, StepRun};
+use crate::evidence::{Evidence, GuestEvidence, Hold, Mishap, StepRun};
 use crate::kernel_log::{Splat, find_splats};
 use crate::scenario::Scenario;
 
 /// A CPU that got no more time than this leaves can stall with no fault of its own.
 const STALLING_SHARE: f64 = 0.8;
+/// The seconds from which a hold is enough for one of the kernel's watchdogs.
+const STALLING_HOLD: f64 = 9.0;
 
 pub struct Case<'a> {
     pub scenario: &'a Scenario,
@@ -40,6 +42,11 @@ impl<'a> Case<'a> {
         let is_starved = |run: &StepRun| {
             (run.start..=run.finish).contains(&time) && run.starved_share() >= STALLING_SHARE
         };
+        // A console that a held CPU serves lags behind, so the hold may have ended since.
+        let is_held = |hold: &Hold| {
+            let end = hold.end.unwrap_or(time).min(time);
+            end - hold.start >= STALLING_HOLD && time - end < STALLING_HOLD
+        };
         let text = if self.evidence.is_emulated && splat.is_of_stale_code(&guest.log.lines) {
             "QEMU's fault: its CPU ran an int3 that the kernel had patched away".into()
         } else if guest.has_booted && splat.is_exit_of_init() {
@@ -47,6 +54,13 @@ impl<'a> Case<'a> {
         } else if splat.is_stall() && self.runs().any(is_starved) {
             format!(
                 "the host has starved the guest of CPU, which gave: {}",
+                splat.title
+            )
+        } else if (splat.is_stall() || splat.is_hung_task())
+            && guest.calls.holds.iter().any(is_held)
+        {
+            format!(
+                "a rule has held a task for so long that it gave: {}",
                 splat.title
             )
         } else {

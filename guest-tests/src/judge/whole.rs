@@ -28,7 +28,9 @@ pub fn judge(scenario: &Scenario, evidence: &Evidence, policy: &Policy) -> Judge
         }
         _ => None,
     };
-    let caveats = checks[step_count - 1..].iter().filter_map(caveat).collect();
+    let mut caveats: Vec<_> = checks[step_count - 1..].iter().filter_map(caveat).collect();
+    let gone = evidence.guests.iter().flat_map(|guest| &guest.calls.gone);
+    caveats.extend(gone.map(|why| format!("not fully checked: {why}")));
     checks.iter_mut().for_each(excuse::settle);
 
     let mut audit = checks.remove(step_count - 1);

@@ -178,6 +178,10 @@ impl Splat {
         self.title.contains("watchdog: ") || self.title.starts_with("rcu: INFO: ")
     }
 
+    pub fn is_hung_task(&self) -> bool {
+        self.title.starts_with(HUNG_TASK)
+    }
+
     /// The kernel's own words on it, besides the title.
     pub fn message<'a>(&self, log: &'a KernelLog) -> Vec<&'a str> {
         let title = self.lines.start;
@@ -235,7 +239,7 @@ impl Splat {
     pub fn signature(&self) -> String {
         let kind = match &self.warn_site {
             Some(_) => "WARNING".into(),
-            None if self.title.starts_with(HUNG_TASK) => "hung task".into(),
+            None if self.is_hung_task() => "hung task".into(),
             None => without_numbers(self.title.split([',', '(', '[']).next().unwrap_or_default()),
         };
         let kind = kind.trim_end_matches(':');

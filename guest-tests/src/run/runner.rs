@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::RwLock;
 
 use anyhow::Result;
-use manasim_qemu::{Accel, Host, KernelChoice, ScratchFolder, Version, shell_words};
+use manasim_qemu::{Accel, Host, Kernel, KernelChoice, ScratchFolder, Version, shell_words};
 
 use super::steps::Stepper;
 use super::{capacity, diagnosis, peer};
@@ -62,12 +62,16 @@ impl<'a> Runner<'a> {
         let options = self.options;
         if with_coverage || options.rebuild || options.patch.len() + options.module.len() > 0 {
             for scenario in scenarios {
-                let kernel = self.plans(scenario, Path::new(""))[0].find_kernel(self.host)?;
+                let kernel = self.kernel_of(scenario)?;
                 let method = with_coverage.then(|| Method::choose(self.host, &kernel));
                 self.coverage = method.transpose()?;
             }
         }
         Ok(())
+    }
+
+    pub fn kernel_of(&self, scenario: &Scenario) -> Result<Kernel> {
+        self.plans(scenario, Path::new(""))[0].find_kernel(self.host)
     }
 
     /// As many of these at once as the host has room for, and at most `per_core` for each core.

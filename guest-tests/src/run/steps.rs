@@ -304,6 +304,8 @@ impl<'a> Stepper<'a> {
             .iter()
             .filter_map(|guest| guest.check_health().err());
         evidence.mishaps.extend(mishaps);
+        let guests = self.guests.iter();
+        (evidence.mishaps).extend(guests.flat_map(|guest| guest.call_log.take_mishaps()));
         evidence.mishaps.dedup();
         if let [guest] = &mut self.guests[..]
             && guest.is_used()

@@ -15,8 +15,9 @@ use super::findings::{self, POINTS};
 use super::journal::{Header, Journal};
 use super::point::{Kind, Point};
 use super::trial::{Trials, Tried};
-use super::workload::Workload;
-use crate::evidence::Drivers;
+use super::workload::{USUAL_CALLS, Workload};
+use crate::calls::Sites;
+use crate::evidence::{Drivers, Evidence};
 use crate::guest::Guest;
 use crate::judge::{self, Outcome, Witness};
 use crate::options::GuestOptions;
@@ -24,22 +25,23 @@ use crate::out_folder::OutFolder;
 use crate::output::{print, printable, say};
 use crate::pool::{self, Shard};
 use crate::results::{Record, Results};
-use crate::run::Runner;
+use crate::run::{Runner, SCENARIO_FILE};
 use crate::scenario::{Scenario, TimeChoice};
 use crate::verdict::Verdict;
 
 /// Most of a point is then a guest asleep.
 const JOBS_PER_CORE_IN_REAL_TIME: usize = 2;
+const CALLS_FOLDER: &str = "learn-calls";
 
 #[derive(clap::Args)]
 pub struct Choices {
     /// The kinds of fault [default: all, but no reset for a driver that ignores it]
     #[arg(long, value_name = "KIND", value_delimiter = ',')]
     faults: Vec<Kind>,
-    /// Leave out each request after its Nth time
+    /// Leave out each request after its Nth time [default: none, but a call after its third]
     #[arg(long, value_name = "N")]
     max_nth: Option<NonZeroU32>,
-    /// Only these requests, such as CREATE_WQ_OBJ
+    /// Only these requests, such as CREATE_WQ_OBJ, or calls, such as mana_create_rxq:kmalloc
     #[arg(long, value_name = "REQUEST", value_delimiter = ',')]
     requests: Vec<String>,
     /// How many guests run at once [default: one for each core, or two in real time]
@@ -192,7 +194,7 @@ impl Sweep<'_> {
         shard: Option<Shard>,
     ) -> Result<Result<Header, Box<Record>>> {
         say("running the workload once, to learn its requests");
-        for earlier in ["points", "findings", "guests"] {
+        for earlier in ["points", "findings", "guests", CALLS_FOLDER] {
             let _ = fs::remove_dir_all(self.out.join(earlier));
         }
         let folder = self.out.join("learn");
@@ -216,6 +218,20 @@ impl Sweep<'_> {
         }
         let max_nth = choices.max_nth.map_or(u32::MAX, NonZeroU32::get);
         let mut points = (self.workload).points(&record, &choices.faults, max_nth)?;
+        let sites = self.call_sites(choices, &record)?;
+        if !sites.is_empty() {
+            say("running it again, to learn its calls");
+            let max_nth = choices.max_nth.map_or(USUAL_CALLS, NonZeroU32::get);
+            let (name, folder) = (&self.workload.scenario.name, self.out.join(CALLS_FOLDER));
+            let name = format!("{name} with its calls counted");
+            let file = folder.join(SCENARIO_FILE);
+            let scenario = self.workload.counting(&sites, max_nth, &name, &file)?;
+            let counted = self.runner.run(&scenario, &folder, &|_| ());
+            if counted.judgement.verdict != Verdict::Passed {
+                return Ok(Err(counted.into()));
+            }
+            points.extend(self.workload.points(&counted, &[Kind::Call], max_nth)?);
+        }
         let is_named = |point: &Point, name: &String| name.eq_ignore_ascii_case(&point.request);
         for name in &choices.requests {
             ensure!(
@@ -238,6 +254,39 @@ impl Sweep<'_> {
             time: record.time,
             reuses_guests: self.passes_again(guest, &folder),
         }))
+    }
+
+    /// Those to sweep, if the workload reaches them. `run` is one of its.
+    fn call_sites(&self, choices: &Choices, run: &Record) -> Result<Vec<String>> {
+        let named = Vec::from_iter(choices.requests.iter().filter(|name| name.contains(':')));
+        let is_asked_for = choices.faults.contains(&Kind::Call) || !named.is_empty();
+        if !is_asked_for && choices.faults.len() + choices.requests.len() > 0 {
+            return Ok(Vec::new());
+        }
+        let kernel = self.runner.kernel_of(&self.workload.scenario)?;
+        let sites = Sites::of(&kernel).and_then(|sites| {
+            let is_emulated = Evidence::load(&run.folder)?.is_emulated;
+            ensure!(
+                is_asked_for || is_emulated,
+                "under KVM they need --faults call"
+            );
+            Ok(sites)
+        });
+        let sites = match sites {
+            Err(why) if !is_asked_for => {
+                say(&format!("leaving out the drivers' own calls: {why:#}"));
+                return Ok(Vec::new());
+            }
+            sites => sites?,
+        };
+        if (kernel.config.as_ref()).is_some_and(|config| !config.has("SLUB_DEBUG")) {
+            say("leaks of kmalloc() cannot be seen without CONFIG_SLUB_DEBUG");
+        }
+        let all = sites
+            .fallible(|_| true)
+            .into_iter()
+            .map(ToString::to_string);
+        Ok((all.filter(|site| named.is_empty() || named.contains(&site))).collect())
     }
 
     /// Returns a record for each finding, and then one for all the points.

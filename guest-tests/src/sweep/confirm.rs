@@ -99,7 +99,7 @@ fn attempts<'a>(finding: &'a Finding) -> impl Iterator<Item = (&'a [Point], &'a 
 }
 
 /// The name of a built-in scenario whose bug describes the problem with `signature`.
-fn known_as(run: &Judgement, signature: &str) -> Option<String> {
+pub fn known_as(run: &Judgement, signature: &str) -> Option<String> {
     let problems: Vec<_> = run.problems().collect();
     let has_symptom = |known: &Scenario| {
         known

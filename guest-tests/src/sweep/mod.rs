@@ -12,4 +12,4 @@ pub use self::command::{Choices, sweep};
 pub use self::findings::{FINDING, POINTS};
 pub use self::point::{Kind as Fault, Point};
 pub use self::trial::MOST_POINTS_IN_A_GUEST;
-pub use self::workload::Workload;
+pub use self::workload::{USUAL_CALLS, Workload};

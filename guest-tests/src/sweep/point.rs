@@ -24,6 +24,8 @@ pub enum Kind {
     Reset,
     /// Suspend RDMA there
     RdmaSuspend,
+    /// Fail one of the driver's own calls, such as an allocation
+    Call,
 }
 
 impl fmt::Display for Kind {
@@ -35,6 +37,7 @@ impl fmt::Display for Kind {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Point {
+    /// Or the site of a call.
     pub request: String,
     /// Counted for each name, so that the driver's own polling moves no other point.
     pub nth: u32,
@@ -43,16 +46,24 @@ pub struct Point {
 
 impl fmt::Display for Point {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{}-{}-{}", self.kind, self.request, self.nth)
+        // It names a folder, and CI services refuse a colon there.
+        let request = self.request.replace(':', "-");
+        write!(out, "{}-{request}-{}", self.kind, self.nth)
     }
 }
 
 impl Point {
+    pub fn is_call(&self) -> bool {
+        self.kind == Kind::Call
+    }
+
     pub fn rule(&self) -> String {
-        format!(
-            "--on {} --nth {} --do {}",
-            self.request, self.nth, self.kind
-        )
+        let action = if self.is_call() {
+            Kind::Fail
+        } else {
+            self.kind
+        };
+        format!("--on {} --nth {} --do {action}", self.request, self.nth)
     }
 
     /// Where a sweep in `out` keeps its logs.
@@ -73,25 +84,25 @@ pub fn learn(trace: &[TraceLine], window: Range<f64>, kinds: &[Kind], max_nth: u
     let mut counts = BTreeMap::<_, u32>::new();
     let mut points = Vec::new();
     for line in trace.iter().filter(|line| window.contains(&line.time)) {
-        let kinds = match line.kind.as_str() {
-            "request" => kinds.to_vec(),
+        let applies = |kind: &Kind| match line.kind.as_str() {
+            "request" => *kind != Kind::Call,
             // There is no HWC to tell of an event.
-            "shared-memory" => kinds
-                .iter()
-                .copied()
-                .filter(|&kind| kind <= Kind::Drop)
-                .collect(),
-            _ => continue,
+            "shared-memory" => *kind <= Kind::Drop,
+            "call" => *kind == Kind::Call,
+            _ => false,
         };
+        let kinds: Vec<_> = kinds.iter().copied().filter(applies).collect();
+        if kinds.is_empty() {
+            continue;
+        }
         let count = counts.entry(&line.name).or_default();
         *count += 1;
         // A request that the device does not know has no name for a rule.
-        if *count <= max_nth
-            && line
-                .name
-                .chars()
-                .all(|c| c.is_ascii_uppercase() || c == '_')
-        {
+        let has_name = line
+            .name
+            .chars()
+            .all(|c| c.is_ascii_uppercase() || c == '_');
+        if *count <= max_nth && (has_name || kinds == [Kind::Call]) {
             points.extend(kinds.into_iter().map(|kind| Point {
                 request: line.name.clone(),
                 nth: *count,

@@ -120,7 +120,10 @@ impl Trials<'_> {
     /// Only a clean run counts after other points. Any other is made again alone.
     pub fn on(&self, station: &mut Station, point: &Point, activity: Activity) -> Tried {
         let folder = point.folder_in(self.out);
-        if station.guest.is_none() || station.history.len() == MOST_POINTS_IN_A_GUEST {
+        // Calls are failed in a guest with other kernel parameters.
+        let is_alike = |last: &Point| last.is_call() == point.is_call();
+        let fits = station.history.last().is_some_and(is_alike);
+        if !fits || station.guest.is_none() || station.history.len() == MOST_POINTS_IN_A_GUEST {
             *station = Station::default();
             station.folder = self.out.join("guests").join(point.to_string());
         }

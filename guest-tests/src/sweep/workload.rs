@@ -1,5 +1,6 @@
 //! A workload, and the scenario that it becomes for each point.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::Path;
 
@@ -17,11 +18,19 @@ use crate::scenario::{Content, Scenario, Shell, Step};
 use crate::timeline::read_trace;
 
 const FRAME: &str = include_str!("frame.toml");
+const LEAKS: &str = include_str!("leaks.toml");
+/// Of the frame's steps, the one that the check for leaks comes before.
+const RETURN_STEP: usize = 4;
+/// A driver fills a ring with thousands of the same call.
+pub const USUAL_CALLS: u32 = 3;
 
 pub struct Workload {
     pub scenario: Scenario,
     frame: Content,
+    leaks: Content,
     between: Step,
+    /// Sites that a kernel may lack.
+    pub optional_sites: BTreeSet<String>,
     /// How many steps come before the first that may fail.
     setup: usize,
 }
@@ -34,6 +43,8 @@ impl Workload {
             scenario,
             between: frame.steps.pop().context("the frame has no step")?,
             frame,
+            leaks: Scenario::parse("leaks", "leaks.toml", LEAKS.as_bytes())?.content,
+            optional_sites: BTreeSet::new(),
             setup: setup.unwrap_or(0),
         })
     }
@@ -50,6 +61,23 @@ impl Workload {
             .derive(name, path, comment, &self.content(point)?)
     }
 
+    /// One with no fault, whose trace tells how often each of `sites` is reached.
+    pub fn counting(
+        &self,
+        sites: &[String],
+        max_nth: u32,
+        name: &str,
+        path: &Path,
+    ) -> Result<Scenario> {
+        let rule = format!(
+            "--on {} --do count --times {max_nth} --optional",
+            sites.join(",")
+        );
+        let mut content = self.framed(&rule, false, true)?;
+        content.summary = format!("{}, with its calls counted", self.scenario.name);
+        self.scenario.derive(name, path, "", &content)
+    }
+
     /// That of `point`, in a guest that first goes through `predecessors`.
     pub fn after(&self, predecessors: &[Point], point: &Point) -> Result<Content> {
         let mut content = self.content(Some(point))?;
@@ -63,29 +91,44 @@ impl Workload {
     }
 
     fn content(&self, point: Option<&Point>) -> Result<Content> {
+        let mut rule = point.map(Point::rule).unwrap_or_default();
+        if point.is_some_and(|point| self.optional_sites.contains(&point.request)) {
+            rule += " --optional";
+        }
+        self.framed(&rule, point.is_some(), point.is_some_and(Point::is_call))
+    }
+
+    fn framed(&self, rule: &str, may_fail: bool, seeks_leaks: bool) -> Result<Content> {
         let own = &self.scenario.content;
-        let mut after = self.frame.steps.clone();
+        let (mut after, mut guest) = (self.frame.steps.clone(), own.guest.clone());
+        if seeks_leaks {
+            after.splice(RETURN_STEP..RETURN_STEP, self.leaks.steps.clone());
+            guest
+                .kernel_args
+                .extend(self.leaks.guest.kernel_args.clone());
+        }
         after.pop_if(|_| own.peer.is_some());
         let mut arm = after.remove(0);
-        if let Some(point) = point {
-            arm.run = Shell::new(format!("manasim ctl fault add {}\n", point.rule()));
+        if !rule.is_empty() {
+            arm.run = Shell::new(format!("manasim ctl fault add {rule}\n"));
         }
         let (setup, work) = own.steps.split_at(self.setup);
         let has_marks = work.iter().any(|step| step.may_fail);
         let mut work = work.to_vec();
         for step in &mut work {
-            step.may_fail = point.is_some() && (step.may_fail || !has_marks);
+            step.may_fail = may_fail && (step.may_fail || !has_marks);
         }
         let prelude = own.prelude.as_ref().map_or("", |prelude| &prelude.text);
         Ok(Content {
             summary: format!(
                 "{}, with {}",
                 self.scenario.name,
-                point.map_or("no fault".into(), Point::rule)
+                if rule.is_empty() { "no fault" } else { rule }
             ),
             prelude: Some(Shell::new(format!("{}\n{prelude}", Guest::LET_GO))),
             no_audit: None,
             bug: None,
+            guest,
             device: with_rules_of(&own.device, &self.frame.device)?,
             steps: [setup, &[arm], &work, &after].concat(),
             ..own.clone()

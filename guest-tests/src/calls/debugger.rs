@@ -1,0 +1,228 @@
+//! Breakpoints at the sites of rules, and what is done to a task that meets one.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result, ensure};
+use manasim_device::{CallOutcome, CallSite, Ticket};
+use manasim_qemu::{Gdb, Register};
+
+use super::fallible::Failure;
+use super::sites::{PAD_SIZE, Sites, Spot, resembles};
+use crate::channel::KernelMap;
+
+const PAGE_SIZE: u64 = 4096;
+/// Enough of a `struct module` to have the address of its code.
+const MODULE_HEAD: usize = 1024;
+const CALL_SIZE: u64 = 5;
+const INTERRUPTS_ON: u64 = 1 << 9;
+/// `hlt` and a jump back. The task takes interrupts and can be preempted, and time can be skipped.
+const IDLE_LOOP: [u8; PAD_SIZE as usize] = [0xf4, 0xeb, 0xfd, 0xcc];
+/// `pause` and a jump back, since nothing would end a `hlt`.
+const BUSY_LOOP: [u8; PAD_SIZE as usize] = [0xf3, 0x90, 0xeb, 0xfc];
+
+/// A task that runs in a loop of its own, between two of the driver's functions.
+struct Hold {
+    pad: u64,
+    origin: u64,
+    spot: Spot,
+    fails: bool,
+    is_released: bool,
+}
+
+/// All of its methods are for a guest that stands still.
+pub struct Debugger {
+    pub gdb: Gdb,
+    sites: Sites,
+    /// `do_init_module()`, where a module is in place and has not yet run.
+    loader: u64,
+    /// Of each module's code.
+    bases: Vec<Option<u64>>,
+    watched: BTreeSet<CallSite>,
+    breakpoints: BTreeSet<u64>,
+    holds: BTreeMap<Ticket, Hold>,
+}
+
+impl Debugger {
+    pub fn new(gdb: Gdb, sites: Sites) -> Self {
+        Self {
+            gdb,
+            bases: vec![None; sites.0.len()],
+            sites,
+            loader: 0,
+            watched: BTreeSet::new(),
+            breakpoints: BTreeSet::new(),
+            holds: BTreeMap::new(),
+        }
+    }
+
+    pub fn is_holding(&self) -> bool {
+        !self.holds.is_empty()
+    }
+
+    /// These take the place of those so far.
+    pub fn watch(&mut self, sites: BTreeSet<CallSite>, map: &KernelMap) -> Result<()> {
+        (self.watched, self.loader) = (sites, map.loader);
+        for (module, (name, base)) in map.drivers.iter().enumerate() {
+            self.bases[module] = *base;
+            ensure!(
+                base.is_none() || self.is_in_place(module)?,
+                "the guest's {name} is not the module that manatest has for it"
+            );
+        }
+        self.update_breakpoints()
+    }
+
+    pub fn release(&mut self, tickets: &[Ticket]) -> Result<()> {
+        let holds = self.holds.iter_mut();
+        holds.for_each(|(ticket, hold)| hold.is_released |= tickets.contains(ticket));
+        self.update_breakpoints()
+    }
+
+    /// For a CPU that has trapped. `ask` tells the device's rules.
+    pub fn serve(
+        &mut self,
+        ask: impl FnOnce(&CallSite, Ticket) -> Result<CallOutcome>,
+    ) -> Result<()> {
+        let address = self.gdb.register(Register::ProgramCounter)?;
+        let is_over = |(_, hold): &(_, &Hold)| hold.is_released && hold.pad == address;
+        let over = self.holds.iter().find(is_over).map(|(ticket, _)| *ticket);
+        if let Some(hold) = over.and_then(|ticket| self.holds.remove(&ticket)) {
+            (self.gdb).set_register(Register::ProgramCounter, hold.origin)?;
+            return self.go_on(hold.origin, hold.fails.then_some(&hold.spot));
+        }
+        if address == self.loader {
+            self.meet_module()?;
+        }
+        let found = self.watched_spots().find(|(_, at, _)| *at == address);
+        let Some((module, spot)) = found.map(|(module, _, spot)| (module, spot.clone())) else {
+            return self.go_on(address, None);
+        };
+        // The guest may have booted again.
+        if !self.is_in_place(module)? {
+            self.bases[module] = None;
+            return self.go_on(address, None);
+        }
+        let ticket = (0..=Ticket::MAX).find(|ticket| !self.holds.contains_key(ticket));
+        let ticket = ticket.context("too many tasks are held")?;
+        let outcome = ask(&spot.site, ticket)?;
+        if !outcome.is_watched {
+            self.watched.remove(&spot.site);
+        }
+        if !outcome.is_held {
+            return self.go_on(address, outcome.fails.then_some(&spot));
+        }
+        let hold = Hold {
+            pad: self.park(module)?,
+            origin: address,
+            spot,
+            fails: outcome.fails,
+            is_released: false,
+        };
+        self.holds.insert(ticket, hold);
+        self.update_breakpoints()
+    }
+
+    /// Each with its module and its address.
+    fn watched_spots(&self) -> impl Iterator<Item = (usize, u64, &Spot)> {
+        let loaded = (self.bases.iter().enumerate()).filter_map(|(at, base)| Some((at, (*base)?)));
+        loaded.flat_map(|(module, base)| {
+            let spots = self.sites.0[module].spots.iter();
+            let watched = spots.filter(|spot| self.watched.contains(&spot.site));
+            watched.map(move |spot| (module, base.wrapping_add(spot.offset), spot))
+        })
+    }
+
+    /// All code in the page of a breakpoint runs slowly, so none is left that is not needed.
+    fn update_breakpoints(&mut self) -> Result<()> {
+        let mut wanted = BTreeSet::from_iter(self.watched_spots().map(|(_, address, _)| address));
+        wanted.extend((!self.watched.is_empty()).then_some(self.loader));
+        let released = self.holds.values().filter(|hold| hold.is_released);
+        wanted.extend(released.map(|hold| hold.pad));
+        for &address in self.breakpoints.difference(&wanted) {
+            self.gdb.remove_breakpoint(address)?;
+        }
+        for &address in wanted.difference(&self.breakpoints) {
+            self.gdb.add_breakpoint(address)?;
+        }
+        self.breakpoints = wanted;
+        Ok(())
+    }
+
+    fn is_in_place(&mut self, module: usize) -> Result<bool> {
+        let (Some(base), code) = (self.bases[module], &self.sites.0[module]) else {
+            return Ok(false);
+        };
+        for (offset, sample) in &code.samples {
+            let memory = self.gdb.read(base.wrapping_add(*offset), sample.len())?;
+            if !memory.is_some_and(|memory| resembles(&memory, sample)) {
+                return Ok(false);
+            }
+        }
+        Ok(!code.samples.is_empty())
+    }
+
+    /// The layout of a `struct module` varies, so each address in it is tried.
+    fn meet_module(&mut self) -> Result<()> {
+        let address = self.gdb.register(Register::FirstArgument)?;
+        let head = self.gdb.read(address, MODULE_HEAD)?.unwrap_or_default();
+        let words = head.as_chunks().0.iter().copied().map(u64::from_le_bytes);
+        let pages = words.filter(|word| word % PAGE_SIZE == 0 && word >> 32 == address >> 32);
+        // Under KVM, those of a module that was here before have gone with its memory.
+        for address in std::mem::take(&mut self.breakpoints) {
+            self.gdb.remove_breakpoint(address)?;
+        }
+        for module in 0..self.bases.len() {
+            let mut others = pages.clone();
+            while !self.is_in_place(module)? {
+                self.bases[module] = others.next();
+                if self.bases[module].is_none() {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends the task into a loop, with all its registers as they are. Returns where that is.
+    fn park(&mut self, module: usize) -> Result<u64> {
+        let base = self.bases[module].unwrap_or_default();
+        let mut pads = self.sites.0[module].pads.iter().map(|pad| base + pad);
+        let pad = pads.find(|pad| self.holds.values().all(|hold| hold.pad != *pad));
+        let pad = pad.context("the module has no room to hold another task")?;
+        let can_idle = self.gdb.register(Register::Flags)? & INTERRUPTS_ON != 0;
+        (self.gdb).write(pad, if can_idle { &IDLE_LOOP } else { &BUSY_LOOP })?;
+        self.gdb.set_register(Register::ProgramCounter, pad)?;
+        Ok(pad)
+    }
+
+    /// Takes the task past the instruction at `address`.
+    fn go_on(&mut self, address: u64, failed: Option<&Spot>) -> Result<()> {
+        self.update_breakpoints()?;
+        if let Some(spot) = failed {
+            return self.fail(address, spot);
+        }
+        if self.breakpoints.contains(&address) {
+            self.gdb.remove_breakpoint(address)?;
+            self.gdb.step()?;
+            self.gdb.add_breakpoint(address)?;
+        }
+        Ok(())
+    }
+
+    fn fail(&mut self, address: u64, spot: &Spot) -> Result<()> {
+        let gdb = &mut self.gdb;
+        let result = match spot.failure.context("that call cannot fail")? {
+            Failure::Returns(value) => value,
+            Failure::ReturnsSize => gdb.register(Register::ThirdArgument)?,
+        };
+        gdb.set_register(Register::Result, result)?;
+        let mut next = address + CALL_SIZE;
+        if spot.is_tail {
+            let stack = gdb.register(Register::StackPointer)?;
+            let top = gdb.read(stack, 8)?.context("the stack cannot be read")?;
+            next = u64::from_le_bytes(top[..].try_into()?);
+            gdb.set_register(Register::StackPointer, stack + 8)?;
+        }
+        gdb.set_register(Register::ProgramCounter, next)
+    }
+}

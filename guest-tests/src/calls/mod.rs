@@ -1,0 +1,9 @@
+//! Rules on the drivers' own code: finding its places, and stopping a guest there.
+
+mod debugger;
+mod fallible;
+mod server;
+mod sites;
+
+pub use self::server::{CallLog, Server, Sockets};
+pub use self::sites::Sites;

@@ -1,0 +1,278 @@
+//! The places in the two modules that a rule can name.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Context, Result, bail, ensure};
+use manasim_device::CallSite;
+use manasim_qemu::{Binary, Call, CodeSection, DRIVER_FOLDERS, Function, Kernel, Module};
+
+use super::fallible::{self, Failure};
+
+/// What compilers add to every function.
+const INSTRUMENTS: [&str; 5] = ["__fentry__", "__x86_", "__asan_", "__ubsan_", "__SCT__"];
+const SAMPLE_SIZE: u64 = 512;
+pub const PAD_SIZE: u64 = 4;
+const SHOWN_NAMES: usize = 4;
+
+/// An instruction of a site.
+#[derive(Clone)]
+pub struct Spot {
+    pub site: CallSite,
+    /// From the start of its module's code in the guest, as are all offsets here.
+    pub offset: u64,
+    pub failure: Option<Failure>,
+    pub is_tail: bool,
+    /// The functions of the source that it is in, if the module tells of those that are inlined.
+    within: Vec<String>,
+}
+
+pub struct ModuleCode {
+    pub spots: Vec<Spot>,
+    /// Some of each section, by which the module is known in a guest.
+    pub samples: Vec<(u64, Vec<u8>)>,
+    /// Room between functions, which nothing runs.
+    pub pads: Vec<u64>,
+}
+
+/// In the order of [`DRIVER_FOLDERS`].
+#[derive(Clone)]
+pub struct Sites(pub(super) Vec<Arc<ModuleCode>>);
+
+impl Sites {
+    pub fn of(kernel: &Kernel) -> Result<Self> {
+        static READ: Mutex<BTreeMap<String, Arc<ModuleCode>>> = Mutex::new(BTreeMap::new());
+        let mut read = READ.lock().unwrap_or_else(PoisonError::into_inner);
+        let code = |(name, _): &(&str, _)| {
+            let module = kernel.module(name)?;
+            if !read.contains_key(&module.sha256) {
+                read.insert(module.sha256.clone(), ModuleCode::read(&module)?.into());
+            }
+            Ok(read[&module.sha256].clone())
+        };
+        let code: Result<_> = DRIVER_FOLDERS.iter().map(code).collect();
+        code.map(Self)
+            .context("rules on the drivers' code need both as uncompressed modules")
+    }
+
+    fn spots(&self) -> impl Iterator<Item = &Spot> + Clone {
+        self.0.iter().flat_map(|module| &module.spots)
+    }
+
+    pub fn entries(&self) -> BTreeSet<&CallSite> {
+        let sites = self.spots().map(|spot| &spot.site);
+        sites.filter(|site| site.callee.is_none()).collect()
+    }
+
+    /// Those that can fail, in the functions that are wanted.
+    pub fn fallible(&self, is_wanted: impl Fn(&str) -> bool) -> BTreeSet<&CallSite> {
+        let is_in = |spot: &&Spot| {
+            let mut functions = spot.within.iter().chain([&spot.site.function]);
+            spot.failure.is_some() && functions.any(|name| is_wanted(name))
+        };
+        self.spots().filter(is_in).map(|spot| &spot.site).collect()
+    }
+
+    /// Says what this build has instead, if it lacks `site`.
+    pub fn find(&self, site: &CallSite) -> Result<()> {
+        let CallSite { function, callee } = site;
+        let mut own = self.spots().filter(|spot| spot.site.function == *function);
+        if own.clone().any(|spot| spot.site == *site) {
+            return Ok(());
+        }
+        let gone = format!("the site {site} is gone from this build of the drivers");
+        let is_inlined = |spot: &&Spot| {
+            spot.site.callee == *callee && spot.within.iter().any(|name| name == function)
+        };
+        if let Some(spot) = self.spots().find(is_inlined) {
+            bail!("{gone}; it is inlined, as {}", spot.site);
+        }
+        let (what, wanted, names): (_, _, BTreeSet<_>) = match (callee, own.clone().next()) {
+            (Some(callee), Some(_)) => {
+                let callees = own.by_ref().filter_map(|spot| spot.site.callee.as_deref());
+                ("calls", callee, callees.collect())
+            }
+            _ => {
+                let functions = self.spots().map(|spot| &*spot.site.function);
+                ("functions", function, functions.collect())
+            }
+        };
+        let mut names = Vec::from_iter(names);
+        let nearness = |name: &str| strsim::jaro_winkler(wanted, name);
+        names.sort_by(|a, b| nearness(b).total_cmp(&nearness(a)));
+        names.truncate(SHOWN_NAMES);
+        ensure!(!names.is_empty(), "{gone}; the function makes no calls");
+        bail!("{gone}; the nearest {what} are {}", names.join(", "))
+    }
+}
+
+/// What follows a dot names a part or a variant that the compiler has made.
+fn source_name(symbol: &str) -> &str {
+    symbol.split('.').next().unwrap_or(symbol)
+}
+
+impl ModuleCode {
+    fn read(module: &Module) -> Result<Self> {
+        let binary = Binary::parse(&module.file)?;
+        let (functions, calls) = (binary.functions(), binary.calls());
+        let addresses = Vec::from_iter(calls.iter().map(|call| call.address));
+        let lines = binary.locate(&addresses)?;
+        let calls = calls.into_iter().zip(lines).map(|(call, lines)| {
+            let within = lines.into_iter().map(|line| line.function);
+            (call, within.collect())
+        });
+        Ok(Self::lay_out(&binary.code(), functions, calls.collect()))
+    }
+
+    /// The kernel puts the sections that outlast the module's start one behind the other.
+    fn lay_out(
+        sections: &[CodeSection],
+        mut functions: Vec<Function>,
+        calls: Vec<(Call, Vec<String>)>,
+    ) -> Self {
+        functions.sort_by_key(|function| function.code.start);
+        let mut code = Self {
+            spots: Vec::new(),
+            samples: Vec::new(),
+            pads: Vec::new(),
+        };
+        let mut end = 0u64;
+        for section in sections.iter().filter(|one| !one.name.starts_with(".init")) {
+            let start = end.next_multiple_of(section.alignment);
+            end = start + section.bytes.len() as u64;
+            let whole = section.address..section.address + section.bytes.len() as u64;
+            let offset = |address: u64| start + address - section.address;
+            let is_own =
+                |one: &&Function| whole.contains(&one.code.start) && one.code.end <= whole.end;
+            let own = Vec::from_iter(functions.iter().filter(is_own));
+            for function in &own {
+                let entry = is_entry(function, &functions).then_some((function.code.start, None));
+                let inside = calls.iter().filter(|(call, _)| {
+                    function.code.contains(&call.address)
+                        && !INSTRUMENTS.iter().any(|name| call.callee.starts_with(name))
+                });
+                let inside = inside.map(|call| (call.0.address, Some(call)));
+                for (address, call) in entry.into_iter().chain(inside) {
+                    let callee = call.map(|(call, _)| fallible::look_up(&call.callee));
+                    code.spots.push(Spot {
+                        site: CallSite {
+                            function: source_name(&function.name).to_owned(),
+                            callee: callee.map(|(name, _)| name.to_owned()),
+                        },
+                        offset: offset(address),
+                        failure: callee.and_then(|(_, failure)| failure),
+                        is_tail: call.is_some_and(|(call, _)| call.is_tail),
+                        within: call.map(|(_, within)| within.clone()).unwrap_or_default(),
+                    });
+                }
+            }
+            // The kernel may use the 16 bytes before a function.
+            let has_room = |pair: &&[&Function]| {
+                let gap = pair[1].code.start.saturating_sub(pair[0].code.end);
+                gap % 16 >= PAD_SIZE
+            };
+            let gaps = own.windows(2).filter(has_room);
+            code.pads.extend(gaps.map(|pair| offset(pair[0].code.end)));
+            let size = |function: &&&Function| function.code.end - function.code.start;
+            let largest = own.iter().max_by_key(size);
+            if let Some(function) = largest.filter(|one| size(one) >= SAMPLE_SIZE / 4) {
+                let at = (function.code.start - section.address) as usize;
+                let bytes = &section.bytes[at..][..size(&function).min(SAMPLE_SIZE) as usize];
+                (code.samples).push((offset(function.code.start), bytes.to_vec()));
+            }
+        }
+        code
+    }
+}
+
+/// A cold part is jumped to, and a split-off part follows the function's own beginning.
+fn is_entry(function: &Function, all: &[Function]) -> bool {
+    let name = source_name(&function.name);
+    let is_part = function.name.contains(".part") && all.iter().any(|other| other.name == name);
+    !function.name.contains(".cold") && !is_part
+}
+
+/// Whether `memory` is `file` once the kernel has filled in addresses and rewritten instructions.
+pub fn resembles(memory: &[u8], file: &[u8]) -> bool {
+    let known = memory.iter().zip(file).filter(|(_, byte)| **byte != 0);
+    5 * known.clone().filter(|(a, b)| a == b).count() >= 4 * known.count()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sites() -> Sites {
+        let section = |name: &str, index: u64, size| CodeSection {
+            name: name.into(),
+            address: index << 32,
+            alignment: 16,
+            bytes: vec![1; size],
+        };
+        let function = |name: &str, index: u64, start, end| Function {
+            name: name.into(),
+            code: (index << 32) + start..(index << 32) + end,
+        };
+        let call = |index: u64, at, callee: &str| {
+            let call = Call {
+                address: (index << 32) + at,
+                callee: callee.into(),
+                is_tail: false,
+            };
+            (call, vec!["helper".to_owned()])
+        };
+        let code = ModuleCode::lay_out(
+            &[
+                section(".text", 1, 100),
+                section(".init.text", 2, 50),
+                section(".text.unlikely", 3, 20),
+            ],
+            vec![
+                function("f.isra.0", 1, 0, 40),
+                function("g", 1, 64, 100),
+                function("init", 2, 0, 50),
+                function("f.isra.0.cold", 3, 0, 20),
+            ],
+            vec![
+                call(1, 0, "__fentry__"),
+                call(1, 10, "__kmalloc_noprof"),
+                call(1, 70, "kfree"),
+                call(2, 5, "kmalloc_trace"),
+                call(3, 5, "kmalloc_trace"),
+            ],
+        );
+        Sites(vec![code.into()])
+    }
+
+    #[test]
+    fn a_functions_parts_are_one_site_where_the_kernel_puts_them() {
+        let sites = sites();
+        let spots = sites
+            .spots()
+            .map(|spot| format!("{} {}", spot.site, spot.offset));
+        assert_eq!(
+            Vec::from_iter(spots),
+            [
+                "f:entry 0",
+                "f:kmalloc 10",
+                "g:entry 64",
+                "g:kfree 70",
+                "f:kmalloc 117"
+            ]
+        );
+        assert_eq!(sites.0[0].pads, [40]);
+        assert_eq!(sites.fallible(|name| name == "helper").len(), 1);
+    }
+
+    #[test]
+    fn a_site_that_is_gone_is_told_with_what_there_is() {
+        for (site, expected) in [
+            ("helper:kmalloc", "it is inlined, as f:kmalloc"),
+            ("g:kmalloc", "the nearest calls are kfree"),
+            ("gg:entry", "the nearest functions are g, f"),
+        ] {
+            let error = sites().find(&site.parse().unwrap()).unwrap_err();
+            assert!(error.to_string().ends_with(expected), "{error}");
+        }
+    }
+}

@@ -1,0 +1,26 @@
+//! The drivers' own calls that a check fails: those in the changed functions.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use manasim_qemu::Kernel;
+
+use super::cases::Case;
+use super::changed::{Changed, Nearness};
+use super::trial::Trial;
+use crate::calls::Sites;
+
+/// For each workload that reaches the change, a case that learns its calls.
+pub fn counting(kernels: &[Kernel; 2], changed: &Changed, planned: &[Trial]) -> Result<Vec<Case>> {
+    let sites_of = |kernel| -> Result<BTreeSet<_>> {
+        let sites = Sites::of(kernel)?;
+        let touched = sites.fallible(|name| changed.functions.contains(name));
+        Ok(touched.into_iter().map(ToString::to_string).collect())
+    };
+    let (base, patched) = (sites_of(&kernels[0])?, sites_of(&kernels[1])?);
+    let (all, optional) = (Vec::from_iter(&base | &patched), &base ^ &patched);
+    let near =
+        (planned.iter()).filter(|one| changed.nearness(&one.base[0].coverage) > Nearness::Far);
+    near.filter_map(|trial| trial.case.counting(&all, &optional).transpose())
+        .collect()
+}

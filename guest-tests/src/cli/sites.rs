@@ -1,0 +1,21 @@
+//! `manatest sites`.
+
+use anyhow::Result;
+use manasim_qemu::Host;
+
+use crate::calls::Sites;
+use crate::options::GuestOptions;
+use crate::output::print;
+use crate::scenario::Needs;
+
+pub fn list_sites(host: &Host, options: &GuestOptions, of_entries: bool) -> Result<()> {
+    let plan = options.plan(&Needs::default(), &manasim::Config::default());
+    let sites = Sites::of(&plan.find_kernel(host)?)?;
+    let wanted = if of_entries {
+        sites.entries()
+    } else {
+        sites.fallible(|_| true)
+    };
+    wanted.iter().for_each(|site| print(&format!("{site}\n")));
+    Ok(())
+}
