@@ -9,6 +9,26 @@ IGNORE_PD_ERROR = Edit(
     "err = 0; /* nobody can try again */",
 )
 
+# It comes before that of "lost-reset", whose lines must lie within its lock.
+LOCK_THE_RESET = [
+    Edit("mana_serv_reset", "driver_data", "before", "device_lock(&pdev->dev);"),
+    Edit(
+        "mana_serv_reset",
+        "mana_serv_rescan",
+        "before",
+        "device_unlock(&pdev->dev);",
+        nth=2,
+    ),
+    Edit("mana_serv_reset", "GC_IN_SERVICE", "after", "device_unlock(&pdev->dev);"),
+]
+
+NO_SERVICE_IN_THE_PROBE = Edit(
+    "mana_pci_schedule_serv_work",
+    "test_and_set_bit",
+    "before",
+    "if (!device_is_bound(gc->dev))\n\treturn -EAGAIN;",
+)
+
 FIXES = {
     "counters-lost": [
         Edit(
@@ -23,6 +43,14 @@ FIXES = {
             "before",
             "for (i = 0; apc->tx_qp && i < apc->num_queues; i++)\n"
             "\tndev->stats.tx_packets += apc->tx_qp[i]->txq.stats.packets;",
+        ),
+    ],
+    "down-in-reset": [
+        Edit(
+            "mana_close",
+            "port_is_up",
+            "before",
+            "apc->port_st_save = false;",
         ),
     ],
     "early-completion": [
@@ -70,18 +98,36 @@ FIXES = {
     "lost-link": [
         Edit("mana_probe", "mana_attach(", "after", "netif_carrier_on(ac->ports[i]);")
     ],
-    # It comes before the next, whose lines must lie within its lock.
-    "unbind-in-reset": [
-        Edit("mana_serv_reset", "driver_data", "before", "device_lock(&pdev->dev);"),
+    "null-cq-table": [
         Edit(
-            "mana_serv_reset",
-            "mana_serv_rescan",
+            "mana_gd_detach_cq",
+            "Check if CQ",
             "before",
-            "device_unlock(&pdev->dev);",
-            nth=2,
+            "if (!gc->cq_table)\n\treturn attached;",
         ),
-        Edit("mana_serv_reset", "GC_IN_SERVICE", "after", "device_unlock(&pdev->dev);"),
     ],
+    "service-in-probe": [NO_SERVICE_IN_THE_PROBE],
+    "stats-in-probe": [NO_SERVICE_IN_THE_PROBE],
+    "ucontext-doorbell": [
+        Edit(
+            "mana_ib_alloc_ucontext",
+            "ib_respond_udata",
+            "after",
+            "if (ret)\n\tmana_gd_destroy_doorbell_page(gc, doorbell_page);",
+        ),
+    ],
+    "xdp-memory-model": [
+        Edit(
+            "mana_create_rxq",
+            "MEM_TYPE_PAGE_POOL",
+            "replace",
+            "err = xdp_rxq_info_reg_mem_model(&rxq->xdp_rxq, MEM_TYPE_PAGE_POOL, rxq->page_pool);\n"
+            "if (err) {\n\tnetif_napi_del_locked(&cq->napi);\n\tgoto out;\n}",
+            count=2,
+        ),
+    ],
+    "unbind-in-reset": LOCK_THE_RESET,
+    "unbind-in-teardown": LOCK_THE_RESET,
     "lost-reset": [
         Edit(
             "mana_pci_schedule_serv_work",
@@ -101,6 +147,14 @@ FIXES = {
             "after",
             "if (test_and_clear_bit(GC_IN_SERVICE + 1, &gc->flags))\n"
             "\tmana_schedule_serv_work(gc, GDMA_EQE_HWC_RESET_REQUEST);",
+        ),
+    ],
+    "recovery-storm": [
+        Edit(
+            "mana_recovery_delayed_func",
+            "while",
+            "replace",
+            "if (!list_empty(&work->dev_list)) {",
         ),
     ],
     "rings-freed": [
