@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use clap::{Args, Subcommand};
+use clap::{Args, Parser, Subcommand};
 use manasim_device::{FaultRule, FaultStatus};
 use serde_json::{Map, Value, json};
 
@@ -48,8 +48,9 @@ enum Fault {
     Clear,
 }
 
-#[derive(Args)]
-struct RuleOptions {
+#[derive(Parser)]
+#[allow(missing_docs)]
+pub struct RuleOptions {
     /// A request such as CREATE_WQ_OBJ, or: now, request, ESTABLISH_HWC, DESTROY_HWC, register, doorbell,
     /// [hwc-|tx-|rx-|send-|recv-]completion, event, interrupt, [tx-|rx-]frame;
     /// or, under manatest, a driver's FUNCTION:CALLEE or FUNCTION:entry. Each of several gets a rule
@@ -95,6 +96,11 @@ struct RuleOptions {
 }
 
 impl RuleOptions {
+    /// One for each trigger.
+    pub fn rules(&self) -> Result<Vec<FaultRule>> {
+        self.on.iter().map(|on| self.rule(on)).collect()
+    }
+
     fn rule(&self, on: &str) -> Result<FaultRule> {
         ensure!(
             self.chance.is_none_or(f64::is_finite),
@@ -147,9 +153,8 @@ impl Ctl {
             }
             Command::Order(order) => control::call(path, order).map(drop),
             Command::Fault(Fault::Add(options)) => {
-                let rules: Result<Vec<_>> = options.on.iter().map(|on| options.rule(on)).collect();
                 let add = |rule| control::call(path, Query::FaultAdd { rule }).map(drop);
-                rules?.into_iter().try_for_each(add)
+                options.rules()?.into_iter().try_for_each(add)
             }
             Command::Fault(Fault::List { json }) => list_faults(path, json),
             Command::Fault(Fault::Clear) => control::call(path, Query::FaultClear {}).map(drop),

@@ -17,9 +17,11 @@ mod coverage;
 mod endure;
 mod evidence;
 mod exec;
+mod explore;
 #[cfg(any(test, feature = "fuzz"))]
 mod fuzz;
 mod guest;
+mod interrupt;
 mod json_file;
 mod judge;
 mod kernel_log;

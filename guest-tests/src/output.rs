@@ -49,3 +49,26 @@ pub fn create_folder(folder: &Path) -> Result<()> {
     fs::create_dir_all(folder)
         .with_context(|| format!("cannot make the folder {}", folder.display()))
 }
+
+/// A reader finds the old file or the new one, even if the writer is killed.
+pub fn write_whole(path: &Path, text: &str) -> Result<()> {
+    let draft = path.with_extension(format!("{}.part", std::process::id()));
+    write_file(&draft, text)?;
+    fs::rename(draft, path).with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub fn copy_into(file: &Path, folder: &Path) -> Result<()> {
+    create_folder(folder)?;
+    let copied = fs::copy(file, folder.join(file.file_name().unwrap_or_default()));
+    copied
+        .map(drop)
+        .with_context(|| format!("cannot copy {}", file.display()))
+}
+
+/// Of a folder with no others in it.
+pub fn copy_files(from: &Path, to: &Path) -> Result<()> {
+    let files = fs::read_dir(from).with_context(|| format!("cannot read {}", from.display()))?;
+    files
+        .flatten()
+        .try_for_each(|file| copy_into(&file.path(), to))
+}

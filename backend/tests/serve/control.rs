@@ -84,6 +84,14 @@ fn each_line_gets_its_reply_and_a_bad_one_spoils_no_other() {
 }
 
 #[test]
+fn a_rule_on_the_drivers_code_is_refused_with_no_debugger_to_carry_it_out() {
+    let server = Server::start(&[]);
+    let rule = ADD_RULE.replace("CREATE_WQ_OBJ", "mana_create_txq:kmalloc");
+    assert_eq!(replies(&server, &rule)[0]["error"]["code"], "inapplicable");
+    assert_eq!(rule_count(&server.status()), 0);
+}
+
+#[test]
 fn a_client_that_reads_nothing_holds_up_nobody() {
     let server = Server::start(&[]);
     let mut deaf = connect(&server.control);

@@ -35,7 +35,7 @@ impl FromStr for CallSite {
                 callee: (callee != ENTRY).then(|| callee.to_owned()),
             }),
             _ => Err(format!(
-                "{text:?} is no place in the driver, such as mana_create_rxq:kmalloc or mana_gd_setup:{ENTRY}"
+                "{text:?} is no place in the driver, such as mana_create_txq:kmalloc or mana_gd_setup:{ENTRY}"
             )),
         }
     }

@@ -110,7 +110,7 @@ impl TryFrom<RuleText> for FaultRule {
         if call_site.as_ref().is_some_and(|site| site.callee.is_none())
             && matches!(action, Action::Fail(_))
         {
-            return Err("only a call can fail, as in mana_create_rxq:kmalloc".into());
+            return Err("only a call can fail, as in mana_create_txq:kmalloc".into());
         }
         Ok(Self {
             conditions: settings(&what, site, &text.conditions, &site.fields_to_match())?,

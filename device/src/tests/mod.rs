@@ -1,6 +1,7 @@
 //! Tests in which a small driver works the device, with no VM.
 
 mod any_input;
+mod calls;
 mod doubts;
 mod ethernet;
 mod faults;

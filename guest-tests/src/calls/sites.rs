@@ -73,6 +73,13 @@ impl Sites {
         self.spots().filter(is_in).map(|spot| &spot.site).collect()
     }
 
+    /// `functions` of the source, and those of the modules into which they are inlined.
+    pub fn hosts_of(&self, functions: &BTreeSet<String>) -> BTreeSet<String> {
+        let is_host = |spot: &&Spot| spot.within.iter().any(|name| functions.contains(name));
+        let hosts = self.spots().filter(is_host).map(|spot| &spot.site.function);
+        hosts.chain(functions).cloned().collect()
+    }
+
     /// Says what this build has instead, if it lacks `site`.
     pub fn find(&self, site: &CallSite) -> Result<()> {
         let CallSite { function, callee } = site;

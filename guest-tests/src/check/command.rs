@@ -5,11 +5,10 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use manasim_qemu::{Host, Kernel, KernelChoice, shell_words};
+use manasim_qemu::{Host, KernelChoice, shell_words};
 
 use super::base::Base;
 use super::cases::{self, Case};
-use super::changed::Changed;
 use super::order::order;
 use super::publish::{self, Output};
 use super::report::{Repeat, Report, SIDES};
@@ -134,7 +133,7 @@ fn fill_in(
         rig(host, &options[side], method, out.join(SIDES[side]))
     };
     let rigs = [rig(0)?, rig(1)?];
-    let changed = methods.and_then(|_| changes(&kernels, &options));
+    let changed = methods.and_then(|_| sides::changes(&kernels, &options));
     let scenarios: Vec<_> = cases.iter().map(|case| case.scenario.clone()).collect();
     let jobs = choices
         .jobs
@@ -226,11 +225,6 @@ fn fill_in(
     );
     add_repeats(report, &done, &options[1]);
     Ok(())
-}
-
-fn changes(kernels: &[Kernel; 2], options: &[GuestOptions; 2]) -> Result<Changed> {
-    let [base, patched] = [0, 1].map(|side| sides::source(&kernels[side], &options[side]));
-    Ok(Changed::between(&base?, &patched?))
 }
 
 fn points(trials: &[Trial], side: impl Fn(&Trial) -> &Vec<Run>) -> Result<Vec<Case>> {

@@ -21,3 +21,4 @@ mod trial;
 pub use self::command::{Choices, check};
 pub use self::compare::compare;
 pub use self::publish::Output;
+pub use self::sides::Change;

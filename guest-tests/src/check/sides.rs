@@ -1,11 +1,41 @@
 //! The two sides of a check: their options, their kernels and their source.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, ensure};
 use manasim_qemu::{Host, Kernel, KernelChoice, SourceTree, is_c, read_drivers};
 
+use super::changed::Changed;
 use crate::options::GuestOptions;
 use crate::patch::PatchFile;
 use crate::scenario::Needs;
+
+/// What `--patch` or `--module` does to a guest.
+pub struct Change {
+    /// The same guest without it.
+    pub base: GuestOptions,
+    /// Those that a patch touches.
+    pub functions: BTreeSet<String>,
+}
+
+impl Change {
+    pub fn of(host: &Host, guest: &GuestOptions) -> Result<Option<Self>> {
+        if guest.patch.is_empty() && guest.module.is_empty() {
+            return Ok(None);
+        }
+        let mut options = options(guest, &[], None)?;
+        let patched = kernel(host, &mut options[1])?;
+        let changed = changes(&[kernel(host, &mut options[0])?, patched], &options);
+        let [base, _] = options;
+        let functions = changed.unwrap_or_default().functions;
+        Ok(Some(Self { base, functions }))
+    }
+}
+
+pub fn changes(kernels: &[Kernel; 2], options: &[GuestOptions; 2]) -> Result<Changed> {
+    let [base, patched] = [0, 1].map(|side| source(&kernels[side], &options[side]));
+    Ok(Changed::between(&base?, &patched?))
+}
 
 /// The base, and then the patched side. The patches of `guest` are on both if there are others.
 pub fn options(
@@ -47,7 +77,7 @@ pub fn kernel(host: &Host, options: &mut GuestOptions) -> Result<Kernel> {
 }
 
 /// That of the drivers which its guests load.
-pub fn source(kernel: &Kernel, options: &GuestOptions) -> Result<SourceTree> {
+fn source(kernel: &Kernel, options: &GuestOptions) -> Result<SourceTree> {
     let unknown = "the drivers' source is known only for a patch or a build tree";
     ensure!(options.module.is_empty(), unknown);
     match &kernel.rebuilt {

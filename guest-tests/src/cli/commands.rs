@@ -9,8 +9,6 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use manasim_qemu::{Host, Settings, Version};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
-use signal_hook::iterator::Signals;
 
 use super::{cache, doctor, judge, sites, source};
 use crate::judge::{Baseline, Policy};
@@ -21,7 +19,9 @@ use crate::pool::Shard;
 use crate::results::Results;
 use crate::run::{Runner, Schedule};
 use crate::verdict::{COULD_NOT_TEST, WRONG_USAGE, WrongUsage};
-use crate::{bench, check, endure, exec, pairs, patch, results, run, scenario, sweep, terminal};
+use crate::{
+    bench, check, endure, exec, explore, interrupt, pairs, patch, results, run, scenario, sweep,
+};
 
 /// Runs stock Linux guests on an emulated Microsoft Azure Network Adapter
 #[derive(Parser)]
@@ -70,6 +70,18 @@ enum Command {
         after_help = "Exit status: 0 nothing found, 1 something found, 125 could not test, 2 wrong usage."
     )]
     Sweep(Sweep),
+    /// Search for bugs with scenarios of its own making
+    #[command(
+        after_help = "Exit status: 0 nothing found, 1 something found, 125 could not test, 2 wrong usage."
+    )]
+    Explore {
+        #[command(flatten)]
+        choices: explore::Choices,
+        #[command(flatten)]
+        excuses: Excuses,
+        #[command(flatten)]
+        setting: Setting,
+    },
     /// Judge earlier runs again from their evidence, with no guest
     #[command(after_help = "Exit status: 0 passed, 1 failed, 125 could not test, 2 wrong usage.")]
     Judge {
@@ -79,7 +91,7 @@ enum Command {
         #[command(flatten)]
         excuses: Excuses,
     },
-    /// Make one result of the output folders of several shards or runs
+    /// Make one result of the output folders of several shards, runs or explorations
     Merge {
         #[arg(value_name = "DIR", required = true)]
         folders: Vec<PathBuf>,
@@ -297,7 +309,7 @@ struct Exec {
 
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
-    let status = clean_up_on_signals().and_then(|()| command.run());
+    let status = interrupt::clean_up_on_signals().and_then(|()| command.run());
     ExitCode::from(status.unwrap_or_else(complain))
 }
 
@@ -381,6 +393,14 @@ impl Command {
                 runner.prepare(std::slice::from_ref(&workload), args.judging.coverage)?;
                 sweep::sweep(runner, workload, &args.choices, args.judging.shard, out)
             }
+            Self::Explore {
+                choices,
+                excuses,
+                setting,
+            } => {
+                let (host, guest, out) = setting.open()?;
+                explore::explore(&host, &guest, || excuses.policy(), &choices, out)
+            }
             Self::Doctor(host) => Ok(doctor::doctor(&host.open()?)),
             Self::Cache { command, cache } => command
                 .run(&Host::new(Settings {
@@ -389,6 +409,11 @@ impl Command {
                 })?)
                 .map(|()| 0),
             Self::Judge { folders, excuses } => judge::judge_again(&folders, &excuses.policy()?),
+            Self::Merge { folders, out }
+                if folders.iter().any(|it| explore::is_exploration(it)) =>
+            {
+                explore::merge(&folders, &out)
+            }
             Self::Merge { folders, out } => results::merge(&folders, &out),
             Self::Baseline { folders } => {
                 let results: Result<Vec<_>> =
@@ -461,16 +486,4 @@ impl Command {
             } => bench::bench(&host.open()?, &benchmarks, json).map(|()| 0),
         }
     }
-}
-
-fn clean_up_on_signals() -> Result<()> {
-    let mut signals = Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM])?;
-    std::thread::spawn(move || {
-        if let Some(signal) = signals.forever().next() {
-            terminal::restore();
-            manasim_qemu::abandon_everything();
-            let _ = signal_hook::low_level::emulate_default_handler(signal);
-        }
-    });
-    Ok(())
 }

@@ -14,6 +14,11 @@ pub enum Method {
 }
 
 impl Method {
+    pub fn blocks(host: &Host, kernel: &Kernel) -> Result<Self> {
+        let checked = check_for_blocks(host, kernel).map(|()| Self::Blocks);
+        checked.map_err(|lacking| anyhow!("QEMU's coverage needs {lacking}"))
+    }
+
     /// Fails, before any boot, if there is none.
     pub fn choose(host: &Host, kernel: &Kernel) -> Result<Self> {
         let Err(no_gcov) = gcov::check_kernel(kernel) else {

@@ -54,6 +54,26 @@ impl Coverage {
         Some(functions.filter(|(start, _)| *start <= line).max()?.1 > 0)
     }
 
+    /// Each block as its function, with its module before it, and its end. QEMU may cut the same
+    /// code into blocks with other starts.
+    fn ends(&self) -> BTreeSet<(&str, &str, u64)> {
+        fn end_of(block: &str) -> Option<(&str, &str, u64)> {
+            let (driver, rest) = block.split_once(' ')?;
+            let (function, rest) = rest.split_once("+0x")?;
+            let (start, size) = rest.split_once(' ')?;
+            let start = u64::from_str_radix(start, 16).ok()?;
+            Some((driver, function, start.checked_add(size.parse().ok()?)?))
+        }
+        self.blocks
+            .iter()
+            .filter_map(|block| end_of(block))
+            .collect()
+    }
+
+    pub fn block_ends(&self) -> impl Iterator<Item = (&str, u64)> {
+        (self.ends().into_iter()).map(|(_, function, end)| (function, end))
+    }
+
     pub fn add(&mut self, other: &Self) {
         self.blocks.extend(other.blocks.iter().cloned());
         for (path, other) in &other.sources {
@@ -155,10 +175,7 @@ impl Coverage {
                 .clone()
                 .flat_map(|(_, source)| source.lines.values());
             let functions = sources.flat_map(|(_, source)| source.functions.values());
-            let blocks = self
-                .blocks
-                .iter()
-                .filter(|block| block.split(' ').next() == Some(driver));
+            let blocks = self.ends().into_iter().filter(|(own, ..)| own == driver);
             let parts = [
                 share("lines", lines.copied()),
                 share("functions", functions.map(|(_, calls)| *calls)),

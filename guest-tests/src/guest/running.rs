@@ -104,6 +104,8 @@ pub struct Guest {
     pub is_copy: bool,
     /// When to see whether it has gone to sleep, in seconds of Unix time.
     next_wake: Option<f64>,
+    /// How much of the host's CPU it may have used.
+    cpu_end: Option<Duration>,
     /// All but its log and its devices' reports.
     pub(super) evidence: GuestEvidence,
     /// The line of the log at which the running job began.
@@ -193,6 +195,7 @@ impl Guest {
             jobs: saved.as_ref().map_or(0, |saved| saved.jobs),
             is_copy: saved.is_some(),
             next_wake: plan.sleeps.then_some(0.0),
+            cpu_end: None,
             first_state: None,
             earlier_warnings: 0,
             job_start: 0,
@@ -242,6 +245,11 @@ impl Guest {
     pub fn deadline(&self, limit: Duration) -> Deadline {
         let usage = self.processes.borrow().usage();
         self.allowance.deadline(limit, usage, self.time.shared())
+    }
+
+    /// From now on. No time is skipped while a guest spins, so its deadlines are far off.
+    pub fn limit_cpu(&mut self, limit: Duration) {
+        self.cpu_end = Some(self.processes.borrow().usage().cpu + self.allowance.scale(limit));
     }
 
     /// One by the guest's clock that allows for nothing.
@@ -580,6 +588,11 @@ impl Guest {
         if self.last_look.elapsed() >= LOOK_EVERY {
             self.last_look = Instant::now();
             self.check(false)?;
+            if (self.cpu_end).is_some_and(|end| self.processes.borrow().usage().cpu > end) {
+                return Err(Stop::Broken(
+                    "the guest has kept a CPU busy for too long".into(),
+                ));
+            }
         }
         if self.next_wake.is_some_and(|due| self.time.unix() >= due) {
             self.next_wake = Some(self.time.unix() + LOOK_EVERY.as_secs_f64());

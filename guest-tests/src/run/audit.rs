@@ -60,7 +60,8 @@ pub fn let_go(guest: &mut Guest, requests: &mut Vec<u64>, sink: Sink) -> Result<
     let remove = script("await_programs\nremove_functions");
     let status = guest.run("the leak audit", &["bash", "-c", &remove], sink);
     match status.map_err(while_waiting_for("the driver to let go"))? {
-        0 => Ok(()),
+        // A request that times out in the removal starts service on a device that is gone.
+        0 => (guest.wait_for_rest(guest.deadline(REST_DEADLINE), sink)).map_err(not_at_rest),
         got => Err(End::Status { got, wanted: 0 }),
     }
 }

@@ -4,6 +4,7 @@ use std::fs;
 use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::RwLock;
+use std::time::Duration;
 
 use anyhow::Result;
 use manasim_qemu::{Accel, Host, Kernel, KernelChoice, ScratchFolder, Version, shell_words};
@@ -37,6 +38,8 @@ pub struct Runner<'a> {
     pub options: &'a GuestOptions,
     pub policy: Policy,
     pub coverage: Option<Method>,
+    /// A run that needs more of the host's CPU is given up as not tested.
+    pub cpu_limit: Option<Duration>,
 }
 
 impl<'a> Runner<'a> {
@@ -46,6 +49,7 @@ impl<'a> Runner<'a> {
             options,
             policy: Policy::new()?,
             coverage: None,
+            cpu_limit: None,
         })
     }
 
@@ -144,7 +148,8 @@ impl<'a> Runner<'a> {
             .try_for_each(|plan| guest::dry_run(self.host, plan, out))
     }
 
-    fn command(&self, scenario: &Scenario, exact: Option<Version>) -> String {
+    /// The one that runs it. `exact` takes the place of the kernel that was chosen.
+    pub fn command(&self, scenario: &Scenario, exact: Option<Version>) -> String {
         let mut options = self.options.clone();
         options.kernel = exact.map(KernelChoice::Debian).or(options.kernel);
         let mut words = vec!["manatest".to_owned(), "run".to_owned()];
@@ -205,6 +210,9 @@ impl<'a> Runner<'a> {
             Some(guest) => vec![guest],
             None => self.start_guests(scenario, &out, &scratch.path().join("cable"))?,
         };
+        if let Some(limit) = self.cpu_limit {
+            guests[0].limit_cpu(limit);
+        }
         let machine = guests[0].machine.clone();
         let (folders, traces): (Vec<_>, Vec<_>) = guests
             .iter()

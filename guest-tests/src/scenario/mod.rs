@@ -17,4 +17,6 @@ pub use self::content::{Content, Place, Shell, Step, parse_timeout};
 pub use self::file::{Scenario, read_small};
 pub use self::mistakes::find_mistakes;
 pub use self::needs::{Needs, NicCount, Peer, PeerKind, SourceNeed, TimeChoice};
+#[cfg(test)]
+pub use self::script::check_syntax;
 pub use self::script::{SHELL_FILES, assemble};

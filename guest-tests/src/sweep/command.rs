@@ -41,7 +41,7 @@ pub struct Choices {
     /// Leave out each request after its Nth time [default: none, but a call after its third]
     #[arg(long, value_name = "N")]
     max_nth: Option<NonZeroU32>,
-    /// Only these requests, such as CREATE_WQ_OBJ, or calls, such as mana_create_rxq:kmalloc
+    /// Only these requests, such as CREATE_WQ_OBJ, or calls, such as mana_create_txq:kmalloc
     #[arg(long, value_name = "REQUEST", value_delimiter = ',')]
     requests: Vec<String>,
     /// How many guests run at once [default: one for each core, or two in real time]

@@ -8,7 +8,7 @@ use super::findings::{FINDING, Finding};
 use super::point::Point;
 use super::trial::SEQUEL_FOLDER;
 use super::workload::Workload;
-use crate::judge::{self, Judgement};
+use crate::judge::{self, Judgement, Problem, Witness};
 use crate::output::{create_folder, printable, write_file};
 use crate::pool::Activity;
 use crate::results::Record;
@@ -101,18 +101,20 @@ fn attempts<'a>(finding: &'a Finding) -> impl Iterator<Item = (&'a [Point], &'a 
 /// The name of a built-in scenario whose bug describes the problem with `signature`.
 pub fn known_as(run: &Judgement, signature: &str) -> Option<String> {
     let problems: Vec<_> = run.problems().collect();
-    let has_symptom = |known: &Scenario| {
-        known
-            .content
-            .bug
-            .as_ref()
-            .is_some_and(|bug| judge::bug_shows(bug, &problems, signature))
+    // A step fails in the same words for many causes.
+    let is_vague = |one: &&Problem| one.signature == signature && one.witness == Witness::Step;
+    let is_vague = problems.iter().any(is_vague);
+    let shown = |known: Scenario| {
+        let bug = known.content.bug?;
+        let is_fixed = bug.fixed.is_some();
+        let shows = judge::bug_shows(&bug, &problems, signature) && !(is_vague && is_fixed);
+        shows.then_some((is_fixed, known.name))
     };
-    Some(
-        scenario::all_built_in()
-            .ok()?
-            .into_iter()
-            .find(has_symptom)?
-            .name,
-    )
+    // An open defect is likelier than one that has been fixed.
+    let likeliest = scenario::all_built_in()
+        .ok()?
+        .into_iter()
+        .filter_map(shown)
+        .min();
+    likeliest.map(|(_, name)| name)
 }

@@ -26,10 +26,10 @@ pub struct TraceLine {
     pub fields: BTreeMap<String, Value>,
     start: f64,
     number: u64,
-    status: u32,
+    pub status: u32,
     detail: u32,
-    text: String,
-    rule: String,
+    pub text: String,
+    pub rule: String,
     effect: Option<Value>,
 }
 

@@ -2,10 +2,12 @@
 //!
 //! They use the user's cache, and fill it if it is empty. A guest that cannot boot fails its test.
 
+mod calls;
 mod check;
 mod ci;
 mod endure;
 mod exec;
+mod explore;
 mod host;
 mod own_kernel;
 mod own_qemu;

@@ -1,0 +1,48 @@
+//! The folder of scenarios that have reached something new.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use manasim_qemu::digest;
+
+use super::program::{Frame, Program, Purpose};
+use crate::output::{printable, say, write_whole};
+use crate::scenario::{Scenario, read_small};
+
+pub const FOLDER: &str = "corpus";
+/// Each has a few kilobytes.
+pub const MOST_FILES: usize = 5000;
+
+/// Every machine gives a program the same.
+pub fn name_of(program: &Program) -> String {
+    digest(&Vec::from_iter(program.0.iter().cloned().map(String::from)))
+}
+
+pub fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries =
+        fs::read_dir(folder).with_context(|| format!("cannot read {}", folder.display()))?;
+    let paths = entries.flatten().map(|entry| entry.path());
+    let mut files = Vec::from_iter(paths.filter(|path| path.extension() == Some("toml".as_ref())));
+    files.sort();
+    Ok(files)
+}
+
+/// It names the files that it leaves out.
+pub fn read(folder: &Path) -> Result<Vec<Program>> {
+    let read = |path: &PathBuf| {
+        let source = path.display().to_string();
+        let bytes = read_small(path).with_context(|| format!("cannot read {source}"))?;
+        let program = Program::of(&Scenario::parse("corpus", &source, &bytes)?);
+        program.with_context(|| format!("{source} has not the form that explore writes"))
+    };
+    let tell = |error| say(&printable(&format!("left out of the corpus: {error:#}")));
+    let files = files_in(folder)?;
+    let programs = files.iter().map(|path| read(path).map_err(tell));
+    Ok(programs.flatten().collect())
+}
+
+pub fn write(folder: &Path, frame: &Frame, program: &Program) -> Result<()> {
+    let path = folder.join(name_of(program)).with_extension("toml");
+    write_whole(&path, &frame.around(program, Purpose::Search, &path)?.text)
+}

@@ -1,0 +1,208 @@
+//! What an exploration has found, one finding for each cause.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use manasim_qemu::digest;
+use serde::{Deserialize, Serialize};
+
+use super::program::Program;
+use super::vocabulary::Need;
+use crate::judge::Witness;
+
+pub const FOLDER: &str = "findings";
+const LONGEST_NAME: usize = 60;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Finding {
+    pub signature: String,
+    pub witness: Witness,
+    /// What the same cause has given at other times.
+    pub aliases: BTreeSet<String>,
+    /// The built-in scenario whose symptom it has.
+    pub known_as: Option<String>,
+    pub program: Program,
+    pub standing: Standing,
+    /// Of all the programs that have been settled for it.
+    pub likeliest: Need,
+    /// In how many of how many fresh guests its file has shown it.
+    pub rate: (u32, u32),
+    /// How often the search has met it.
+    pub sightings: u32,
+    /// The seconds from the start to the first time.
+    pub found_after: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Standing {
+    /// No line of it can be left out.
+    Minimal,
+    /// The time ran out before that was known.
+    Confirmed,
+    /// The drivers show it without the patch too.
+    OfBase,
+    /// No fresh guest has shown it.
+    Unconfirmed,
+    Untried,
+}
+
+impl Finding {
+    pub fn new(witness: Witness, signature: &str, program: Program, found_after: u64) -> Self {
+        Self {
+            signature: signature.to_owned(),
+            witness,
+            aliases: BTreeSet::new(),
+            known_as: None,
+            likeliest: program.needs(),
+            program,
+            standing: Standing::Untried,
+            rate: (0, 0),
+            sightings: 1,
+            found_after,
+        }
+    }
+
+    pub fn has(&self, signature: &str) -> bool {
+        self.signature == signature || self.aliases.contains(signature)
+    }
+
+    /// Whether it is the cause when `program` gives `signature`. Only the kernel's reports have
+    /// a trace. A leak or a dead NIC looks the same whatever has led to it.
+    pub fn explains(&self, signature: &str, program: &Program) -> bool {
+        let is_alike = self.witness == Witness::Kernel
+            || !self.is_confirmed()
+            || self.program.triggers().is_subset(&program.triggers());
+        self.has(signature) && is_alike
+    }
+
+    pub fn is_confirmed(&self) -> bool {
+        self.standing <= Standing::Confirmed
+    }
+
+    pub fn has_cause_of(&self, other: &Self) -> bool {
+        let are_confirmed = self.is_confirmed() && other.is_confirmed();
+        let is_same_defect = self.witness == Witness::Kernel
+            && self.known_as.is_some()
+            && self.known_as == other.known_as;
+        self.explains(&other.signature, &other.program)
+            || other.explains(&self.signature, &self.program)
+            || are_confirmed && (is_same_defect || self.program == other.program)
+    }
+
+    /// The least is the likeliest in the field.
+    pub fn rank(&self) -> impl Ord + use<> {
+        let program = &self.program;
+        let size = (program.faults(), program.0.len());
+        (!self.is_confirmed(), program.needs(), size, self.standing)
+    }
+
+    /// Of its file and its folder of logs. Every machine gives it the same.
+    pub fn name(&self) -> String {
+        let words = self
+            .signature
+            .split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        let mut name = String::new();
+        for word in words.filter(|word| !word.is_empty()) {
+            if name.len() + word.len() < LONGEST_NAME {
+                name += &format!("{}-", word.to_lowercase());
+            }
+        }
+        let triggers = self.program.triggers().into_iter();
+        let cause = triggers.filter(|_| self.witness != Witness::Kernel && self.is_confirmed());
+        let parts = [&*self.signature]
+            .into_iter()
+            .chain(cause)
+            .map(str::to_owned);
+        name + &digest(&Vec::from_iter(parts))[..4]
+    }
+
+    /// What is not confirmed is kept apart.
+    pub fn folder_in(&self, out: &Path) -> PathBuf {
+        let folder = if self.is_confirmed() {
+            FOLDER
+        } else {
+            "unconfirmed"
+        };
+        out.join(folder).join(self.name())
+    }
+}
+
+/// Adds `new` to `findings`. Of those with one cause the best stays, and the others are returned.
+pub fn join(findings: &mut Vec<Finding>, new: Finding) -> Vec<Finding> {
+    let mut kin: Vec<_> = findings
+        .extract_if(.., |old| old.has_cause_of(&new))
+        .collect();
+    kin.push(new);
+    kin.sort_by_key(Finding::rank);
+    let mut best = kin.remove(0);
+    for other in &kin {
+        best.aliases
+            .extend(other.aliases.iter().chain([&other.signature]).cloned());
+        best.sightings = best.sightings.saturating_add(other.sightings);
+        best.likeliest = best.likeliest.min(other.likeliest);
+        best.found_after = best.found_after.min(other.found_after);
+        best.known_as = best.known_as.take().or(other.known_as.clone());
+    }
+    best.likeliest = best.likeliest.min(best.program.needs());
+    best.aliases.remove(&best.signature);
+    findings.push(best);
+    findings.sort_by_key(Finding::rank);
+    kin
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::explore::program::tests::program;
+
+    #[test]
+    fn one_cause_is_one_finding_and_the_likeliest_comes_first() {
+        let mut findings = Vec::new();
+        for (signature, text, known_as) in [
+            ("a", "rule --on CREATE_PD --do fail|traffic", None),
+            ("b", "rule --on CREATE_PD --do fail|traffic", None),
+            ("c", "rule --on event --do repeat", Some("race")),
+            ("d", "manasim ctl reset|unbind", Some("race")),
+            ("e", "manasim ctl reset|manasim ctl reset", None),
+        ] {
+            let finding = Finding {
+                standing: Standing::Minimal,
+                known_as: known_as.map(String::from),
+                ..Finding::new(Witness::Kernel, signature, program(text), 0)
+            };
+            join(&mut findings, finding);
+        }
+        let short = findings
+            .iter()
+            .map(|one| format!("{} {:?}", one.signature, one.aliases));
+        assert_eq!(Vec::from_iter(short), [r#"d {"c"}"#, "e {}", r#"a {"b"}"#]);
+    }
+
+    #[test]
+    fn the_same_leak_after_another_fault_is_another_finding() {
+        let leak = Finding {
+            standing: Standing::Minimal,
+            ..Finding::new(
+                Witness::Ledger,
+                "leak",
+                program("rule --on A --do fail|up"),
+                0,
+            )
+        };
+        let others = [
+            "up|rule --on A --do drop|rule --on B --do fail",
+            "rule --on B --do fail|up",
+        ];
+        assert_eq!(
+            others.map(|text| leak.explains("leak", &program(text))),
+            [true, false]
+        );
+    }
+
+    #[test]
+    fn a_guests_text_names_no_other_folder() {
+        let name = Finding::new(Witness::Kernel, "../../x: a < b.c", Program::default(), 0).name();
+        assert!(name.starts_with("x-a-b-c-"), "{name}");
+    }
+}

@@ -1,0 +1,140 @@
+//! Running programs in guests, and what is seen of them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::knowledge::Behaviour;
+use super::program::{Frame, Program, Purpose, Rule};
+use crate::coverage::Coverage;
+use crate::guest::Guest;
+use crate::judge::{self, Outcome, Problem, Witness};
+use crate::results::Record;
+use crate::run::{Runner, SCENARIO_FILE};
+use crate::scenario::Scenario;
+use crate::timeline::read_trace;
+
+/// It bounds a guest's logs. A new guest costs as much as several runs.
+const MOST_RUNS_IN_A_GUEST: usize = 200;
+
+pub struct Lab<'a> {
+    pub runner: Runner<'a>,
+    /// With no patch, if there is one.
+    pub base: Option<Runner<'a>>,
+    pub frame: Frame,
+}
+
+/// One worker's guest, which goes from run to run.
+pub struct Bench {
+    guest: Option<Guest>,
+    folder: PathBuf,
+    runs: usize,
+}
+
+pub struct Run {
+    pub record: Record,
+    /// What is not excused, closest to the cause first.
+    pub problems: Vec<Problem>,
+    pub behaviour: Behaviour,
+    /// What its guest has run for the first time.
+    pub coverage: Coverage,
+}
+
+impl Bench {
+    pub fn new(folder: PathBuf) -> Self {
+        Self {
+            guest: None,
+            folder,
+            runs: 0,
+        }
+    }
+
+    fn clear(&mut self) {
+        (self.guest, self.runs) = (None, 0);
+        let _ = fs::remove_dir_all(&self.folder);
+    }
+}
+
+impl Drop for Bench {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}
+
+impl Run {
+    fn new(mut record: Record) -> Self {
+        let mut coverage = Coverage::default();
+        if let Err(error) = coverage.add_folder(&record.folder) {
+            record.judgement.add_mishap(format!("{error:#}"));
+        }
+        let checks = &record.judgement.checks;
+        let start = checks.get(1).map_or(f64::MAX, |step| step.start);
+        let later = checks.iter().skip(2).map(|check| check.start);
+        let end = later.filter(|time| *time > start).fold(f64::MAX, f64::min);
+        let trace = read_trace(&record.folder.join("device.jsonl"));
+        let whole = judge::of_point("", &record.judgement);
+        Self {
+            problems: whole.new_problems().cloned().collect(),
+            behaviour: Behaviour::of(
+                trace
+                    .iter()
+                    .filter(|line| (start..end).contains(&line.time)),
+            ),
+            coverage,
+            record,
+        }
+    }
+
+    pub fn shows(&self, signature: &str) -> bool {
+        (self.problems.iter()).any(|problem| problem.signature == signature)
+    }
+
+    /// Its program without the rules that did not fire.
+    pub fn effective(&self, mut program: Program) -> Program {
+        let has_fired = |rule: &Rule| self.behaviour.fired.contains(&rule.to_string());
+        program.0.retain(|line| line.rule().is_none_or(has_fired));
+        program
+    }
+
+    fn has_begun(&self) -> bool {
+        let boot = self.record.judgement.checks.first();
+        boot.is_some_and(|boot| boot.outcome == Outcome::Passed)
+    }
+}
+
+impl Lab<'_> {
+    /// What it finds may be an earlier run's doing, and counts only once a fresh guest shows it.
+    pub fn warm(&self, bench: &mut Bench, program: &Program) -> Result<Run> {
+        let file = bench.folder.join(SCENARIO_FILE);
+        let scenario = self.frame.around(program, Purpose::Search, &file)?;
+        let may_reuse = self.runner.can_reuse_guest(&scenario);
+        loop {
+            if bench.guest.is_none() || bench.runs == MOST_RUNS_IN_A_GUEST {
+                bench.clear();
+            }
+            bench.runs += 1;
+            let warm = may_reuse.then_some(&mut bench.guest);
+            let run = Run::new(self.runner.run_in(warm, &scenario, &bench.folder, &|_| ()));
+            let spoils = |problem: &Problem| {
+                problem.witness == Witness::Kernel && !problem.signature.starts_with("WARNING")
+            };
+            if run.problems.iter().any(spoils) {
+                bench.guest = None;
+            }
+            // The last run may have left the guest unfit for this one.
+            if run.has_begun() || bench.runs == 1 {
+                return Ok(run);
+            }
+            bench.guest = None;
+        }
+    }
+
+    pub fn fresh(&self, scenario: &Scenario, folder: &Path) -> Run {
+        Run::new(self.runner.run(scenario, folder, &|_| ()))
+    }
+
+    pub fn on_base(&self, scenario: &Scenario, folder: &Path) -> Option<Run> {
+        Some(Run::new(self.base.as_ref()?.run(scenario, folder, &|_| ())))
+    }
+}

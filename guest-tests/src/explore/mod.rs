@@ -1,0 +1,18 @@
+//! `manatest explore`: making scenarios, and keeping those that reach something new.
+
+mod command;
+mod corpus;
+mod findings;
+mod generate;
+mod knowledge;
+mod lab;
+mod merge;
+mod program;
+mod report;
+mod search;
+mod state;
+mod triage;
+mod vocabulary;
+
+pub use self::command::{Choices, explore};
+pub use self::merge::{is_exploration, merge};

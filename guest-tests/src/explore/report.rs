@@ -1,0 +1,137 @@
+//! What an exploration says at its end.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::findings::{Finding, Standing};
+use super::state::State;
+use crate::coverage::Coverage;
+use crate::judge::{Check, Outcome};
+use crate::output::{print, printable, say, write_file};
+use crate::results::{Record, Results};
+use crate::verdict::Verdict;
+
+/// With more of its runs than this not tested, a search that finds nothing says nothing.
+const MOST_UNTESTED_PERCENT: u64 = 25;
+
+fn describe(finding: &Finding, out: &Path) -> String {
+    let (shown, runs) = finding.rate;
+    let label = match (&finding.known_as, finding.standing) {
+        (_, Standing::Untried) => "not yet tried".into(),
+        (_, Standing::Unconfirmed) => "not confirmed".into(),
+        (Some(name), _) => format!("the symptom of {name}"),
+        (None, _) => "finding".to_owned(),
+    };
+    let mut lines = vec![format!("{label}: {}", finding.signature)];
+    lines.extend(
+        finding
+            .aliases
+            .iter()
+            .map(|alias| format!("    or: {alias}")),
+    );
+    lines.push(format!("    It needs {}.", finding.program.needs()));
+    let actions = finding.program.0.iter().cloned().map(String::from);
+    lines.extend(actions.map(|line| format!("        {line}")));
+    if finding.standing != Standing::Untried {
+        let whole = if finding.standing == Standing::Confirmed {
+            ", not yet minimal"
+        } else {
+            ""
+        };
+        let file = finding.folder_in(out).with_extension("toml");
+        lines.push(format!(
+            "    {shown} of {runs} fresh guests{whole}: {}",
+            file.display()
+        ));
+    }
+    String::from_iter(lines.iter().map(|line| printable(line) + "\n")) + "\n"
+}
+
+fn of_search(state: &State, out: &Path) -> Record {
+    let untested: u64 = state.untested.values().sum();
+    let mut check = Check::new("the search", Outcome::Passed);
+    let causes = state.untested.iter();
+    check.notes = Vec::from_iter(causes.map(|(why, count)| format!("{count} not tested: {why}")));
+    if state.runs == 0 || 100 * untested > MOST_UNTESTED_PERCENT * state.runs {
+        check.outcome =
+            Outcome::Error(format!("{untested} of {} runs were not tested", state.runs));
+    }
+    let mut record = Record {
+        name: "explore".into(),
+        summary: state.progress(),
+        seconds: state.seconds as f64,
+        folder: out.to_owned(),
+        ..Record::default()
+    };
+    let count = |wanted: &[Standing]| {
+        state
+            .findings
+            .iter()
+            .filter(|one| wanted.contains(&one.standing))
+            .count()
+    };
+    let remarks = [
+        (
+            count(&[Standing::Unconfirmed, Standing::Untried]),
+            "were seen, and no fresh guest has confirmed them",
+        ),
+        (
+            count(&[Standing::OfBase]),
+            "are left out, which show without the patch too",
+        ),
+    ];
+    let remarks = remarks.iter().filter(|(count, _)| *count > 0);
+    let remarks = remarks.map(|(count, what)| format!("{count} problems {what}"));
+    record.judgement.caveats = check.notes.iter().cloned().chain(remarks).collect();
+    record.judgement.verdict = check.outcome.verdict();
+    record.judgement.checks = vec![check];
+    record
+}
+
+/// Returns the exit status.
+pub fn publish(state: &State, coverage: &Coverage, out: &Path) -> Result<u8> {
+    let mut records = Vec::new();
+    for finding in state
+        .findings
+        .iter()
+        .filter(|one| one.standing != Standing::OfBase)
+    {
+        print(&describe(finding, out));
+        if finding.is_confirmed() {
+            let folder = finding.folder_in(out);
+            // It stays a finding although its logs have been removed.
+            let kept = Results::load(&folder)
+                .ok()
+                .and_then(|mut kept| kept.records.pop());
+            let mut record = Record {
+                name: finding.name(),
+                folder,
+                ..kept.unwrap_or_default()
+            };
+            record.judgement.verdict = Verdict::Failed;
+            record.judgement.headline = Some(finding.signature.clone());
+            records.push(record);
+        }
+    }
+    let search = of_search(state, out);
+    (search.judgement.caveats.iter().chain(&coverage.totals()))
+        .for_each(|line| say(&printable(line)));
+    records.push(search);
+    let verdict = records.iter().map(|record| record.judgement.verdict).max();
+    Results::new(None, records).save(out, coverage)?;
+    let curve = state
+        .curve
+        .iter()
+        .map(|[seconds, runs, blocks]| format!("{seconds},{runs},{blocks}\n"));
+    write_file(
+        &out.join("curve.csv"),
+        &("seconds,runs,blocks\n".to_owned() + &String::from_iter(curve)),
+    )?;
+    say(&format!(
+        "{}; see {}",
+        state.progress(),
+        out.join("report.html").display()
+    ));
+    Ok(verdict.unwrap_or_default().exit_status())
+}

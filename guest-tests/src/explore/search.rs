@@ -1,0 +1,250 @@
+//! Choosing what to run next, and learning from what comes of it.
+
+use std::collections::VecDeque;
+
+use fastrand::Rng;
+
+use super::corpus;
+use super::findings::{Finding, Standing};
+use super::generate::{Generator, Places, account, pick_weighted};
+use super::knowledge::Targets;
+use super::lab::Run;
+use super::program::{Line, Program};
+use super::state::{Entry, State};
+use super::vocabulary::VOCABULARY;
+use crate::coverage::Coverage;
+use crate::judge::Problem;
+use crate::kernel_log::without_numbers;
+use crate::verdict::Verdict;
+
+/// Each has a folder of logs.
+pub const MOST_FINDINGS: usize = 200;
+const MOST_CAUSES: usize = 20;
+const FRESH_PERCENT: u32 = 30;
+/// A problem that no fresh guest has shown is tried again when it has been seen so often.
+const RETRIES_AT: [u32; 3] = [2, 4, 16];
+/// What a run costs on top of its time if it only meets a problem again.
+const SECONDS_OF_A_REPEAT: f64 = 10.0;
+
+pub enum Task {
+    /// Of an action, or with none of what a guest does anyway.
+    Learn(Option<&'static str>),
+    /// One from the corpus, which this exploration has not run.
+    Replay(Program),
+    Try(Program),
+    Settle(Finding),
+}
+
+pub struct Search {
+    pub state: State,
+    pub coverage: Coverage,
+    pub has_feedback: bool,
+    random: Rng,
+    places: Places,
+    waiting: VecDeque<Task>,
+    corpus: Vec<(Program, Entry)>,
+    /// The signatures that are being settled.
+    pending: Vec<Finding>,
+}
+
+impl Task {
+    pub fn program(&self) -> Program {
+        match self {
+            Self::Learn(command) => {
+                let commands = command.and_then(setup_for).into_iter().chain(*command);
+                Program(commands.map(Line::action).collect())
+            }
+            Self::Replay(program) | Self::Try(program) => program.clone(),
+            Self::Settle(finding) => finding.program.clone(),
+        }
+    }
+}
+
+/// Most actions do more with a port that is up.
+fn setup_for(command: &str) -> Option<&'static str> {
+    Some(&*VOCABULARY.actions[0].run[0]).filter(|&setup| setup != command)
+}
+
+impl Search {
+    pub fn new(mut state: State, seed: u64, places: Places, programs: Vec<Program>) -> Self {
+        let is_unfinished =
+            |one: &mut Finding| [Standing::Confirmed, Standing::Untried].contains(&one.standing);
+        let pending = Vec::from_iter(state.findings.extract_if(.., is_unfinished));
+        let mut waiting = VecDeque::from_iter(pending.iter().cloned().map(Task::Settle));
+        let actions = VOCABULARY.actions.iter().map(|action| &*action.run[0]);
+        let unknown = actions.filter(|command| !state.knowledge.actions.contains_key(*command));
+        waiting.extend(unknown.map(|command| Task::Learn(Some(command))));
+        let mut corpus = Vec::new();
+        for program in programs {
+            match state.entries.get(&corpus::name_of(&program)) {
+                Some(entry) => corpus.push((program, entry.clone())),
+                None => waiting.push_back(Task::Replay(program)),
+            }
+        }
+        Self {
+            // It does not make the same choices again when it resumes.
+            random: Rng::with_seed(seed ^ state.runs.rotate_left(32)),
+            state,
+            coverage: Coverage::default(),
+            has_feedback: true,
+            places,
+            waiting,
+            corpus,
+            pending,
+        }
+    }
+
+    pub fn next(&mut self) -> Task {
+        if let Some(task) = self.waiting.pop_front() {
+            return task;
+        }
+        let mut generator = Generator {
+            random: self.random.fork(),
+            knowledge: &self.state.knowledge,
+            places: &self.places,
+        };
+        let random = &mut self.random;
+        let is_fresh = !self.has_feedback || random.u32(..100) < FRESH_PERCENT;
+        let mut parent = || pick_weighted(random, &self.corpus, |(_, entry)| entry.weight);
+        Task::Try(match parent().zip(parent()).filter(|_| !is_fresh) {
+            Some(((program, entry), (other, _))) => {
+                generator.mutate(program, &entry.reached, other)
+            }
+            None => generator.fresh(),
+        })
+    }
+
+    /// A finding that is yet to be settled, for when the search has ended.
+    pub fn next_to_settle(&mut self) -> Option<Task> {
+        let is_finding = |task: &Task| matches!(task, Task::Settle(_));
+        self.waiting
+            .remove(self.waiting.iter().position(is_finding)?)
+    }
+
+    /// Returns a program for the corpus, if the run has reached something new.
+    pub fn learn(&mut self, task: &Task, run: Run) -> Option<Program> {
+        self.state.runs += 1;
+        let (program, mut seconds) = (run.effective(task.program()), run.record.seconds);
+        let rules = Vec::from_iter(task.program().0.iter().flat_map(Line::rule).map(account));
+        if !run.problems.is_empty() {
+            seconds += SECONDS_OF_A_REPEAT;
+        } else if run.record.judgement.verdict == Verdict::CouldNotTest {
+            let untested = &mut self.state.untested;
+            let cause = without_numbers(&run.record.judgement.causes().join("; "));
+            let has_room = untested.len() < MOST_CAUSES || untested.contains_key(&cause);
+            *untested
+                .entry(if has_room { cause } else { "others".into() })
+                .or_default() += 1;
+        }
+        for rule in rules {
+            *self.state.knowledge.spent.entry(rule).or_default() += seconds;
+        }
+
+        let (mut reached, mut fresh) = (Targets::default(), Targets::default());
+        for (function, end) in run.coverage.block_ends() {
+            let name = function.split('.').next().unwrap_or(function).to_owned();
+            if self.state.blocks.insert(format!("{function} {end}")) {
+                fresh.functions.insert(name.clone());
+            }
+            reached.functions.insert(name);
+        }
+        self.coverage.add(&run.coverage);
+        let states = self.state.device_states.len();
+        self.state.device_states.extend(run.behaviour.states);
+        (reached.requests, fresh.requests) =
+            (run.behaviour.requests.clone(), run.behaviour.requests);
+        let knowledge = &mut self.state.knowledge;
+        knowledge.all.add(&reached);
+        if let Task::Learn(command) = task {
+            knowledge.replies.extend(run.behaviour.replies);
+            match command {
+                Some(command) => knowledge.learn_action(command, setup_for(command), reached),
+                None => knowledge.at_rest = reached.functions,
+            }
+        }
+
+        let is_favoured = !fresh.functions.is_disjoint(&self.places.favoured);
+        let worth = match (
+            fresh.functions.len(),
+            self.state.device_states.len() > states,
+        ) {
+            (0, false) => u32::from(matches!(task, Task::Replay(_))),
+            (0, true) => 2,
+            _ if is_favoured => 32,
+            _ => 8,
+        };
+        if worth == 0 || self.corpus.len() >= corpus::MOST_FILES {
+            return None;
+        }
+        // Its children would mostly meet the same problem, or be as slow.
+        let burden = if run.problems.is_empty() { 1.0 } else { 8.0 } * run.record.seconds.max(2.0);
+        let entry = Entry {
+            weight: (f64::from(worth) * 20.0 / burden).ceil() as u32,
+            reached: fresh,
+        };
+        let is_its_own = !matches!(task, Task::Replay(_));
+        let program = if is_its_own { program } else { task.program() };
+        self.state
+            .entries
+            .insert(corpus::name_of(&program), entry.clone());
+        self.corpus.push((program.clone(), entry));
+        is_its_own.then_some(program)
+    }
+
+    /// Returns the finding that is to be settled, if the run has shown something new.
+    pub fn note_problem(&mut self, task: &Task, run: &Run) -> Option<Finding> {
+        let Problem {
+            witness, signature, ..
+        } = run.problems.first()?;
+        let (program, findings) = (run.effective(task.program()), &mut self.state.findings);
+        let mut finding = Finding::new(*witness, signature, program.clone(), self.state.seconds);
+        if let Some(pending) = self.pending.iter_mut().find(|one| one.has(signature)) {
+            pending.sightings += 1;
+            return None;
+        } else if let Some(at) = findings
+            .iter()
+            .position(|one| one.explains(signature, &program))
+        {
+            let old = &mut findings[at];
+            // A likelier way to the same problem gives it another rank.
+            let is_likelier = old.is_confirmed() && program.needs() < old.likeliest;
+            if !is_likelier {
+                old.sightings = old.sightings.saturating_add(1);
+                if old.standing != Standing::Unconfirmed || !RETRIES_AT.contains(&old.sightings) {
+                    return None;
+                }
+                finding = Finding {
+                    program,
+                    ..findings.remove(at)
+                };
+            }
+        } else if findings.len() + self.pending.len() >= MOST_FINDINGS {
+            let cause = "there was no room for another finding".to_owned();
+            *self.state.untested.entry(cause).or_default() += 1;
+            return None;
+        }
+        self.pending.push(finding.clone());
+        self.waiting.push_front(Task::Settle(finding.clone()));
+        Some(finding)
+    }
+
+    /// Returns the findings that have given way to another of the same cause.
+    pub fn note_settled(&mut self, mut finding: Finding) -> Vec<Finding> {
+        let own = self
+            .pending
+            .extract_if(.., |one| one.signature == finding.signature);
+        finding.sightings = own
+            .map(|one| one.sightings)
+            .fold(finding.sightings, u32::max);
+        super::findings::join(&mut self.state.findings, finding)
+    }
+
+    /// What is being settled is saved too, so that a killed exploration loses nothing.
+    pub fn with_pending<T>(&mut self, look: impl FnOnce(&State) -> T) -> T {
+        let settled = self.state.findings.len();
+        self.state.findings.extend(self.pending.iter().cloned());
+        let outcome = look(&self.state);
+        self.state.findings.truncate(settled);
+        outcome
+    }
+}

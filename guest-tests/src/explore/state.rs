@@ -1,0 +1,92 @@
+//! `exploration.json`: all that an exploration needs to go on, but for its corpus.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::findings::Finding;
+use super::knowledge::{Knowledge, Targets};
+use crate::json_file;
+use crate::output::write_whole;
+
+pub const FILE: &str = "exploration.json";
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub struct State {
+    version: u32,
+    /// A digest of the drivers and the guest, which all else here depends on.
+    pub identity: String,
+    pub corpus: PathBuf,
+    pub seconds: u64,
+    /// Those of the search. Confirming and minimising take more.
+    pub runs: u64,
+    /// How many of them could not be tested, by cause.
+    pub untested: BTreeMap<String, u64>,
+    /// Each as its function and its end.
+    pub blocks: BTreeSet<String>,
+    pub device_states: BTreeSet<String>,
+    /// Seconds, runs and blocks, as they have grown.
+    pub curve: Vec<[u64; 3]>,
+    /// What is known of the corpus's programs, by their names.
+    pub entries: BTreeMap<String, Entry>,
+    pub knowledge: Knowledge,
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Entry {
+    /// How often it is chosen to be changed.
+    pub weight: u32,
+    pub reached: Targets,
+}
+
+impl State {
+    pub fn new(identity: String) -> Self {
+        Self {
+            version: VERSION,
+            identity,
+            corpus: PathBuf::new(),
+            seconds: 0,
+            runs: 0,
+            untested: BTreeMap::new(),
+            blocks: BTreeSet::new(),
+            device_states: BTreeSet::new(),
+            curve: Vec::new(),
+            entries: BTreeMap::new(),
+            knowledge: Knowledge::default(),
+            findings: Vec::new(),
+        }
+    }
+
+    pub fn load(out: &Path) -> Result<Self> {
+        let path = out.join(FILE);
+        json_file::load(&path, VERSION).with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    pub fn save(&self, out: &Path) -> Result<()> {
+        write_whole(&out.join(FILE), &serde_json::to_string(self)?)
+    }
+
+    pub fn progress(&self) -> String {
+        let confirmed = self.findings.iter().filter(|one| one.is_confirmed());
+        let known = confirmed
+            .clone()
+            .filter(|one| one.known_as.is_some())
+            .count();
+        format!(
+            "{} runs in {}; {} blocks, {} device states, {} scenarios kept; {} findings, {known} of them known",
+            self.runs,
+            humantime::format_duration(std::time::Duration::from_secs(self.seconds)),
+            self.blocks.len(),
+            self.device_states.len(),
+            self.entries
+                .values()
+                .filter(|entry| entry.weight > 0)
+                .count(),
+            confirmed.count(),
+        )
+    }
+}

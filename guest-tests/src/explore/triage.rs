@@ -1,0 +1,240 @@
+//! From a problem that has been seen once to a short scenario with a measured rate.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::findings::{Finding, Standing};
+use super::lab::{Bench, Lab, Run};
+use super::program::{Program, Purpose};
+use crate::coverage::Coverage;
+use crate::judge::Witness;
+use crate::output::{create_folder, printable, write_file};
+use crate::results::{Record, Results};
+use crate::scenario::Scenario;
+use crate::sweep::known_as;
+use crate::verdict::Verdict;
+
+/// How many fresh guests measure a rate, if they all agree and if not.
+const FEWEST_RUNS: u32 = 3;
+const MOST_RUNS: u32 = 8;
+
+pub struct Triage<'a> {
+    pub lab: &'a Lab<'a>,
+    pub out: &'a Path,
+    /// A folder of this worker's own.
+    pub scratch: &'a Path,
+    pub has_time: &'a dyn Fn() -> bool,
+}
+
+impl Triage<'_> {
+    /// Whatever comes of it, it leaves a file.
+    pub fn settle(&self, bench: &mut Bench, mut finding: Finding) -> Result<Finding> {
+        let earlier = finding.clone();
+        let mut shown = self.measure(&mut finding, |shown, _| shown == 0)?;
+        if shown.is_some() && self.base_shows(&finding)? {
+            finding.standing = Standing::OfBase;
+        } else if shown.is_some() {
+            let whole = finding.clone();
+            let is_minimal = self.minimise(bench, &mut finding)?;
+            let is_unsure = |shown, runs| runs < FEWEST_RUNS || (1..runs).contains(&shown);
+            match self.measure(&mut finding, is_unsure)? {
+                Some(record) => shown = Some(record),
+                // What was left out has mattered in a fresh guest.
+                None => finding = whole,
+            }
+            if is_minimal && finding.rate.1 >= FEWEST_RUNS {
+                finding.standing = Standing::Minimal;
+            }
+        }
+        if finding.standing != Standing::Unconfirmed {
+            remove_files(&earlier, self.out);
+        }
+        self.keep(&mut finding, shown)?;
+        Ok(finding)
+    }
+
+    fn scenario(&self, finding: &Finding, comment: &str) -> Result<Scenario> {
+        let summary = &printable(&finding.signature);
+        let file = finding.folder_in(self.out).with_extension("toml");
+        (self.lab.frame).around(
+            &finding.program,
+            Purpose::Finding { summary, comment },
+            &file,
+        )
+    }
+
+    /// Runs it in fresh guests for as long as `goes_on` with how many of them have shown it.
+    /// Returns the record of one that has, whose logs are then the ones that are kept.
+    fn measure(
+        &self,
+        finding: &mut Finding,
+        goes_on: impl Fn(u32, u32) -> bool,
+    ) -> Result<Option<Record>> {
+        let (scenario, folder) = (self.scenario(finding, "")?, self.scratch.join("fresh"));
+        let (mut shown, mut runs, mut record, mut others) = (0, 0, None, Vec::new());
+        while runs == 0 || (runs < MOST_RUNS && goes_on(shown, runs) && (self.has_time)()) {
+            if runs == FEWEST_RUNS && shown + others.len() as u32 == 0 {
+                break;
+            }
+            let _ = fs::remove_dir_all(&folder);
+            let run = self.lab.fresh(&scenario, &folder);
+            runs += 1;
+            if !shows(&run, finding) {
+                others.extend(
+                    run.problems
+                        .first()
+                        .filter(|one| one.witness == Witness::Kernel)
+                        .cloned(),
+                );
+                continue;
+            }
+            shown += 1;
+            if record.is_none() {
+                let mut problems = run
+                    .problems
+                    .iter()
+                    .filter(|one| finding.has(&one.signature));
+                finding.known_as =
+                    problems.find_map(|one| known_as(&run.record.judgement, &one.signature));
+                let _ = fs::remove_dir_all(self.scratch.join("shown"));
+                fs::rename(&folder, self.scratch.join("shown"))?;
+                record = Some(run.record);
+            }
+        }
+        if record.is_some() {
+            // The same actions have brought the kernel down elsewhere, as a race does.
+            shown += others.len() as u32;
+            (finding.aliases).extend(others.into_iter().map(|problem| problem.signature));
+        }
+        finding.rate = (shown, runs);
+        finding.standing = record
+            .as_ref()
+            .map_or(Standing::Unconfirmed, |_| Standing::Confirmed);
+        Ok(record)
+    }
+
+    /// One that could not be tested there says nothing, so the problem stays the patch's.
+    fn base_shows(&self, finding: &Finding) -> Result<bool> {
+        let (scenario, folder) = (self.scenario(finding, "")?, self.scratch.join("base"));
+        let tries = if finding.rate == (1, 1) {
+            FEWEST_RUNS
+        } else {
+            MOST_RUNS
+        };
+        let mut runs = (0..tries).map_while(|_| self.lab.on_base(&scenario, &folder));
+        Ok(runs.any(|run| shows(&run, finding)))
+    }
+
+    /// Returns whether it has had the time to try everything.
+    fn minimise(&self, bench: &mut Bench, finding: &mut Finding) -> Result<bool> {
+        let (wanted, mut has_time) = (finding.clone(), true);
+        finding.program = minimise(&finding.program, |program| {
+            has_time &= (self.has_time)();
+            let run = has_time
+                .then(|| self.lab.warm(bench, program))
+                .transpose()?;
+            Ok(run.is_some_and(|run| shows(&run, &wanted)))
+        })?;
+        Ok(has_time)
+    }
+
+    fn keep(&self, finding: &mut Finding, shown: Option<Record>) -> Result<()> {
+        let folder = finding.folder_in(self.out);
+        let (shown_in, runs) = finding.rate;
+        let mut notes = vec![
+            format!("It needs {}.", finding.program.needs()),
+            format!("It has shown in {shown_in} of {runs} fresh guests."),
+        ];
+        notes.extend(
+            finding
+                .known_as
+                .iter()
+                .map(|name| format!("It has the symptom of {name}.")),
+        );
+        let aliases = finding.aliases.iter().map(|alias| printable(alias));
+        notes.extend(aliases.map(|alias| format!("It has also given: {alias}")));
+        let mut scenario = self.scenario(finding, "")?;
+        scenario.argument = format!("{}.toml", finding.name());
+        let again = self.lab.runner.command(&scenario, None);
+        let comment = format!(
+            "Found by manatest explore.\n{}\n    {again}",
+            notes.join("\n")
+        );
+        create_folder(folder.parent().unwrap_or(self.out))?;
+        write_file(
+            &folder.with_extension("toml"),
+            &self.scenario(finding, &comment)?.text,
+        )?;
+        let Some(mut record) = shown.filter(|_| finding.is_confirmed()) else {
+            return Ok(());
+        };
+        let _ = fs::remove_dir_all(&folder);
+        fs::rename(self.scratch.join("shown"), &folder)?;
+        record.again = self.lab.runner.command(&self.scenario(finding, "")?, None);
+        (record.name, record.folder) = (finding.name(), folder.clone());
+        record.judgement.verdict = Verdict::Failed;
+        record.judgement.notes.extend(notes);
+        Results::new(None, vec![record]).save(&folder, &Coverage::default())
+    }
+}
+
+fn shows(run: &Run, finding: &Finding) -> bool {
+    (finding.aliases.iter().chain([&finding.signature])).any(|signature| run.shows(signature))
+}
+
+pub fn remove_files(finding: &Finding, out: &Path) {
+    let folder = finding.folder_in(out);
+    let _ = fs::remove_file(folder.with_extension("toml"));
+    let _ = fs::remove_dir_all(folder);
+}
+
+/// Leaves out each line that it can, and makes the others plainer, until nothing more can go.
+fn minimise(program: &Program, mut shows: impl FnMut(&Program) -> Result<bool>) -> Result<Program> {
+    let (mut best, mut tried) = (program.clone(), Vec::new());
+    loop {
+        let start = best.clone();
+        for at in (0..best.0.len()).rev() {
+            for line in [None]
+                .into_iter()
+                .chain(best.0[at].plainer().into_iter().map(Some))
+            {
+                let mut other = best.clone();
+                other.0.splice(at..=at, line);
+                if tried.contains(&other) {
+                    continue;
+                }
+                tried.push(other.clone());
+                if shows(&other)? {
+                    best = other;
+                    break;
+                }
+            }
+        }
+        if best == start {
+            return Ok(best);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::explore::program::tests::program;
+
+    #[test]
+    fn only_what_is_needed_stays() {
+        let long = program("a|rule --on X --times 8 --do fail|(b) &|c|(d) &|e");
+        let needed = |program: &Program| {
+            let text = Vec::from_iter(program.0.iter().cloned().map(String::from)).join("|");
+            Ok(text.contains("X")
+                && text.contains("(b) &")
+                && text.contains("|d") | text.contains("(d)"))
+        };
+        assert_eq!(
+            minimise(&long, needed).unwrap(),
+            program("rule --on X --do fail|(b) &|d")
+        );
+    }
+}

@@ -1,0 +1,29 @@
+//! Rules on the drivers' own code.
+
+use crate::{finish, manatest, one_step, read, run_file};
+
+#[test]
+fn a_call_fails_as_its_callee_would_and_a_site_that_is_gone_is_no_pass() {
+    let steps = "
+        manasim ctl fault add --on mana_create_rxq:kvmalloc --nth 2 --do fail
+        if ip link set eth0 up; then exit 1; fi
+        ip link set eth0 up";
+    let more = "expect.kernel-log = ['failed to allocate queues: -12']";
+    let (run, folder) = run_file(&one_step(steps, more), &[]);
+    run.expect(0, &[]);
+    let trace = read(folder.path(), "out/mine/device.jsonl");
+    assert_eq!(trace.matches(r#""type":"call""#).count(), 2, "{trace}");
+
+    let gone = "[[device.fault]]\non = 'mana_create_rqx:kmalloc'\ndo = 'fail'";
+    let texts = [
+        "is gone from this build",
+        "nearest functions are mana_create_rxq",
+    ];
+    run_file(&one_step("true", gone), &[]).0.expect(125, &texts);
+}
+
+#[test]
+fn a_held_task_opens_a_race() {
+    let run = finish(manatest().args(["run", "defects/unbind-in-teardown"]));
+    run.expect(0, &["known defect defects/unbind-in-teardown"]);
+}

@@ -1,0 +1,94 @@
+//! `manatest explore`.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::{in_folder, manatest, one_step, read, run_file};
+
+fn state(folder: &TempDir, out: &str) -> Value {
+    serde_json::from_str(&read(folder.path(), &format!("{out}/exploration.json"))).unwrap()
+}
+
+/// The explorer lets its actions fail, so nothing else would tell of one that never works.
+#[test]
+fn each_action_works_with_no_fault() {
+    let vocabulary: toml::Table = include_str!("../../src/explore/vocabulary.toml")
+        .parse()
+        .unwrap();
+    let mut script = String::new();
+    for (name, body) in vocabulary["functions"].as_table().unwrap() {
+        script += &format!("{name}() {{\n{}\n}}\n", body.as_str().unwrap());
+    }
+    for action in vocabulary["action"].as_array().unwrap() {
+        let is_fault = action.get("needs").is_some();
+        if is_fault || action.get("binding").and_then(|how| how.as_str()) == Some("ends") {
+            continue;
+        }
+        for run in action["run"].as_array().unwrap() {
+            let run = run.as_str().unwrap();
+            script += &format!("ip link set eth0 up mtu 1500\n{run}\n");
+        }
+    }
+    let more = "timeout = '10min'\n[guest]\nuserspace = 'forky'";
+    let text = one_step(&script, more).replacen('\n', "\nlibrary = 1\n", 1);
+    run_file(&text, &[]).0.expect(0, &[]);
+}
+
+#[test]
+fn a_search_finds_a_known_bug_stops_at_ctrl_c_goes_on_and_merges() {
+    let folder = TempDir::new().unwrap();
+    let mut command = manatest();
+    let words = "explore --seed 1 --jobs 1 --for 5min --out one".split(' ');
+    command
+        .current_dir(folder.path())
+        .args(words)
+        .stderr(Stdio::piped())
+        .stdout(Stdio::null());
+    let mut search = command.spawn().unwrap();
+    let mut lines = BufReader::new(search.stderr.take().unwrap())
+        .lines()
+        .map(Result::unwrap);
+    let found = lines.find(|line| line.contains("(the symptom of defects/"));
+    kill(Pid::from_raw(search.id() as i32), Signal::SIGINT).unwrap();
+    let rest = Vec::from_iter(lines);
+    assert_eq!(search.wait().unwrap().code(), Some(1), "{rest:?}");
+    assert!(found.is_some());
+
+    let before = state(&folder, "one");
+    let files = fs::read_dir(folder.path().join("one/findings")).unwrap();
+    let mut files = files.map(|file| file.unwrap().path());
+    let file = files.find(|file| file.is_file()).unwrap();
+    let text = fs::read_to_string(&file).unwrap();
+    assert!(
+        text.contains("# It needs ") && text.contains(" fresh guests."),
+        "{text}"
+    );
+    in_folder(&folder, &format!("run {}", file.display())).expect(1, &[]);
+
+    fs::write(folder.path().join("one/corpus/notes.toml"), "words").unwrap();
+    let texts = [
+        "going on from",
+        "left out of the corpus",
+        "the symptom of defects/",
+    ];
+    in_folder(&folder, "explore --jobs 1 --for 1s --out one").expect(1, &texts);
+    assert!(state(&folder, "one")["runs"].as_u64() > before["runs"].as_u64());
+    in_folder(&folder, "explore --ports 3 --out one").expect(2, &["other drivers or options"]);
+
+    in_folder(&folder, "merge --out both one one").expect(1, &["the symptom of defects/"]);
+    let count = |out| state(&folder, out)["findings"].as_array().unwrap().len();
+    assert_eq!(count("both"), count("one"));
+    assert!(
+        folder
+            .path()
+            .join("both/findings")
+            .join(file.file_name().unwrap())
+            .exists()
+    );
+}
