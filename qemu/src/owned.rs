@@ -1,12 +1,10 @@
-//! Processes and folders that must not outlive this program.
+//! Processes that must not outlive this program.
 
 use std::ffi::OsString;
-use std::fs::{self, Permissions};
+use std::fs;
 use std::io::{self, BufRead, Read};
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStderr, ChildStdout, Command, ExitStatus, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::{Duration, Instant};
@@ -19,63 +17,24 @@ use nix::sys::signal::{Signal, killpg};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid, waitpid};
 use nix::unistd::{Pid, getpid, getppid};
 
-struct Registry {
-    processes: Vec<Pid>,
-    folders: Vec<PathBuf>,
-}
+use crate::scratch;
 
-fn registry() -> MutexGuard<'static, Registry> {
-    static REGISTRY: Mutex<Registry> = Mutex::new(Registry {
-        processes: Vec::new(),
-        folders: Vec::new(),
-    });
+/// The processes that have not been ended.
+fn registry() -> MutexGuard<'static, Vec<Pid>> {
+    static REGISTRY: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
     REGISTRY.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Ends every [`Process`] and removes every [`ScratchFolder`], for a caller
+/// Ends every [`Process`] and removes every scratch folder, for a caller
 /// that is about to die. Other threads block as soon as they touch either.
 pub fn abandon_everything() {
     let registry = registry();
-    for &pid in registry.processes.iter().rev() {
+    for &pid in registry.iter().rev() {
         let _ = killpg(pid, Signal::SIGKILL);
         let _ = waitpid(pid, None);
     }
-    for folder in &registry.folders {
-        let _ = fs::remove_dir_all(folder);
-    }
     std::mem::forget(registry);
-}
-
-/// A temporary folder that only this user can enter, with a short path.
-#[derive(Debug)]
-pub struct ScratchFolder(PathBuf);
-
-impl ScratchFolder {
-    pub fn new() -> Result<Self> {
-        // A socket's whole path has to fit in 107 bytes.
-        let parent = Some(std::env::temp_dir()).filter(|path| path.as_os_str().len() <= 64);
-        let parent = parent.unwrap_or_else(|| "/tmp".into());
-        let mut registry = registry();
-        let folder = tempfile::Builder::new()
-            .prefix("manasim-")
-            .permissions(Permissions::from_mode(0o700))
-            .tempdir_in(&parent)
-            .with_context(|| format!("cannot make a folder in {}", parent.display()))?
-            .keep();
-        registry.folders.push(folder.clone());
-        Ok(Self(folder))
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.0
-    }
-}
-
-impl Drop for ScratchFolder {
-    fn drop(&mut self) {
-        registry().folders.retain(|folder| *folder != self.0);
-        let _ = fs::remove_dir_all(&self.0);
-    }
+    scratch::abandon_all();
 }
 
 /// What the host's scheduler says of a process. It is zero where that keeps no such figures.
@@ -126,7 +85,7 @@ impl Process {
         let child =
             child.with_context(|| format!("cannot run {}", command.get_program().display()))?;
         let process = Self(child);
-        registry.processes.push(process.pid());
+        registry.push(process.pid());
         Ok(process)
     }
 
@@ -202,8 +161,8 @@ impl Process {
     /// Kills it unless it has ended, and tells how it ended.
     pub fn end(&mut self) -> io::Result<ExitStatus> {
         let mut registry = registry();
-        if let Some(index) = registry.processes.iter().position(|&pid| pid == self.pid()) {
-            let _ = killpg(registry.processes.remove(index), Signal::SIGKILL);
+        if let Some(index) = registry.iter().position(|&pid| pid == self.pid()) {
+            let _ = killpg(registry.remove(index), Signal::SIGKILL);
         }
         self.0.wait()
     }

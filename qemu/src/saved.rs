@@ -1,16 +1,16 @@
 //! The cache's saved guests. Each is a folder of files, which is whole or absent.
 
-use std::cmp::Reverse;
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
 use crate::cache::lock_file;
 use crate::fingerprint::Fingerprint;
 use crate::host::Host;
+use crate::recency::{latest_first, note_use};
 
 /// In bytes on the disk. Those that were used longest ago go first.
 const LIMIT: u64 = 4 << 30;
@@ -45,8 +45,7 @@ impl SavedGuests {
     fn find(&self, key: &str) -> Option<PathBuf> {
         let entry = self.root.join(key);
         (fs::read_to_string(entry.join(SEAL)).ok()? == seal_of(&entry).ok()?).then_some(())?;
-        // A cache that cannot be written is still of use.
-        let _ = File::open(entry.join(SEAL)).and_then(|seal| seal.set_modified(SystemTime::now()));
+        note_use(&entry);
         Some(entry.join(FILES))
     }
 
@@ -92,18 +91,10 @@ impl SavedGuests {
 
     /// A guest that is being restored has its files open, or makes them again.
     fn trim(&self, newest: &Path) {
-        let paths = |folder: &Path| {
-            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-            entries.map(|entry| entry.path())
-        };
-        let mut entries: Vec<_> = paths(&self.root).filter(|path| path.is_dir()).collect();
-        entries.sort_by_cached_key(|entry| {
-            let dated = entry.join(SEAL).metadata().or_else(|_| entry.metadata());
-            Reverse(dated.and_then(|file| file.modified()).ok())
-        });
         let mut size = 0;
-        for entry in entries {
-            let files = paths(&entry.join(FILES)).flat_map(fs::metadata);
+        for entry in latest_first(&self.root) {
+            let files = fs::read_dir(entry.join(FILES)).into_iter().flatten();
+            let files = files.flatten().flat_map(|file| file.metadata());
             size += files.map(|file| file.blocks() * 512).sum::<u64>();
             if size > self.limit && entry != newest {
                 let _ = fs::remove_dir_all(entry);
@@ -202,9 +193,9 @@ mod tests {
         let rig = Rig::new();
         let [a, b] = ["a", "b"].map(|name| rig.get(name));
         for (state, age) in [(&a, 200), (&b, 100)] {
-            let seal = File::open(state.ancestors().nth(2).unwrap().join(SEAL)).unwrap();
-            let date = SystemTime::now() - Duration::from_secs(age);
-            seal.set_modified(date).unwrap();
+            let entry = File::open(state.ancestors().nth(2).unwrap()).unwrap();
+            let date = std::time::SystemTime::now() - Duration::from_secs(age);
+            entry.set_modified(date).unwrap();
         }
         rig.get("a");
         let c = rig.get("c");

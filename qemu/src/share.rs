@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::owned::{Process, ScratchFolder};
+use crate::owned::Process;
+use crate::scratch::ScratchFolder;
 use crate::tool::Tool;
 
 const TRIAL_DEADLINE: Duration = Duration::from_secs(60);

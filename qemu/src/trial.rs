@@ -15,9 +15,10 @@ use crate::host::Host;
 use crate::initramfs::Initramfs;
 use crate::kernel::Kernel;
 use crate::launch::{Machine, Topology};
-use crate::owned::{Process, ScratchFolder};
+use crate::owned::Process;
 use crate::progress::say;
 use crate::ram::Ram;
+use crate::scratch::ScratchFolder;
 use crate::tool::Tool;
 
 /// A working KVM takes a second or two. One that takes this long is no gain.

@@ -1,14 +1,12 @@
 //! The base's runs, and their cache. Only the program that wrote a file of it reads that.
 
-use std::cmp::Reverse;
-use std::fs::{self, File};
+use std::fs;
 use std::io::Write;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use anyhow::Result;
-use manasim_qemu::{Fingerprint, Host, Kernel, UserspaceChoice, digest};
+use manasim_qemu::{Fingerprint, Host, Kernel, UserspaceChoice, digest, latest_first, note_use};
 
 use super::cases::Case;
 use super::rig::{Rig, Run};
@@ -44,14 +42,10 @@ impl Base {
         let all = host.cache_root().join("checks");
         let folder = all.join(key.to_string());
         // A cache that cannot be written only costs time.
-        let _ = fs::create_dir_all(&folder)
-            .and_then(|()| File::open(&folder)?.set_modified(SystemTime::now()));
-        let mut others: Vec<_> = fs::read_dir(all).into_iter().flatten().flatten().collect();
-        others.sort_by_cached_key(|other| {
-            Reverse(other.metadata().and_then(|it| it.modified()).ok())
-        });
-        for other in others.iter().skip(KEPT_BASES) {
-            let _ = fs::remove_dir_all(other.path());
+        let _ = fs::create_dir_all(&folder);
+        note_use(&folder);
+        for other in latest_first(&all).iter().skip(KEPT_BASES) {
+            let _ = fs::remove_dir_all(other);
         }
         Ok(Self {
             folder: Some(folder),

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::kit::Kit;
 use crate::drivers::{SourceTree, is_of_drivers, read_drivers, write_tree};
-use crate::owned::ScratchFolder;
+use crate::scratch::ScratchFolder;
 
 /// Where a patch may change what no guest could see.
 const NO_CODE: [&str; 5] = [

@@ -1,10 +1,8 @@
 //! Building modules, and the cache of builds.
 
-use std::cmp::Reverse;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
@@ -14,6 +12,7 @@ use crate::drivers::{SourceTree, is_c, write_tree};
 use crate::module::Module;
 use crate::owned::Process;
 use crate::progress::say;
+use crate::recency::{latest_first, note_use};
 
 /// Those that were used longest ago go first. Each takes about 60 MiB.
 const KEPT_BUILDS: usize = 16;
@@ -62,8 +61,7 @@ impl Kit {
             self.make(tree, targets, &entry)
                 .with_context(|| format!("cannot build {what}"))?;
         }
-        // A cache that cannot be written is still of use.
-        let _ = File::open(&entry).and_then(|entry| entry.set_modified(SystemTime::now()));
+        note_use(&entry);
         let read = || {
             let modules = targets.iter().map(|target| read_module(&entry, target));
             anyhow::Ok(Build {
@@ -74,19 +72,9 @@ impl Kit {
         read().inspect_err(|_| drop(fs::remove_dir_all(&entry)))
     }
 
-    /// The latest comes first.
-    fn entries(&self) -> Vec<PathBuf> {
-        let entries = fs::read_dir(&self.builds).into_iter().flatten().flatten();
-        let mut entries: Vec<_> = entries.map(|entry| entry.path()).collect();
-        entries.sort_by_cached_key(|entry| {
-            Reverse(entry.metadata().and_then(|it| it.modified()).ok())
-        });
-        entries
-    }
-
     fn make(&self, tree: &SourceTree, targets: &[String], entry: &Path) -> Result<()> {
         fs::create_dir_all(&self.builds)?;
-        for old in self.entries().iter().skip(KEPT_BUILDS - 1) {
+        for old in latest_first(&self.builds).iter().skip(KEPT_BUILDS - 1) {
             let _ = fs::remove_dir_all(old);
         }
         let new = tempfile::tempdir_in(&self.builds)?;
@@ -132,7 +120,7 @@ impl Kit {
     fn closest(&self, family: &str, tree: &SourceTree) -> Option<PathBuf> {
         let is_kin =
             |entry: &PathBuf| fs::read_to_string(entry.join(SEED)).is_ok_and(|its| its == family);
-        self.entries()
+        latest_first(&self.builds)
             .into_iter()
             .filter(is_kin)
             .min_by_key(|entry| {

@@ -22,7 +22,7 @@ use crate::debian::{KernelPackage, Unpacked};
 use crate::drivers::SourceTree;
 use crate::fingerprint::Fingerprint;
 use crate::module::Module;
-use crate::owned::ScratchFolder;
+use crate::scratch::ScratchFolder;
 
 /// Where a guest must mount [`Kernel::tree`].
 pub const TREE_IN_GUEST: &str = "/.manatest/build";

@@ -11,7 +11,8 @@ use anyhow::{Result, bail, ensure};
 use super::{BzImage, Kernel, KernelConfig, TREE_IN_GUEST};
 use crate::debian::unpack_kernel;
 use crate::host::Host;
-use crate::owned::{Process, ScratchFolder};
+use crate::owned::Process;
+use crate::scratch::ScratchFolder;
 
 const IMAGE_IN_TREE: &str = "arch/x86/boot/bzImage";
 
