@@ -41,6 +41,9 @@ pub struct Serve {
     /// Write what the ports send and receive to this pcapng file
     #[arg(long, value_name = "FILE")]
     pcap: Option<PathBuf>,
+    /// End the capture at this size
+    #[arg(long, value_name = "MIB", default_value_t = 1024)]
+    pcap_limit: u32,
     /// Write requests, replies, events, faults and findings to this file, as JSON lines
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
@@ -88,6 +91,7 @@ impl Serve {
             control_path: self.control_path,
             wires: self.wire,
             pcap: self.pcap,
+            pcap_limit: u64::from(self.pcap_limit) << 20,
             trace: self.trace,
             trace_queues: self.trace_queues,
             trace_limit: u64::from(self.trace_limit) << 20,

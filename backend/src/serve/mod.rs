@@ -41,6 +41,8 @@ pub struct Setup {
     pub control_path: Option<PathBuf>,
     pub wires: Vec<Cabling>,
     pub pcap: Option<PathBuf>,
+    /// In bytes.
+    pub pcap_limit: u64,
     pub trace: Option<PathBuf>,
     pub trace_queues: bool,
     /// In bytes.
@@ -57,6 +59,7 @@ pub fn run(setup: Setup) -> Result<()> {
         control_path,
         wires,
         pcap,
+        pcap_limit,
         trace,
         trace_queues,
         trace_limit,
@@ -85,7 +88,9 @@ pub fn run(setup: Setup) -> Result<()> {
         .filter(|path| path.is_file() || !path.exists())
         .map(Trace::check)
         .transpose()?;
-    network.capture = pcap.map(|path| Capture::create(&path, ports)).transpose()?;
+    network.capture = pcap
+        .map(|path| Capture::create(&path, ports, pcap_limit))
+        .transpose()?;
     let nic = SharedNic::new(config.clone(), network);
     nic.lock().debugger = debugger;
     let renewed = nic.clone();

@@ -124,6 +124,26 @@ fn a_ports_wire_is_off_the_switch_and_the_capture_shows_where_frames_go() {
 }
 
 #[test]
+fn a_capture_ends_whole_at_its_limit_and_frames_go_on() {
+    let folder = ScratchFolder::new().unwrap();
+    let pcap = folder.path().join("pcap");
+    let more = ["--pcap", pcap.to_str().unwrap(), "--pcap-limit=1"];
+    let (server, paths) = start(&["switch=listen", "switch=listen"], &more);
+    let [mut a, mut b] = [0, 1].map(|index| plug_in(&server, &paths[index]));
+    (0..200).for_each(|_| assert_passes(&mut a, &mut b, 9001));
+    server
+        .log
+        .wait_for("it has reached the size of --pcap-limit");
+
+    let bytes = std::fs::read(pcap).unwrap();
+    assert!((1_030_000..=1 << 20).contains(&bytes.len()));
+    let mut reader = pcap_file::pcapng::PcapNgReader::new(&bytes[..]).unwrap();
+    while let Some(block) = reader.next_block() {
+        block.unwrap();
+    }
+}
+
+#[test]
 fn a_vhost_user_wire_outlives_a_peer_that_sends_garbage() {
     let (server, paths) = start(&["0=vhost-user"], &[]);
     plug_in(&server, &paths[0]).write_all(&[0xee; 64]).unwrap();
