@@ -1,17 +1,15 @@
 //! Running cases on one side.
 
-use std::fs;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 use super::cases::Case;
 use crate::coverage::Coverage;
-use crate::guest::Guest;
 use crate::judge::{self, Check, Look, Outcome};
 use crate::pool::Activity;
 use crate::results::Record;
-use crate::run::Runner;
+use crate::run::{Runner, Station};
 use crate::sweep::{MOST_POINTS_IN_A_GUEST, Point};
 use crate::verdict::Verdict;
 
@@ -30,21 +28,6 @@ pub struct Run {
     pub coverage: Coverage,
     /// Those of a workload that has run with no fault.
     pub points: Vec<Point>,
-}
-
-/// One worker's guest, which goes from point to point of one sweep.
-#[derive(Default)]
-pub struct Station {
-    guest: Option<Guest>,
-    folder: PathBuf,
-    history: Vec<Case>,
-}
-
-impl Drop for Station {
-    fn drop(&mut self) {
-        self.guest = None;
-        let _ = fs::remove_dir_all(&self.folder);
-    }
 }
 
 /// A run that went otherwise after other points than it should.
@@ -111,7 +94,7 @@ impl Rig<'_> {
     /// A run after other points counts only if it is clean, and as `expected`. Any other is made again alone.
     pub fn at(
         &self,
-        station: &mut Station,
+        station: &mut Station<Case>,
         case: &Case,
         expected: Option<&Run>,
         activity: Activity,
@@ -121,20 +104,11 @@ impl Rig<'_> {
         if !may_share || expected.is_some_and(|run| !run.is_clean()) {
             return (self.alone(case, 1, activity), None);
         }
-        let fits = station
-            .history
-            .first()
-            .is_some_and(|first| first.is_of_same_sweep(case));
-        if !fits || station.guest.is_none() || station.history.len() == MOST_POINTS_IN_A_GUEST {
-            *station = Station::default();
-            station.folder = case.folder_in(&self.out);
-        }
-        let record = runner.run_in(
-            Some(&mut station.guest),
-            &case.scenario,
-            &station.folder,
-            activity,
-        );
+        station.prepare(case.folder_in(&self.out), |history| {
+            history.len() < MOST_POINTS_IN_A_GUEST
+                && (history.first()).is_some_and(|first| first.is_of_same_sweep(case))
+        });
+        let record = runner.run_at(station, &case.scenario, activity);
         let mut run = Run::new(case, record);
         if run.is_clean() && expected.is_none_or(|other| other.look().has_same_signs(&run.look())) {
             station.history.push(case.clone());
@@ -148,8 +122,7 @@ impl Rig<'_> {
             .flat_map(|case| case.point.clone())
             .collect();
         if predecessors.is_empty() {
-            station.folder.clear();
-            *station = Station::default();
+            station.keep_logs(&run.record.folder);
             return (run, None);
         }
         *station = Station::default();

@@ -6,10 +6,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::cases::Case;
-use super::rig::{Rig, Run, Sequel, Station};
+use super::rig::{Rig, Run, Sequel};
 use crate::judge::{Comparer, Kind, Pair, Side};
 use crate::output::{printable, say};
 use crate::pool::{self, Activity};
+use crate::run::Station;
 
 /// A case with its runs.
 pub struct Trial {
@@ -86,7 +87,7 @@ impl<'a> Trials<'a> {
     }
 
     /// What went wrong only after other points is a trial of its own.
-    fn one(&self, station: &mut Station, mut trial: Trial, activity: Activity) -> Vec<Trial> {
+    fn one(&self, station: &mut Station<Case>, mut trial: Trial, activity: Activity) -> Vec<Trial> {
         let (run, sequel) = self
             .patched
             .at(station, &trial.case, trial.base.first(), activity);

@@ -1,6 +1,5 @@
 //! Running programs in guests, and what is seen of them.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -8,10 +7,9 @@ use anyhow::Result;
 use super::knowledge::Behaviour;
 use super::program::{Frame, Program, Purpose, Rule};
 use crate::coverage::Coverage;
-use crate::guest::Guest;
 use crate::judge::{self, Outcome, Problem, Witness};
 use crate::results::Record;
-use crate::run::{Runner, SCENARIO_FILE};
+use crate::run::{Runner, SCENARIO_FILE, Station};
 use crate::scenario::Scenario;
 use crate::timeline::read_trace;
 
@@ -25,11 +23,10 @@ pub struct Lab<'a> {
     pub frame: Frame,
 }
 
-/// One worker's guest, which goes from run to run.
+/// Where one worker runs its programs.
 pub struct Bench {
-    guest: Option<Guest>,
+    station: Station<()>,
     folder: PathBuf,
-    runs: usize,
 }
 
 pub struct Run {
@@ -43,22 +40,8 @@ pub struct Run {
 
 impl Bench {
     pub fn new(folder: PathBuf) -> Self {
-        Self {
-            guest: None,
-            folder,
-            runs: 0,
-        }
-    }
-
-    fn clear(&mut self) {
-        (self.guest, self.runs) = (None, 0);
-        let _ = fs::remove_dir_all(&self.folder);
-    }
-}
-
-impl Drop for Bench {
-    fn drop(&mut self) {
-        self.clear();
+        let station = Station::default();
+        Self { station, folder }
     }
 }
 
@@ -108,25 +91,25 @@ impl Lab<'_> {
     pub fn warm(&self, bench: &mut Bench, program: &Program) -> Result<Run> {
         let file = bench.folder.join(SCENARIO_FILE);
         let scenario = self.frame.around(program, Purpose::Search, &file)?;
-        let may_reuse = self.runner.can_reuse_guest(&scenario);
+        let station = &mut bench.station;
         loop {
-            if bench.guest.is_none() || bench.runs == MOST_RUNS_IN_A_GUEST {
-                bench.clear();
-            }
-            bench.runs += 1;
-            let warm = may_reuse.then_some(&mut bench.guest);
-            let run = Run::new(self.runner.run_in(warm, &scenario, &bench.folder, &|_| ()));
+            station.prepare(bench.folder.clone(), |runs| {
+                runs.len() < MOST_RUNS_IN_A_GUEST
+            });
+            let is_first = station.history.is_empty();
+            station.history.push(());
+            let run = Run::new(self.runner.run_at(station, &scenario, &|_| ()));
             let spoils = |problem: &Problem| {
                 problem.witness == Witness::Kernel && !problem.signature.starts_with("WARNING")
             };
             if run.problems.iter().any(spoils) {
-                bench.guest = None;
+                station.end_guest();
             }
             // The last run may have left the guest unfit for this one.
-            if run.has_begun() || bench.runs == 1 {
+            if run.has_begun() || is_first {
                 return Ok(run);
             }
-            bench.guest = None;
+            station.end_guest();
         }
     }
 

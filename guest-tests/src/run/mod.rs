@@ -6,9 +6,11 @@ mod diagnosis;
 mod peer;
 mod runner;
 mod schedule;
+mod station;
 mod steps;
 mod transcript;
 
 pub use self::peer::cable;
 pub use self::runner::{Runner, SCENARIO_FILE};
 pub use self::schedule::{Schedule, run};
+pub use self::station::Station;

@@ -9,13 +9,14 @@ use std::time::Duration;
 use anyhow::Result;
 use manasim_qemu::{Accel, Host, Kernel, KernelChoice, ScratchFolder, Version, shell_words};
 
+use super::station::Station;
 use super::steps::Stepper;
 use super::{capacity, diagnosis, peer};
 use crate::coverage::{self, Coverage, Method};
 use crate::evidence::{self, Drivers, Evidence};
 use crate::guest::{self, Guest, Plan};
 use crate::judge::{Policy, judge};
-use crate::kernel_log::find_splats;
+use crate::kernel_log::{KernelLog, find_splats};
 use crate::options::GuestOptions;
 use crate::output::{create_folder, unix_time, write_file};
 use crate::pool::Activity;
@@ -111,9 +112,19 @@ impl<'a> Runner<'a> {
         self.run_in(None, scenario, out, activity)
     }
 
-    /// With `warm`, it takes the guest that is there, and leaves its own there if that still works.
-    /// All runs of one guest must have the same `out`, and ask the same of guest and device.
-    pub fn run_in(
+    /// It takes the guest that is there, and leaves its own there if that still works and can be reused.
+    /// All runs of one guest must ask the same of guest and device.
+    pub fn run_at<T>(
+        &self,
+        station: &mut Station<T>,
+        scenario: &Scenario,
+        activity: Activity,
+    ) -> Record {
+        let warm = self.can_reuse_guest(scenario).then_some(&mut station.guest);
+        self.run_in(warm, scenario, &station.folder, activity)
+    }
+
+    fn run_in(
         &self,
         warm: Option<&mut Option<Guest>>,
         scenario: &Scenario,
@@ -197,14 +208,7 @@ impl<'a> Runner<'a> {
         activity: Activity,
     ) -> Result<()> {
         let out = record.folder.clone();
-        create_folder(&out)?;
-        for earlier in [evidence::FILE, diagnosis::FILE]
-            .into_iter()
-            .chain(coverage::FILES)
-        {
-            let _ = fs::remove_file(out.join(earlier));
-        }
-        write_file(&out.join(SCENARIO_FILE), &scenario.text)?;
+        lay_out(&out, scenario)?;
         let scratch = ScratchFolder::new()?;
         let mut guests = match warm.as_mut().and_then(|warm| warm.take()) {
             Some(guest) => vec![guest],
@@ -256,13 +260,7 @@ impl<'a> Runner<'a> {
         let (counters, mut survivor) =
             stepper.finish(&mut evidence, self.coverage == Some(Method::Gcov));
         for (guest, folder) in evidence.guests.iter_mut().zip(&folders) {
-            let splats = find_splats(&guest.log.lines);
-            if let Some(first) = splats
-                .iter()
-                .find(|splat| self.policy.known.explain(splat).is_none())
-            {
-                guest::decode_frames(&mut guest.log, first.lines.start, &machine.kernel, folder);
-            }
+            self.decode_news(&mut guest.log, &machine.kernel, folder);
         }
 
         record.judgement = judge(scenario, &evidence, &self.policy);
@@ -282,4 +280,25 @@ impl<'a> Runner<'a> {
         }
         coverage.save(&out)
     }
+
+    /// Gives lines to the frames from the first splat on that is not a known one.
+    fn decode_news(&self, log: &mut KernelLog, kernel: &Kernel, folder: &Path) {
+        let splats = find_splats(&log.lines);
+        let is_news = |splat: &&_| self.policy.known.explain(splat).is_none();
+        if let Some(first) = splats.iter().find(is_news) {
+            guest::decode_frames(log, first.lines.start, kernel, folder);
+        }
+    }
+}
+
+/// Leaves nothing in `out` that could be taken for this run's.
+fn lay_out(out: &Path, scenario: &Scenario) -> Result<()> {
+    create_folder(out)?;
+    for earlier in [evidence::FILE, diagnosis::FILE]
+        .iter()
+        .chain(&coverage::FILES)
+    {
+        let _ = fs::remove_file(out.join(earlier));
+    }
+    write_file(&out.join(SCENARIO_FILE), &scenario.text)
 }

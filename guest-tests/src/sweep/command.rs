@@ -18,14 +18,13 @@ use super::trial::{Trials, Tried};
 use super::workload::{USUAL_CALLS, Workload};
 use crate::calls::Sites;
 use crate::evidence::{Drivers, Evidence};
-use crate::guest::Guest;
 use crate::judge::{self, Outcome, Witness};
 use crate::options::GuestOptions;
 use crate::out_folder::OutFolder;
 use crate::output::{print, printable, say};
 use crate::pool::{self, Shard};
 use crate::results::{Record, Results};
-use crate::run::{Runner, SCENARIO_FILE};
+use crate::run::{Runner, SCENARIO_FILE, Station};
 use crate::scenario::{Scenario, TimeChoice};
 use crate::verdict::Verdict;
 
@@ -168,14 +167,11 @@ impl Sweep<'_> {
     }
 
     /// Whether the workload passes again in the guest that it has left. Its logs must have been read.
-    fn passes_again(&self, mut guest: Option<Guest>, folder: &Path) -> bool {
-        if guest.is_none() {
+    fn passes_again(&self, mut station: Station<Point>) -> bool {
+        if !station.has_guest() {
             return false;
         }
-        let run = self
-            .trials()
-            .run(Some(&mut guest), None, folder, &|_| ())
-            .judgement;
+        let run = self.trials().run(&mut station, None, &|_| ()).judgement;
         let passes = judge::leaves_guest_clean(&run);
         if !passes {
             let causes = printable(&run.causes().join("; "));
@@ -198,13 +194,12 @@ impl Sweep<'_> {
             let _ = fs::remove_dir_all(self.out.join(earlier));
         }
         let folder = self.out.join("learn");
+        let mut station = Station::keeping_logs_in(&folder);
+        let mut record = self.trials().run(&mut station, None, &|_| ());
         // A workload's own rules count requests from the first probe, which a used guest orders otherwise.
-        let has_rules = self.workload.has_rules()?;
-        let may_reuse = !has_rules && self.runner.can_reuse_guest(&self.workload.scenario);
-        let mut guest = None;
-        let mut record = self
-            .trials()
-            .run(may_reuse.then_some(&mut guest), None, &folder, &|_| ());
+        if self.workload.has_rules()? {
+            station.end_guest();
+        }
         let run = &mut record.judgement;
         if run.verdict == Verdict::Passed
             && run
@@ -252,7 +247,7 @@ impl Sweep<'_> {
             boot_cpu_seconds: record.boot_cpu_seconds,
             points,
             time: record.time,
-            reuses_guests: self.passes_again(guest, &folder),
+            reuses_guests: self.passes_again(station),
         }))
     }
 

@@ -1,19 +1,20 @@
 //! Trying points, many in one guest for as long as that stays clean.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::point::Point;
 use super::workload::Workload;
 use crate::coverage;
-use crate::guest::Guest;
 use crate::judge::{self, Check, Outcome};
 use crate::pool::Activity;
 use crate::results::Record;
-use crate::run::{Runner, SCENARIO_FILE};
+use crate::run::{Runner, SCENARIO_FILE, Station};
+use crate::scenario::Scenario;
 
 /// It bounds the guest's logs, and the file of a finding that needs all its predecessors.
 pub const MOST_POINTS_IN_A_GUEST: usize = 50;
@@ -45,32 +46,6 @@ pub struct Sequel {
     pub check: Check,
 }
 
-/// One worker's guest.
-#[derive(Default)]
-pub struct Station {
-    guest: Option<Guest>,
-    folder: PathBuf,
-    history: Vec<Point>,
-}
-
-impl Station {
-    /// Ends the guest. Its logs are kept at `place`.
-    fn clear(&mut self, place: &Path) {
-        self.guest = None;
-        self.history.clear();
-        let _ = fs::remove_dir_all(place);
-        let _ = place.parent().map(fs::create_dir_all);
-        let _ = fs::rename(&self.folder, place);
-    }
-}
-
-impl Drop for Station {
-    fn drop(&mut self) {
-        self.guest = None;
-        let _ = fs::remove_dir_all(&self.folder);
-    }
-}
-
 pub struct Trials<'a> {
     pub runner: &'a Runner<'a>,
     pub workload: &'a Workload,
@@ -80,32 +55,37 @@ pub struct Trials<'a> {
 }
 
 impl Trials<'_> {
+    /// With no `point`, it runs the workload with no fault.
     pub fn run(
         &self,
-        warm: Option<&mut Option<Guest>>,
+        station: &mut Station<Point>,
         point: Option<&Point>,
-        folder: &Path,
         activity: Activity,
     ) -> Record {
-        let is_fresh = warm.as_ref().is_none_or(|guest| guest.is_none());
-        self.guests.fetch_add(is_fresh.into(), Ordering::Relaxed);
+        (self.guests).fetch_add((!station.has_guest()).into(), Ordering::Relaxed);
+        let scenario = self.scenario(point, station.folder());
+        scenario.map_or_else(
+            |error| Record::untested(&error),
+            |scenario| self.runner.run_at(station, &scenario, activity),
+        )
+    }
+
+    fn scenario(&self, point: Option<&Point>, folder: &Path) -> Result<Scenario> {
         let name = point.map_or(
             format!("{} with no fault", self.workload.scenario.name),
             Point::to_string,
         );
-        match self
-            .workload
-            .at(point, &name, &folder.join(SCENARIO_FILE), "")
-        {
-            Ok(scenario) => self.runner.run_in(warm, &scenario, folder, activity),
-            Err(error) => Record::untested(&error),
-        }
+        (self.workload).at(point, &name, &folder.join(SCENARIO_FILE), "")
     }
 
     /// In a guest of its own.
     pub fn alone(&self, point: &Point, activity: Activity) -> Tried {
         let folder = point.folder_in(self.out);
-        let run = self.run(None, Some(point), &folder, activity).judgement;
+        self.guests.fetch_add(1, Ordering::Relaxed);
+        let run = match self.scenario(Some(point), &folder) {
+            Ok(scenario) => self.runner.run(&scenario, &folder, activity).judgement,
+            Err(error) => Record::untested(&error).judgement,
+        };
         let check = judge::of_point(&point.to_string(), &run);
         if check.outcome == Outcome::Passed {
             let files = fs::read_dir(&folder).into_iter().flatten().flatten();
@@ -118,42 +98,34 @@ impl Trials<'_> {
     }
 
     /// Only a clean run counts after other points. Any other is made again alone.
-    pub fn on(&self, station: &mut Station, point: &Point, activity: Activity) -> Tried {
+    pub fn on(&self, station: &mut Station<Point>, point: &Point, activity: Activity) -> Tried {
         let folder = point.folder_in(self.out);
         // Calls are failed in a guest with other kernel parameters.
         let is_alike = |last: &Point| last.is_call() == point.is_call();
-        let fits = station.history.last().is_some_and(is_alike);
-        if !fits || station.guest.is_none() || station.history.len() == MOST_POINTS_IN_A_GUEST {
-            *station = Station::default();
-            station.folder = self.out.join("guests").join(point.to_string());
-        }
-        let run = self
-            .run(
-                Some(&mut station.guest),
-                Some(point),
-                &station.folder,
-                activity,
-            )
-            .judgement;
+        station.prepare(self.out.join("guests").join(point.to_string()), |history| {
+            history.len() < MOST_POINTS_IN_A_GUEST && history.last().is_some_and(is_alike)
+        });
+        let logs = station.folder().to_owned();
+        let run = self.run(station, Some(point), activity).judgement;
         let check = judge::of_point(&point.to_string(), &run);
         if judge::leaves_guest_clean(&run) {
             station.history.push(point.clone());
             for name in coverage::FILES
                 .iter()
-                .filter(|name| station.folder.join(name).exists())
+                .filter(|name| logs.join(name).exists())
             {
                 let _ = fs::create_dir_all(&folder);
-                let _ = fs::rename(station.folder.join(name), folder.join(name));
+                let _ = fs::rename(logs.join(name), folder.join(name));
             }
             return check.into();
         }
         let predecessors = station.history.clone();
         if predecessors.is_empty() {
-            station.clear(&folder);
+            station.keep_logs(&folder);
             return check.into();
         }
         let mut spoiled = std::mem::take(station);
-        spoiled.guest = None;
+        spoiled.end_guest();
         let alone = self.on(station, point, activity).check;
         let shows_alone = |signature: &str| {
             alone
@@ -166,7 +138,7 @@ impl Trials<'_> {
             .next()
             .is_some_and(|first| !shows_alone(&first.signature));
         if is_news {
-            spoiled.clear(&folder.join(SEQUEL_FOLDER));
+            spoiled.keep_logs(&folder.join(SEQUEL_FOLDER));
         }
         Tried {
             check: alone,
