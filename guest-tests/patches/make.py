@@ -11,7 +11,7 @@ import edits
 import known
 from mutants import mutants
 
-MUTANTS = 60
+MUTANTS = 75
 
 
 def main(top: Path, out: Path) -> None:

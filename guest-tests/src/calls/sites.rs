@@ -27,6 +27,12 @@ pub struct Spot {
     within: Vec<String>,
 }
 
+impl Spot {
+    fn is_in(&self, is_wanted: impl Fn(&str) -> bool) -> bool {
+        (self.within.iter().chain([&self.site.function])).any(|name| is_wanted(name))
+    }
+}
+
 pub struct ModuleCode {
     pub spots: Vec<Spot>,
     /// Some of each section, by which the module is known in a guest.
@@ -66,11 +72,15 @@ impl Sites {
 
     /// Those that can fail, in the functions that are wanted.
     pub fn fallible(&self, is_wanted: impl Fn(&str) -> bool) -> BTreeSet<&CallSite> {
-        let is_in = |spot: &&Spot| {
-            let mut functions = spot.within.iter().chain([&spot.site.function]);
-            spot.failure.is_some() && functions.any(|name| is_wanted(name))
-        };
-        self.spots().filter(is_in).map(|spot| &spot.site).collect()
+        let is_it = |spot: &&Spot| spot.failure.is_some() && spot.is_in(&is_wanted);
+        self.spots().filter(is_it).map(|spot| &spot.site).collect()
+    }
+
+    /// `functions`, and all that they call by name.
+    pub fn with_callees(&self, functions: &BTreeSet<String>) -> BTreeSet<String> {
+        let own = (self.spots()).filter(|spot| spot.is_in(|name| functions.contains(name)));
+        let callees = own.filter_map(|spot| spot.site.callee.as_deref().map(source_name));
+        (callees.map(str::to_owned).chain(functions.iter().cloned())).collect()
     }
 
     /// `functions` of the source, and those of the modules into which they are inlined.
@@ -269,6 +279,8 @@ mod tests {
         );
         assert_eq!(sites.0[0].pads, [40]);
         assert_eq!(sites.fallible(|name| name == "helper").len(), 1);
+        let below = sites.with_callees(&["g".to_owned()].into());
+        assert_eq!(Vec::from_iter(below), ["g", "kfree"]);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! The drivers' own calls that a check fails: those in the changed functions.
+//! The drivers' own calls that a check fails: those in the changed functions, and two levels below.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +14,9 @@ use crate::calls::Sites;
 pub fn counting(kernels: &[Kernel; 2], changed: &Changed, planned: &[Trial]) -> Result<Vec<Case>> {
     let sites_of = |kernel| -> Result<BTreeSet<_>> {
         let sites = Sites::of(kernel)?;
-        let touched = sites.fallible(|name| changed.functions.contains(name));
+        // A function's paths for errors mostly follow the failure of one that it calls.
+        let near = sites.with_callees(&sites.with_callees(&changed.functions));
+        let touched = sites.fallible(|name| near.contains(name));
         Ok(touched.into_iter().map(ToString::to_string).collect())
     };
     let (base, patched) = (sites_of(&kernels[0])?, sites_of(&kernels[1])?);
