@@ -64,7 +64,8 @@ impl Finding {
     }
 
     pub fn has(&self, signature: &str) -> bool {
-        self.signature == signature || self.aliases.contains(signature)
+        let mut own = self.aliases.iter().chain([&self.signature]);
+        own.any(|one| place(one) == place(signature))
     }
 
     /// Whether it is the cause when `program` gives `signature`. Only the kernel's reports have
@@ -126,6 +127,13 @@ impl Finding {
         };
         out.join(folder).join(self.name())
     }
+}
+
+/// A trace's signature up to the driver's function that has gone wrong. Who has called that, such
+/// as an unbind or a reset, makes no other cause.
+fn place(signature: &str) -> &str {
+    let mut ends = signature.match_indices(" < mana_").map(|(at, _)| at);
+    ends.nth(1).map_or(signature, |end| &signature[..end])
 }
 
 /// Adds `new` to `findings`. Of those with one cause the best stays, and the others are returned.
@@ -197,6 +205,17 @@ mod tests {
         assert_eq!(
             others.map(|text| leak.explains("leak", &program(text))),
             [true, false]
+        );
+    }
+
+    #[test]
+    fn a_report_at_one_place_is_one_finding_whoever_has_called() {
+        let signature = "WARNING: f < mana_a < mana_b";
+        let finding = Finding::new(Witness::Kernel, signature, Program::default(), 0);
+        let others = ["f < mana_a < mana_c", "f < mana_b", "g < mana_a < mana_b"];
+        assert_eq!(
+            others.map(|path| finding.has(&format!("WARNING: {path}"))),
+            [true, false, false]
         );
     }
 

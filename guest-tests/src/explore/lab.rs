@@ -69,10 +69,6 @@ impl Run {
         }
     }
 
-    pub fn shows(&self, signature: &str) -> bool {
-        (self.problems.iter()).any(|problem| problem.signature == signature)
-    }
-
     /// Its program without the rules that did not fire.
     pub fn effective(&self, mut program: Program) -> Program {
         let has_fired = |rule: &Rule| self.behaviour.fired.contains(&rule.to_string());

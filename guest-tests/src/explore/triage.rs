@@ -181,7 +181,7 @@ impl Triage<'_> {
 }
 
 fn shows(run: &Run, finding: &Finding) -> bool {
-    (finding.aliases.iter().chain([&finding.signature])).any(|signature| run.shows(signature))
+    (run.problems.iter()).any(|problem| finding.has(&problem.signature))
 }
 
 pub fn remove_files(finding: &Finding, out: &Path) {
