@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| manatest::fuzz_files(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| manatest::fuzz::files(input));

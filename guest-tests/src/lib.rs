@@ -2,7 +2,7 @@
 //!
 //! The same program is also the device (`manatest manasim ...`) and the guest's
 //! init (`manatest guest-agent`), so it needs nothing installed beside it.
-//! It is a library for the sake of a fuzz target, and has no API.
+//! It is a library for the sake of fuzz targets, and has no API.
 
 #![doc(hidden)]
 #![allow(missing_docs)]
@@ -19,7 +19,7 @@ mod evidence;
 mod exec;
 mod explore;
 #[cfg(any(test, feature = "fuzz"))]
-mod fuzz;
+pub mod fuzz;
 mod guest;
 mod interrupt;
 mod json_file;
@@ -42,9 +42,6 @@ mod verdict;
 
 use std::env;
 use std::process::ExitCode;
-
-#[cfg(feature = "fuzz")]
-pub use fuzz::fuzz_files;
 
 use self::role::{AGENT_ROLE, DEVICE_ROLE};
 

@@ -6,4 +6,6 @@ mod server;
 mod sites;
 
 pub use self::server::{CallLog, Server, Sockets};
+#[cfg(any(test, feature = "fuzz"))]
+pub use self::sites::ModuleCode;
 pub use self::sites::Sites;

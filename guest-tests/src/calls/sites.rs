@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result, bail, ensure};
 use manasim_device::CallSite;
-use manasim_qemu::{Binary, Call, CodeSection, DRIVER_FOLDERS, Function, Kernel, Module};
+use manasim_qemu::{Binary, Call, CodeSection, DRIVER_FOLDERS, Function, Kernel};
 
 use super::fallible::{self, Failure};
 
@@ -52,7 +52,10 @@ impl Sites {
         let code = |(name, _): &(&str, _)| {
             let module = kernel.module(name)?;
             if !read.contains_key(&module.sha256) {
-                read.insert(module.sha256.clone(), ModuleCode::read(&module)?.into());
+                read.insert(
+                    module.sha256.clone(),
+                    ModuleCode::read(&module.file)?.into(),
+                );
             }
             Ok(read[&module.sha256].clone())
         };
@@ -129,8 +132,8 @@ fn source_name(symbol: &str) -> &str {
 }
 
 impl ModuleCode {
-    fn read(module: &Module) -> Result<Self> {
-        let binary = Binary::parse(&module.file)?;
+    pub fn read(file: &[u8]) -> Result<Self> {
+        let binary = Binary::parse(file)?;
         let (functions, calls) = (binary.functions(), binary.calls());
         let addresses = Vec::from_iter(calls.iter().map(|call| call.address));
         let lines = binary.locate(&addresses)?;

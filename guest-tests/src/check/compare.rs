@@ -21,6 +21,18 @@ pub fn compare(folders: [&Path; 2], output: &Output, out: Option<PathBuf>) -> Re
     let sides = [before?.records, after?.records];
     let out = out.map(OutFolder::take).transpose()?;
     out.iter().for_each(|out| publish::clear(out));
+    Ok(output.publish(&report_of(sides), out.as_deref()))
+}
+
+#[cfg(any(test, feature = "fuzz"))]
+pub fn fuzz_comparison(sides: [Vec<Record>; 2]) {
+    let report = report_of(sides);
+    super::mail::render(&report);
+    super::page::render(&report);
+    super::tools::kcidb(&report, "origin");
+}
+
+fn report_of(sides: [Vec<Record>; 2]) -> Report {
     let mut report = Report::new();
     for (side, records) in sides.iter().enumerate() {
         report.sides.push(setting(records));
@@ -70,7 +82,7 @@ pub fn compare(folders: [&Path; 2], output: &Output, out: Option<PathBuf>) -> Re
             report.repeats.insert(item.id.clone(), repeat);
         }
     }
-    Ok(output.publish(&report, out.as_deref()))
+    report
 }
 
 fn setting(records: &[Record]) -> (String, Drivers) {

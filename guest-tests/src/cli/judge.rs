@@ -24,7 +24,7 @@ pub fn judge_again(folders: &[PathBuf], policy: &Policy) -> Result<u8> {
                 folder.display()
             );
             runs.iter()
-                .map(|run| record(run, policy))
+                .map(|run| judge_folder(run, policy))
                 .collect::<Result<Vec<_>>>()
         };
         records.extend(found().map_err(WrongUsage)?);
@@ -48,7 +48,7 @@ fn runs_in(folder: &Path) -> Vec<PathBuf> {
     runs
 }
 
-fn record(folder: &Path, policy: &Policy) -> Result<Record> {
+pub fn judge_folder(folder: &Path, policy: &Policy) -> Result<Record> {
     let evidence = Evidence::load(folder)?;
     let file = folder.join(SCENARIO_FILE);
     let bytes = read_small(&file).with_context(|| format!("cannot read {}", file.display()))?;

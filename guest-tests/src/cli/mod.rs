@@ -8,3 +8,5 @@ mod sites;
 mod source;
 
 pub use self::commands::main;
+#[cfg(any(test, feature = "fuzz"))]
+pub use self::judge::judge_folder;

@@ -37,8 +37,9 @@ pub fn pick_weighted<'a, T>(
     items: &'a [T],
     weight: impl Fn(&T) -> u32,
 ) -> Option<&'a T> {
-    let total: u32 = items.iter().map(&weight).sum();
-    let mut left = random.u32(..total.max(1));
+    let weight = |item| u64::from(weight(item));
+    let total: u64 = items.iter().map(&weight).sum();
+    let mut left = random.u64(..total.max(1));
     items.iter().find(|item| {
         let is_it = left < weight(item);
         left = left.saturating_sub(weight(item));

@@ -3,6 +3,8 @@
 mod command;
 mod corpus;
 mod findings;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod generate;
 mod knowledge;
 mod lab;

@@ -11,6 +11,7 @@ mod wqes;
 
 use arbitrary::{Result, Unstructured};
 
+pub use self::input::number;
 use self::rig::Rig;
 use crate::Device;
 

@@ -1,0 +1,77 @@
+//! Going on with a search from files that have been changed.
+
+use serde_json::Value;
+
+use super::corpus::name_of;
+use super::findings::{Finding, Standing};
+use super::generate::Places;
+use super::knowledge::Targets;
+use super::program::{Frame, Program, Purpose};
+use super::search::Search;
+use super::state::{Entry, State};
+use super::vocabulary::VOCABULARY;
+use crate::judge::Witness;
+use crate::scenario::Scenario;
+
+fn sample() -> Program {
+    let lines = [
+        "manasim ctl fault add --on CREATE_PD --nth 2 --times 8 --do fail",
+        "(unbind; bind) &",
+        "manasim ctl reset",
+    ];
+    Program(lines.map(|line| line.to_owned().into()).into())
+}
+
+#[cfg(test)]
+pub fn sample_file() -> String {
+    let frame = Frame::new().unwrap();
+    let scenario = frame.around(&sample(), Purpose::Search, "f".as_ref());
+    scenario.unwrap().text
+}
+
+fn state_with(program: &Program) -> State {
+    let mut state = State::new(String::new());
+    let reached = Targets {
+        requests: [("CREATE_PD".to_owned(), 3)].into(),
+        functions: ["f".to_owned()].into(),
+    };
+    let known = (VOCABULARY.actions.iter()).map(|action| (action.run[0].clone(), reached.clone()));
+    state.knowledge.actions = known.collect();
+    for program in [program, &Program::default()] {
+        let (weight, reached) = (8, reached.clone());
+        (state.entries).insert(name_of(program), Entry { weight, reached });
+    }
+    state.findings.push(Finding {
+        standing: Standing::Minimal,
+        ..Finding::new(Witness::Kernel, "WARNING: f", program.clone(), 1)
+    });
+    state
+}
+
+fn go_on(state: State, program: Program) {
+    let frame = Frame::new().unwrap();
+    for finding in &state.findings {
+        let name = finding.name();
+        assert!(!name.contains(['/', '.']), "{name}");
+    }
+    let programs = vec![program, Program::default()];
+    let mut search = Search::new(state, 1, Places::default(), programs);
+    for _ in 0..4 {
+        let _ = frame.around(&search.next().program(), Purpose::Search, "f".as_ref());
+    }
+}
+
+pub fn program(input: &[u8]) {
+    let scenario = Scenario::parse("corpus", "file", input).ok();
+    if let Some(program) = scenario.as_ref().and_then(Program::of) {
+        go_on(state_with(&program), program);
+    }
+}
+
+pub fn state(change: impl FnOnce(&mut Value)) {
+    let mut value = serde_json::to_value(state_with(&sample())).unwrap();
+    change(&mut value);
+    if let Ok(state) = serde_json::from_value(value) {
+        go_on(state, sample());
+    }
+}
