@@ -13,7 +13,9 @@ const LOCK_DEADLINE: Duration = Duration::from_secs(2 * 3600);
 
 /// How the names of the entries begin. The user may have chosen a folder that holds more.
 const ENTRIES: &[&str] = &[
+    "apt.",
     "qemu.",
+    "squashfs-tools.",
     "helpers.",
     "kernel-",
     "linux-",

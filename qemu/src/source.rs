@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::cache::{Locked, digest};
-use crate::debian::{Apt, KernelPackage, TRIXIE, TRIXIE_BACKPORTS, unpack};
+use crate::debian::{Apt, KernelPackage, TRIXIE, TRIXIE_BACKPORTS};
 use crate::host::Host;
 use crate::owned::Process;
 use crate::progress::say;
@@ -70,7 +70,7 @@ impl Host {
     ) -> Result<()> {
         let helpers = self.helpers(cache)?;
         cache.create(name, |entry| {
-            let root = unpack(&apt.downloaded()?, entry)?.root();
+            let root = apt.unpack(entry)?.root();
             let archive = root.join(format!("usr/src/{package}.tar"));
             Process::output(
                 helpers

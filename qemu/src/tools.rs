@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use crate::cache::Locked;
-use crate::debian::{Apt, TRIXIE, TRIXIE_BACKPORTS, Unpacked, unpack};
+use crate::debian::{Apt, TRIXIE, TRIXIE_BACKPORTS, Unpacked};
 use crate::host::{Host, find_program};
 use crate::progress::say;
 use crate::share::{FileServer, Sandbox, UNCONFINED};
@@ -130,6 +130,6 @@ impl Host {
     ) -> Result<()> {
         let apt = Apt::new(self, cache, &[TRIXIE, TRIXIE_BACKPORTS])?;
         apt.download_with_dependencies(suite, packages)?;
-        cache.create(entry, |folder| unpack(&apt.downloaded()?, folder).map(drop))
+        cache.create(entry, |folder| apt.unpack(folder).map(drop))
     }
 }

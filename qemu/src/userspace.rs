@@ -216,7 +216,8 @@ impl Host {
             });
             files.extend(others);
         }
-        cache.create(name, |entry| configure(&unpack(&files, entry)?))
+        let dpkg_deb = apt.program("dpkg-deb");
+        cache.create(name, |entry| configure(&unpack(&dpkg_deb, &files, entry)?))
     }
 }
 

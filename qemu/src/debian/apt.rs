@@ -1,17 +1,19 @@
-//! The host's apt, with its state moved into the cache.
+//! apt, with its state moved into the cache.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use nix::unistd::{User, geteuid};
 use tempfile::TempDir;
 
 use super::archive::Archive;
+use super::bootstrap::OwnApt;
+use super::unpack::{Unpacked, unpack};
 use crate::cache::Locked;
-use crate::host::Host;
+use crate::host::{Host, find_program};
 use crate::owned::Process;
 use crate::progress::Progress;
 
@@ -20,14 +22,24 @@ const DOWNLOAD_DEADLINE: Duration = Duration::from_secs(3600);
 /// It checks every index's signature and every package's hash.
 pub struct Apt {
     work: TempDir,
+    /// With none, it is the host's.
+    own: Option<OwnApt>,
+}
+
+/// For packages that the user has.
+pub fn dpkg_deb(host: &Host, cache: &Locked) -> Result<PathBuf> {
+    let own = || OwnApt::get(&Archive::locate(&host.settings)?, cache);
+    find_program("dpkg-deb", &[]).map_or_else(|| Ok(own()?.programs().join("dpkg-deb")), Ok)
 }
 
 impl Apt {
     /// An apt that sees `suites`, and believes that nothing is installed.
     pub fn new(host: &Host, cache: &Locked, suites: &[&'static str]) -> Result<Self> {
         let archive = Archive::locate(&host.settings)?;
+        let own = (!archive.has_apt).then(|| OwnApt::get(&archive, cache));
         let apt = Self {
             work: cache.staging()?,
+            own: own.transpose()?,
         };
         apt.configure(&archive, &cache.cache().root().join("apt-lists"), suites)?;
         let mut fresh = host
@@ -52,18 +64,20 @@ impl Apt {
             fs::create_dir_all(folder)?;
         }
         fs::write(work.join("status"), "")?;
+        let own = self.own.as_ref();
+        let keyring = (archive.keyring.clone()).or(own.map(OwnApt::keyring));
         let sources = format!(
             "Types: deb\nURIs: {}\nSuites: {}\nComponents: main\nSigned-By: {}\n",
             archive.mirror,
             suites.join(" "),
-            archive.keyring.display(),
+            keyring.context("there are no keys")?.display(),
         );
         fs::create_dir(work.join("sources"))?;
         fs::write(work.join("sources/debian.sources"), sources)?;
 
         let user = User::from_uid(geteuid())?.map_or("root".into(), |user| user.name);
         let mut config = archive.acquire.clone();
-        for (key, value) in [
+        let settings = [
             ("Dir::Etc::Main", work.join("absent")),
             ("Dir::Etc::Parts", work.join("none")),
             ("Dir::Etc::SourceList", work.join("absent")),
@@ -83,7 +97,11 @@ impl Apt {
             // apt's own user could not write to a cache in root's home.
             ("APT::Sandbox::User", user.into()),
             ("Acquire::Languages", "none".into()),
-        ] {
+        ];
+        for (key, value) in settings
+            .into_iter()
+            .chain(own.into_iter().flat_map(OwnApt::settings))
+        {
             let value = value.to_str().filter(|text| !text.contains(['"', '\n']));
             ensure!(
                 value.is_some(),
@@ -99,8 +117,13 @@ impl Apt {
         self.work.path().join("downloads")
     }
 
+    pub fn program(&self, name: &str) -> PathBuf {
+        let folder = self.own.as_ref().map(OwnApt::programs);
+        folder.unwrap_or_default().join(name)
+    }
+
     fn command(&self, program: &str) -> Command {
-        let mut command = Command::new(program);
+        let mut command = Command::new(self.program(program));
         command
             .env("APT_CONFIG", self.work.path().join("apt.conf"))
             .env("LC_ALL", "C");
@@ -151,6 +174,11 @@ impl Apt {
         files.retain(|file| file.extension().is_some_and(|extension| extension == "deb"));
         files.sort();
         Ok(files)
+    }
+
+    /// Unpacks what it has downloaded into the cache entry `entry`.
+    pub fn unpack(&self, entry: &Path) -> Result<Unpacked> {
+        unpack(&self.program("dpkg-deb"), &self.downloaded()?, entry)
     }
 }
 

@@ -18,31 +18,40 @@ To run without fetching, supply your own parts:
   --userspace DIR    a root file system with bash, kmod, iproute2, ping and rdma-core
 or copy a cache folder that was filled on another host, and name it with --cache.";
 
+/// What it takes to fetch Debian's own apt.
+const BOOTSTRAP_TOOLS: [&str; 4] = ["curl", "gpgv", "tar", "xz"];
+
 pub struct Archive {
     pub mirror: String,
-    pub keyring: PathBuf,
+    /// The user's or the host's.
+    pub keyring: Option<PathBuf>,
+    /// The host has apt, dpkg and keys for them.
+    pub has_apt: bool,
     /// Lines of apt configuration about the network.
     pub acquire: String,
 }
 
+fn missing(programs: [&str; 4]) -> Vec<&str> {
+    let is_missing = |name: &&str| find_program(name, &[]).is_none();
+    programs.into_iter().filter(is_missing).collect()
+}
+
 impl Archive {
     pub fn locate(settings: &Settings) -> Result<Self> {
-        let programs = ["apt-get", "apt-cache", "apt-config", "dpkg-deb"];
-        let missing: Vec<_> = programs
-            .into_iter()
-            .filter(|name| find_program(name, &[]).is_none())
-            .collect();
+        let keyring = std::path::absolute(settings.keyring.as_deref().unwrap_or(KEYRING.as_ref()))?;
         ensure!(
-            missing.is_empty(),
-            "this host lacks {}, which the packages apt and dpkg provide.\n{OWN_PARTS}",
-            missing.join(", ")
-        );
-        let keyring =
-            std::path::absolute(settings.keyring.clone().unwrap_or_else(|| KEYRING.into()))?;
-        ensure!(
-            keyring.is_file(),
-            "Debian's signing keys are not at {}. Install debian-archive-keyring, or give --keyring.",
+            keyring.is_file() || settings.keyring.is_none(),
+            "there are no keys at {}",
             keyring.display()
+        );
+        let keyring = keyring.is_file().then_some(keyring);
+        let has_programs = missing(["apt-get", "apt-cache", "apt-config", "dpkg-deb"]).is_empty();
+        let has_apt = has_programs && keyring.is_some();
+        let missing = missing(BOOTSTRAP_TOOLS);
+        ensure!(
+            has_apt || missing.is_empty(),
+            "this host lacks apt-get, dpkg or Debian's keys, and fetching those needs {}.\n{OWN_PARTS}",
+            missing.join(", ")
         );
         let mirror = settings
             .mirror
@@ -50,20 +59,21 @@ impl Archive {
             .or_else(hosts_mirror)
             .or_else(debootstraps_mirror);
         let mirror = mirror.context(
-            "this host's apt knows no Debian mirror. Give one with --mirror or MANATEST_MIRROR, \
+            "this host names no Debian mirror. Give one with --mirror or MANATEST_MIRROR, \
              or install debootstrap to use its default.",
         )?;
         let is_uri = mirror.contains(':') && !mirror.contains(char::is_whitespace);
         ensure!(is_uri, "the mirror {mirror:?} is not a URL");
 
-        let mut acquire =
-            network_settings(&Process::output(Command::new("apt-config").arg("dump"))?);
+        let dump = has_programs.then(|| Process::output(Command::new("apt-config").arg("dump")));
+        let mut acquire = network_settings(&dump.transpose()?.unwrap_or_default());
         if settings.allow_expired_index {
             acquire += "Acquire::Check-Valid-Until \"false\";\n";
         }
         Ok(Self {
             mirror,
             keyring,
+            has_apt,
             acquire,
         })
     }

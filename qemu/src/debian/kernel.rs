@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 
+use super::apt::dpkg_deb;
 use super::{Apt, BOOKWORM_BACKPORTS, TRIXIE, TRIXIE_BACKPORTS, Unpacked, unpack};
 use crate::cache::{Locked, digest};
 use crate::host::Host;
@@ -51,7 +52,7 @@ pub fn fetch_kernel(host: &Host, cache: &Locked, wanted: &Version) -> Result<Str
             .map(String::as_str)
             .collect::<Vec<_>>(),
     )?;
-    cache.create(&name, |entry| lay_out(&helpers, &apt.downloaded()?, entry))?;
+    cache.create(&name, |entry| lay_out(&helpers, &apt.unpack(entry)?, entry))?;
     Ok(name)
 }
 
@@ -77,16 +78,19 @@ pub fn unpack_kernel(host: &Host, packages: &[PathBuf]) -> Result<PathBuf> {
     let name = format!("linux-own-{}.{RECIPE}", digest(&stamps));
     host.cache.get(&name, |cache| {
         let helpers = host.helpers(cache)?;
-        cache.create(&name, |entry| lay_out(&helpers, &packages, entry))
+        let dpkg_deb = dpkg_deb(host, cache)?;
+        cache.create(&name, |entry| {
+            lay_out(&helpers, &unpack(&dpkg_deb, &packages, entry)?, entry)
+        })
     })
 }
 
 /// Fills an entry with `vmlinuz`, `config`, `modules/` and perhaps `vmlinux`.
-fn lay_out(helpers: &Unpacked, packages: &[PathBuf], entry: &Path) -> Result<()> {
+fn lay_out(helpers: &Unpacked, packages: &Unpacked, entry: &Path) -> Result<()> {
     const SPLIT: &str =
         "Debian's newer kernels need a folder with linux-binary, linux-modules and linux-base";
 
-    let root = unpack(packages, entry)?.root();
+    let root = packages.root();
     // Debian has moved both the modules and the image over the years.
     let base = [root.join("usr"), root.clone()]
         .into_iter()

@@ -2,6 +2,8 @@
 
 mod apt;
 mod archive;
+mod bootstrap;
+mod index;
 mod kernel;
 mod unpack;
 

@@ -11,7 +11,8 @@ use crate::owned::Process;
 use crate::progress::Progress;
 use crate::tool::Tool;
 
-const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
+pub(super) const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
+pub(super) const LOADER: &str = "ld-linux-x86-64.so.2";
 
 /// A cache entry with the files of some packages in `root/`, and their names
 /// and versions in `packages`.
@@ -44,7 +45,7 @@ impl Unpacked {
     pub fn tool(&self, program: &str) -> Result<Tool> {
         let root = self.root();
         Ok(Tool {
-            program: root.join(LIBRARIES).join("ld-linux-x86-64.so.2"),
+            program: root.join(LIBRARIES).join(LOADER),
             args: vec![
                 "--library-path".into(),
                 root.join(LIBRARIES).into(),
@@ -57,18 +58,18 @@ impl Unpacked {
 }
 
 /// Unpacks packages into the cache entry `entry`.
-pub fn unpack(files: &[PathBuf], entry: &Path) -> Result<Unpacked> {
+pub fn unpack(dpkg_deb: &Path, files: &[PathBuf], entry: &Path) -> Result<Unpacked> {
     let unpacked = Unpacked::at(entry);
     let mut progress = Progress::new("unpacking");
     let mut packages = String::new();
     for (done, file) in files.iter().enumerate() {
-        let mut show = Command::new("dpkg-deb");
+        let mut show = Command::new(dpkg_deb);
         packages += &Process::output(
             show.args(["--show", "--showformat=${Package} ${Version}"])
                 .arg(file),
         )?;
         Process::output(
-            Command::new("dpkg-deb")
+            Command::new(dpkg_deb)
                 .arg("--extract")
                 .arg(file)
                 .arg(unpacked.root()),
@@ -82,7 +83,7 @@ pub fn unpack(files: &[PathBuf], entry: &Path) -> Result<Unpacked> {
 
 /// A set-user-ID file would lend this user's rights to others on the host, and
 /// take root's away in the guest.
-fn clear_set_id_bits(folder: &Path) -> Result<()> {
+pub(super) fn clear_set_id_bits(folder: &Path) -> Result<()> {
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         let metadata = entry.metadata()?;

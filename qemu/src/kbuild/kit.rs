@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 
 use crate::cache::Locked;
-use crate::debian::{Apt, KernelPackage, Unpacked, unpack};
+use crate::debian::{Apt, KernelPackage, Unpacked};
 use crate::drivers::{DRIVER_PARTS, SourceTree, read_drivers};
 use crate::host::{Host, find_program};
 use crate::kernel::{Kernel, TOP_IN_SANDBOX};
@@ -112,7 +112,7 @@ impl Host {
             .chain([headers])
             .collect();
         apt.download_alone(&Vec::from_iter(packages.iter().map(String::as_str)))?;
-        cache.create(name, |entry| unpack(&apt.downloaded()?, entry).map(drop))
+        cache.create(name, |entry| apt.unpack(entry).map(drop))
     }
 
     fn fetch_toolchain(&self, cache: &Locked, name: &str, suite: &'static str) -> Result<()> {
@@ -122,7 +122,7 @@ impl Host {
         // `git apply` needs nothing of Perl or curl.
         apt.download_alone(&["git"])?;
         cache.create(name, |entry| {
-            let root = unpack(&apt.downloaded()?, entry)?.root();
+            let root = apt.unpack(entry)?.root();
             Ok(symlink("mawk", root.join("usr/bin/awk"))?)
         })
     }
