@@ -1,6 +1,6 @@
 //! The objects that the driver has made, and where its own books may differ.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use super::doubt::{Delivery, Doubt, RequestId};
@@ -72,8 +72,8 @@ pub struct Book {
     gone: VecDeque<(Object, u64)>,
     /// Names that may stand for something else in the driver's books.
     pub mistaken: BTreeMap<Object, Doubt>,
-    /// CQs of which a fault has dropped a doorbell.
-    pub unrung: BTreeSet<Object>,
+    /// Queues of which a fault has dropped a doorbell, or falsified a completion.
+    pub out_of_step: BTreeMap<Object, Doubt>,
 }
 
 impl Book {
@@ -142,7 +142,7 @@ impl Book {
             // An id that is given out again starts afresh.
             if self.births.insert(name, birth).is_some() {
                 self.mistaken.remove(&name);
-                self.unrung.remove(&name);
+                self.out_of_step.remove(&name);
             }
         }
         let owned = Owned {
@@ -234,9 +234,9 @@ impl Book {
         self.mistaken.insert(name, doubt);
     }
 
-    pub fn lose_doorbell(&mut self, cq: Object) {
-        if self.unrung.len() < MAX_NAMES {
-            self.unrung.insert(cq);
+    pub fn put_out_of_step(&mut self, queue: Object, doubt: Doubt) {
+        if self.out_of_step.len() < MAX_NAMES {
+            self.out_of_step.insert(queue, doubt);
         }
     }
 
@@ -293,7 +293,7 @@ impl Book {
             self.retire(object);
         }
         self.mistaken.clear();
-        self.unrung.clear();
+        self.out_of_step.clear();
         self.era += 1;
     }
 }

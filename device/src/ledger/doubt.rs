@@ -40,6 +40,7 @@ pub enum Doubt {
     LostRequest(u64),
     StrayReply,
     LostDoorbell,
+    FalseCompletion,
     FalseInit,
     NeededBy(Object),
 }
@@ -63,6 +64,9 @@ impl fmt::Display for Doubt {
                 out.write_str("the driver may have taken one request's reply for another's")
             }
             Self::LostDoorbell => out.write_str("a fault has dropped a doorbell for it"),
+            Self::FalseCompletion => {
+                out.write_str("a fault has changed or repeated a completion of it")
+            }
             Self::FalseInit => {
                 out.write_str("a fault has changed what the driver was told of the HWC")
             }

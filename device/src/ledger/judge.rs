@@ -107,7 +107,12 @@ impl Ledger {
     }
 
     pub fn note_lost_doorbell(&mut self, cq: Object) {
-        self.book.lose_doorbell(cq);
+        self.book.put_out_of_step(cq, Doubt::LostDoorbell);
+    }
+
+    /// The driver may take more of the queue's WQEs for done than are.
+    pub fn note_false_completion(&mut self, queue: Object) {
+        self.book.put_out_of_step(queue, Doubt::FalseCompletion);
     }
 
     /// A fault has changed an id that the driver is given with its HWC.
@@ -181,12 +186,8 @@ impl Ledger {
                 kind: FindingKind::Protocol,
                 object: queue,
                 how: format!("is misused: {rule}"),
-                doubt: (self
-                    .book
-                    .unrung
-                    .contains(&queue)
-                    .then_some(Doubt::LostDoorbell))
-                .or(self.has_false_init.then_some(Doubt::FalseInit)),
+                doubt: (self.book.out_of_step.get(&queue).copied())
+                    .or(self.has_false_init.then_some(Doubt::FalseInit)),
             }),
             _ => None,
         };
@@ -271,6 +272,7 @@ impl Ledger {
             None if matches!(cause, Refusal::Overrun(_)) => self.channel.doubt_of_teardown(),
             None => None,
         };
+        let doubt = doubt.or(book.out_of_step.get(&queue).copied());
         Suspicion {
             kind: match cause {
                 Refusal::Dma(_) => FindingKind::Dma,

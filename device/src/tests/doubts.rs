@@ -10,7 +10,7 @@ use crate::FindingKind::{self, BadHandle, DeadSteering, DoubleDestroy, InUse, Le
 use crate::protocol::eth::{CfgRxSteerReq, DestroyWqObjReq};
 use crate::protocol::gdma::{CreateMrReq, CreateMrResp, CreateQueueReq, MrType};
 use crate::protocol::message::{DeviceType, Opcode, StatusCode};
-use crate::protocol::queue::QueueType;
+use crate::protocol::queue::{DoorbellRegister, QueueType};
 use crate::protocol::{MrHandle, PdHandle, RegionHandle};
 use crate::test_driver::frames::pattern;
 use crate::test_driver::hwc::{Driver, PAGE};
@@ -178,6 +178,24 @@ fn a_driver_that_has_given_up_leaves_doubts_and_no_audit() {
         destroy_hwc(&mut driver);
         assert_judged(&driver, LEFT_PD, &[LEAKED_REGION[0], LEFT_PD[0]]);
         assert!(is_audited(&driver), "{rule}");
+    }
+}
+
+#[test]
+fn a_queue_that_is_overrun_after_a_false_completion_is_no_mistake() {
+    let overrun = &[(Overrun, "CREATE_WQ_OBJ")][..];
+    for (effect, findings, doubts) in [
+        ("'count'", overrun, &[][..]),
+        ("'repeat'", &[], overrun),
+        ("'override'; set.wqe_offset = 9", &[], overrun),
+    ] {
+        let mut driver = Driver::new();
+        let mut port = Port::open(&mut driver, 0);
+        add(&mut driver, &format!("on = 'tx-completion'; do = {effect}"));
+        port.send(&mut driver, port.oob(), &pattern(60));
+        port.tx.wq.count += 2 * port.tx.wq.size;
+        driver.ring_wq(DoorbellRegister::SQ, port.tx.wq);
+        assert_judged(&driver, findings, doubts);
     }
 }
 
