@@ -22,8 +22,9 @@ use crate::output::{create_folder, print};
 use crate::{calls, channel};
 
 /// Verdicts are read from the console, so nothing may keep a line off it.
-const KERNEL_ARGS: [&str; 4] = [
+const KERNEL_ARGS: [&str; 5] = [
     "ignore_loglevel",
+    "no_console_suspend",
     "printk.time=1",
     "printk.devkmsg=on",
     "kmemleak.verbose=1",
@@ -31,8 +32,8 @@ const KERNEL_ARGS: [&str; 4] = [
 /// The console loses what the kernel overwrites before it is printed. It is first, so that a
 /// user's own size counts.
 const LOG_SIZE_ARG: &str = "log_buf_len=1M";
-/// A driver that hangs on the way down must be heard. Compression is slow under TCG.
-const SLEEP_ARGS: &str = "no_console_suspend hibernate=nocompress";
+/// Compression is slow under TCG.
+const SLEEP_ARGS: &str = "hibernate=nocompress";
 /// Strict, so that the device loses a buffer as soon as the driver unmaps it.
 const IOMMU_ARGS: &str = "intel_iommu=on iommu.strict=1";
 

@@ -284,3 +284,13 @@ fn the_trace_can_have_queues_and_tells_what_a_fault_changed() {
         assert!(trace.contains(text), "{text}");
     }
 }
+
+#[test]
+fn a_panic_is_heard_while_devices_are_suspended() {
+    let script = "sysctl kernel.panic_on_warn=1
+        manasim ctl fault add --on DESTROY_PD --do fail
+        echo 0 >/sys/power/pm_async
+        echo freeze >/sys/power/state";
+    let (run, _) = crate::run_file(&crate::one_step(script, ""), &[]);
+    run.expect(1, &["at ib_dealloc_pd_user"]);
+}
