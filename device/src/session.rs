@@ -131,7 +131,7 @@ impl Session {
                 Some(time) => return self.gdma.queues.wake_at(sq, time),
                 None => self.ethernet.send(io, &mut self.gdma, vport, sq),
             },
-            Client::Rdma(qpn) => return self.rdma.take_turn(io, &mut self.gdma, qpn, sq),
+            Client::Rdma(qpn, _) => return self.rdma.take_turn(io, &mut self.gdma, qpn, sq),
         };
         if let Err(refusal) = served {
             io.counters.report(

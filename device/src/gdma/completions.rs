@@ -39,8 +39,8 @@ impl Queues {
             Client::Hwc => (CompletionKind::Hwc, 0),
             Client::Ethernet(vport) if is_sq => (CompletionKind::Tx, vport.0 as u32),
             Client::Ethernet(vport) => (CompletionKind::Rx, vport.0 as u32),
-            Client::Rdma(qpn) if id == WqId::Rq(qpn) => (CompletionKind::Recv, qpn.0),
-            Client::Rdma(qpn) => (CompletionKind::Send, qpn.0),
+            Client::Rdma(qpn, _) if id == WqId::Rq(qpn) => (CompletionKind::Recv, qpn.0),
+            Client::Rdma(qpn, _) => (CompletionKind::Send, qpn.0),
         };
         let cq = wq.cq;
         let facts = CqeWithFacts(cqe, CqeFacts { cq: cq.0, owner });
@@ -54,6 +54,8 @@ impl Queues {
             io.counters
                 .ledger
                 .note_delivery(effects.delivery_behind(is_altered));
+        } else if is_altered || effects.copies() > 1 {
+            io.counters.ledger.note_false_completion(id.object());
         }
         let is_held = effects.hold || (kind == CompletionKind::Tx && io.faults.tx_stalled);
         (0..effects.copies()).try_for_each(|_| match self.cqs.get_mut(cq)? {

@@ -29,3 +29,5 @@ pub const MAX_REGIONS: u32 = 0x1_0000;
 /// Of all DMA regions together: 16 GiB in small pages, which costs 32 MiB here.
 pub const MAX_REGION_PAGES: usize = 1 << 22;
 pub const MAX_RING_SIZE: u32 = 1 << 26;
+/// Of an MR for fast registration. With the entry that describes it, their addresses fill a page.
+pub const MAX_FMR_PAGES: usize = 504;

@@ -1,20 +1,23 @@
 //! Protection domains, memory regions and their keys.
 
 mod access;
+mod fast;
 
 pub use self::access::{Buffer, total_size};
+pub use self::fast::MAX_DESCRIPTION;
 use super::device_memory::DeviceMemory;
-use super::limits::{KEY_INDICES, MAX_MRS, MAX_MWS, MAX_PDS, PD_IDS};
+use super::limits::{KEY_INDICES, MAX_FMR_PAGES, MAX_MRS, MAX_MWS, MAX_PDS, PD_IDS};
 use super::region::{DmaRegion, Regions};
 use super::table::{Generation, HandleKind, HandleTable, IdTable};
 use crate::protocol::gdma::{
-    ACCESS_ALL, ACCESS_LOCAL_READ, ACCESS_LOCAL_WRITE, CreateMrReq, MrType,
+    ACCESS_ALL, ACCESS_LOCAL_READ, ACCESS_LOCAL_WRITE, CreateMrReq, MrType, PD_FLAG_ALLOW_FMR_MR,
+    PD_FLAG_ALLOW_GPA_MR,
 };
 use crate::protocol::{DmHandle, MemKey, MrHandle, Name, PdHandle, PdId};
 use crate::refusal::{Refusal, require, require_flags};
 
 struct Pd {
-    allows_gpa_mr: bool,
+    flags: u32,
     /// MRs and QPs, which keep the PD from being destroyed.
     users: u32,
 }
@@ -32,6 +35,11 @@ enum Backing {
     Bus,
     Region {
         base: u64,
+        region: DmaRegion,
+    },
+    /// WQEs give it its pages. It has no `base` while it is free.
+    Fast {
+        base: Option<u64>,
         region: DmaRegion,
     },
     /// They count from 0 at `start`.
@@ -107,7 +115,7 @@ impl Memory {
     }
 
     pub fn grant_bus_access(&mut self) -> Result<BusAccess, Refusal> {
-        let pd = self.insert_pd(true)?;
+        let pd = self.insert_pd(PD_FLAG_ALLOW_GPA_MR)?;
         let key = self.insert_mr(pd, ACCESS_LOCAL_READ | ACCESS_LOCAL_WRITE, Backing::Bus)?;
         Ok(BusAccess { pd, key })
     }
@@ -117,16 +125,13 @@ impl Memory {
         self.pds.remove(access.pd).map(drop)
     }
 
-    fn insert_pd(&mut self, allows_gpa_mr: bool) -> Result<PdId, Refusal> {
-        self.pds.insert(Pd {
-            allows_gpa_mr,
-            users: 0,
-        })
+    fn insert_pd(&mut self, flags: u32) -> Result<PdId, Refusal> {
+        self.pds.insert(Pd { flags, users: 0 })
     }
 
-    pub fn create_pd(&mut self, allows_gpa_mr: bool) -> Result<(PdHandle, PdId), Refusal> {
+    pub fn create_pd(&mut self, flags: u32) -> Result<(PdHandle, PdId), Refusal> {
         self.pd_handles.check_room()?;
-        let id = self.insert_pd(allows_gpa_mr)?;
+        let id = self.insert_pd(flags)?;
         Ok((self.pd_handles.insert(id)?, id))
     }
 
@@ -175,6 +180,7 @@ impl Memory {
         regions: &mut Regions,
     ) -> Result<(MrHandle, MemKey), Refusal> {
         let pd = self.pd_id(request.pd_handle)?;
+        let pd_flags = self.pds.get(pd)?.flags;
         self.mr_handles.check_room()?;
         let asked = match request.mr_type {
             MrType::ZBVA => request.virtual_address as u32,
@@ -192,12 +198,21 @@ impl Memory {
             Ok::<_, Refusal>(Backing::Region { base, region })
         };
         let (access, backing) = match request.mr_type {
-            MrType::GPA if self.pds.get(pd)?.allows_gpa_mr => {
+            MrType::GPA if pd_flags & PD_FLAG_ALLOW_GPA_MR != 0 => {
                 (ACCESS_LOCAL_READ | ACCESS_LOCAL_WRITE, Backing::Bus)
             }
             MrType::GPA => return Err(Refusal::WrongState("the PD does not allow GPA MRs")),
             MrType::GVA => (asked, map_at(request.virtual_address)?),
             MrType::ZBVA => (asked, map_at(0)?),
+            MrType::FMR if pd_flags & PD_FLAG_ALLOW_FMR_MR != 0 => {
+                let both = request.dma_region_handle.0;
+                let (page_size, pages) = (both as u32, both >> 32);
+                require(page_size == 0, "page_size", page_size)?;
+                require(pages <= MAX_FMR_PAGES as u64, "rsvd_pte_count", pages)?;
+                let region = regions.reserve(pages as usize)?;
+                (0, Backing::Fast { base: None, region })
+            }
+            MrType::FMR => return Err(Refusal::WrongState("the PD does not allow FMRs")),
             MrType::DM => (asked, self.map_device_memory(request)?),
             MrType::MW1 | MrType::MW2 if self.windows == MAX_MWS => {
                 return Err(Refusal::Exhausted("memory window"));
@@ -233,7 +248,7 @@ impl Memory {
         match mr.backing {
             Backing::Device { dm, .. } => self.on_device.allocations.get_mut(dm)?.users -= 1,
             Backing::Window => self.windows -= 1,
-            Backing::Bus | Backing::Region { .. } => {}
+            Backing::Bus | Backing::Region { .. } | Backing::Fast { .. } => {}
         }
         self.release_pd(mr.pd)
     }

@@ -17,6 +17,7 @@ use crate::fault::site::CompletionKind;
 use crate::io::Io;
 use crate::protocol::object::Object;
 use crate::protocol::queue::{Cqe, Doorbell, Eqe, Move};
+use crate::protocol::rnic::QpType;
 use crate::protocol::{CqId, EqId, RqId, SqId};
 use crate::refusal::Refusal;
 
@@ -95,7 +96,7 @@ pub enum Client {
     Hwc,
     Ethernet(VportIndex),
     /// The queue pair with this number.
-    Rdma(RqId),
+    Rdma(RqId, QpType),
 }
 
 pub struct Wq {

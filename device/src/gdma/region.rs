@@ -19,7 +19,7 @@ pub struct DmaRegion {
     offset_in_page: u64,
     length: u64,
     /// Follows the region to whichever object takes it over.
-    _charge: Option<PageCharge>,
+    charge: Option<PageCharge>,
 }
 
 impl DmaRegion {
@@ -31,7 +31,7 @@ impl DmaRegion {
             page_size: PAGE_SIZE,
             offset_in_page: 0,
             length: PAGE_SIZE,
-            _charge: None,
+            charge: None,
         }
     }
 
@@ -51,6 +51,19 @@ impl DmaRegion {
         }
         self.pages.extend(pages);
         Ok(())
+    }
+
+    /// Gives a region from [`Regions::reserve`] other pages. They must cover `length`.
+    pub fn remap(&mut self, pages: &[u64], page_size: u64, offset_in_page: u64, length: u64) {
+        self.pages.clear();
+        self.pages.extend(pages);
+        (self.page_count, self.page_size) = (pages.len(), page_size);
+        (self.offset_in_page, self.length) = (offset_in_page, length);
+    }
+
+    /// The most pages that it may have.
+    pub fn room(&self) -> usize {
+        self.charge.as_ref().map_or(0, |charge| charge.pages)
     }
 
     pub fn read(&self, host: &mut dyn Host, offset: u64, data: &mut [u8]) -> Result<(), Refusal> {
@@ -88,6 +101,12 @@ impl DmaRegion {
     }
 }
 
+/// 4 KiB to 4 MiB, 1 GiB and 2 GiB.
+pub fn page_size(page_type: u32) -> Result<u64, Refusal> {
+    let is_known = matches!(page_type, 0..=10 | 18 | 19);
+    require(is_known, "gdma_page_type", page_type).map(|()| PAGE_SIZE << page_type)
+}
+
 /// A region's share of [`MAX_REGION_PAGES`], returned when the region goes.
 struct PageCharge {
     total: Arc<AtomicUsize>,
@@ -119,14 +138,7 @@ impl Regions {
         request: &CreateDmaRegionReq,
         pages: &[u64],
     ) -> Result<RegionHandle, Refusal> {
-        // 4 KiB to 4 MiB, 1 GiB and 2 GiB.
-        let page_type = request.gdma_page_type;
-        require(
-            matches!(page_type, 0..=10 | 18 | 19),
-            "gdma_page_type",
-            page_type,
-        )?;
-        let page_size = PAGE_SIZE << page_type;
+        let page_size = page_size(request.gdma_page_type)?;
         let offset_in_page = u64::from(request.offset_in_page);
         require(offset_in_page < page_size, "offset_in_page", offset_in_page)?;
         let room = (u64::from(request.page_count) * page_size).saturating_sub(offset_in_page);
@@ -138,7 +150,7 @@ impl Regions {
 
         let page_count = request.page_count as usize;
         let mut region = DmaRegion {
-            _charge: Some(self.charge(page_count)?),
+            charge: Some(self.charge(page_count)?),
             pages: Vec::with_capacity(page_count),
             page_count,
             page_size,
@@ -147,6 +159,15 @@ impl Regions {
         };
         region.add_pages(pages)?;
         self.table.insert(region)
+    }
+
+    /// An empty region, with room for `pages`.
+    pub fn reserve(&self, pages: usize) -> Result<DmaRegion, Refusal> {
+        Ok(DmaRegion {
+            charge: Some(self.charge(pages)?),
+            length: 0,
+            ..DmaRegion::single_page(0)
+        })
     }
 
     fn charge(&self, pages: usize) -> Result<PageCharge, Refusal> {

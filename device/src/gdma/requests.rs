@@ -227,10 +227,9 @@ impl Gdma {
         require_flags(
             "flags",
             request.flags,
-            PD_FLAG_ALLOW_GPA_MR | PD_FLAG_SHORT_PDN,
+            PD_FLAG_ALLOW_GPA_MR | PD_FLAG_ALLOW_FMR_MR | PD_FLAG_SHORT_PDN,
         )?;
-        let allows_gpa_mr = request.flags & PD_FLAG_ALLOW_GPA_MR != 0;
-        let (pd_handle, pd_id) = self.memory.create_pd(allows_gpa_mr)?;
+        let (pd_handle, pd_id) = self.memory.create_pd(request.flags)?;
         Ok(Reply::new(CreatePdResp {
             pd_handle,
             pd_id,
@@ -244,6 +243,9 @@ impl Gdma {
     }
 
     fn create_mr(&mut self, request: &CreateMrReq) -> Result<Reply, Refusal> {
+        if request.mr_type == MrType::FMR && !self.capabilities.rdma_kernel_rc {
+            return Err(Refusal::Unsupported("fast registration"));
+        }
         let (mr_handle, key) = self.memory.create_mr(request, &mut self.regions)?;
         Ok(Reply::new(CreateMrResp {
             mr_handle,

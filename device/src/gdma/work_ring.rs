@@ -8,7 +8,7 @@ use crate::host::Host;
 use crate::protocol::PAGE_SIZE;
 use crate::protocol::queue::{
     INLINE_OOB_EXTRA_LARGE, INLINE_OOB_LARGE_SIZE, INLINE_OOB_SMALL_SIZE, MAX_SQE_SIZE, Move, Sge,
-    WQE_BU_SIZE, WqeFlags, WqeHeader,
+    WQE_BU_SIZE, WqeFlags, WqeFormat, WqeHeader,
 };
 use crate::refusal::{Refusal, require};
 
@@ -20,6 +20,9 @@ const MAX_SGES: usize = (MAX_SQE_SIZE / SGE_SIZE) as usize - 1;
 pub struct Wqe {
     /// Its free-running position in bytes.
     pub offset: u32,
+    /// In bytes.
+    pub size: u32,
+    pub format: WqeFormat,
     pub flags: WqeFlags,
     /// A small OOB is padded with zeros.
     pub oob: [u8; INLINE_OOB_LARGE_SIZE as usize],
@@ -37,7 +40,7 @@ impl Wqe {
     }
 
     pub fn sges(&self) -> &[Sge] {
-        &self.sges[..self.flags.num_sge().into()]
+        &self.sges[..(self.flags.num_sge() - self.format.num_pad_sge()).into()]
     }
 }
 
@@ -113,22 +116,26 @@ impl WorkRing {
         if !self.has_work() {
             return Ok(None);
         }
-        let (wqe, size) = self.read_next(host).inspect_err(|_| self.halted = true)?;
-        self.tail = self.tail.wrapping_add(size);
+        let wqe = self.read_next(host).inspect_err(|_| self.halted = true)?;
+        self.tail = self.tail.wrapping_add(wqe.size);
         Ok(Some(wqe))
     }
 
-    fn read_next(&self, host: &mut dyn Host) -> Result<(Wqe, u32), Refusal> {
+    fn read_next(&self, host: &mut dyn Host) -> Result<Wqe, Refusal> {
         let mut header = WqeHeader::new_zeroed();
         self.read(host, 0, header.as_mut_bytes())?;
-        let flags = header.flags;
+        let WqeHeader { format, flags, .. } = header;
         let (oob_size, extra_size) = match flags.inline_oob_size_div4() * 4 {
             INLINE_OOB_EXTRA_LARGE => (INLINE_OOB_LARGE_SIZE, SGE_SIZE),
             size => (size, 0),
         };
         let known_oob = matches!(oob_size, INLINE_OOB_SMALL_SIZE | INLINE_OOB_LARGE_SIZE);
         require(known_oob, "inline OOB size", oob_size)?;
-        require(flags.num_sge() > 0, "the number of SGEs", 0u8)?;
+        require(
+            flags.num_sge() > format.num_pad_sge(),
+            "the number of SGEs",
+            0u8,
+        )?;
         let sgl_offset = HEADER_SIZE + oob_size + extra_size;
         let sgl_size = u32::from(flags.num_sge()) * SGE_SIZE;
         let size = (sgl_offset + sgl_size).next_multiple_of(WQE_BU_SIZE);
@@ -137,6 +144,8 @@ impl WorkRing {
 
         let mut wqe = Wqe {
             offset: self.tail,
+            size,
+            format,
             flags,
             oob: FromZeros::new_zeroed(),
             extra_oob: FromZeros::new_zeroed(),
@@ -150,7 +159,7 @@ impl WorkRing {
         )?;
         let sgl = &mut wqe.sges.as_mut_bytes()[..sgl_size as usize];
         self.read(host, sgl_offset, sgl)?;
-        Ok((wqe, size))
+        Ok(wqe)
     }
 
     /// Reads from `skip` bytes past the tail, wrapping at the ring's end.

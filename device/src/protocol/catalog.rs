@@ -100,7 +100,7 @@ catalog! {
     DESTROY_ADAPTER(AdapterRef -> ()) Destroys,
     CONFIG_IP_ADDR(ConfigAddrReq -> ()) Other,
     CONFIG_MAC_ADDR(ConfigMacAddrReq -> ()) Other,
-    CREATE_UD_QP(CreateUdQpReq -> CreateUdQpResp) Creates,
+    CREATE_UD_QP(CreateUdQpReq [1: 72, 2: 80] -> CreateUdQpResp) Creates,
     DESTROY_UD_QP(DestroyQpReq -> ()) Destroys,
     CREATE_CQ(CreateCqReq -> CreateCqResp) Creates,
     DESTROY_CQ(DestroyCqReq -> ()) Destroys,

@@ -12,6 +12,7 @@ pub const DRV_CAP_HW_VPORT_LINK_AWARE: u64 = 1 << 6;
 pub const RESOURCE_DOORBELL_PAGE: u32 = 27;
 pub const PAGE_TYPE_2M: u32 = 9;
 pub const PD_FLAG_ALLOW_GPA_MR: u32 = 1 << 0;
+pub const PD_FLAG_ALLOW_FMR_MR: u32 = 1 << 1;
 pub const PD_FLAG_SHORT_PDN: u32 = 1 << 2;
 pub const ACCESS_LOCAL_READ: u32 = 1 << 0;
 pub const ACCESS_LOCAL_WRITE: u32 = 1 << 1;
@@ -19,11 +20,14 @@ pub const ACCESS_REMOTE_READ: u32 = 1 << 2;
 pub const ACCESS_REMOTE_WRITE: u32 = 1 << 3;
 /// With those for atomics and for binding windows.
 pub const ACCESS_ALL: u32 = 0x3f;
+pub const ACCESS_INVALIDATE: u32 = 1 << 6;
+pub const PTE_VALID: u64 = 1;
 
 open_enums! {
     enum MrType: u32 {
         GPA = 1,
         GVA = 2,
+        FMR = 3,
         ZBVA = 4,
         DM = 5,
         MW1 = 6,
@@ -179,7 +183,8 @@ layouts! {
         pd_handle: PdHandle,
         mr_type: MrType,
         reserved1: u32,
-        /// An MR on device memory has that memory's handle here.
+        /// An MR on device memory has that memory's handle here, and one for fast
+        /// registration its number of pages in the high half.
         dma_region_handle: RegionHandle,
         /// A zero-based MR has its access flags in the low half of this, and one
         /// on device memory its offset.
@@ -187,6 +192,20 @@ layouts! {
         access_flags: u32,
         reserved2: u32,
         dm_length: u64,
+    }
+
+    /// What a fast registration brings, after its pages.
+    struct FmrMstEntry[64] {
+        reserved1: [u8; 5],
+        /// In its low five bits, as a shift of 4 KiB.
+        page_size: u8,
+        access_right: u8,
+        /// In its low two bits.
+        addr_type: u8,
+        reserved2: u64,
+        start_va: u64,
+        length: u64,
+        reserved3: [u64; 4],
     }
 
     struct CreateMrResp[16] {

@@ -59,7 +59,8 @@ open_enums! {
 
 layouts! {
     struct WqeHeader[8] {
-        reserved: [u8; 3],
+        format: WqeFormat,
+        reserved: [u8; 2],
         last_vbytes: u8,
         flags: WqeFlags,
     }
@@ -83,6 +84,18 @@ layouts! {
     }
 }
 
+#[bitfield(u8)]
+#[derive(FromBytes, IntoBytes, Immutable)]
+pub struct WqeFormat {
+    /// How many of its SGEs only fill it up to a fixed size.
+    #[bits(5)]
+    pub num_pad_sge: u8,
+    /// Its fences are those of [`WqeFlags`].
+    pub generation1: bool,
+    #[bits(2)]
+    __: u8,
+}
+
 #[bitfield(u32)]
 #[derive(FromBytes, IntoBytes, Immutable)]
 pub struct WqeFlags {
@@ -90,8 +103,10 @@ pub struct WqeFlags {
     #[bits(3)]
     pub inline_oob_size_div4: u32,
     pub client_oob_in_sgl: bool,
-    #[bits(4)]
-    __: u8,
+    __: bool,
+    pub fence: bool,
+    pub fence_extended: bool,
+    __: bool,
     #[bits(14)]
     pub client_data_unit: u16,
     #[bits(2)]

@@ -4,13 +4,21 @@ use super::{
     AdapterHandle, CqHandle, CqId, DoorbellPage, EqId, PdHandle, QpHandle, RegionHandle, RqId, SqId,
 };
 
-/// A QP's number is the id of its receive queue.
+/// A QP's number is the id of its receive queue. On the wire, each port's GSI QP has this one.
 pub const GSI_QPN: RqId = RqId(1);
 pub const FEATURE_CLIENT_ERROR_CQE_SUPPORT: u64 = 1 << 4;
 pub const FEATURE_DEV_COUNTERS_SUPPORT: u64 = 1 << 5;
 pub const FEATURE_MULTI_PORTS_SUPPORT: u64 = 1 << 6;
+pub const FEATURE_MSN_IN_WQE_SUPPORT: u64 = 1 << 7;
+pub const FEATURE_FMR_IN_OOB_SUPPORT: u64 = 1 << 8;
+pub const FEATURE_EXTENDED_WQE_FORMAT: u64 = 1 << 9;
+pub const FEATURE_RC_QP_SQ_POW2_SUPPORT: u64 = 1 << 14;
+pub const FEATURE_MULTI_PORT_GSI_SUPPORT: u64 = 1 << 15;
 pub const FEATURE_CLIENT_ERROR_CQE_REQUEST: u64 = 1 << 1;
-pub const RC_FLAG_NO_FMR: u64 = 2;
+pub const RC_FLAG_NO_FMR: u64 = 1 << 1;
+pub const RC_FLAG_FIXED_SIZE_WQE: u64 = 1 << 3;
+pub const RC_FLAG_MSN_IN_WQE: u64 = 1 << 4;
+pub const UD_QP_FLAG_CREATE_IN_INIT: u16 = 1 << 0;
 // These are Linux's `ib_access_flags`, unlike an MR's.
 pub const QP_ACCESS_REMOTE_WRITE: u32 = 1 << 1;
 pub const QP_ACCESS_REMOTE_READ: u32 = 1 << 2;
@@ -148,7 +156,7 @@ layouts! {
         cq_handle: CqHandle,
     }
 
-    struct CreateUdQpReq[72] {
+    struct CreateUdQpReq[80, from 72] {
         adapter: AdapterHandle,
         pd_handle: PdHandle,
         send_cq_handle: CqHandle,
@@ -161,6 +169,9 @@ layouts! {
         max_recv_wr: u32,
         max_send_sge: u32,
         max_recv_sge: u32,
+        /// Of a GSI queue pair's port, last byte first.
+        mac: [u8; 6],
+        flags: u16,
     }
 
     struct CreateUdQpResp[16] {
@@ -186,7 +197,8 @@ layouts! {
         max_recv_wr: u32,
         max_send_sge: u32,
         max_recv_sge: u32,
-        reserved: u32,
+        wqe_size_in_bu: u8,
+        reserved: [u8; 3],
     }
 
     struct CreateRcQpResp[32] {

@@ -24,8 +24,8 @@ open_enums! {
         WRITE = 5,
         WRITE_IMM = 6,
         READ = 7,
-        LOCAL_INV = 10,
-        REG_MR = 11,
+        REG_MR = 10,
+        LOCAL_INV = 12,
     }
 
     enum RdmaCqeType: u8 {
@@ -33,8 +33,10 @@ open_enums! {
         UD_SEND_IMM = 2,
         RC_SEND = 3,
         RC_SEND_IMM = 4,
+        RC_SEND_INV = 5,
         RC_WRITE_IMM = 6,
         ARMED_CMPL = 7,
+        LWR = 8,
         ERROR = 34,
     }
 
@@ -66,16 +68,23 @@ open_enums! {
         TX_ATB_MSG_CONFIG_ERR = 0x208,
         TX_PCIE_MSG = 0x209,
         TX_GDMA_INVALID_STATE = 0x20a,
+        TX_RDMA_MALFORMED_WQE_SIZE = 0x210,
         TX_RDMA_MALFORMED_WQE_FIELD = 0x211,
         TX_RDMA_INVALID_SGID = 0x214,
         TX_RDMA_WQE_UNSUPPORTED = 0x215,
         TX_RDMA_WQE_LEN_ERR = 0x216,
         TX_RDMA_MTU_ERR = 0x217,
+        TX_RDMA_ATB_CMD_TAG_MISMATCH_ERROR = 0x222,
+        TX_RDMA_ATB_CMD_PDID_MISMATCH_ERROR = 0x223,
+        TX_RDMA_ATB_CMD_AR_ERROR = 0x224,
+        TX_RDMA_ATB_CMD_PT_OVF = 0x225,
+        TX_RDMA_ATB_CMD_ILLEGAL_CMD = 0x227,
     }
 }
 
 layouts! {
-    /// Of a WRITE or a READ. A SEND has its immediate in `address_hi`.
+    /// Of a WRITE or a READ. A SEND has its immediate or the key that it invalidates in
+    /// `address_hi`. A WQE of the MMQ has its key there, and its FSN in the PSN's place.
     struct SendOob[24] {
         control: SendControl,
         ssn: u32,
@@ -83,6 +92,15 @@ layouts! {
         address_low: u32,
         rkey: u32,
         dma_len: u32,
+    }
+
+    /// What an extra large OOB has beyond a large one.
+    struct ExtendedOob[16] {
+        /// Of a WRITE.
+        immediate: u32,
+        /// A fenced send waits for the MMQ's WQEs before this FSN. One of the MMQ has a PSN here.
+        fsn: u32,
+        reserved: u64,
     }
 
     struct UdSendOob[24] {
@@ -122,6 +140,13 @@ layouts! {
         header: RdmaCqeHeader,
         msn: MsnAndSyndrome,
         psn: u32,
+    }
+
+    /// Of a WQE of the MMQ.
+    struct LwrCqe[12] {
+        header: RdmaCqeHeader,
+        psn: u32,
+        fsn: u32,
     }
 
     struct ErrorCqe[20] {

@@ -1,13 +1,15 @@
 //! Building a queue pair of any kind from its regions.
 
 use super::Rdma;
+use super::addresses::reversed_mac;
 use super::attributes::Attributes;
-use super::endpoint::Endpoint;
+use super::endpoint::{Endpoint, Options};
 use super::limits::{MAX_ENTRIES, MAX_QUEUE_SIZE, MAX_RECV_SGES, MAX_SEND_SGES};
 use super::qp::QueuePair;
 use crate::gdma::queues::Client;
 use crate::gdma::{Gdma, RingPlan};
 use crate::protocol::message::Reply;
+use crate::protocol::queue::{MAX_SQE_SIZE, WQE_BU_SIZE};
 use crate::protocol::rnic::*;
 use crate::protocol::rnic_queue::{
     ROLLBACK_SIZE, RQ_SUBTYPE_REQUESTER, SQ_SUBTYPE_MM, SQ_SUBTYPE_RESPONDER,
@@ -27,11 +29,13 @@ struct Blueprint<'a> {
     /// Each with its subtype, of which 0 comes first.
     sqs: &'a [(u32, RegionHandle)],
     rqs: &'a [(u32, RegionHandle)],
+    options: Options,
+    state: QpState,
 }
 
 /// The fields that every request to create a queue pair has.
 macro_rules! blueprint {
-    ($request:ident, $kind:expr, $sqs:expr, $rqs:expr) => {
+    ($request:ident, $kind:expr, $sqs:expr, $rqs:expr, $options:expr) => {
         Blueprint {
             kind: $kind,
             pd: $request.pd_handle,
@@ -45,6 +49,8 @@ macro_rules! blueprint {
             ],
             sqs: &$sqs,
             rqs: &$rqs,
+            options: $options,
+            state: QpState::RESET,
         }
     };
 }
@@ -58,8 +64,25 @@ impl Rdma {
         let kind = request.qp_type;
         require(matches!(kind, QpType::GSI | QpType::UD), "qp_type", kind.0)?;
         let (sqs, rqs) = ([(0, request.send_region)], [(0, request.recv_region)]);
-        let (qp_handle, sq_id, rq_id) =
-            self.create_qp(gdma, &blueprint!(request, kind, sqs, rqs))?;
+        require_flags("flags", request.flags, UD_QP_FLAG_CREATE_IN_INIT)?;
+        let mac = (request.mac != [0; 6]).then(|| reversed_mac(request.mac));
+        if (mac.is_some() || request.flags != 0) && !self.capabilities.rdma_multi_port_gsi {
+            return Err(Refusal::Unsupported("a GSI queue pair for each port"));
+        }
+        if mac.is_some_and(|mac| kind != QpType::GSI || !self.port_macs.contains(&mac)) {
+            return Err(Refusal::WrongState(
+                "only a GSI queue pair has a MAC address, and only a port's",
+            ));
+        }
+        let options = Options {
+            mac,
+            ..Options::default()
+        };
+        let mut blueprint = blueprint!(request, kind, sqs, rqs, options);
+        if request.flags & UD_QP_FLAG_CREATE_IN_INIT != 0 {
+            blueprint.state = QpState::INIT;
+        }
+        let (qp_handle, sq_id, rq_id) = self.create_qp(gdma, &blueprint)?;
         Ok(Reply::new(CreateUdQpResp {
             qp_handle,
             sq_id,
@@ -75,8 +98,12 @@ impl Rdma {
         require_flags("flags", request.flags, 0)?;
         let sqs = [(0, request.send_region), (SQ_SUBTYPE_MM, request.mm_region)];
         let rqs = [(0, request.recv_region)];
+        let options = Options {
+            has_mmq: true,
+            ..Options::default()
+        };
         let (qp_handle, sq_id, rq_id) =
-            self.create_qp(gdma, &blueprint!(request, QpType::UC, sqs, rqs))?;
+            self.create_qp(gdma, &blueprint!(request, QpType::UC, sqs, rqs, options))?;
         Ok(Reply::new(CreateUcQpResp {
             qp_handle,
             sq_id,
@@ -91,25 +118,43 @@ impl Rdma {
         gdma: &mut Gdma,
         request: &CreateRcQpReq,
     ) -> Result<Reply, Refusal> {
-        require_flags("flags", request.flags, RC_FLAG_NO_FMR)?;
-        if request.flags & RC_FLAG_NO_FMR == 0 {
-            return Err(Refusal::Unsupported("a queue for fast memory registration"));
-        }
+        let has = |flag| request.flags & flag != 0;
+        let offered = RC_FLAG_MSN_IN_WQE * u64::from(self.capabilities.rdma_kernel_rc);
+        require_flags(
+            "flags",
+            request.flags,
+            RC_FLAG_NO_FMR | RC_FLAG_FIXED_SIZE_WQE | offered,
+        )?;
+        let size = u32::from(request.wqe_size_in_bu) * WQE_BU_SIZE;
+        let options = Options {
+            has_mmq: !has(RC_FLAG_NO_FMR),
+            fixed_wqe_size: has(RC_FLAG_FIXED_SIZE_WQE).then_some(size),
+            mac: None,
+        };
+        let is_possible = |size: u32| size.is_power_of_two() && size <= MAX_SQE_SIZE;
+        let is_valid = options.fixed_wqe_size.is_none_or(is_possible);
+        require(is_valid, "wqe_size_in_bu", request.wqe_size_in_bu)?;
         let sqs = [
             (0, request.requester_sq_region),
             (SQ_SUBTYPE_RESPONDER, request.responder_sq_region),
+            (SQ_SUBTYPE_MM, request.fmr_region),
         ];
+        let sqs = &sqs[..2 + usize::from(options.has_mmq)];
         let rqs = [
             (0, request.responder_rq_region),
             (RQ_SUBTYPE_REQUESTER, request.requester_rq_region),
         ];
         let (qp_handle, sq, rq) =
-            self.create_qp(gdma, &blueprint!(request, QpType::RC, sqs, rqs))?;
+            self.create_qp(gdma, &blueprint!(request, QpType::RC, *sqs, rqs, options))?;
         Ok(Reply::new(CreateRcQpResp {
             qp_handle,
             requester_sq_id: sq,
             responder_sq_id: SqId(sq.0 + SQ_SUBTYPE_RESPONDER),
-            fmr_id: 0,
+            fmr_id: if options.has_mmq {
+                sq.0 + SQ_SUBTYPE_MM
+            } else {
+                0
+            },
             requester_rq_id: RqId(rq.0 + RQ_SUBTYPE_REQUESTER),
             responder_rq_id: rq,
             reserved: 0,
@@ -122,13 +167,24 @@ impl Rdma {
         blueprint: &Blueprint,
     ) -> Result<(QpHandle, SqId, RqId), Refusal> {
         let kind = blueprint.kind;
-        let qpn = match kind {
-            QpType::GSI if self.qps.contains_key(&GSI_QPN) => {
-                let (kind, id) = (RqId::KIND, GSI_QPN.0.into());
-                return Err(Refusal::InUse { kind, id });
-            }
-            QpType::GSI => GSI_QPN,
-            _ => gdma.queues.rqs.vacant()?,
+        let (options, mut endpoints) =
+            (blueprint.options, self.qps.values().map(|qp| &qp.endpoint));
+        let is_rival = |other: &&Endpoint| {
+            options
+                .mac
+                .map_or(other.kind == QpType::GSI, |mac| other.is_gsi_at(mac))
+        };
+        if let Some(rival) = (kind == QpType::GSI)
+            .then(|| endpoints.find(is_rival))
+            .flatten()
+        {
+            let (kind, id) = (RqId::KIND, rival.qpn.0.into());
+            return Err(Refusal::InUse { kind, id });
+        }
+        let qpn = if kind == QpType::GSI && !self.qps.contains_key(&GSI_QPN) {
+            GSI_QPN
+        } else {
+            gdma.queues.rqs.vacant()?
         };
         let sq = gdma.queues.sqs.vacant()?;
         self.qp_handles.check_room()?;
@@ -139,7 +195,7 @@ impl Rdma {
         let plans = blueprint.plan(gdma)?;
 
         let (sq_plans, rq_plans) = plans.split_at(blueprint.sqs.len());
-        let client = Client::Rdma(qpn);
+        let client = Client::Rdma(qpn, kind);
         for (&(subtype, _), &plan) in blueprint.sqs.iter().zip(sq_plans) {
             let cq = if subtype == SQ_SUBTYPE_RESPONDER {
                 recv_cq
@@ -157,13 +213,15 @@ impl Rdma {
             gdma.create_rq(plan, cq, client, Some(RqId(qpn.0 + subtype)))?;
         }
         gdma.memory.hold_pd(pd)?;
-        let attributes = Attributes::default();
+        let mut attributes = Attributes::default();
+        attributes.state = blueprint.state;
         let endpoint = Endpoint {
             kind,
             pd,
             sq,
             qpn,
             attributes,
+            options,
         };
         self.cq_users.extend([(send_cq, qpn), (recv_cq, qpn)]);
         self.qps

@@ -73,7 +73,7 @@ pub fn send(
         .memory
         .read(cx.io.host, readable(qp, vector), 0, address.as_mut_bytes())
         .map_err(refused)?;
-    let path = path(&address, addresses)
+    let path = path(&address, addresses, qp)
         .map_err(|refusal| Failure::send(VendorError::TX_RDMA_INVALID_SGID).because(refusal))?;
 
     let qkey = if oob.remote_qkey & QKEY_CONTROLLED == 0 {
@@ -86,7 +86,7 @@ pub fn send(
         deth: Some(Deth {
             qkey: qkey.into(),
             reserved: 0,
-            src_qp: U24::new(qp.qpn.0),
+            src_qp: U24::new(qp.number_on_wire().0),
         }),
         immediate,
         ..Packet::new(Service::UD, Operation::Send, RqId(oob.remote_qpn), psn)
@@ -127,8 +127,8 @@ fn readable<'a>(qp: &Endpoint, sges: &'a [Sge]) -> Buffer<'a> {
     }
 }
 
-/// The vector names no port, so a datagram leaves by the first.
-fn path(vector: &AddressVector, addresses: &Addresses) -> Result<Path, Refusal> {
+/// The vector names no port.
+fn path(vector: &AddressVector, addresses: &Addresses, qp: &Endpoint) -> Result<Path, Refusal> {
     let [source, destination] = [vector.src_ip, vector.dest_ip].map(u128::from_le_bytes);
     let ipv4 = |address: u128| Ipv4Addr::from((address >> 96) as u32);
     let hosts = if vector.options.is_ipv6() {
@@ -136,9 +136,7 @@ fn path(vector: &AddressVector, addresses: &Addresses) -> Result<Path, Refusal> 
     } else {
         Hosts::V4(ipv4(source), ipv4(destination))
     };
-    let source_mac = *addresses
-        .macs
-        .first()
+    let source_mac = (qp.options.mac.or(addresses.macs.first().copied()))
         .ok_or(Refusal::WrongState("the adapter has no MAC address"))?;
     Ok(Path {
         port: addresses.port_of(source_mac, hosts.source())?,

@@ -14,6 +14,8 @@ use crate::refusal::{Refusal, Violation};
 pub enum Culprit {
     /// The oldest send that has not completed.
     Send,
+    /// The oldest WQE of the MMQ that has not completed.
+    Memory,
     /// The oldest receive that has not completed.
     Receive,
     /// Nothing that was posted here: a request of the peer, or a fault.
@@ -54,10 +56,12 @@ impl Failure {
             _ => None,
         };
         let code = match (culprit, violation) {
-            (Culprit::Send, None) => VendorError::TX_PCIE_MSG,
-            (Culprit::Send, Some(Rights)) => VendorError::TX_ATB_MSG_ACCESS_VIOLATION,
-            (Culprit::Send, Some(Range)) => VendorError::TX_ATB_MSG_ADDR_RANGE,
-            (Culprit::Send, Some(_)) => VendorError::TX_ATB_MSG_CONFIG_ERR,
+            (Culprit::Send | Culprit::Memory, None) => VendorError::TX_PCIE_MSG,
+            (Culprit::Send | Culprit::Memory, Some(Rights)) => {
+                VendorError::TX_ATB_MSG_ACCESS_VIOLATION
+            }
+            (Culprit::Send | Culprit::Memory, Some(Range)) => VendorError::TX_ATB_MSG_ADDR_RANGE,
+            (Culprit::Send | Culprit::Memory, Some(_)) => VendorError::TX_ATB_MSG_CONFIG_ERR,
             (_, None) => VendorError::RX_PCIE,
             (Culprit::Receive, Some(Rights)) => VendorError::RX_ATB_SGE_ADDR_RIGHT,
             (Culprit::Receive, Some(Range)) => VendorError::RX_ATB_SGE_ADDR_RANGE,
@@ -103,7 +107,9 @@ impl Failure {
             E::TX_ATB_MSG_ACCESS_VIOLATION
             | E::TX_ATB_MSG_ADDR_RANGE
             | E::TX_ATB_MSG_CONFIG_ERR => &mut counters.requestor_local_prot_err,
-            _ if self.culprit != Culprit::Send => &mut counters.responder_local_qp_err,
+            _ if matches!(self.culprit, Culprit::Receive | Culprit::Peer) => {
+                &mut counters.responder_local_qp_err
+            }
             _ => &mut counters.general_hw_err,
         } += 1;
     }

@@ -9,6 +9,7 @@ mod datagram;
 mod endpoint;
 mod failure;
 mod limits;
+mod memory_queue;
 mod qp;
 mod receive;
 mod requester;
@@ -33,7 +34,7 @@ use crate::gdma::queues::Client;
 use crate::gdma::table::{Generation, HandleKind, HandleTable};
 use crate::io::Io;
 use crate::mac::MacAddress;
-use crate::protocol::rnic::{GSI_QPN, QpState};
+use crate::protocol::rnic::{GSI_QPN, QpState, QpType};
 use crate::protocol::rnic_queue::VendorError;
 use crate::protocol::{AdapterHandle, CqHandle, CqId, Layout, QpHandle, RqId, SqId};
 use crate::refusal::Refusal;
@@ -99,7 +100,7 @@ impl Rdma {
     /// Takes the doorbell that asks for a CQE at a PSN.
     pub fn arm(&mut self, gdma: &mut Gdma, rq: RqId, psn: u32) -> Result<(), Refusal> {
         let qp = match gdma.queues.rqs.get(rq)?.client {
-            Client::Rdma(qpn) if qpn != rq => self.qps.get_mut(&qpn),
+            Client::Rdma(qpn, _) if qpn != rq => self.qps.get_mut(&qpn),
             _ => None,
         };
         let qp = qp.ok_or(Refusal::WrongState("only a requester's RQ takes a PSN"))?;
@@ -107,7 +108,7 @@ impl Rdma {
         Ok(())
     }
 
-    /// Without a `qpn`, fails all that are in use except the GSI queue pair.
+    /// Without a `qpn`, fails all that are in use except the GSI queue pairs.
     pub fn fail_queue_pairs(
         &mut self,
         io: &mut Io,
@@ -116,7 +117,7 @@ impl Rdma {
     ) -> Result<(), Refusal> {
         let is_chosen = |qp: &&mut QueuePair| {
             let own = qp.endpoint.qpn;
-            qpn.map_or(own != GSI_QPN, |qpn| own == qpn)
+            qpn.map_or(qp.endpoint.kind != QpType::GSI, |qpn| own == qpn)
                 && !matches!(qp.state(), QpState::RESET | QpState::ERR)
         };
         let mut chosen = self.qps.values_mut().filter(is_chosen).peekable();
@@ -165,7 +166,12 @@ impl Rdma {
         }
         let is_taken = Packet::decode(transport).is_some_and(|(packet, payload)| {
             let cx = &mut Context { io, gdma, shared };
-            let qp = self.qps.get_mut(&packet.dest_qpn);
+            let qp = match packet.dest_qpn {
+                GSI_QPN => {
+                    (self.qps.values_mut()).find(|qp| qp.endpoint.is_gsi_at(arrival.dest_mac))
+                }
+                qpn => (self.qps.get_mut(&qpn)).filter(|qp| qp.endpoint.kind != QpType::GSI),
+            };
             qp.is_some_and(|qp| qp.receive(cx, adapter, &arrival, &packet, payload))
         });
         adapter.dropped += u64::from(!is_taken);

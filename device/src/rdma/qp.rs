@@ -6,6 +6,7 @@ use super::attributes::Attributes;
 use super::context::Context;
 use super::endpoint::Endpoint;
 use super::failure::{Culprit, Failure};
+use super::memory_queue::MemoryQueue;
 use super::requester::Requester;
 use super::responder::Responder;
 use super::{datagram, send_work};
@@ -29,6 +30,7 @@ pub struct QueuePair {
     pub cqs: [CqId; 2],
     requester: Requester,
     responder: Responder,
+    memory_queue: MemoryQueue,
     /// Why the device put it in error.
     error: Option<String>,
 }
@@ -40,6 +42,7 @@ impl QueuePair {
             cqs,
             requester: Requester::default(),
             responder: Responder::default(),
+            memory_queue: MemoryQueue::default(),
             error: None,
         }
     }
@@ -66,13 +69,19 @@ impl QueuePair {
                         queue.ring.rewind();
                     }
                 }
-                (self.requester, self.responder, self.error) = Default::default();
+                (
+                    self.requester,
+                    self.responder,
+                    self.memory_queue,
+                    self.error,
+                ) = Default::default();
             }
             (QpState::INIT, QpState::RTR) => self.responder.expected = next.rq_psn,
             (QpState::RTR, QpState::RTS) => self.requester = Requester::starting_at(next.sq_psn),
             _ => {}
         }
         self.endpoint.attributes = next;
+        cx.gdma.queues.schedule(self.endpoint.mmq());
         cx.gdma.queues.wake(self.endpoint.sq);
     }
 
@@ -93,6 +102,10 @@ impl QueuePair {
         let qp = &self.endpoint;
         let outcome = match self.state() {
             QpState::RESET | QpState::INIT | QpState::ERR => Ok(()),
+            QpState::RTS if sq == qp.mmq() && qp.is_reliable() => {
+                self.memory_queue.take_turn(cx, qp, &mut self.requester)
+            }
+            _ if sq == qp.mmq() && qp.is_reliable() => Ok(()),
             _ if sq != qp.sq => self.respond(cx, sq),
             QpState::RTS if qp.service() == Service::UD => {
                 self.send_datagram(cx, &adapter.addresses)
@@ -102,6 +115,9 @@ impl QueuePair {
             }
             _ => Ok(()),
         };
+        if self.state() == QpState::RTS && self.memory_queue.can_go_on(&self.requester) {
+            cx.gdma.queues.wake(self.endpoint.mmq());
+        }
         match outcome {
             Ok(()) if self.endpoint.is_reliable() => self.requester.report(cx, &self.endpoint),
             Ok(()) => {}
@@ -111,7 +127,7 @@ impl QueuePair {
 
     fn respond(&mut self, cx: &mut Context, sq: SqId) -> Result<(), Failure> {
         if cx.gdma.queues.has_work(WqId::Sq(sq)) {
-            let why = Refusal::Unsupported("a WQE on a responder's or a memory-management SQ");
+            let why = Refusal::Unsupported("a WQE on a responder's SQ or on the MMQ of UC");
             return Err(
                 Failure::new(Culprit::Peer, VendorError::TX_RDMA_WQE_UNSUPPORTED).because(why),
             );
@@ -201,6 +217,12 @@ impl QueuePair {
         let qp = &self.endpoint;
         let culprit = failure.as_ref().map(|failure| failure.culprit);
         let sends = self.requester.abandon() | cx.gdma.queues.has_work(WqId::Sq(qp.sq));
+        let manages = self.memory_queue.abandon() | cx.gdma.queues.has_work(WqId::Sq(qp.mmq()));
+        let is_sending = sends || culprit == Some(Culprit::Send);
+        // The driver takes all that a failed send has waited for as done.
+        let is_of_mmq =
+            culprit == Some(Culprit::Memory) || (manages && !is_sending && qp.is_reliable());
+        let send_queue = WqId::Sq(if is_of_mmq { qp.mmq() } else { qp.sq });
         let receives = self.responder.receive.abandon() | cx.gdma.queues.has_work(WqId::Rq(qp.qpn));
         self.responder.responses = Default::default();
         for queue in qp.queues() {
@@ -209,15 +231,16 @@ impl QueuePair {
             }
         }
         let sides = [
-            (WqId::Sq(qp.sq), sends || culprit == Some(Culprit::Send)),
+            (send_queue, is_sending || is_of_mmq),
             (
                 WqId::Rq(qp.qpn),
                 receives || culprit == Some(Culprit::Receive),
             ),
         ];
         // A finding names the queue on which the error shows last.
-        let mut shown_on = if culprit == Some(Culprit::Send) {
-            WqId::Sq(qp.sq).object()
+        let is_of_sends = matches!(culprit, Some(Culprit::Send | Culprit::Memory));
+        let mut shown_on = if is_of_sends {
+            send_queue.object()
         } else {
             WqId::Rq(qp.qpn).object()
         };
@@ -225,15 +248,13 @@ impl QueuePair {
             .into_iter()
             .filter(|&(_, has_work)| has_work && adapter.error_cqes)
         {
-            let is_send = queue == WqId::Sq(qp.sq);
-            let own = failure
-                .as_ref()
-                .filter(|failure| (failure.culprit == Culprit::Send) == is_send);
+            let is_send = queue == send_queue;
+            let own = failure.as_ref().filter(|_| is_of_sends == is_send);
             let code = own.map_or(VendorError::RX_NOT_EMPTY_ON_DISABLE, |failure| failure.code);
-            let (msn, psn) = if is_send {
-                self.requester.report_by_error()
-            } else {
-                Default::default()
+            let (msn, psn) = match (is_send, is_of_mmq) {
+                (true, true) => (Psn::default(), self.requester.next_fsn),
+                (true, false) => self.requester.report_by_error(),
+                (false, _) => Default::default(),
             };
             let completion = ErrorCqe {
                 header: RdmaCqeHeader::of(RdmaCqeType::ERROR).with_vendor_error(code.0),

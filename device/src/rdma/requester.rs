@@ -9,8 +9,9 @@ use super::context::{BURST, Context};
 use super::endpoint::Endpoint;
 use super::failure::{Culprit, Failure};
 use super::limits::WINDOW;
-use super::send_work::SendWork;
+use super::send_work::{SendWork, awaited_fsn, pop};
 use crate::gdma::queues::WqId;
+use crate::gdma::work_ring::Wqe;
 use crate::protocol::queue::SendPosition;
 use crate::protocol::rnic::QpState;
 use crate::protocol::rnic_queue::*;
@@ -37,6 +38,10 @@ pub struct Requester {
     works: VecDeque<SendWork>,
     /// A WQE that cannot be carried out. It fails when its turn to complete comes.
     bad_work: Option<Failure>,
+    /// One that waits for the MMQ.
+    fenced: Option<Box<Wqe>>,
+    /// The number of the MMQ's next WQE.
+    pub next_fsn: Psn,
     // These four are in order.
     unacknowledged: Psn,
     next_to_send: Psn,
@@ -48,7 +53,7 @@ pub struct Requester {
     rnr_retries: u32,
     has_gone_back: bool,
     /// The PSN after the last completed WR, and that as software last heard it.
-    completed: Psn,
+    pub completed: Psn,
     reported: Psn,
     msn: Psn,
     armed: Option<Psn>,
@@ -63,13 +68,15 @@ impl Requester {
             unfetched: psn,
             completed: psn,
             reported: psn,
+            next_fsn: Psn::new(1),
             ..Self::default()
         }
     }
 
     /// Gives up all work. Returns whether there was any.
     pub fn abandon(&mut self) -> bool {
-        let had_work = self.bad_work.take().is_some() || !self.works.is_empty();
+        let has_waited = self.bad_work.take().is_some() | self.fenced.take().is_some();
+        let had_work = has_waited || !self.works.is_empty();
         self.works.clear();
         had_work
     }
@@ -165,7 +172,7 @@ impl Requester {
                 .filter(|work| work.is_read())
                 .count() as u32
         };
-        if (work.control.fence() && earlier_reads() > 0)
+        if (work.is_fenced && earlier_reads() > 0)
             || (work.is_read() && earlier_reads() >= qp.attributes.max_rd_atomic)
         {
             return Ok(false);
@@ -200,7 +207,7 @@ impl Requester {
         if self.bad_work.is_some() || qp.attributes.state != QpState::RTS {
             return false;
         }
-        match SendWork::fetch(cx, qp, self.unfetched) {
+        match self.next_work(cx, qp) {
             Ok(Some(work)) => {
                 self.unfetched = work.end_psn();
                 self.works.push_back(work);
@@ -210,6 +217,23 @@ impl Requester {
             Err(failure) => self.bad_work = Some(failure),
         }
         false
+    }
+
+    fn next_work(&mut self, cx: &mut Context, qp: &Endpoint) -> Result<Option<SendWork>, Failure> {
+        let (next_fsn, psn) = (self.next_fsn, self.unfetched);
+        let must_wait = |wqe: &Wqe| awaited_fsn(wqe).is_some_and(|fsn| next_fsn.is_before(fsn));
+        if self.fenced.is_some() {
+            let ready = self.fenced.take_if(|wqe| !must_wait(wqe));
+            return ready
+                .map(|wqe| SendWork::new(cx, qp, &wqe, psn))
+                .transpose();
+        }
+        match pop(cx, WqId::Sq(qp.sq))? {
+            Some(wqe) if must_wait(&wqe) => self.fenced = Some(wqe.into()),
+            Some(wqe) => return SendWork::new(cx, qp, &wqe, psn).map(Some),
+            None => {}
+        }
+        Ok(None)
     }
 
     /// Takes every packet before `psn` as done.

@@ -64,6 +64,11 @@ impl Rdma {
             (offered.rdma_error_cqes, FEATURE_CLIENT_ERROR_CQE_SUPPORT),
             (offered.rdma_counters, FEATURE_DEV_COUNTERS_SUPPORT),
             (offered.rdma_multi_port, FEATURE_MULTI_PORTS_SUPPORT),
+            (offered.rdma_multi_port_gsi, FEATURE_MULTI_PORT_GSI_SUPPORT),
+            (offered.rdma_kernel_rc, FEATURE_MSN_IN_WQE_SUPPORT),
+            (offered.rdma_kernel_rc, FEATURE_FMR_IN_OOB_SUPPORT),
+            (offered.rdma_kernel_rc, FEATURE_EXTENDED_WQE_FORMAT),
+            (offered.rdma_kernel_rc, FEATURE_RC_QP_SQ_POW2_SUPPORT),
         ];
         flags
             .iter()

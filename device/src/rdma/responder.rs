@@ -193,6 +193,10 @@ impl Responder {
                 written.map_err(|refusal| Failure::access(Culprit::Peer, refusal))?;
             }
         }
+        if let Some(key) = packet.invalidate {
+            let invalidated = cx.gdma.memory.invalidate(qp.pd, key);
+            invalidated.map_err(|refusal| Failure::access(Culprit::Peer, refusal))?;
+        }
         self.expected = packet.psn + 1;
         self.message = (!is_last).then_some(Message {
             target,
@@ -204,12 +208,16 @@ impl Responder {
             let (count, kind) = match (target, packet.immediate) {
                 (Some(_), _) => (&mut counters.rx_write_req, RdmaCqeType::RC_WRITE_IMM),
                 (None, Some(_)) => (&mut counters.rx_send_req, RdmaCqeType::RC_SEND_IMM),
+                (None, None) if packet.invalidate.is_some() => {
+                    (&mut counters.rx_send_req, RdmaCqeType::RC_SEND_INV)
+                }
                 (None, None) => (&mut counters.rx_send_req, RdmaCqeType::RC_SEND),
             };
             *count += 1;
             if needs_receive {
+                let extra = packet.immediate.or(packet.invalidate.map(|key| key.0));
                 self.receive
-                    .complete(cx, qp, kind, length, packet.psn.get(), packet.immediate);
+                    .complete(cx, qp, kind, length, packet.psn.get(), extra);
             }
         }
         Ok(Outcome::Done)

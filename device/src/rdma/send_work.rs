@@ -9,8 +9,9 @@ use super::limits::MAX_MESSAGE_SIZE;
 use crate::gdma::memory::{Buffer, total_size};
 use crate::gdma::queues::WqId;
 use crate::gdma::work_ring::{SgeList, Wqe};
+use crate::protocol::MemKey;
 use crate::protocol::gdma::{ACCESS_LOCAL_READ, ACCESS_LOCAL_WRITE};
-use crate::protocol::rnic_queue::{SendControl, SendOob, VendorError, WqeType};
+use crate::protocol::rnic_queue::{ExtendedOob, SendControl, SendOob, VendorError, WqeType};
 use crate::protocol::roce::Reth;
 use crate::refusal::Refusal;
 use crate::roce::packet::{Operation, Packet, Position, packet_count};
@@ -24,7 +25,10 @@ pub struct SendWork {
     pub first_psn: Psn,
     pub packets: u32,
     length: u32,
+    /// It waits for the READs before it.
+    pub is_fenced: bool,
     immediate: Option<u32>,
+    invalidate: Option<MemKey>,
     remote_address: u64,
     rkey: u32,
     /// Where a READ's data goes, or any other's comes from.
@@ -32,18 +36,28 @@ pub struct SendWork {
 }
 
 impl SendWork {
-    /// Takes the next WQE, which must begin at `psn`: software numbers the packets.
-    pub fn fetch(cx: &mut Context, qp: &Endpoint, psn: Psn) -> Result<Option<Self>, Failure> {
-        let Some(wqe) = pop(cx, WqId::Sq(qp.sq))? else {
-            return Ok(None);
-        };
-        let oob: SendOob = transmute!(wqe.oob);
-        let [write_immediate, ..]: [u32; 4] = transmute!(wqe.extra_oob);
-        let (operation, immediate) = match WqeType(oob.control.wqe_type()) {
+    /// The WQE must begin at `psn`: software numbers the packets.
+    pub fn new(cx: &mut Context, qp: &Endpoint, wqe: &Wqe, psn: Psn) -> Result<Self, Failure> {
+        if qp
+            .options
+            .fixed_wqe_size
+            .is_some_and(|size| size != wqe.size)
+        {
+            return Err(bad(
+                VendorError::TX_RDMA_MALFORMED_WQE_SIZE,
+                "WQE size",
+                wqe.size,
+            ));
+        }
+        let (oob, extended): (SendOob, ExtendedOob) =
+            (transmute!(wqe.oob), transmute!(wqe.extra_oob));
+        let kind = WqeType(oob.control.wqe_type());
+        let (operation, immediate) = match kind {
             WqeType::RC_SEND => (Operation::Send, None),
             WqeType::RC_SEND_IMM => (Operation::Send, Some(oob.address_hi)),
+            WqeType::RC_SEND_INV if qp.is_reliable() => (Operation::Send, None),
             WqeType::WRITE => (Operation::Write, None),
-            WqeType::WRITE_IMM => (Operation::Write, Some(write_immediate)),
+            WqeType::WRITE_IMM => (Operation::Write, Some(extended.immediate)),
             WqeType::READ if qp.is_reliable() => (Operation::ReadRequest, None),
             other => {
                 return Err(bad(
@@ -85,14 +99,21 @@ impl SendWork {
             first_psn: psn,
             packets: packet_count(length as u32, qp.attributes.mtu),
             length: length as u32,
+            // Since generation 1, the OOB's bit and the header's first are for the MMQ together.
+            is_fenced: match (wqe.format.generation1(), oob.control.fence()) {
+                (false, is_fenced) => is_fenced,
+                (true, false) => wqe.flags.fence(),
+                (true, true) => wqe.flags.fence_extended(),
+            },
             immediate,
+            invalidate: (kind == WqeType::RC_SEND_INV).then_some(MemKey(oob.address_hi)),
             remote_address: u64::from(oob.address_hi) << 32 | u64::from(oob.address_low),
             rkey: oob.rkey,
             sges,
         };
         let checked = cx.gdma.memory.check(work.buffer(qp));
         checked.map_err(|refusal| Failure::access(Culprit::Send, refusal))?;
-        Ok(Some(work))
+        Ok(work)
     }
 
     pub fn is_read(&self) -> bool {
@@ -141,12 +162,18 @@ impl SendWork {
             });
         }
         if packet.position.is_last() {
-            packet.immediate = self.immediate;
+            (packet.immediate, packet.invalidate) = (self.immediate, self.invalidate);
             let consumes_receive = self.operation == Operation::Send || self.immediate.is_some();
             packet.solicited = self.control.solicited() && consumes_receive;
         }
         packet
     }
+}
+
+/// A send whose keys may be yet to be registered waits for the MMQ's WQEs before this FSN.
+pub fn awaited_fsn(wqe: &Wqe) -> Option<Psn> {
+    let (oob, extended): (SendOob, ExtendedOob) = (transmute!(wqe.oob), transmute!(wqe.extra_oob));
+    (wqe.format.generation1() && oob.control.fence()).then_some(Psn::new(extended.fsn))
 }
 
 pub fn pop(cx: &mut Context, queue: WqId) -> Result<Option<Wqe>, Failure> {

@@ -4,8 +4,8 @@ use zerocopy::big_endian::U32;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::psn::Psn;
-use crate::protocol::RqId;
 use crate::protocol::roce::*;
+use crate::protocol::{MemKey, RqId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
@@ -72,6 +72,10 @@ const OPCODES: [(Operation, Position, bool); 18] = {
     ]
 };
 
+/// Of RC alone. A key follows.
+const SEND_LAST_WITH_INVALIDATE: usize = 0x16;
+const SEND_ONLY_WITH_INVALIDATE: usize = 0x17;
+
 /// How many packets, and so PSNs, a message takes.
 pub fn packet_count(length: u32, mtu: u32) -> u32 {
     length.div_ceil(mtu).max(1)
@@ -91,6 +95,7 @@ pub struct Packet {
     pub reth: Option<Reth>,
     pub aeth: Option<Aeth>,
     pub immediate: Option<u32>,
+    pub invalidate: Option<MemKey>,
 }
 
 impl Packet {
@@ -107,6 +112,7 @@ impl Packet {
             reth: None,
             aeth: None,
             immediate: None,
+            invalidate: None,
         }
     }
 
@@ -132,12 +138,17 @@ impl Packet {
             + size_of_val(self.reth.as_slice())
             + size_of_val(self.aeth.as_slice())
             + size_of_val(self.immediate.as_slice())
+            + size_of_val(self.invalidate.as_slice())
     }
 
     /// Fills `out` with the headers for a payload that `pad_count` bytes will follow.
     pub fn encode(&self, pad_count: usize, mut out: &mut [u8]) {
         let meaning = (self.operation, self.position, self.immediate.is_some());
-        let operation = OPCODES.iter().position(|known| *known == meaning);
+        let operation = match (self.invalidate, self.position) {
+            (None, _) => OPCODES.iter().position(|known| *known == meaning),
+            (Some(_), Position::Only) => Some(SEND_ONLY_WITH_INVALIDATE),
+            (Some(_), _) => Some(SEND_LAST_WITH_INVALIDATE),
+        };
         let bth = Bth {
             opcode: BthOpcode::new()
                 .with_service(self.service.0)
@@ -158,6 +169,7 @@ impl Packet {
         put(self.reth, &mut out);
         put(self.aeth, &mut out);
         put(self.immediate.map(U32::new), &mut out);
+        put(self.invalidate.map(|key| U32::new(key.0)), &mut out);
     }
 
     /// Splits what lies between the UDP header and the ICRC into headers and payload.
@@ -167,9 +179,16 @@ impl Packet {
             return None;
         }
         let unknown = (Operation::Unsupported, Position::Only, false);
-        let (operation, position, has_immediate) =
-            *OPCODES.get(bth.opcode.operation()).unwrap_or(&unknown);
-        let service = Service(bth.opcode.service());
+        let (service, number) = (Service(bth.opcode.service()), bth.opcode.operation());
+        let invalidating = match (service, number) {
+            (Service::RC, SEND_LAST_WITH_INVALIDATE) => Some(Position::Last),
+            (Service::RC, SEND_ONLY_WITH_INVALIDATE) => Some(Position::Only),
+            _ => None,
+        };
+        let (operation, position, has_immediate) = match invalidating {
+            Some(position) => (Operation::Send, position, false),
+            None => *OPCODES.get(number).unwrap_or(&unknown),
+        };
         let mut packet = Self {
             position,
             ack_requested: bth.ack.requested(),
@@ -185,6 +204,8 @@ impl Packet {
         packet.reth = take_if(packet.needs_reth(), &mut rest)?;
         packet.aeth = take_if(packet.needs_aeth(), &mut rest)?;
         packet.immediate = take_if(has_immediate, &mut rest)?.map(U32::get);
+        let key: Option<U32> = take_if(invalidating.is_some(), &mut rest)?;
+        packet.invalidate = key.map(|key| MemKey(key.get()));
         let size = rest.len().checked_sub(bth.flags.pad_count())?;
         Some((packet, &rest[..size]))
     }

@@ -5,7 +5,7 @@ use crate::gdma::queues::{Client, Queues};
 use crate::io::Io;
 use crate::protocol::SqId;
 use crate::protocol::eth::CqeType;
-use crate::protocol::rnic::GSI_QPN;
+use crate::protocol::rnic::QpType;
 use crate::protocol::rnic_queue::VendorError;
 use crate::{eth, rdma};
 
@@ -27,7 +27,7 @@ pub fn flush_send(
             };
             eth::discard_send(io, queues, cabling[vport.0], sq, outcome)
         }
-        Client::Rdma(GSI_QPN) if sends.gsi != TxInService::Stalls => {
+        Client::Rdma(_, QpType::GSI) if sends.gsi != TxInService::Stalls => {
             let code = if sends.gsi == TxInService::Fails {
                 VendorError::TX_GDMA_INVALID_STATE
             } else {

@@ -8,7 +8,7 @@ use crate::config::Sends;
 use crate::gdma::queues::{Client, Queues};
 use crate::io::Io;
 use crate::protocol::queue::Doorbell;
-use crate::protocol::rnic::GSI_QPN;
+use crate::protocol::rnic::QpType;
 use crate::session::Session;
 
 /// What is left of a session until the driver lets go of the HWC.
@@ -27,9 +27,12 @@ impl InService {
     pub fn new(session: Session, sends: Sends) -> Self {
         let mut queues = session.gdma.queues;
         queues.rqs.retain(|_, _| false);
-        queues
-            .sqs
-            .retain(|_, sq| matches!(sq.client, Client::Ethernet(_) | Client::Rdma(GSI_QPN)));
+        queues.sqs.retain(|_, sq| {
+            matches!(
+                sq.client,
+                Client::Ethernet(_) | Client::Rdma(_, QpType::GSI)
+            )
+        });
         let cqs: BTreeSet<_> = queues.sqs.values().map(|sq| sq.cq).collect();
         queues
             .cqs

@@ -2,7 +2,9 @@
 
 use zerocopy::{FromZeros, IntoBytes};
 
-use crate::protocol::queue::{INLINE_OOB_EXTRA_LARGE, Sge, WQE_BU_SIZE, WqeFlags, WqeHeader};
+use crate::protocol::queue::{
+    INLINE_OOB_EXTRA_LARGE, Sge, WQE_BU_SIZE, WqeFlags, WqeFormat, WqeHeader,
+};
 use crate::protocol::{Layout, PAGE_SIZE};
 use crate::{DmaError, Host};
 
@@ -87,6 +89,17 @@ impl Ring {
     }
 
     pub fn put(&mut self, machine: &mut Machine, flags: WqeFlags, oob: &[u8], sges: &[Sge]) {
+        self.put_as(machine, WqeFormat::new(), flags, oob, sges);
+    }
+
+    pub fn put_as(
+        &mut self,
+        machine: &mut Machine,
+        format: WqeFormat,
+        flags: WqeFlags,
+        oob: &[u8],
+        sges: &[Sge],
+    ) {
         // The hardware needs at least one.
         let empty = [Sge::new_zeroed()];
         let sges = if sges.is_empty() { &empty } else { sges };
@@ -94,6 +107,7 @@ impl Ring {
             .with_num_sge(sges.len() as u8)
             .with_inline_oob_size_div4(INLINE_OOB_EXTRA_LARGE.min(oob.len() as u32) / 4);
         let header = WqeHeader {
+            format,
             flags,
             ..FromZeros::new_zeroed()
         };

@@ -23,6 +23,8 @@ pub struct Rnic {
     pub gsi: CreateUdQpResp,
     pub gsi_sq: Ring,
     pub gsi_rq: Ring,
+    /// With one, its RC queue pairs are as the kernel's own: they have an MMQ too.
+    pub wqe_size_in_bu: Option<u8>,
 }
 
 /// A connected queue pair with a CQ of its own.
@@ -34,6 +36,7 @@ pub struct QueuePair {
     pub rq: Ring,
     /// Only RC has one.
     pub read_rq: Ring,
+    pub mmq: Ring,
 }
 
 impl Rnic {
@@ -49,13 +52,14 @@ impl Rnic {
             adapter: driver.request(Opcode::CREATE_ADAPTER, &request),
             eq,
             pd: driver
-                .request::<CreatePdResp>(Opcode::CREATE_PD, &0u64)
+                .request::<CreatePdResp>(Opcode::CREATE_PD, &u64::from(PD_FLAG_ALLOW_FMR_MR))
                 .pd_handle,
             cq_handle: CqHandle(0),
             cq: Ring::default(),
             gsi: FromZeros::new_zeroed(),
             gsi_sq: Ring::default(),
             gsi_rq: Ring::default(),
+            wqe_size_in_bu: None,
         };
         (rnic.cq, rnic.cq_handle) = rnic.create_cq(driver);
         let (request, [sq, rq]) = rnic.ud_request(driver, QpType::GSI);
@@ -93,6 +97,9 @@ impl Rnic {
         let (cq, cq_handle) = self.create_cq(driver);
         let [mut sq, other_sq, mut rq, mut read_rq] =
             [(); 4].map(|()| driver.region_ring(4 * PAGE as u32));
+        let is_kernels = self.wqe_size_in_bu.is_some();
+        let mmq = is_kernels.then(|| driver.region_ring(PAGE as u32));
+        let (mut mmq, fmr_region) = mmq.unwrap_or((Ring::default(), RegionHandle(0)));
         let handle = if kind == QpType::RC {
             let request = CreateRcQpReq {
                 adapter: self.adapter,
@@ -103,11 +110,18 @@ impl Rnic {
                 responder_sq_region: other_sq.1,
                 requester_rq_region: read_rq.1,
                 responder_rq_region: rq.1,
-                flags: RC_FLAG_NO_FMR,
+                fmr_region,
+                flags: if is_kernels {
+                    RC_FLAG_FIXED_SIZE_WQE | RC_FLAG_MSN_IN_WQE
+                } else {
+                    RC_FLAG_NO_FMR
+                },
+                wqe_size_in_bu: self.wqe_size_in_bu.unwrap_or(0),
                 doorbell_page: driver.doorbell_page,
                 ..FromZeros::new_zeroed()
             };
             let qp: CreateRcQpResp = driver.request(Opcode::CREATE_RC_QP, &request);
+            mmq.id = qp.fmr_id;
             (sq.0.id, rq.0.id, read_rq.0.id) = (
                 qp.requester_sq_id.0,
                 qp.responder_rq_id.0,
@@ -137,6 +151,7 @@ impl Rnic {
             sq: sq.0,
             rq: rq.0,
             read_rq: read_rq.0,
+            mmq,
         }
     }
 

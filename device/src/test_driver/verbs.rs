@@ -36,6 +36,8 @@ pub enum Completion {
         code: VendorError,
     },
     ReceiveFailed(VendorError),
+    /// The WQE of the MMQ with this FSN.
+    Managed(u32, VendorError),
 }
 
 /// A device with one queue pair.
@@ -52,6 +54,7 @@ pub struct Node {
     pub sq: Ring,
     pub rq: Ring,
     pub read_rq: Ring,
+    pub mmq: Ring,
     /// For each send, the PSN after its last.
     pub end_psns: Vec<u32>,
     sent: usize,
@@ -75,6 +78,7 @@ impl Node {
             sq,
             rq,
             read_rq,
+            mmq,
             ..
         } = rnic.create_qp(&mut driver, kind);
         let attributes = SetQpStateReq {
@@ -100,6 +104,7 @@ impl Node {
             sq,
             rq,
             read_rq,
+            mmq,
             end_psns: Vec::new(),
             sent: 0,
         }
@@ -111,6 +116,7 @@ impl Node {
         self.forget_sends();
         self.attributes.qp_handle = qp.handle;
         (self.cq, self.sq, self.rq, self.read_rq) = (qp.cq, qp.sq, qp.rq, qp.read_rq);
+        self.mmq = qp.mmq;
         (qp.handle, qp.cq_handle)
     }
 
@@ -240,7 +246,7 @@ impl Node {
         );
     }
 
-    fn psn_after(&self, sends: usize) -> u32 {
+    pub fn psn_after(&self, sends: usize) -> u32 {
         *self.end_psns[..sends]
             .last()
             .unwrap_or(&self.attributes.sq_psn)
@@ -268,6 +274,12 @@ impl Node {
         let (error, _) = ErrorCqe::read_from_prefix(&cqe.data).unwrap();
         let code = VendorError(error.header.vendor_error());
         Some(match RdmaCqeType(error.header.cqe_type()) {
+            RdmaCqeType::LWR => {
+                Completion::Managed(LwrCqe::read_from_prefix(&cqe.data).unwrap().0.fsn, code)
+            }
+            RdmaCqeType::ERROR if cqe.info.is_sq() && cqe.info.wq_num() == self.mmq.id => {
+                Completion::Managed(error.psn, code)
+            }
             RdmaCqeType::ERROR if cqe.info.is_sq() => Completion::SendFailed {
                 sent: self.retire(error.psn),
                 code,

@@ -9,6 +9,7 @@ mod function;
 mod gdma;
 mod hardware;
 mod hwc;
+mod kernel_rc;
 mod ledger;
 mod lossy_link;
 mod other_drivers;

@@ -76,7 +76,7 @@ fn flags_that_are_unknown_are_refused() {
     // NO_FMR, with those for a fixed size of WQEs.
     let rc = CreateRcQpReq {
         adapter,
-        flags: 0x1a,
+        flags: 0x22,
         ..FromZeros::new_zeroed()
     };
     let uc = CreateUcQpReq {
@@ -90,7 +90,7 @@ fn flags_that_are_unknown_are_refused() {
         request.rss_hash_types = 0x201
     });
     for (opcode, body, cause) in [
-        (Opcode::CREATE_PD, 2u64.as_bytes(), "flags cannot be 0x2"),
+        (Opcode::CREATE_PD, 8u64.as_bytes(), "flags cannot be 0x8"),
         (
             Opcode::CREATE_MR,
             mr.as_bytes(),
@@ -102,7 +102,7 @@ fn flags_that_are_unknown_are_refused() {
             features.as_bytes(),
             "feature_flags cannot be 0x4",
         ),
-        (Opcode::CREATE_RC_QP, rc.as_bytes(), "flags cannot be 0x1a"),
+        (Opcode::CREATE_RC_QP, rc.as_bytes(), "flags cannot be 0x22"),
         (Opcode::CREATE_UC_QP, uc.as_bytes(), "flags cannot be 0x8"),
         (
             Opcode::CREATE_WQ_OBJ,

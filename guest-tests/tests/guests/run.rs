@@ -37,6 +37,11 @@ fn more_reset_scenarios_pass() {
 }
 
 #[test]
+fn a_driver_without_fast_registration_gets_no_pass_for_nvme() {
+    run(&["next/nvme"]).expect(125, &["# SKIP the driver has no fast registration"]);
+}
+
+#[test]
 fn the_rdma_scenarios_pass() {
     assert_all_pass(&["--strict", "rdma/one-guest"]);
 }

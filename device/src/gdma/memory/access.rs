@@ -58,7 +58,12 @@ impl Memory {
         }
         let (target, base, start, length) = match &mr.backing {
             Backing::Bus => (Target::Bus, 0, 0, u64::MAX),
-            Backing::Region { base, region } => (Target::Region(region), *base, 0, region.length()),
+            Backing::Fast { base: None, .. } => return Err(refuse(Violation::NoMr)),
+            Backing::Region { base, region }
+            | Backing::Fast {
+                base: Some(base),
+                region,
+            } => (Target::Region(region), *base, 0, region.length()),
             &Backing::Device { dm, start, length } => (Target::Device(dm), 0, start, length),
             Backing::Window => return Err(refuse(Violation::Rights)),
         };
