@@ -225,15 +225,3 @@ HARMLESS = {
         ),
     ],
 }
-
-REGRESSIONS = {
-    # Its second half lies behind a condition that never holds.
-    "eq-kept": [
-        Edit(
-            "mana_dealloc_queues",
-            "mana_destroy_eq",
-            "replace",
-            'if (apc->num_queues > 1000)\n\tnetdev_warn(ndev, "too many queues\\n");',
-        ),
-    ],
-}

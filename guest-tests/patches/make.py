@@ -19,7 +19,6 @@ def main(top: Path, out: Path) -> None:
     kinds = {
         "fix": known.FIXES,
         "harmless": known.HARMLESS,
-        "regression": known.REGRESSIONS,
     }
     patches = {
         f"{kind}-{name}": (f"{kind}: {name}", edits.apply(source, steps))

@@ -7,6 +7,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
+use crate::manual::examples;
 use crate::{Finished, finish, in_folder, manatest, one_step, read, run_file};
 
 /// A folder with the drivers' source in `linux/`, and the patches that are made from it.
@@ -90,22 +91,17 @@ fn a_fix_and_a_regression_are_told_apart() {
     assert!(blocks.contains("\nmana mana_gd_intr+0x"), "{blocks}");
     keep_for_ci(&folder.path().join("fix"), "fix");
 
-    let mut command = manatest();
-    command
-        .current_dir(folder.path())
-        .args("check --first --only bugs/port-speed,pci --out bad".split(' '));
+    fs::remove_dir_all(folder.path().join("linux")).unwrap();
+    let [making @ .., check] = examples::<5>("Check a patch", &folder);
+    for example in making {
+        example.run(&folder, 0);
+    }
     let texts = [
-        "\nnew: finding: EQ made by CREATE_QUEUE, was left",
-        "0 of 3 runs on the base, 3 of 3 patched",
         "[mana]  drivers/net/ethernet/microsoft/mana/gdma_main.c:",
         "1 of 2 changed lines not seen to run",
-        "netdev_warn(ndev, \"too many queues",
         "it has stopped early",
     ];
-    command
-        .args(["--jobs", "1"])
-        .arg(folder.path().join("regression-eq-kept.patch"));
-    let check = finish(&mut command).expect(1, &texts);
+    let check = check.run(&folder, 1).expect(1, &texts);
     assert_fit_for_mail(&check, folder.path());
     keep_for_ci(&folder.path().join("bad"), "regression");
 
@@ -118,7 +114,7 @@ fn a_fix_and_a_regression_are_told_apart() {
     )
     .unwrap();
     let texts = [
-        "# patch: [PATCH] regression: eq-kept",
+        "# patch: eq.patch",
         "# mana.ko: sha256 ",
         "made by CREATE_QUEUE",
     ];

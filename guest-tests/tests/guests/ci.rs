@@ -65,19 +65,15 @@ fn shards_merge_into_a_flaky_count_and_a_baseline_excuses_only_what_it_lists() {
 #[test]
 fn a_sweep_finds_a_bug_that_it_was_not_told_of() {
     let folder = TempDir::new().unwrap();
-    let sweep = "sweep --kernel 6.12.107 link-up --faults fail --requests CREATE_WQ_OBJ --max-nth 3 --out out";
-    let texts = [
-        "WARNING: xdp_rxq_info_unreg < mana_destroy_rxq < mana_create_rxq (the symptom of bugs/rxq-unwind)",
-        "# confirmed by run",
-        "\n  ok 2 fail-CREATE_WQ_OBJ-2\n",
-    ];
-    let finished = in_folder(&folder, sweep).expect(1, &texts);
+    let [sweep, _] = crate::manual::examples("Hunt for bugs", &folder);
+    let texts = ["# confirmed by run", "\n  ok 2 fail-CREATE_WQ_OBJ-2\n"];
+    let finished = sweep.run(&folder, 1).expect(1, &texts);
     assert!(
         !finished.stderr.contains("no saved guest can be had"),
         "{}",
         finished.stderr
     );
-    let file = read(folder.path(), "out/findings/1.toml");
+    let file = read(folder.path(), "swept/findings/1.toml");
     assert!(
         file.contains("--on CREATE_WQ_OBJ --nth 3 --do fail")
             && file.contains(r#"kernel = "6.12.107""#)

@@ -9,7 +9,7 @@ use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{in_folder, manatest, one_step, read, run_file};
+use crate::{in_folder, one_step, read, run_file};
 
 fn state(folder: &TempDir, out: &str) -> Value {
     serde_json::from_str(&read(folder.path(), &format!("{out}/exploration.json"))).unwrap()
@@ -43,25 +43,24 @@ fn each_action_works_with_no_fault() {
 #[test]
 fn a_search_finds_a_known_bug_stops_at_ctrl_c_goes_on_and_merges() {
     let folder = TempDir::new().unwrap();
-    let mut command = manatest();
-    let words = "explore --seed 1 --jobs 1 --for 5min --out one".split(' ');
-    command
-        .current_dir(folder.path())
-        .args(words)
-        .stderr(Stdio::piped())
-        .stdout(Stdio::null());
+    let [_, example] = crate::manual::examples("Hunt for bugs", &folder);
+    let mut command = example.command(&folder);
+    command.stderr(Stdio::piped()).stdout(Stdio::null());
     let mut search = command.spawn().unwrap();
     let mut lines = BufReader::new(search.stderr.take().unwrap())
         .lines()
         .map(Result::unwrap);
-    let found = lines.find(|line| line.contains("(the symptom of defects/"));
+    let mut said = String::new();
+    while !said.contains("(the symptom of defects/") {
+        said += &(lines.next().expect(&said) + "\n");
+    }
     kill(Pid::from_raw(search.id() as i32), Signal::SIGINT).unwrap();
-    let rest = Vec::from_iter(lines);
-    assert_eq!(search.wait().unwrap().code(), Some(1), "{rest:?}");
-    assert!(found.is_some());
+    said.extend(lines.map(|line| line + "\n"));
+    assert_eq!(search.wait().unwrap().code(), Some(1), "{said}");
+    example.assert_shown_in(&said);
 
-    let before = state(&folder, "one");
-    let files = fs::read_dir(folder.path().join("one/findings")).unwrap();
+    let before = state(&folder, "hunt");
+    let files = fs::read_dir(folder.path().join("hunt/findings")).unwrap();
     let mut files = files.map(|file| file.unwrap().path());
     let file = files.find(|file| file.is_file()).unwrap();
     let text = fs::read_to_string(&file).unwrap();
@@ -71,19 +70,19 @@ fn a_search_finds_a_known_bug_stops_at_ctrl_c_goes_on_and_merges() {
     );
     in_folder(&folder, &format!("run {}", file.display())).expect(1, &[]);
 
-    fs::write(folder.path().join("one/corpus/notes.toml"), "words").unwrap();
+    fs::write(folder.path().join("hunt/corpus/notes.toml"), "words").unwrap();
     let texts = [
         "going on from",
         "left out of the corpus",
         "the symptom of defects/",
     ];
-    in_folder(&folder, "explore --jobs 1 --for 1s --out one").expect(1, &texts);
-    assert!(state(&folder, "one")["runs"].as_u64() > before["runs"].as_u64());
-    in_folder(&folder, "explore --ports 3 --out one").expect(2, &["other drivers or options"]);
+    in_folder(&folder, "explore --jobs 1 --for 1s --out hunt").expect(1, &texts);
+    assert!(state(&folder, "hunt")["runs"].as_u64() > before["runs"].as_u64());
+    in_folder(&folder, "explore --ports 3 --out hunt").expect(2, &["other drivers or options"]);
 
-    in_folder(&folder, "merge --out both one one").expect(1, &["the symptom of defects/"]);
+    in_folder(&folder, "merge --out both hunt hunt").expect(1, &["the symptom of defects/"]);
     let count = |out| state(&folder, out)["findings"].as_array().unwrap().len();
-    assert_eq!(count("both"), count("one"));
+    assert_eq!(count("both"), count("hunt"));
     assert!(
         folder
             .path()

@@ -9,6 +9,8 @@ mod endure;
 mod exec;
 mod explore;
 mod host;
+mod manual;
+mod no_apt;
 mod own_kernel;
 mod own_qemu;
 mod released;
