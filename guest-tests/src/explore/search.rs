@@ -13,8 +13,9 @@ use super::program::{Line, Program};
 use super::state::{Entry, State};
 use super::vocabulary::VOCABULARY;
 use crate::coverage::Coverage;
-use crate::judge::Problem;
+use crate::judge::{Problem, Witness};
 use crate::kernel_log::without_numbers;
+use crate::sweep::known_as;
 use crate::verdict::Verdict;
 
 /// Each has a folder of logs.
@@ -63,6 +64,13 @@ impl Task {
 /// Most actions do more with a port that is up.
 fn setup_for(command: &str) -> Option<&'static str> {
     Some(&*VOCABULARY.actions[0].run[0]).filter(|&setup| setup != command)
+}
+
+/// A defect that warns in many places would otherwise be minimised for each.
+fn same_defect(findings: &[Finding], run: &Run, problem: &Problem) -> Option<usize> {
+    let name = known_as(&run.record.judgement, &problem.signature);
+    let name = name.filter(|_| problem.witness == Witness::Kernel)?;
+    (findings.iter()).position(|one| one.is_confirmed() && one.known_as.as_ref() == Some(&name))
 }
 
 impl Search {
@@ -193,7 +201,7 @@ impl Search {
 
     /// Returns the finding that is to be settled, if the run has shown something new.
     pub fn note_problem(&mut self, task: &Task, run: &Run) -> Option<Finding> {
-        let Problem {
+        let problem @ Problem {
             witness, signature, ..
         } = run.problems.first()?;
         let (program, findings) = (run.effective(task.program()), &mut self.state.findings);
@@ -204,6 +212,7 @@ impl Search {
         } else if let Some(at) = findings
             .iter()
             .position(|one| one.explains(signature, &program))
+            .or_else(|| same_defect(findings, run, problem))
         {
             let old = &mut findings[at];
             // A likelier way to the same problem gives it another rank.
