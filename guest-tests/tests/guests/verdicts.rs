@@ -292,5 +292,5 @@ fn a_panic_is_heard_while_devices_are_suspended() {
         echo 0 >/sys/power/pm_async
         echo freeze >/sys/power/state";
     let (run, _) = crate::run_file(&crate::one_step(script, ""), &[]);
-    run.expect(1, &["at ib_dealloc_pd_user"]);
+    run.expect(1, &["at ib_mad_port_close", "panic_on_warn set"]);
 }
