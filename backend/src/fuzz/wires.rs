@@ -195,7 +195,7 @@ impl Peer {
                 let request = input.int_in_range(0..=45)?;
                 let widths: &[usize] = match request {
                     SET_MEM_TABLE | SET_VRING_ADDR => &[4, 4, 8, 8, 8, 8],
-                    _ => *input.choose(&[&[][..], &[4, 4], &[8]])?,
+                    _ => input.choose(&[&[][..], &[4, 4], &[8]])?,
                 };
                 let (ram, kick) = (self.ram.as_raw_fd(), self.kicks[queue].as_raw_fd());
                 let fds = [&[][..], &[ram], &[kick], &[ram, kick]];
