@@ -186,7 +186,10 @@ impl Debugger {
     /// Sends the task into a loop, with all its registers as they are. Returns where that is.
     fn park(&mut self, module: usize) -> Result<u64> {
         let base = self.bases[module].unwrap_or_default();
-        let mut pads = self.sites.0[module].pads.iter().map(|pad| base + pad);
+        let mut pads = self.sites.0[module]
+            .pads
+            .iter()
+            .map(|&pad| base.wrapping_add(pad));
         let pad = pads.find(|pad| self.holds.values().all(|hold| hold.pad != *pad));
         let pad = pad.context("the module has no room to hold another task")?;
         let can_idle = self.gdb.register(Register::Flags)? & INTERRUPTS_ON != 0;

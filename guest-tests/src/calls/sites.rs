@@ -13,6 +13,8 @@ use super::fallible::{self, Failure};
 const INSTRUMENTS: [&str; 5] = ["__fentry__", "__x86_", "__asan_", "__ubsan_", "__SCT__"];
 const SAMPLE_SIZE: u64 = 512;
 pub const PAD_SIZE: u64 = 4;
+/// A huge page. No compiler asks for more.
+const MOST_ALIGNMENT: u64 = 2 << 20;
 const SHOWN_NAMES: usize = 4;
 
 /// An instruction of a site.
@@ -141,7 +143,7 @@ impl ModuleCode {
             let within = lines.into_iter().map(|line| line.function);
             (call, within.collect())
         });
-        Ok(Self::lay_out(&binary.code(), functions, calls.collect()))
+        Self::lay_out(&binary.code(), functions, calls.collect())
     }
 
     /// The kernel puts the sections that outlast the module's start one behind the other.
@@ -149,7 +151,7 @@ impl ModuleCode {
         sections: &[CodeSection],
         mut functions: Vec<Function>,
         calls: Vec<(Call, Vec<String>)>,
-    ) -> Self {
+    ) -> Result<Self> {
         functions.sort_by_key(|function| function.code.start);
         let mut code = Self {
             spots: Vec::new(),
@@ -158,10 +160,19 @@ impl ModuleCode {
         };
         let mut end = 0u64;
         for section in sections.iter().filter(|one| !one.name.starts_with(".init")) {
-            let start = end.next_multiple_of(section.alignment);
-            end = start + section.bytes.len() as u64;
-            let whole = section.address..section.address + section.bytes.len() as u64;
-            let offset = |address: u64| start + address - section.address;
+            let length = section.bytes.len() as u64;
+            let last = (section.address.checked_add(length))
+                .filter(|_| section.alignment <= MOST_ALIGNMENT)
+                .with_context(|| {
+                    let name = &section.name;
+                    format!("the section {name:?} has an impossible address or alignment")
+                })?;
+            let (start, whole) = (
+                end.next_multiple_of(section.alignment),
+                section.address..last,
+            );
+            end = start + length;
+            let offset = |address: u64| start + (address - section.address);
             let is_own =
                 |one: &&Function| whole.contains(&one.code.start) && one.code.end <= whole.end;
             let own = Vec::from_iter(functions.iter().filter(is_own));
@@ -201,7 +212,7 @@ impl ModuleCode {
                 (code.samples).push((offset(function.code.start), bytes.to_vec()));
             }
         }
-        code
+        Ok(code)
     }
 }
 
@@ -261,7 +272,22 @@ mod tests {
                 call(3, 5, "kmalloc_trace"),
             ],
         );
-        Sites(vec![code.into()])
+        Sites(vec![code.unwrap().into()])
+    }
+
+    #[test]
+    fn a_section_that_fits_in_no_memory_is_refused() {
+        for (address, alignment) in [(u64::MAX - 8, 16), (0, 1 << 63)] {
+            let section = || CodeSection {
+                name: ".text".into(),
+                address,
+                alignment,
+                bytes: vec![1; 16],
+            };
+            let sections = [section(), section(), section()];
+            let error = ModuleCode::lay_out(&sections, Vec::new(), Vec::new()).err();
+            assert!(error.unwrap().to_string().contains("impossible address"));
+        }
     }
 
     #[test]
