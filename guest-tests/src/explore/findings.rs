@@ -81,11 +81,14 @@ impl Finding {
         self.standing <= Standing::Confirmed
     }
 
+    pub fn is_confirmed_as(&self, defect: &str) -> bool {
+        self.is_confirmed() && self.known_as.as_deref() == Some(defect)
+    }
+
     pub fn has_cause_of(&self, other: &Self) -> bool {
         let are_confirmed = self.is_confirmed() && other.is_confirmed();
         let is_same_defect = self.witness == Witness::Kernel
-            && self.known_as.is_some()
-            && self.known_as == other.known_as;
+            && (self.known_as.as_ref()).is_some_and(|name| other.is_confirmed_as(name));
         self.explains(&other.signature, &other.program)
             || other.explains(&self.signature, &self.program)
             || are_confirmed && (is_same_defect || self.program == other.program)

@@ -68,9 +68,11 @@ fn setup_for(command: &str) -> Option<&'static str> {
 
 /// A defect that warns in many places would otherwise be minimised for each.
 fn same_defect(findings: &[Finding], run: &Run, problem: &Problem) -> Option<usize> {
-    let name = known_as(&run.record.judgement, &problem.signature);
-    let name = name.filter(|_| problem.witness == Witness::Kernel)?;
-    (findings.iter()).position(|one| one.is_confirmed() && one.known_as.as_ref() == Some(&name))
+    if problem.witness != Witness::Kernel {
+        return None;
+    }
+    let name = known_as(&run.record.judgement, &problem.signature)?;
+    findings.iter().position(|one| one.is_confirmed_as(&name))
 }
 
 impl Search {
