@@ -161,17 +161,15 @@ impl ModuleCode {
         let mut end = 0u64;
         for section in sections.iter().filter(|one| !one.name.starts_with(".init")) {
             let length = section.bytes.len() as u64;
-            let last = (section.address.checked_add(length))
-                .filter(|_| section.alignment <= MOST_ALIGNMENT)
-                .with_context(|| {
-                    let name = &section.name;
-                    format!("the section {name:?} has an impossible address or alignment")
-                })?;
-            let (start, whole) = (
-                end.next_multiple_of(section.alignment),
-                section.address..last,
+            ensure!(
+                section.address.checked_add(length).is_some()
+                    && section.alignment <= MOST_ALIGNMENT,
+                "the section {:?} has an impossible address or alignment",
+                section.name
             );
+            let start = end.next_multiple_of(section.alignment);
             end = start + length;
+            let whole = section.address..section.address + length;
             let offset = |address: u64| start + (address - section.address);
             let is_own =
                 |one: &&Function| whole.contains(&one.code.start) && one.code.end <= whole.end;
