@@ -14,7 +14,7 @@ use crate::control::{self, Order, Query};
 pub struct Ctl {
     /// The socket given to `manasim serve --control-path`
     #[arg(long, value_name = "PATH", env = "MANASIM_CONTROL_PATH", global = true)]
-    control_path: Option<PathBuf>,
+    pub control_path: Option<PathBuf>,
     #[command(subcommand)]
     command: Command,
 }
@@ -140,39 +140,45 @@ fn pairs(options: &[String]) -> Result<Map<String, Value>> {
 
 impl Ctl {
     pub fn run(self) -> Result<()> {
+        self.answer()?.iter().try_for_each(|line| print(line))
+    }
+
+    /// Carries it out, and returns the lines to print.
+    pub fn answer(self) -> Result<Vec<String>> {
         let path = &self.control_path.context(
             "give --control-path or set MANASIM_CONTROL_PATH, \
              with the path that `manasim serve --control-path` was given",
         )?;
         match self.command {
             Command::Status { json: true } => {
-                print(&control::call(path, Query::Status {})?.to_string())
+                return Ok(vec![control::call(path, Query::Status {})?.to_string()]);
             }
             Command::Status { json: false } => {
-                print(control::describe(&control::status(path)?).trim_end())
+                let text = control::describe(&control::status(path)?);
+                return Ok(vec![text.trim_end().to_owned()]);
             }
-            Command::Order(order) => control::call(path, order).map(drop),
+            Command::Fault(Fault::List { json }) => return list_faults(path, json),
+            Command::Order(order) => drop(control::call(path, order)?),
             Command::Fault(Fault::Add(options)) => {
-                let add = |rule| control::call(path, Query::FaultAdd { rule }).map(drop);
-                options.rules()?.into_iter().try_for_each(add)
+                for rule in options.rules()? {
+                    control::call(path, Query::FaultAdd { rule })?;
+                }
             }
-            Command::Fault(Fault::List { json }) => list_faults(path, json),
-            Command::Fault(Fault::Clear) => control::call(path, Query::FaultClear {}).map(drop),
+            Command::Fault(Fault::Clear) => drop(control::call(path, Query::FaultClear {})?),
         }
+        Ok(Vec::new())
     }
 }
 
-fn list_faults(path: &Path, json: bool) -> Result<()> {
+fn list_faults(path: &Path, json: bool) -> Result<Vec<String>> {
     let mut result = control::call(path, Query::FaultList {})?;
     result["faults"]
         .as_array_mut()
         .into_iter()
         .for_each(|faults| faults.retain(|fault| fault["cleared"] != true));
     if json {
-        return print(&result.to_string());
+        return Ok(vec![result.to_string()]);
     }
     let faults: Vec<FaultStatus> = serde_json::from_value(result["faults"].take())?;
-    faults
-        .iter()
-        .try_for_each(|fault| print(&control::describe_fault(fault)))
+    Ok(faults.iter().map(control::describe_fault).collect())
 }

@@ -32,6 +32,7 @@ mod wire;
 pub use cli::program::main;
 #[doc(hidden)]
 pub use {
+    cli::program::run_ctl,
     config_file::{parse_versioned, to_config_file},
     control::{Query, call, status},
     ctl::RuleOptions,

@@ -4,7 +4,7 @@ import ctypes
 import os
 import struct
 
-SYS_BPF = 321
+SYS_BPF = 280 if os.uname().machine == "aarch64" else 321
 MAP_CREATE, MAP_UPDATE_ELEM, PROG_LOAD, OBJ_PIN = 0, 2, 5, 6
 PROG_TYPE_XDP = 6
 LOAD_WIDE, MOVE, CALL, EXIT = 0x18, 0xB7, 0x85, 0x95

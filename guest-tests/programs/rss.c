@@ -6,12 +6,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { DEPTH = 256, WQS = 2 };
 
 static void *allocate(size_t size, void *unused)
 {
-	return memset(aligned_alloc(4096, size), 0, size);
+	return memset(aligned_alloc(getpagesize(), size), 0, size);
 }
 
 static void release(void *memory, void *unused)

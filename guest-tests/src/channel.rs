@@ -30,6 +30,10 @@ pub const SHARE_TAG: &str = "share";
 pub const DISKS_VARIABLE: &str = "MANATEST_DISKS";
 // Folders of the initramfs. The first keeps its place in the guest's root.
 pub const AGENT_FOLDER: &str = "/.manatest";
+/// qemu-user, in a guest that cannot run the host's programs.
+pub const TRANSLATOR: &str = "/.manatest/translator";
+/// Such a guest's `manasim ctl` writes its process id here, and the agent does the rest.
+pub const CTL_QUEUE: &str = "/.manatest/ctl-queue";
 pub const WORK_FOLDER: &str = "/.manatest/work";
 pub const MODULE_FOLDER: &str = "/.manatest/modules";
 pub const SHELL_FOLDER: &str = "/.manatest/shell";
@@ -77,6 +81,7 @@ pub struct Setup {
     pub build_tree: bool,
     /// The kernel has started only its first CPU.
     pub late_cpus: bool,
+    pub virtio_iommu: bool,
     pub nics: u8,
 }
 

@@ -8,7 +8,7 @@ use clap::builder::FalseyValueParser;
 use manasim::{Cabling, PortCount};
 use manasim_qemu::attach::MemorySize;
 use manasim_qemu::{
-    Accel, Changes, Host, KernelChoice, Module, Settings, Topology, UserspaceChoice,
+    Accel, Changes, Flavour, Host, KernelChoice, Module, Settings, Topology, UserspaceChoice,
 };
 
 use crate::guest::Plan;
@@ -18,9 +18,12 @@ use crate::scenario::{Needs, NicCount, TimeChoice};
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Guest")]
 pub struct GuestOptions {
-    /// A Debian kernel, such as 7.3 or 6.12.107; or a build tree, a bzImage or packages [default: Debian's newest]
+    /// A Debian kernel, such as 7.3 or 6.12.107; or a build tree, an image or packages [default: Debian's newest]
     #[arg(long, value_name = "VERSION_OR_PATH")]
     pub kernel: Option<KernelChoice>,
+    /// x86-64, arm64, or arm64-16k for pages of 16 KiB [default: x86-64, or that of your own kernel]
+    #[arg(long, value_name = "ARCH")]
+    pub arch: Option<Flavour>,
     /// A diff, a mail, an mbox or a folder of them, for the drivers of a Debian kernel
     #[arg(long, value_name = "FILE", value_parser = PatchFile::load)]
     pub patch: Vec<PatchFile>,
@@ -144,6 +147,7 @@ impl GuestOptions {
         let userspace = UserspaceChoice::Debian(needs.userspace);
         Plan {
             kernel: self.kernel.clone().unwrap_or(kernel),
+            flavour: self.arch.or(needs.arch.map(|arch| arch.0)),
             changes: Changes {
                 rebuild: self.rebuild,
                 patches: self
@@ -237,6 +241,7 @@ impl GuestOptions {
             ("--no-modprobe", self.no_modprobe),
         ];
         [
+            each("arch", self.arch),
             each("kernel", &self.kernel),
             each("patch", self.patch.iter().map(|file| file.path.display())),
             each("module", self.module.iter().map(|(path, _)| path.display())),

@@ -7,10 +7,13 @@ use std::path::PathBuf;
 
 use addr2line::gimli::{self, DwarfSections, EndianSlice, LittleEndian, SectionId};
 use anyhow::{Context, Result};
+use object::elf::{R_AARCH64_CALL26, R_AARCH64_JUMP26};
 use object::{
-    File, Object, ObjectKind, ObjectSection, ObjectSymbol, RelocationKind, RelocationTarget,
-    Section, SectionIndex, SectionKind, SymbolKind,
+    Architecture, File, Object, ObjectKind, ObjectSection, ObjectSymbol, RelocationFlags,
+    RelocationKind, RelocationTarget, Section, SectionIndex, SectionKind, SymbolKind,
 };
+
+use crate::arch::Arch;
 
 const CALL: u8 = 0xe8;
 const JUMP: u8 = 0xe9;
@@ -32,7 +35,7 @@ pub struct CodeSection {
     pub bytes: Vec<u8>,
 }
 
-/// An instruction of five bytes that goes to a function outside its source file.
+/// An instruction that goes to a function outside its source file.
 pub struct Call {
     pub address: u64,
     pub callee: String,
@@ -59,6 +62,13 @@ pub struct LineTable {
 impl<'a> Binary<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
         Ok(Self(File::parse(bytes).context("it is not an ELF file")?))
+    }
+
+    pub fn arch(&self) -> Arch {
+        match self.0.architecture() {
+            Architecture::Aarch64 => Arch::Arm64,
+            _ => Arch::X86_64,
+        }
     }
 
     fn offset_of(&self, index: SectionIndex) -> u64 {
@@ -123,23 +133,46 @@ impl<'a> Binary<'a> {
     pub fn calls(&self) -> Vec<Call> {
         let sections = self.0.sections();
         let code = sections.filter(|section| section.kind() == SectionKind::Text);
-        let call = |section: &Section, operand: u64, target| {
-            let RelocationTarget::Symbol(index) = target else {
+        let call = |section: &Section, place: u64, relocation: object::Relocation| {
+            let RelocationTarget::Symbol(index) = relocation.target() else {
                 return None;
             };
-            let (symbol, at) = (self.0.symbol_by_index(index).ok()?, operand.checked_sub(1)?);
-            let opcode = *section.data().ok()?.get(at as usize)?;
-            ([CALL, JUMP].contains(&opcode) && symbol.is_global()).then_some(Call {
-                address: self.offset_of(section.index()) + at,
+            let (at, is_tail) = match (self.arch(), relocation.flags()) {
+                (
+                    Arch::Arm64,
+                    RelocationFlags::Elf {
+                        r_type: R_AARCH64_CALL26,
+                    },
+                ) => (place, false),
+                (
+                    Arch::Arm64,
+                    RelocationFlags::Elf {
+                        r_type: R_AARCH64_JUMP26,
+                    },
+                ) => (place, true),
+                (Arch::X86_64, _) if relocation.kind() == RelocationKind::PltRelative => {
+                    let at = place.checked_sub(1)?;
+                    let opcode = *section.data().ok()?.get(at as usize)?;
+                    [CALL, JUMP]
+                        .contains(&opcode)
+                        .then_some((at, opcode == JUMP))?
+                }
+                _ => return None,
+            };
+            let symbol = self.0.symbol_by_index(index).ok()?;
+            symbol.is_global().then_some(Call {
+                address: self.offset_of(section.index()).checked_add(at)?,
                 callee: symbol.name().ok()?.to_owned(),
-                is_tail: opcode == JUMP,
+                is_tail,
             })
         };
         let mut calls = Vec::new();
         for section in code {
-            let relocations = section.relocations();
-            let jumps = relocations.filter(|(_, one)| one.kind() == RelocationKind::PltRelative);
-            calls.extend(jumps.filter_map(|(at, one)| call(&section, at, one.target())));
+            calls.extend(
+                section
+                    .relocations()
+                    .filter_map(|(at, one)| call(&section, at, one)),
+            );
         }
         calls
     }

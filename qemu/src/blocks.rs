@@ -3,11 +3,11 @@
 use std::path::Path;
 use std::process::Command;
 
+use crate::arch::{Arch, Flavour};
 use crate::kernel::Kernel;
 
-const MODULES_END: u64 = 0xffff_ffff_ff00_0000;
-/// How their mnemonics begin.
-const JUMPS: [&str; 4] = ["j", "call", "ret", "ud"];
+const X86_MODULES_END: u64 = 0xffff_ffff_ff00_0000;
+const ARM_MODULES_SIZE: u64 = 2 << 30;
 
 /// Instructions that run one after the other, up to a jump or a call.
 #[derive(Debug, PartialEq, Eq)]
@@ -19,20 +19,41 @@ pub struct Block {
 }
 
 pub(crate) fn add_log(command: &mut Command, kernel: &Kernel, file: &Path) {
-    let config = kernel.config.as_ref();
-    let has_room_to_move = config.is_some_and(|config| config.has("RANDOMIZE_BASE"));
-    let start: u64 = if has_room_to_move {
-        0xffff_ffff_c000_0000
-    } else {
-        0xffff_ffff_a000_0000
-    };
-    command.args([
-        "-d",
-        "in_asm",
-        "-dfilter",
-        &format!("{start:#x}..{MODULES_END:#x}"),
-    ]);
+    let (start, end) = modules_region(kernel);
+    command.args(["-d", "in_asm", "-dfilter", &format!("{start:#x}..{end:#x}")]);
     command.arg("-D").arg(file);
+}
+
+fn modules_region(kernel: &Kernel) -> (u64, u64) {
+    let config = kernel.config.as_ref();
+    if kernel.arch() == Arch::X86_64 {
+        let has_room_to_move = config.is_some_and(|config| config.has("RANDOMIZE_BASE"));
+        let start = if has_room_to_move {
+            0xffff_ffff_c000_0000
+        } else {
+            0xffff_ffff_a000_0000
+        };
+        return (start, X86_MODULES_END);
+    }
+    // They begin the upper half of those addresses that every CPU has.
+    let bits = match config
+        .and_then(|config| config.number("ARM64_VA_BITS"))
+        .map(u64::from)
+    {
+        Some(bits @ ..=48) => bits,
+        _ if kernel.flavour == Flavour::Arm64With16k => 47,
+        _ => 48,
+    };
+    let start = u64::MAX << (bits - 1);
+    (start, start.saturating_add(ARM_MODULES_SIZE - 1))
+}
+
+fn is_jump(arch: Arch, mnemonic: &str) -> bool {
+    let starts = |starts: &[&str]| starts.iter().any(|start| mnemonic.starts_with(start));
+    match arch {
+        Arch::X86_64 => starts(&["j", "call", "ret", "ud"]),
+        Arch::Arm64 => starts(&["b ", "b.", "bl", "br", "cb", "ret", "tbz", "tbnz"]),
+    }
 }
 
 impl Block {
@@ -44,8 +65,9 @@ impl Block {
     }
 
     /// Reads QEMU's log, whose lines are such as `0xffffffffc0001000:  48 89 e5    movq %rsp, %rbp`.
-    pub fn all_in(log: &str) -> impl Iterator<Item = Self> {
-        log.split("IN: ").filter_map(|text| {
+    /// For arm64 it has words in place of the bytes.
+    pub fn all_in(log: &str, arch: Arch) -> impl Iterator<Item = Self> {
+        log.split("IN: ").filter_map(move |text| {
             let mut block = None;
             for line in text.lines() {
                 let Some((address, rest)) = line
@@ -57,7 +79,7 @@ impl Block {
                 let (bytes, name) = rest.split_once("  ").unwrap_or((rest, ""));
                 let bytes = bytes
                     .split_whitespace()
-                    .flat_map(|byte| u8::from_str_radix(byte, 16));
+                    .flat_map(|unit| hex::decode(unit).unwrap_or_default().into_iter().rev());
                 let block = block.get_or_insert(Self {
                     address: u64::from_str_radix(address, 16).ok()?,
                     instructions: Vec::new(),
@@ -68,8 +90,7 @@ impl Block {
                     Some(last) if name.trim().is_empty() => last.extend(bytes),
                     _ => {
                         block.instructions.push(bytes.collect());
-                        let name = name.trim_start();
-                        block.ends_in_jump = JUMPS.iter().any(|start| name.starts_with(start));
+                        block.ends_in_jump = is_jump(arch, name.trim_start());
                     }
                 }
             }
@@ -91,7 +112,7 @@ mod tests {
             ----------------\nIN: \n0xffffffffc000100d:  c3                       retq     \n";
         let shape = |block: Block| (block.address & 0xff, block.instructions.len(), block.size());
         assert_eq!(
-            Vec::from_iter(Block::all_in(log).map(shape)),
+            Vec::from_iter(Block::all_in(log, Arch::X86_64).map(shape)),
             [(0, 2, 11), (0xd, 1, 1)]
         );
     }

@@ -15,6 +15,8 @@ const LOCK_DEADLINE: Duration = Duration::from_secs(2 * 3600);
 const ENTRIES: &[&str] = &[
     "apt.",
     "qemu.",
+    "qemu-arm64.",
+    "qemu-user-arm64.",
     "squashfs-tools.",
     "helpers.",
     "kernel-",

@@ -3,7 +3,8 @@
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use crate::KernelConfig;
+use crate::arch::Arch;
+use crate::kernel::Kernel;
 
 /// Told that string instructions are fast, a guest copies and clears memory byte by byte, and five
 /// levels of page tables make each miss dearer. An HPET ticks on when Linux has done with it.
@@ -18,9 +19,11 @@ pub const QEMU_ARGS: [&str; 4] = [
 const SHARED_CLOCK_KHZ: u64 = 1_000_000;
 
 /// docs/robustness.md has the failure that each prevents.
-pub fn kernel_args(config: Option<&KernelConfig>, skips_time: bool) -> Vec<String> {
+pub fn kernel_args(kernel: &Kernel, skips_time: bool) -> Vec<String> {
     static KHZ: OnceLock<Option<u64>> = OnceLock::new();
-    let khz = if skips_time {
+    let khz = if kernel.arch() != Arch::X86_64 {
+        None
+    } else if skips_time {
         Some(SHARED_CLOCK_KHZ)
     } else {
         *KHZ.get_or_init(measure_tsc_khz)
@@ -28,7 +31,12 @@ pub fn kernel_args(config: Option<&KernelConfig>, skips_time: bool) -> Vec<Strin
     let frequency = khz.map(|khz| format!("tsc_early_khz={khz}"));
     // Only the first CPU takes its delay loop from that frequency. The others would time theirs.
     let loops_per_jiffy = khz
-        .zip(config.and_then(KernelConfig::hz))
+        .zip(
+            kernel
+                .config
+                .as_ref()
+                .and_then(|config| config.number("HZ")),
+        )
         .map(|(khz, hz)| format!("lpj={}", khz * 1000 / hz));
     // QEMU does not see virtiofsd write to a page, and would run the code that it had before.
     // Zeroing each page as it is allocated makes QEMU forget that.

@@ -1,4 +1,4 @@
-//! A client of QEMU's gdb stub, for an x86-64 guest.
+//! A client of QEMU's gdb stub.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -8,25 +8,43 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::arch::Arch;
+
 /// For what QEMU does at once. Whoever stops it with a signal gets as long from `manatest`.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(90);
 const INTERRUPT: u8 = 3;
 const TRAP: &str = "T05";
 
-/// By gdb's numbers.
 #[derive(Clone, Copy)]
 pub enum Register {
-    Result = 0,
-    ThirdArgument = 3,
-    FirstArgument = 5,
-    StackPointer = 7,
-    ProgramCounter = 16,
-    Flags = 17,
+    Result,
+    FirstArgument,
+    ThirdArgument,
+    /// It leads to the return address: x86's stack pointer, or arm64's link register.
+    WayBack,
+    ProgramCounter,
+    Flags,
+}
+
+impl Register {
+    /// gdb's.
+    fn number(self, arch: Arch) -> u8 {
+        let (x86, arm) = match self {
+            Self::Result => (0, 0),
+            Self::FirstArgument => (5, 0),
+            Self::ThirdArgument => (3, 2),
+            Self::WayBack => (7, 30),
+            Self::ProgramCounter => (16, 32),
+            Self::Flags => (17, 33),
+        };
+        if arch == Arch::X86_64 { x86 } else { arm }
+    }
 }
 
 /// The guest stands still from [`Gdb::connect`] or [`Gdb::await_stop`] until [`Gdb::resume`].
 pub struct Gdb {
     stream: BufReader<UnixStream>,
+    pub arch: Arch,
     /// The CPU that has stopped the guest.
     cpu: String,
 }
@@ -38,11 +56,12 @@ impl AsFd for Gdb {
 }
 
 impl Gdb {
-    pub fn connect(socket: &Path) -> Result<Self> {
+    pub fn connect(socket: &Path, arch: Arch) -> Result<Self> {
         let stream = UnixStream::connect(socket).context("cannot reach QEMU's gdb stub")?;
         stream.set_read_timeout(Some(ANSWER_DEADLINE))?;
         let mut gdb = Self {
             stream: BufReader::new(stream),
+            arch,
             cpu: String::new(),
         };
         gdb.ask("?")?;
@@ -124,7 +143,7 @@ impl Gdb {
     }
 
     pub fn register(&mut self, register: Register) -> Result<u64> {
-        let reply = self.ask(&format!("p{:x}", register as u8))?;
+        let reply = self.ask(&format!("p{:x}", register.number(self.arch)))?;
         let mut bytes = hex::decode(&reply).context("QEMU has no such register")?;
         bytes.resize(8, 0);
         Ok(u64::from_le_bytes(bytes[..].try_into()?))
@@ -132,7 +151,7 @@ impl Gdb {
 
     pub fn set_register(&mut self, register: Register, value: u64) -> Result<()> {
         let value = hex::encode(value.to_le_bytes());
-        self.order(&format!("P{:x}={value}", register as u8))
+        self.order(&format!("P{:x}={value}", register.number(self.arch)))
     }
 
     /// Up to 1 KiB. Gives nothing where nothing is mapped.

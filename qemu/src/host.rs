@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result};
 
 use crate::accel::Accel;
+use crate::arch::Arch;
 use crate::cache::Cache;
 use crate::kernel::{Kernel, Rebuilt};
 
@@ -28,13 +29,13 @@ pub struct Host {
     pub(crate) settings: Settings,
     pub(crate) cache: Cache,
     /// The suites whose index this process has brought up to date.
-    pub(crate) fresh_suites: Mutex<BTreeSet<&'static str>>,
+    pub(crate) fresh_suites: Mutex<BTreeSet<(&'static str, Arch)>>,
     /// So that the guests of one command share the work of indexing modules.
     pub(crate) own_kernels: Mutex<BTreeMap<PathBuf, Kernel>>,
     /// And that of building the drivers, or its failure.
     pub(crate) rebuilt: Mutex<BTreeMap<String, Result<Arc<Rebuilt>, String>>>,
     pub(crate) file_server: Mutex<Option<crate::FileServer>>,
-    pub(crate) can_skip_time: Mutex<Option<bool>>,
+    pub(crate) can_skip_time: Mutex<BTreeMap<Arch, bool>>,
     /// Held during a trial of KVM.
     pub(crate) trial: Mutex<()>,
 }

@@ -23,7 +23,7 @@ use crate::share::{FileServer, Share};
 use crate::shell::command_line;
 use crate::tool::Tool;
 use crate::vm::Vm;
-use crate::{blocks, emulation};
+use crate::{blocks, board, emulation};
 
 /// QEMU would migrate a guest without its device's state, and has no option to
 /// forbid that. So a migration is made to need keys, of this name, that it lacks.
@@ -82,11 +82,7 @@ impl Machine {
         } = self.cpus;
         let mut command = self.qemu.command();
         command.args(["-nodefaults", "-no-user-config", "-display", "none"]);
-        command.args(["-machine", "q35,sata=off,smbus=off,i8042=off"]);
-        command.args(match self.accel {
-            Accel::Kvm => &["-cpu", "max"][..],
-            Accel::Tcg => &emulation::QEMU_ARGS,
-        });
+        command.args(board::qemu_args(self.kernel.arch(), self.accel));
         command.args([
             "-smp",
             &format!("sockets={sockets},cores={cores},threads={threads}"),
@@ -105,21 +101,12 @@ impl Machine {
             "chardev:console",
         ]);
         command.args((!may_reboot).then_some("-no-reboot"));
-        // On a busy host the timer check can panic the guest, and the watchdog
-        // of Linux 7.3 can deadlock with the first switch of the clock source.
-        let mut own_args = [
-            "console=ttyS0",
-            "panic=-1",
-            "no_timer_check",
-            "tsc=nowatchdog",
-        ]
-        .map(String::from)
-        .to_vec();
+        let usual = board::kernel_args(self.kernel.arch())
+            .iter()
+            .chain(&["panic=-1"]);
+        let mut own_args = Vec::from_iter(usual.map(|&arg| String::from(arg)));
         if self.accel == Accel::Tcg {
-            own_args.extend(emulation::kernel_args(
-                self.kernel.config.as_ref(),
-                self.skips_time,
-            ));
+            own_args.extend(emulation::kernel_args(&self.kernel, self.skips_time));
         }
         own_args.extend(kernel_args.iter().map(|&arg| arg.into()));
         command.arg("-kernel").arg(&self.kernel.image);
@@ -239,8 +226,7 @@ impl Launch {
                 .machine
                 .command(&ram, setup.initramfs, setup.kernel_args, setup.may_reboot);
         if setup.iommu {
-            // Caching mode makes the guest tell QEMU of every mapping.
-            command.args(["-device", "intel-iommu,caching-mode=on,intremap=off"]);
+            command.args(["-device", board::iommu(setup.machine.kernel.arch())]);
         }
         for (index, socket) in (0..).zip(&setup.devices) {
             if !setup.root_ports {

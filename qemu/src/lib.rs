@@ -6,8 +6,10 @@
 #![allow(missing_docs)]
 
 mod accel;
+mod arch;
 mod binary;
 mod blocks;
+mod board;
 mod cache;
 mod debian;
 mod disks;
@@ -41,6 +43,7 @@ mod userspace;
 mod vm;
 
 pub use accel::Accel;
+pub use arch::{Arch, Flavour};
 pub use binary::{Binary, Call, CodeSection, Function, SourceLine};
 pub use blocks::Block;
 pub use cache::digest;

@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use manasim_clock::{Keeper, Role};
 
+use crate::arch::Arch;
+use crate::board;
 use crate::fingerprint::Fingerprint;
 use crate::host::Host;
 use crate::owned::Process;
@@ -21,7 +23,7 @@ const TRIAL_DEADLINE: Duration = Duration::from_secs(60);
 
 impl Host {
     /// Says why not, once.
-    pub fn can_skip_time(&self, qemu: &Tool) -> bool {
+    pub fn can_skip_time(&self, qemu: &Tool, arch: Arch) -> bool {
         let known = self.can_skip_time.lock();
         let tell = |error: &anyhow::Error| {
             say(&format!(
@@ -30,29 +32,37 @@ impl Host {
         };
         *known
             .unwrap_or_else(PoisonError::into_inner)
-            .get_or_insert_with(|| self.try_clock(qemu).inspect_err(tell).is_ok())
+            .entry(arch)
+            .or_insert_with(|| self.try_clock(qemu, arch).inspect_err(tell).is_ok())
     }
 
     /// A trial that has gone well is kept in the cache.
-    fn try_clock(&self, qemu: &Tool) -> Result<()> {
+    fn try_clock(&self, qemu: &Tool, arch: Arch) -> Result<()> {
         let mut name = Fingerprint::default();
         qemu.add_to(&mut name);
         name.add_host_boot();
         let folder = self.cache.root().join("clock-trials");
         let record = folder.join(crate::cache::digest(&[qemu.program.display().to_string()]));
         if !fs::read_to_string(&record).is_ok_and(|text| text == name.to_string()) {
-            trial(qemu)?;
+            trial(qemu, arch)?;
             let _ = fs::create_dir_all(folder).and_then(|()| fs::write(record, name.to_string()));
         }
         Ok(())
     }
 }
 
-fn trial(qemu: &Tool) -> Result<()> {
+fn trial(qemu: &Tool, arch: Arch) -> Result<()> {
     let (keeper, mut command) = (Keeper::start()?, qemu.command());
     let (qmp, qemus_end) = UnixStream::pair()?;
     command.args(["-nodefaults", "-no-user-config", "-display", "none", "-S"]);
-    command.args(["-machine", "q35", "-accel", "tcg", "-qmp", "chardev:qmp"]);
+    command.args([
+        "-machine",
+        board::name(arch),
+        "-accel",
+        "tcg",
+        "-qmp",
+        "chardev:qmp",
+    ]);
     command.args([
         "-chardev",
         &format!("socket,id=qmp,fd={}", qemus_end.as_raw_fd()),

@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use crate::arch::Arch;
 use crate::cache::{Locked, digest};
 use crate::debian::{Apt, KernelPackage, TRIXIE, TRIXIE_BACKPORTS};
 use crate::host::Host;
@@ -49,7 +50,7 @@ impl Host {
         let entry = self.cache.get(&name, |cache| {
             say(&format!("fetching {wanted}"));
             let suites = kernel.map_or([TRIXIE, TRIXIE_BACKPORTS], |kernel| kernel.suites);
-            let apt = Apt::new(self, cache, &suites)?;
+            let apt = Apt::new(self, cache, &suites, Arch::HOST)?;
             apt.download_alone(&[&wanted])?;
             self.unpack_source(cache, &apt, &name, &package, parts)
         });

@@ -60,7 +60,7 @@ impl Host {
             (
                 "QEMU",
                 tool(
-                    self.hosts_qemu(),
+                    self.hosts_qemu(Default::default()),
                     crate::tools::QEMU_ENTRY,
                     "trixie-backports",
                 ),
@@ -78,7 +78,7 @@ impl Host {
             (
                 "guest",
                 fetched(
-                    &crate::userspace::entry_name(Default::default(), &[]),
+                    &crate::userspace::entry_name(Default::default(), Default::default(), &[]),
                     "trixie",
                 ),
             ),

@@ -1,33 +1,52 @@
 //! Finding or fetching QEMU and its helpers.
 
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
+use crate::arch::Arch;
+use crate::board;
 use crate::cache::Locked;
 use crate::debian::{Apt, TRIXIE, TRIXIE_BACKPORTS, Unpacked};
 use crate::host::{Host, find_program};
+use crate::owned::Process;
 use crate::progress::say;
 use crate::share::{FileServer, Sandbox, UNCONFINED};
 use crate::tool::Tool;
 
 // A number in an entry's name changes with the way that the entry is made.
 pub(crate) const QEMU_ENTRY: &str = "qemu.1";
+const ARM_QEMU_ENTRY: &str = "qemu-arm64.1";
+const TRANSLATOR_ENTRY: &str = "qemu-user-arm64.1";
 const SQUASHFS_ENTRY: &str = "squashfs-tools.1";
 pub(crate) const HELPERS_ENTRY: &str = "helpers.1";
 
+fn program_for(arch: Arch) -> String {
+    format!("qemu-system-{}", arch.machine())
+}
+
 impl Host {
     /// The one that the user has chosen, or else one on the host that will do.
-    pub(crate) fn hosts_qemu(&self) -> Result<Option<Tool>> {
+    pub(crate) fn hosts_qemu(&self, arch: Arch) -> Result<Option<Tool>> {
         let check =
             |program: &Path| Tool::installed(program, &["-device", "help"], "vfio-user-pci");
         match &self.settings.qemu {
-            Some(program) => check(program)
-                .map(Some)
-                .context("--qemu needs QEMU 10.1 or later"),
-            None => Ok(
-                find_program("qemu-system-x86_64", &[]).and_then(|program| check(&program).ok())
-            ),
+            Some(program) => {
+                let qemu = check(program).context("--qemu needs QEMU 10.1 or later")?;
+                let boards = Process::output(qemu.command().args(["-machine", "help"]))?;
+                ensure!(
+                    boards
+                        .lines()
+                        .any(|line| line.split(' ').next() == Some(board::name(arch))),
+                    "--qemu must be a {} for this guest",
+                    program_for(arch)
+                );
+                Ok(Some(qemu))
+            }
+            None => {
+                Ok(find_program(&program_for(arch), &[]).and_then(|program| check(&program).ok()))
+            }
         }
     }
 
@@ -42,17 +61,21 @@ impl Host {
         }
     }
 
-    pub fn qemu(&self) -> Result<Tool> {
-        if let Some(qemu) = self.hosts_qemu()? {
+    pub fn qemu(&self, arch: Arch) -> Result<Tool> {
+        if let Some(qemu) = self.hosts_qemu(arch)? {
             return Ok(qemu);
         }
-        let entry = self.cache.get(QEMU_ENTRY, |cache| {
+        let (name, package) = match arch {
+            Arch::X86_64 => (QEMU_ENTRY, "qemu-system-x86"),
+            Arch::Arm64 => (ARM_QEMU_ENTRY, "qemu-system-arm"),
+        };
+        let entry = self.cache.get(name, |cache| {
             say("fetching QEMU, because this host has none with vfio-user-pci");
-            self.fetch_tools(cache, QEMU_ENTRY, TRIXIE_BACKPORTS, &["qemu-system-x86"])
+            self.fetch_tools(cache, name, TRIXIE_BACKPORTS, &[package])
         });
         let unpacked = Unpacked::at(&entry.context("cannot fetch QEMU")?);
         let root = unpacked.root();
-        let mut qemu = unpacked.tool("usr/bin/qemu-system-x86_64")?;
+        let mut qemu = unpacked.tool(&format!("usr/bin/{}", program_for(arch)))?;
         for firmware in ["usr/share/qemu", "usr/share/seabios"] {
             qemu.args.extend(["-L".into(), root.join(firmware).into()]);
         }
@@ -61,6 +84,25 @@ impl Host {
             root.join("usr/lib/x86_64-linux-gnu/qemu"),
         ));
         Ok(qemu)
+    }
+
+    /// A static program by which a guest runs the host's, if it needs one.
+    pub fn translator(&self, arch: Arch) -> Result<Option<PathBuf>> {
+        if arch == Arch::HOST {
+            return Ok(None);
+        }
+        let name = format!("qemu-{}", Arch::HOST.machine());
+        let entry = self.cache.get(TRANSLATOR_ENTRY, |cache| {
+            say("fetching qemu-user, which runs manatest's agent in the guest");
+            let apt = Apt::new(self, cache, &[TRIXIE], arch)?;
+            apt.download_alone(&["qemu-user"])?;
+            cache.create(TRANSLATOR_ENTRY, |entry| {
+                let root = apt.unpack(entry)?.root();
+                fs::rename(root.join("usr/bin").join(&name), entry.join(&name))?;
+                Ok(fs::remove_dir_all(root)?)
+            })
+        });
+        Ok(Some(entry.context("cannot fetch qemu-user")?.join(name)))
     }
 
     pub(crate) fn virtiofsd(&self) -> Result<Tool> {
@@ -128,7 +170,7 @@ impl Host {
         suite: &str,
         packages: &[&str],
     ) -> Result<()> {
-        let apt = Apt::new(self, cache, &[TRIXIE, TRIXIE_BACKPORTS])?;
+        let apt = Apt::new(self, cache, &[TRIXIE, TRIXIE_BACKPORTS], Arch::HOST)?;
         apt.download_with_dependencies(suite, packages)?;
         cache.create(entry, |folder| apt.unpack(folder).map(drop))
     }

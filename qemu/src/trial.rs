@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, bail};
 
 use crate::accel::Accel;
+use crate::arch::Arch;
 use crate::attach::MemorySize;
 use crate::host::Host;
 use crate::initramfs::Initramfs;
@@ -28,7 +29,10 @@ impl Host {
     /// Chooses KVM only if it boots the kernel: in some VMs `/dev/kvm` opens
     /// but cannot run a guest. The result is kept until the host reboots.
     pub fn machine(&self, qemu: Tool, kernel: Kernel, needed: Option<Accel>) -> Machine {
-        let chosen = needed.or(self.settings.accel);
+        let is_foreign = kernel.arch() != Arch::HOST;
+        let chosen = (is_foreign.then_some(Accel::Tcg))
+            .or(needed)
+            .or(self.settings.accel);
         let accel = chosen.unwrap_or(Accel::Kvm);
         let mut machine = Machine {
             qemu,

@@ -8,6 +8,7 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
+use crate::arch::Arch;
 use crate::cache::{Locked, digest};
 use crate::debian::{Apt, FORKY, TRIXIE, Unpacked, unpack};
 use crate::fingerprint::Fingerprint;
@@ -129,11 +130,12 @@ impl Userspace {
     }
 }
 
-pub(crate) fn entry_name(suite: Suite, more: &[String]) -> String {
+pub(crate) fn entry_name(suite: Suite, arch: Arch, more: &[String]) -> String {
+    let arch = arch.suffix();
     if more.is_empty() {
-        format!("userspace-{suite}.{RECIPE}")
+        format!("userspace-{suite}{arch}.{RECIPE}")
     } else {
-        format!("userspace-{suite}-{}.{RECIPE}", digest(more))
+        format!("userspace-{suite}{arch}-{}.{RECIPE}", digest(more))
     }
 }
 
@@ -157,7 +159,7 @@ impl Host {
                 })
             }
             &UserspaceChoice::Debian(suite) => {
-                let name = entry_name(suite, more);
+                let name = entry_name(suite, kernel.arch(), more);
                 let entry = self.cache.get(&name, |cache| {
                     self.fetch_userspace(cache, &name, suite, more, kernel)
                 });
@@ -183,7 +185,7 @@ impl Host {
         say(&format!(
             "fetching the guest's programs from Debian {suite}"
         ));
-        let apt = Apt::new(self, cache, &[suite.name()])?;
+        let apt = Apt::new(self, cache, &[suite.name()], kernel.arch())?;
         let known = apt.package_names("")?;
         let (more, foreign): (Vec<_>, Vec<_>) = (more.iter().map(String::as_str))
             .partition(|name| kernel.package.is_none() || known.iter().any(|known| known == name));
@@ -206,7 +208,7 @@ impl Host {
         if let Some(package) = kernel.package.as_ref().filter(|_| !foreign.is_empty()) {
             let mut suites = [&[suite.name()], &package.suites[..]].concat();
             suites.dedup();
-            let apt = wider.insert(Apt::new(self, cache, &suites)?);
+            let apt = wider.insert(Apt::new(self, cache, &suites, kernel.arch())?);
             apt.download_with_dependencies(suite.name(), &foreign)?;
             let mut others = apt.downloaded()?;
             others.retain(|other| {
@@ -217,13 +219,25 @@ impl Host {
             files.extend(others);
         }
         let dpkg_deb = apt.program("dpkg-deb");
-        cache.create(name, |entry| configure(&unpack(&dpkg_deb, &files, entry)?))
+        cache.create(name, |entry| {
+            let root = unpack(&dpkg_deb, &files, entry)?;
+            configure(&root.root())?;
+            if kernel.arch() == Arch::HOST {
+                return compile_library(&root.root(), &root);
+            }
+            // The same version makes the same bytecode on any architecture.
+            let (hosts, place) = (
+                Apt::new(self, cache, &[suite.name()], Arch::HOST)?,
+                cache.staging()?,
+            );
+            hosts.download_with_dependencies(suite.name(), &["python3"])?;
+            compile_library(&root.root(), &hosts.unpack(place.path())?)
+        })
     }
 }
 
 /// Does the little that the guest needs of the packages' installation scripts.
-fn configure(unpacked: &Unpacked) -> Result<()> {
-    let root = unpacked.root();
+fn configure(root: &Path) -> Result<()> {
     for (link, target) in [
         ("usr/bin/awk", "mawk"),
         ("usr/bin/which", "which.debianutils"),
@@ -246,13 +260,19 @@ fn configure(unpacked: &Unpacked) -> Result<()> {
     ] {
         fs::write(root.join(file), text)?;
     }
-    // An emulated CPU would take seconds to compile each import on each boot.
+    Ok(())
+}
+
+/// An emulated CPU would take seconds to compile each import on each boot.
+fn compile_library(root: &Path, compiler: &Unpacked) -> Result<()> {
     say("  compiling Python's library");
-    let mut python = unpacked.tool("usr/bin/python3")?.command();
-    python.env_clear().env("PYTHONHOME", root.join("usr"));
+    let mut python = compiler.tool("usr/bin/python3")?.command();
+    python
+        .env_clear()
+        .env("PYTHONHOME", compiler.root().join("usr"));
     python
         .args(["-m", "compileall", "-q", "-s"])
-        .arg(&root)
+        .arg(root)
         .args(["-p", "/"]);
     for entry in fs::read_dir(root.join("usr/lib"))? {
         let entry = entry?;

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -42,8 +43,29 @@ pub fn main(args: impl IntoIterator<Item = OsString>) -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            let _ = writeln!(io::stderr(), "manasim: {error:#}");
+            let _ = io::stderr().write_all(complaint(&error).as_bytes());
             ExitCode::FAILURE
         }
+    }
+}
+
+fn complaint(error: &anyhow::Error) -> String {
+    format!("manasim: {error:#}\n")
+}
+
+/// Runs `manasim ctl` for another process, whose environment has `control_path`. Returns the exit
+/// status, and the text for standard output if that is 0, or else for standard error.
+pub fn run_ctl(args: Vec<OsString>, control_path: Option<PathBuf>) -> (u8, String) {
+    let answer = match Cli::try_parse_from(args).map(|cli| cli.command) {
+        Ok(Command::Ctl(mut ctl)) => {
+            ctl.control_path = ctl.control_path.or(control_path);
+            ctl.answer()
+        }
+        Ok(_) => Err(anyhow::anyhow!("only ctl can be run for another process")),
+        Err(error) => return (error.exit_code() as u8, error.render().to_string()),
+    };
+    match answer {
+        Ok(lines) => (0, lines.into_iter().map(|line| line + "\n").collect()),
+        Err(error) => (1, complaint(&error)),
     }
 }

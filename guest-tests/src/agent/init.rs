@@ -12,7 +12,9 @@ use nix::sys::wait::wait;
 use nix::unistd::{ForkResult, fork};
 
 use super::port::Port;
-use super::{control, cpus, debrief, diagnose, disks, furnish, job, leftovers, replace, root};
+use super::{
+    control, cpus, debrief, deputy, diagnose, disks, furnish, job, leftovers, replace, root,
+};
 use crate::channel::{AGENT_PORT, FromGuest, Furnishing, Sender, ToGuest, control_port, receive};
 use crate::evidence::LeakScan;
 use crate::terminal;
@@ -62,6 +64,7 @@ fn init() -> Result<()> {
             for proxy in proxies {
                 std::thread::spawn(move || proxy.serve());
             }
+            deputy::start()?;
             serve(port, &host, &changes)
         }
     }

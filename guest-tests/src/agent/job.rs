@@ -101,7 +101,7 @@ fn set_environment(command: &mut Command, furnishing: &Furnishing) -> Result<()>
         "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
     ));
     command.env("PATH", env::join_paths(programs)?);
-    let libraries = shared(&["lib", "lib/x86_64-linux-gnu"]);
+    let libraries = shared(&["lib", "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu"]);
     if !libraries.is_empty() {
         command.env("LD_LIBRARY_PATH", env::join_paths(libraries)?);
     }

@@ -4,6 +4,7 @@ mod calls;
 mod control;
 mod cpus;
 mod debrief;
+mod deputy;
 mod diagnose;
 mod disks;
 mod files;

@@ -2,14 +2,20 @@
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nix::errno::Errno;
 use nix::kmod::{ModuleInitFlags, finit_module};
+use nix::mount::{MsFlags, mount, umount};
+use nix::unistd::chroot;
 
 /// Where the kernel's modules are until the root changes.
 pub const FOLDER: &str = "/modules";
+/// Where the guest's programs are until then.
+pub const IMAGE: &str = "/image";
 const MODULE_INIT_COMPRESSED_FILE: u32 = 4;
 
 /// Loads it with those that it needs. One that is not listed is taken to be built in.
@@ -36,8 +42,27 @@ fn insert(file: &str) -> Result<()> {
     } else {
         ModuleInitFlags::from_bits_retain(MODULE_INIT_COMPRESSED_FILE)
     };
-    match finit_module(File::open(Path::new(FOLDER).join(file))?, c"", flags) {
+    let file = File::open(Path::new(FOLDER).join(file))?;
+    match finit_module(&file, c"", flags) {
         Err(Errno::EEXIST) => Ok(()),
+        Err(Errno::ENOSYS) => insert_with_kmod(file),
         loaded => Ok(loaded?),
     }
+}
+
+/// qemu-user does not pass that system call on.
+fn insert_with_kmod(module: File) -> Result<()> {
+    let (proc, none) = (Path::new(IMAGE).join("proc"), None::<&str>);
+    mount(Some("/proc"), &proc, none, MsFlags::MS_BIND, none).context("the root has no /proc")?;
+    let mut insmod = Command::new("insmod");
+    insmod.env("PATH", "/usr/sbin:/sbin:/usr/bin");
+    // SAFETY: it makes one system call.
+    unsafe { insmod.pre_exec(|| Ok(chroot(IMAGE)?)) };
+    let output = insmod.arg("/proc/self/fd/0").stdin(module).output()?;
+    ensure!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    Ok(umount(&proc)?)
 }

@@ -9,7 +9,7 @@ use manasim_qemu::TREE_IN_GUEST;
 use nix::mount::{MsFlags, mount};
 use nix::unistd::{chdir, chroot, sethostname};
 
-use super::modules;
+use super::modules::{self, IMAGE};
 use crate::channel::{AGENT_FOLDER, BUILD_TAG, DISKS_VARIABLE, MODULES_TAG, ROOT_TAG, Setup};
 
 const NEW_ROOT: &str = "/new";
@@ -74,20 +74,23 @@ pub fn enter(setup: &Setup) -> Result<fs::File> {
     }
     if has_disks() {
         modules::load("squashfs")?;
-        fs::create_dir("/image")?;
+        fs::create_dir(IMAGE)?;
         let (flags, none) = (MsFlags::MS_RDONLY, None::<&str>);
-        mount(Some(ROOT_DISK), "/image", Some("squashfs"), flags, none)
+        mount(Some(ROOT_DISK), IMAGE, Some("squashfs"), flags, none)
             .context("cannot mount the root disk")?;
     } else {
-        mount_at("virtiofs", ROOT_TAG, "/image", "")?;
+        mount_at("virtiofs", ROOT_TAG, IMAGE, "")?;
+    }
+    if setup.virtio_iommu {
+        modules::load("virtio-iommu")?;
     }
     modules::load("overlay")?;
     mount_at("tmpfs", "tmpfs", "/changes", "mode=755")?;
     fs::create_dir("/changes/upper")?;
     fs::create_dir("/changes/work")?;
     let changes = fs::File::open("/changes/upper")?;
-    let layers = "lowerdir=/image,upperdir=/changes/upper,workdir=/changes/work";
-    mount_at("overlay", "overlay", NEW_ROOT, layers)?;
+    let layers = format!("lowerdir={IMAGE},upperdir=/changes/upper,workdir=/changes/work");
+    mount_at("overlay", "overlay", NEW_ROOT, &layers)?;
 
     for (_, place) in KERNEL_FILE_SYSTEMS {
         carry_over(place, place, MsFlags::MS_MOVE)?;

@@ -11,7 +11,11 @@ use crate::output::print;
 
 /// With no benchmark `chosen`, runs them all.
 pub fn bench(host: &Host, chosen: &[Benchmark], json: bool) -> Result<()> {
-    let machine = host.machine(host.qemu()?, host.kernel(&KernelChoice::default())?, None);
+    let machine = host.machine(
+        host.qemu(Default::default())?,
+        host.kernel(&KernelChoice::default(), None)?,
+        None,
+    );
     let mut results = Vec::new();
     for &benchmark in Benchmark::value_variants() {
         match benchmark {

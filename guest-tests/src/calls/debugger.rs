@@ -7,18 +7,13 @@ use manasim_device::{CallOutcome, CallSite, Ticket};
 use manasim_qemu::{Gdb, Register};
 
 use super::fallible::Failure;
-use super::sites::{PAD_SIZE, Sites, Spot, resembles};
+use super::machine;
+use super::sites::{Sites, Spot, resembles};
 use crate::channel::KernelMap;
 
 const PAGE_SIZE: u64 = 4096;
 /// Enough of a `struct module` to have the address of its code.
 const MODULE_HEAD: usize = 1024;
-const CALL_SIZE: u64 = 5;
-const INTERRUPTS_ON: u64 = 1 << 9;
-/// `hlt` and a jump back. The task takes interrupts and can be preempted, and time can be skipped.
-const IDLE_LOOP: [u8; PAD_SIZE as usize] = [0xf4, 0xeb, 0xfd, 0xcc];
-/// `pause` and a jump back, since nothing would end a `hlt`.
-const BUSY_LOOP: [u8; PAD_SIZE as usize] = [0xf3, 0x90, 0xeb, 0xfc];
 
 /// A task that runs in a loop of its own, between two of the driver's functions.
 struct Hold {
@@ -183,7 +178,7 @@ impl Debugger {
         Ok(())
     }
 
-    /// Sends the task into a loop, with all its registers as they are. Returns where that is.
+    /// Sends the task into a loop, and returns where that is.
     fn park(&mut self, module: usize) -> Result<u64> {
         let base = self.bases[module].unwrap_or_default();
         let mut pads = self.sites.0[module]
@@ -192,9 +187,7 @@ impl Debugger {
             .map(|&pad| base.wrapping_add(pad));
         let pad = pads.find(|pad| self.holds.values().all(|hold| hold.pad != *pad));
         let pad = pad.context("the module has no room to hold another task")?;
-        let can_idle = self.gdb.register(Register::Flags)? & INTERRUPTS_ON != 0;
-        (self.gdb).write(pad, if can_idle { &IDLE_LOOP } else { &BUSY_LOOP })?;
-        self.gdb.set_register(Register::ProgramCounter, pad)?;
+        machine::enter_loop(&mut self.gdb, pad)?;
         Ok(pad)
     }
 
@@ -219,13 +212,6 @@ impl Debugger {
             Failure::ReturnsSize => gdb.register(Register::ThirdArgument)?,
         };
         gdb.set_register(Register::Result, result)?;
-        let mut next = address + CALL_SIZE;
-        if spot.is_tail {
-            let stack = gdb.register(Register::StackPointer)?;
-            let top = gdb.read(stack, 8)?.context("the stack cannot be read")?;
-            next = u64::from_le_bytes(top[..].try_into()?);
-            gdb.set_register(Register::StackPointer, stack + 8)?;
-        }
-        gdb.set_register(Register::ProgramCounter, next)
+        machine::pass_over_call(gdb, address, spot.is_tail)
     }
 }

@@ -70,8 +70,8 @@ const FALLIBLE: &[(&str, &[&str], Failure)] = &[
     ("rdma_user_mmap_io", &[], error(EAGAIN)),
     ("ib_copy_validate_udata_in", &["_ib_copy_validate_udata_in"], error(EFAULT)),
     ("ib_respond_udata", &["_ib_respond_udata"], error(EFAULT)),
-    ("copy_from_user", &["_copy_from_user"], Failure::ReturnsSize),
-    ("copy_to_user", &["_copy_to_user"], Failure::ReturnsSize),
+    ("copy_from_user", &["_copy_from_user", "__arch_copy_from_user"], Failure::ReturnsSize),
+    ("copy_to_user", &["_copy_to_user", "__arch_copy_to_user"], Failure::ReturnsSize),
 ];
 
 /// What a rule calls the function behind `symbol`, and how that fails if it can.

@@ -2,6 +2,7 @@
 
 mod debugger;
 mod fallible;
+mod machine;
 mod server;
 mod sites;
 

@@ -5,14 +5,14 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result, bail, ensure};
 use manasim_device::CallSite;
-use manasim_qemu::{Binary, Call, CodeSection, DRIVER_FOLDERS, Function, Kernel};
+use manasim_qemu::{Arch, Binary, Call, CodeSection, DRIVER_FOLDERS, Function, Kernel};
 
 use super::fallible::{self, Failure};
+use super::machine::has_room_for_loop;
 
 /// What compilers add to every function.
 const INSTRUMENTS: [&str; 5] = ["__fentry__", "__x86_", "__asan_", "__ubsan_", "__SCT__"];
 const SAMPLE_SIZE: u64 = 512;
-pub const PAD_SIZE: u64 = 4;
 /// A huge page. No compiler asks for more.
 const MOST_ALIGNMENT: u64 = 2 << 20;
 const SHOWN_NAMES: usize = 4;
@@ -143,11 +143,12 @@ impl ModuleCode {
             let within = lines.into_iter().map(|line| line.function);
             (call, within.collect())
         });
-        Self::lay_out(&binary.code(), functions, calls.collect())
+        Self::lay_out(binary.arch(), &binary.code(), functions, calls.collect())
     }
 
     /// The kernel puts the sections that outlast the module's start one behind the other.
     fn lay_out(
+        arch: Arch,
         sections: &[CodeSection],
         mut functions: Vec<Function>,
         calls: Vec<(Call, Vec<String>)>,
@@ -195,10 +196,9 @@ impl ModuleCode {
                     });
                 }
             }
-            // The kernel may use the 16 bytes before a function.
             let has_room = |pair: &&[&Function]| {
                 let gap = pair[1].code.start.saturating_sub(pair[0].code.end);
-                gap % 16 >= PAD_SIZE
+                has_room_for_loop(arch, gap)
             };
             let gaps = own.windows(2).filter(has_room);
             code.pads.extend(gaps.map(|pair| offset(pair[0].code.end)));
@@ -251,6 +251,7 @@ mod tests {
             (call, vec!["helper".to_owned()])
         };
         let code = ModuleCode::lay_out(
+            Arch::X86_64,
             &[
                 section(".text", 1, 100),
                 section(".init.text", 2, 50),
@@ -283,7 +284,7 @@ mod tests {
                 bytes: vec![1; 16],
             };
             let sections = [section(), section(), section()];
-            let error = ModuleCode::lay_out(&sections, Vec::new(), Vec::new()).err();
+            let error = ModuleCode::lay_out(Arch::X86_64, &sections, Vec::new(), Vec::new()).err();
             assert!(error.unwrap().to_string().contains("impossible address"));
         }
     }

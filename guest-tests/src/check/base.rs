@@ -32,7 +32,7 @@ impl Base {
         }
         let mut key = Fingerprint::default();
         guest::add_program_to(&mut key);
-        host.qemu()?.add_to(&mut key);
+        host.qemu(kernel.arch())?.add_to(&mut key);
         kernel.add_to(&mut key)?;
         key.add((
             options.words(),

@@ -23,6 +23,7 @@ use crate::output::{create_folder, printable, say};
 use crate::patch::{self, PatchFile};
 use crate::results::Results;
 use crate::run::Runner;
+use crate::scenario::Architecture;
 use crate::verdict::{Verdict, WrongUsage};
 
 /// A patch that breaks the probe would have every case repeated.
@@ -124,6 +125,10 @@ fn fill_in(
 ) -> Result<()> {
     // A patch that does not apply is told before anything is built.
     let patched = sides::kernel(host, &mut options[1])?;
+    // A tree for arm64 is not to be compared with Debian's kernel for x86-64.
+    options[0].arch = Architecture::of(&patched)
+        .map(|arch| arch.0)
+        .or(options[0].arch);
     let kernels = [sides::kernel(host, &mut options[0])?, patched];
     report.describe(&kernels);
     let [base, patched] = [0, 1].map(|side| Method::choose(host, &kernels[side]));

@@ -34,6 +34,7 @@ pub fn fuzz_comparison(sides: [Vec<Record>; 2]) {
 
 fn report_of(sides: [Vec<Record>; 2]) -> Report {
     let mut report = Report::new();
+    report.arch = sides[1].iter().find_map(|record| record.arch);
     for (side, records) in sides.iter().enumerate() {
         report.sides.push(setting(records));
         for record in records {

@@ -9,6 +9,7 @@ use super::changed::Reached;
 use super::private::Private;
 use crate::evidence::Drivers;
 use crate::judge::{Comparison, Item, Kind, Pair};
+use crate::scenario::Architecture;
 use crate::verdict::Verdict;
 
 pub const SIDES: [&str; 2] = ["base", "patched"];
@@ -18,6 +19,8 @@ pub struct Report {
     pub start: SystemTime,
     /// The kernel of each side, and its drivers.
     pub sides: Vec<(String, Drivers)>,
+    /// Of the patched side.
+    pub arch: Option<Architecture>,
     pub remarks: Vec<String>,
     /// What the compiler says of the patched side, if that is not what it says of the base.
     pub warnings: String,
@@ -49,6 +52,7 @@ impl Report {
         Self {
             start: SystemTime::now(),
             sides: Vec::new(),
+            arch: None,
             remarks: Vec::new(),
             warnings: String::new(),
             mishap: None,
@@ -62,6 +66,7 @@ impl Report {
 
     pub fn describe(&mut self, kernels: &[Kernel; 2]) {
         let side = |kernel: &Kernel| (format!("Linux {}", kernel.release), Drivers::of(kernel));
+        self.arch = Architecture::of(&kernels[1]);
         self.sides = kernels.iter().map(side).collect();
         if let Some(built) = &kernels[1].rebuilt {
             self.remarks.extend(built.left_out.iter().cloned());

@@ -3,6 +3,7 @@
 use std::time::SystemTime;
 
 use humantime::format_rfc3339_seconds;
+use manasim_qemu::Arch;
 use manasim_qemu::digest;
 use serde_json::{Value, json};
 
@@ -74,12 +75,20 @@ pub fn kcidb(report: &Report, origin: &str) -> Value {
     let mut tests: Vec<_> = tests.enumerate().map(test).collect();
     tests[0]["log_excerpt"] =
         String::from_iter(mail::render(report).chars().take(MAX_EXCERPT_CHARS)).into();
+    let arch = match report
+        .arch
+        .map(|flavour| flavour.0.arch())
+        .unwrap_or_default()
+    {
+        Arch::X86_64 => "x86_64",
+        Arch::Arm64 => "arm64",
+    };
     let comment = [vec![kernel], drivers.patches.clone()].concat().join("; ");
     json!({
         "version": { "major": 5, "minor": 3 },
         "checkouts": [{ "id": id, "origin": origin, "comment": comment, "start_time": start }],
         "builds": [{
-            "id": id, "checkout_id": id, "origin": origin, "architecture": "x86_64",
+            "id": id, "checkout_id": id, "origin": origin, "architecture": arch,
             "status": if report.sides.is_empty() { "ERROR" } else { "PASS" },
             "misc": { "modules": drivers.modules },
         }],

@@ -191,6 +191,8 @@ enum Fragment {
     Minimal,
     /// On top of that: KASAN, lockdep, kmemleak, line numbers and gcov
     Debug,
+    /// On top of minimal: the machine of an arm64 guest
+    Arm64,
 }
 
 impl Fragment {
@@ -198,6 +200,7 @@ impl Fragment {
         match self {
             Self::Minimal => include_str!("../../kernel/minimal.config"),
             Self::Debug => include_str!("../../kernel/debug.config"),
+            Self::Arm64 => include_str!("../../kernel/arm64.config"),
         }
     }
 }

@@ -15,7 +15,7 @@ pub fn write_source(host: &Host, version: Version, folder: &Path) -> Result<()> 
     {
         return Err(WrongUsage(anyhow!("{} is not empty", folder.display())).into());
     }
-    let kernel = host.kernel(&KernelChoice::Debian(version))?;
+    let kernel = host.kernel(&KernelChoice::Debian(version), None)?;
     write_tree(&host.drivers_source(&kernel)?, folder)
         .with_context(|| format!("cannot write to {}", folder.display()))?;
     say(&format!(

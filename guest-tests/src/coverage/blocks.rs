@@ -7,13 +7,13 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use manasim_qemu::{
-    Binary, Block, CodeSection, DRIVER_FOLDERS, Function, Kernel, Module, is_of_drivers,
+    Arch, Binary, Block, CodeSection, DRIVER_FOLDERS, Function, Kernel, Module, is_of_drivers,
 };
 
 use super::tally::Coverage;
 use crate::kernel_log::Placement;
 
-/// How the instructions begin that the kernel rewrites as it loads a module: calls, jumps, NOPs,
+/// How the x86 instructions begin that the kernel rewrites as it loads a module: calls, jumps, NOPs,
 /// `endbr64`, and those with a lock or a segment prefix.
 const REWRITTEN: [&[u8]; 11] = [
     &[0xe8],
@@ -31,6 +31,7 @@ const REWRITTEN: [&[u8]; 11] = [
 
 /// What is needed of a module's file.
 struct Map {
+    arch: Arch,
     code: Vec<CodeSection>,
     functions: Vec<Function>,
     lines: BTreeMap<(PathBuf, u32), Line>,
@@ -80,6 +81,7 @@ impl Map {
             }
         }
         Ok(Self {
+            arch: kernel.arch(),
             code: binary.code(),
             functions: binary.functions(),
             lines,
@@ -98,24 +100,43 @@ impl Map {
             .get(offset as usize..)?
             .get(..block.size() as usize)?;
         let start = section.address + offset;
-        resembles(block, bytes).then_some(start..start + block.size())
+        resembles(self.arch, block, bytes).then_some(start..start + block.size())
     }
 }
 
 /// Other code can have been at the same address, before or after the module.
-fn resembles(block: &Block, mut file: &[u8]) -> bool {
+fn resembles(arch: Arch, block: &Block, mut file: &[u8]) -> bool {
     let (mut same, mut other) = (0, 0);
     for instruction in &block.instructions {
-        let opcode = &instruction[..instruction.len().min(2)];
-        if !REWRITTEN.iter().any(|start| file.starts_with(start)) {
-            // A move of a constant has its relocation from the second byte on.
-            let is_same = file.starts_with(opcode)
-                || (file.first() == opcode.first() && instruction.len() == 5);
+        let compared = match arch {
+            Arch::X86_64 => compare_x86(instruction, file),
+            Arch::Arm64 => compare_arm(instruction, file),
+        };
+        if let Some(is_same) = compared {
             *(if is_same { &mut same } else { &mut other }) += 1;
         }
         file = &file[instruction.len()..];
     }
     other == 0 || same > other
+}
+
+/// Gives nothing for an instruction that the kernel may have rewritten.
+fn compare_x86(instruction: &[u8], file: &[u8]) -> Option<bool> {
+    let opcode = &instruction[..instruction.len().min(2)];
+    // A move of a constant has its relocation from the second byte on.
+    let is_same =
+        file.starts_with(opcode) || (file.first() == opcode.first() && instruction.len() == 5);
+    (!REWRITTEN.iter().any(|start| file.starts_with(start))).then_some(is_same)
+}
+
+fn compare_arm(instruction: &[u8], file: &[u8]) -> Option<bool> {
+    const NOP: u32 = 0xd503_201f;
+    const BRANCH: u32 = 0b00101;
+    /// Most of the opcode, and the first register. No relocation reaches them.
+    const STEADY: u32 = 0x9f00_001f;
+    let word = |bytes: &[u8]| bytes.first_chunk().copied().map(u32::from_le_bytes);
+    let (run, built) = (word(instruction)?, word(file)?);
+    (built != NOP && built >> 26 & 0x1f != BRANCH).then_some((run ^ built) & STEADY == 0)
 }
 
 impl Coverage {
@@ -199,10 +220,12 @@ mod tests {
             ends_in_jump: true,
         };
         assert!(resembles(
+            Arch::X86_64,
             &block([&[0x0f, 0x1f, 0x44, 0, 0], &file[5..8], &file[8..]]),
             &file
         ));
         assert!(!resembles(
+            Arch::X86_64,
             &block([&file[..5], &[0x48, 0x8b, 0x07], &[0x75, 0x02]]),
             &file
         ));

@@ -25,6 +25,7 @@ use crate::out_folder::OutFolder;
 use crate::output::{copy_files, create_folder, printable, say};
 use crate::results::Results;
 use crate::run::Runner;
+use crate::scenario::Architecture;
 use crate::scenario::parse_timeout;
 use crate::verdict::{Verdict, WrongUsage};
 use crate::{check, interrupt};
@@ -101,6 +102,7 @@ pub fn explore(
     if let Some(version) = kernel.debian_version(&guest.kernel.clone().unwrap_or_default()) {
         lab.frame.0.content.guest.kernel = version;
     }
+    lab.frame.0.content.guest.arch = Architecture::of(&kernel);
     let sites = Sites::of(&kernel)?;
     let places = Places {
         fallible: sites.fallible(|_| true).into_iter().cloned().collect(),

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use arbitrary::Unstructured;
-use manasim_qemu::{Block, Frame};
+use manasim_qemu::{Arch, Block, Frame};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -38,7 +38,9 @@ pub fn console(input: &[u8]) {
         frame_in(line).and_then(|frame| Frame::parse(frame, false));
     }
     find_placements(&log.lines);
-    Block::all_in(&text).for_each(drop);
+    for arch in [Arch::X86_64, Arch::Arm64] {
+        Block::all_in(&text, arch).for_each(drop);
+    }
 
     let run = Path::new(SAVED).join("known-warning");
     let mut evidence = Evidence::load(&run).unwrap();

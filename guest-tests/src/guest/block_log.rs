@@ -5,20 +5,22 @@ use std::io::{Read, Seek, SeekFrom};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use manasim_qemu::{Block, ScratchFolder};
+use manasim_qemu::{Arch, Block, ScratchFolder};
 
 use crate::kernel_log::{KernelLog, Placement, find_placements};
 
 pub struct BlockLog {
     folder: ScratchFolder,
+    arch: Arch,
     taken: u64,
     pub placements: Vec<Placement>,
 }
 
 impl BlockLog {
-    pub(super) fn new() -> Result<Self> {
+    pub(super) fn new(arch: Arch) -> Result<Self> {
         Ok(Self {
             folder: ScratchFolder::new()?,
+            arch,
             taken: 0,
             placements: Vec::new(),
         })
@@ -38,7 +40,7 @@ impl BlockLog {
         // QEMU may be in the middle of one.
         text.truncate(text.rfind("\n\n").unwrap_or(0));
         self.taken += text.len() as u64;
-        let blocks: Vec<_> = Block::all_in(&text).collect();
+        let blocks: Vec<_> = Block::all_in(&text, self.arch).collect();
         ensure!(
             text.is_empty() || !blocks.is_empty(),
             "coverage needs a QEMU that can disassemble, with Capstone"

@@ -1,7 +1,7 @@
 //! The initramfs, which takes this program into the guest.
 //!
 //! The program comes with the host's own loader and libraries, so it runs in
-//! the guest whatever libc either side has.
+//! the guest whatever libc either side has. In a guest of another architecture, qemu-user runs it.
 
 use std::ffi::{CStr, c_int, c_void};
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use anyhow::Result;
 use manasim_qemu::{Fingerprint, Initramfs};
 use nix::libc::{AT_BASE, dl_iterate_phdr, dl_phdr_info, getauxval};
 
-use crate::channel::{AGENT_FOLDER, SHELL_FOLDER, WORK_FOLDER};
+use crate::channel::{AGENT_FOLDER, CTL_QUEUE, SHELL_FOLDER, TRANSLATOR, WORK_FOLDER};
 use crate::role::{AGENT_ROLE, DEVICE_ROLE};
 use crate::scenario::SHELL_FILES;
 
@@ -25,7 +25,7 @@ pub fn add_to(print: &mut Fingerprint) {
 }
 
 /// Writes the initramfs. Returns the kernel arguments that start the agent, which must come last.
-pub fn write(path: &Path) -> Result<String> {
+pub fn write(path: &Path, translator: Option<&Path>) -> Result<String> {
     let mut initramfs = Initramfs::create(path)?;
     let (program, libraries) = (
         format!("{AGENT_FOLDER}/manatest"),
@@ -44,7 +44,16 @@ pub fn write(path: &Path) -> Result<String> {
             (first, rest) = (copy, format!("--library-path {libraries} {program}"));
         }
     }
-    let manasim = format!("#!/bin/sh\nexec {first} {rest} {DEVICE_ROLE} \"$@\"\n");
+    let mut head = String::from("#!/bin/sh\n");
+    if let Some(translator) = translator {
+        initramfs.copy(TRANSLATOR, translator)?;
+        (first, rest) = (TRANSLATOR.into(), format!("{first} {rest}"));
+        head = format!(
+            "#!/bin/bash\nqueue={CTL_QUEUE}\n{}",
+            include_str!("hand_over.sh")
+        );
+    }
+    let manasim = format!("{head}exec {first} {rest} {DEVICE_ROLE} \"$@\"\n");
     initramfs.add(&format!("{AGENT_FOLDER}/bin/manasim"), manasim.as_bytes())?;
     initramfs.add(&format!("{WORK_FOLDER}/.keep"), b"")?;
     for (name, text) in SHELL_FILES {

@@ -14,7 +14,10 @@ pub fn decode_frames(log: &mut KernelLog, first: usize, kernel: &Kernel, out: &P
     let frames = lines.filter_map(|(index, line)| {
         Some((
             index,
-            Frame::parse(frame_in(line)?, line.starts_with("RIP"))?,
+            Frame::parse(
+                frame_in(line)?,
+                line.starts_with("RIP") || line.ends_with(" (P)"),
+            )?,
         ))
     });
     let (lines, frames): (Vec<_>, Vec<_>) = frames.take(MAX_DECODED_FRAMES).unzip();

@@ -1,14 +1,12 @@
 //! The options that a guest needs of its kernel.
 
 use anyhow::{Result, ensure};
-use manasim_qemu::KernelConfig;
+use manasim_qemu::{Arch, KernelConfig};
 
 use super::plan::Plan;
 
 /// Written as for [`KernelConfig::has`].
 const TO_BOOT: &[&str] = &[
-    "X86_64=y",
-    "ACPI=y",
     "PCI_MSI=y",
     "PRINTK=y",
     "BINFMT_ELF=y",
@@ -22,7 +20,6 @@ const TO_BOOT: &[&str] = &[
     "UNIX=y",
     "INET=y",
     "UNIX98_PTYS=y",
-    "SERIAL_8250_CONSOLE=y",
     "VIRTIO_PCI=y",
     "VIRTIO_CONSOLE=y",
     "VIRTIO_FS=y",
@@ -32,6 +29,8 @@ const TO_BOOT: &[&str] = &[
     "KALLSYMS=y",
     "NET_NS=y",
 ];
+const X86_BOARD: &[&str] = &["X86_64=y", "ACPI=y", "SERIAL_8250_CONSOLE=y"];
+const ARM_BOARD: &[&str] = &["PCI_HOST_GENERIC=y", "SERIAL_AMBA_PL011_CONSOLE=y"];
 const DRIVERS: &[&str] = &[
     "MICROSOFT_MANA",
     "MANA_INFINIBAND",
@@ -40,11 +39,15 @@ const DRIVERS: &[&str] = &[
 ];
 
 /// Names all that `config` lacks.
-pub fn check(config: &KernelConfig, plan: &Plan) -> Result<()> {
-    let mut needs: Vec<_> = TO_BOOT.iter().chain(DRIVERS).copied().collect();
-    needs.extend(plan.iommu.then_some("INTEL_IOMMU=y"));
+pub fn check(config: &KernelConfig, arch: Arch, plan: &Plan) -> Result<()> {
+    let (board, iommu, kexec) = match arch {
+        Arch::X86_64 => (X86_BOARD, "INTEL_IOMMU=y", "KEXEC_FILE=y"),
+        Arch::Arm64 => (ARM_BOARD, "VIRTIO_IOMMU", "KEXEC=y"),
+    };
+    let mut needs = [board, TO_BOOT, DRIVERS].concat();
+    needs.extend(plan.iommu.then_some(iommu));
     needs.extend(
-        ["KEXEC_FILE=y", "RELOCATABLE=y"]
+        [kexec, "RELOCATABLE=y"]
             .into_iter()
             .filter(|_| plan.boot_files),
     );
@@ -57,9 +60,10 @@ pub fn check(config: &KernelConfig, plan: &Plan) -> Result<()> {
     needs.extend(plan.kernel_options.iter().map(String::as_str));
     let lacking = needs.iter().filter(|need| !config.has(need));
     let lacking: Vec<_> = lacking.map(|need| format!("CONFIG_{need}")).collect();
+    let more = if arch == Arch::Arm64 { " arm64" } else { "" };
     ensure!(
         lacking.is_empty(),
-        "the kernel lacks {}; `manatest config minimal` prints a fragment that suffices",
+        "the kernel lacks {}; `manatest config minimal{more}` prints a fragment that suffices",
         lacking.join(", ")
     );
     Ok(())
@@ -80,11 +84,11 @@ mod tests {
             modprobe: false,
             ..Plan::default()
         };
-        check(&KernelConfig::parse(&whole), &plan).unwrap();
+        check(&KernelConfig::parse(&whole), Arch::X86_64, &plan).unwrap();
         let poorer = whole
             .replace("VIRTIO_FS=y", "VIRTIO_FS=m")
             .replace("CONFIG_MANA_INFINIBAND", "#");
-        let error = check(&KernelConfig::parse(&poorer), &plan)
+        let error = check(&KernelConfig::parse(&poorer), Arch::X86_64, &plan)
             .unwrap_err()
             .to_string();
         assert!(

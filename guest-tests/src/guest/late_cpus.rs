@@ -3,7 +3,7 @@
 //! TCG drops its translation of patched code before it stores the new bytes. Another CPU can
 //! translate the old ones in between, and then traps on an int3 that is no longer there.
 
-use manasim_qemu::{Accel, Machine};
+use manasim_qemu::{Accel, Arch, Machine};
 
 use super::plan::Plan;
 
@@ -22,6 +22,7 @@ pub fn are_wanted(machine: &Machine, plan: &Plan) -> bool {
         .iter()
         .flat_map(|args| args.split_whitespace());
     machine.accel == Accel::Tcg
+        && machine.kernel.arch() == Arch::X86_64
         && machine.cpus.count() > 1
         && config.is_some_and(|config| NEEDS.iter().all(|need| config.has(need)))
         && !words.any(|word| USERS_CHOICES.iter().any(|start| word.starts_with(start)))

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use manasim_qemu::{
-    Access, Disks, Host, Launch, Machine, Module, PortEnd, ScratchFolder, Share, VmSetup,
+    Access, Arch, Disks, Host, Launch, Machine, Module, PortEnd, ScratchFolder, Share, VmSetup,
     command_line, shell_words,
 };
 
@@ -35,7 +35,15 @@ const LOG_SIZE_ARG: &str = "log_buf_len=1M";
 /// Compression is slow under TCG.
 const SLEEP_ARGS: &str = "hibernate=nocompress";
 /// Strict, so that the device loses a buffer as soon as the driver unmaps it.
-const IOMMU_ARGS: &str = "intel_iommu=on iommu.strict=1";
+const IOMMU_ARGS: &str = "iommu.strict=1";
+
+fn iommu_switch(arch: Arch) -> &'static str {
+    match arch {
+        Arch::X86_64 => "intel_iommu=on",
+        // The root's device would wait for the IOMMU's driver, which may be a module in that root.
+        Arch::Arm64 => "deferred_probe_timeout=0",
+    }
+}
 
 /// A guest of which nothing runs yet.
 pub struct Parts {
@@ -115,7 +123,7 @@ impl Parts {
         let boot = scratch.path().join("boot");
         fs::create_dir(&boot)?;
         let initramfs = boot.join("initramfs");
-        let init_args = bundle::write(&initramfs)?;
+        let init_args = bundle::write(&initramfs, supplies.translator.as_deref())?;
         if plan.boot_files {
             fs::copy(&machine.kernel.compressed_image, boot.join("vmlinuz"))?;
             shares.push(Share {
@@ -140,7 +148,10 @@ impl Parts {
         );
         kernel_args.extend(late_cpus::are_wanted(&machine, plan).then_some(late_cpus::KERNEL_ARGS));
         kernel_args.extend(plan.panic_on_oops.then_some("oops=panic"));
-        kernel_args.extend(plan.iommu.then_some(IOMMU_ARGS));
+        let arch = machine.kernel.arch();
+        if plan.iommu {
+            kernel_args.extend([iommu_switch(arch), IOMMU_ARGS]);
+        }
         kernel_args.extend(plan.gdb.then_some("nokaslr"));
         kernel_args.push(&init_args);
 
@@ -160,7 +171,7 @@ impl Parts {
             control: (sockets.first().map(|first| first.control.clone())).unwrap_or_default(),
             stub: (!plan.gdb).then(|| stub.clone()),
         };
-        let block_log = plan.logs_blocks.then(BlockLog::new).transpose()?;
+        let block_log = plan.logs_blocks.then(|| BlockLog::new(arch)).transpose()?;
         let launch = Launch::new(VmSetup {
             machine: &machine,
             file_server: &supplies.file_server,

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use manasim::Cabling;
 use manasim_qemu::attach::MemorySize;
 use manasim_qemu::{
-    Changes, Host, Kernel, KernelChoice, OtherNic, Suite, Topology, UserspaceChoice,
+    Changes, Flavour, Host, Kernel, KernelChoice, OtherNic, Suite, Topology, UserspaceChoice,
 };
 
 use crate::scenario::{SourceNeed, TimeChoice};
@@ -21,6 +21,7 @@ pub struct Sockets {
 #[derive(Clone)]
 pub struct Plan {
     pub kernel: KernelChoice,
+    pub flavour: Option<Flavour>,
     pub changes: Changes,
     /// Modules to build from the `files` of these names, for the work folder.
     pub own_modules: Vec<String>,
@@ -74,6 +75,7 @@ impl Default for Plan {
     fn default() -> Self {
         Self {
             kernel: KernelChoice::default(),
+            flavour: None,
             changes: Changes::default(),
             own_modules: Vec::new(),
             logs_blocks: false,
@@ -113,7 +115,7 @@ impl Default for Plan {
 impl Plan {
     /// Fetches and builds what is missing.
     pub fn find_kernel(&self, host: &Host) -> Result<Kernel> {
-        host.changed_kernel(&self.kernel, &self.changes)
+        host.changed_kernel(&self.kernel, self.flavour, &self.changes)
     }
 
     pub fn check_wires(&self) -> Result<()> {

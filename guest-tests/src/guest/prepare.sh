@@ -17,4 +17,4 @@ if [ -e "/lib/modules/$(uname -r)/modules.dep" ]; then
 fi
 
 # What nearly every step needs comes into the page cache.
-{ ip -V; grep -V; ping -V; jq -V; sleep 0; ibv_devinfo; manasim --version; } >/dev/null 2>&1 || true
+{ ip -V; grep -V; ping -V; jq -V; sleep 0; ibv_devinfo; manasim ctl status --json; } >/dev/null 2>&1 || true

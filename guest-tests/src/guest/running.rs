@@ -11,7 +11,7 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use manasim_qemu::{Machine, Module, QmpError, Vm};
+use manasim_qemu::{Arch, Machine, Module, QmpError, Vm};
 
 use super::block_log::BlockLog;
 use super::console::Console;
@@ -179,6 +179,7 @@ impl Guest {
             setup: Setup {
                 build_tree: machine.kernel.tree.is_some(),
                 late_cpus: late_cpus::are_wanted(&machine, plan),
+                virtio_iommu: plan.iommu && machine.kernel.arch() == Arch::Arm64,
                 nics: plan.nics,
             },
             furnishing: furnishing::furnishing(plan, &machine.kernel),

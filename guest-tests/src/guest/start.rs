@@ -178,6 +178,7 @@ fn plan_for_saving(plan: &Plan, key: &mut Fingerprint) -> Option<Plan> {
         boot_files,
         // The supplies have these.
         kernel: _,
+        flavour: _,
         userspace: _,
         packages: _,
         kernel_source: _,

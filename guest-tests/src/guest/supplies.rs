@@ -1,11 +1,11 @@
 //! What a guest is made of, found or fetched.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use manasim_qemu::{
-    Accel, Access, FileServer, Fingerprint, Host, Machine, Module, Share, Userspace,
+    Accel, Access, Arch, FileServer, Fingerprint, Host, Machine, Module, Share, Userspace,
 };
 
 use super::plan::Plan;
@@ -19,6 +19,7 @@ pub struct Supplies {
     pub file_server: FileServer,
     pub shares: Vec<Share>,
     pub own_modules: Vec<Module>,
+    pub translator: Option<PathBuf>,
     userspace: Userspace,
 }
 
@@ -42,6 +43,7 @@ impl Supplies {
         qemu.add_to(print);
         self.file_server.virtiofsd.add_to(print);
         bundle::add_to(print);
+        self.translator.iter().for_each(|file| print.add_file(file));
         kernel.add_to(print)?;
         self.userspace.add_to(print)
     }
@@ -49,11 +51,16 @@ impl Supplies {
     /// Also writes down their versions.
     pub fn gather(host: &Host, plan: &Plan, out: &Path) -> Result<Self> {
         let kernel = plan.find_kernel(host)?;
+        ensure!(
+            !plan.sleeps || kernel.arch() == Arch::X86_64,
+            "an arm64 guest cannot sleep, because QEMU's machine has no sleep states"
+        );
         kernel
             .config
             .iter()
-            .try_for_each(|config| kconfig::check(config, plan))?;
-        let (qemu, file_server) = (host.qemu()?, host.file_server()?);
+            .try_for_each(|config| kconfig::check(config, kernel.arch(), plan))?;
+        let (qemu, file_server) = (host.qemu(kernel.arch())?, host.file_server()?);
+        let translator = host.translator(kernel.arch())?;
         let userspace = host.userspace(&plan.userspace, &plan.packages, &kernel)?;
         let own_modules = host.own_modules(&kernel, &plan.own_modules, &plan.files)?;
         let source = plan.kernel_source.as_ref();
@@ -106,6 +113,7 @@ impl Supplies {
             file_server,
             shares,
             own_modules,
+            translator,
             userspace,
         })
     }

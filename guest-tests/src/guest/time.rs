@@ -23,7 +23,8 @@ pub fn skips(host: &Host, plan: &Plan, machine: &Machine) -> bool {
     } else if plan.gdb {
         "under gdb"
     } else {
-        return plan.time != TimeChoice::Real && host.can_skip_time(&machine.qemu);
+        return plan.time != TimeChoice::Real
+            && host.can_skip_time(&machine.qemu, machine.kernel.arch());
     };
     if plan.time == TimeChoice::Skip {
         say_once(format!(

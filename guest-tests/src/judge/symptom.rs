@@ -3,8 +3,19 @@
 use super::judgement::{Problem, Witness};
 use crate::scenario::{Bug, Symptom, Texts};
 
+/// The same fault as x86 and as arm64 report it.
+const PAGE_FAULT: [&str; 2] = [
+    "unable to handle page fault",
+    "Unable to handle kernel paging request",
+];
+
 fn states(problem: &Problem, text: &str) -> bool {
-    problem.facts.iter().any(|line| line.contains(text))
+    let texts = if PAGE_FAULT.contains(&text) {
+        &PAGE_FAULT[..]
+    } else {
+        &[text]
+    };
+    (problem.facts.iter()).any(|line| texts.iter().any(|text| line.contains(text)))
 }
 
 /// The headline of a step's problem has its name, which can narrow a match but not make one.

@@ -39,6 +39,9 @@ const OPENINGS: &[&str] = &[
     "kernel BUG at ",
     "Oops: ",
     "general protection fault",
+    ARM_FAULT,
+    ARM_OOPS,
+    "SError Interrupt on CPU",
     PANIC,
     HUNG_TASK,
     "INFO: trying to register non-static key",
@@ -53,12 +56,21 @@ const OPENINGS: &[&str] = &[
     "kmemleak: unreferenced object",
 ];
 const HUNG_TASK: &str = "INFO: task ";
+const ARM_FAULT: &str = "Unable to handle kernel ";
+const ARM_OOPS: &str = "Internal error: ";
+/// Such a trace has no line that closes it.
+const ARM_TRACE: &str = "Call trace:";
 const INT3: &str = "cc";
 const CLOSINGS: &[&str] = &["---[ end ", "</TASK>"];
 /// kmemleak begins each line with this, and ends its reports with nothing.
 const KMEMLEAK: &str = "kmemleak: ";
 const PANIC: &str = "Kernel panic - ";
-const OOPSES: &[&str] = &["Oops: ", "general protection fault", "kernel BUG at "];
+const OOPSES: &[&str] = &[
+    "Oops: ",
+    "general protection fault",
+    "kernel BUG at ",
+    ARM_OOPS,
+];
 /// The reports other than a WARN that `/sys/kernel/warn_count` counts.
 const COUNTED: &[&str] = &[
     "BUG: KASAN",
@@ -74,6 +86,8 @@ const DUMPS: &[&str] = &[
     "CPU: ",
     "RIP: ",
     "Call Trace",
+    ARM_TRACE,
+    "Mem abort info",
     "PGD ",
     "Oops: ",
     "Kernel Offset",
@@ -84,6 +98,9 @@ const MESSAGE_SECONDS: f64 = 0.5;
 /// The functions that only make the report, by how their names begin.
 const REPORTERS: &[&str] = &[
     "dump_stack",
+    "dump_backtrace",
+    "show_stack",
+    "__switch_to",
     "print_",
     "kasan_",
     "__kasan_",
@@ -97,16 +114,18 @@ const REPORTERS: &[&str] = &[
 pub fn find_splats(lines: &[String]) -> Vec<Splat> {
     let mut splats: Vec<Splat> = Vec::new();
     let (mut is_open, mut service) = (false, ServiceWork::default());
+    let mut is_in_arm_trace = false;
     for (index, line) in lines.iter().enumerate() {
         service.follow(line);
         let current = splats.last_mut().filter(|_| is_open);
         // An oops follows the line that gives its cause.
-        let continues = line.starts_with("Oops: ")
-            && current
-                .as_ref()
-                .is_some_and(|splat| splat.title.contains("BUG") && splat.stack.is_empty());
+        let continues = (line.starts_with("Oops: ") || line.starts_with(ARM_OOPS))
+            && current.as_ref().is_some_and(|splat| {
+                (splat.title.contains("BUG") || splat.title.starts_with(ARM_FAULT))
+                    && splat.stack.is_empty()
+            });
         if OPENINGS.iter().any(|opening| line.starts_with(opening)) && !continues {
-            is_open = true;
+            (is_open, is_in_arm_trace) = (true, false);
             splats.push(Splat {
                 title: line.clone(),
                 lines: index..index + 1,
@@ -116,7 +135,10 @@ pub fn find_splats(lines: &[String]) -> Vec<Splat> {
                 after_reset: service.has_reset(),
                 is_oops: OOPSES.iter().any(|start| line.starts_with(start)),
             });
+        } else if is_in_arm_trace && (line.is_empty() || line == ARM_TRACE) {
+            is_open = false;
         } else if let Some(splat) = current {
+            is_in_arm_trace |= line == ARM_TRACE;
             splat.is_oops |= continues;
             // The call trace leaves out the function that the CPU was in.
             let frame =
@@ -367,6 +389,21 @@ pub mod tests {
             );
             assert_eq!(functions(splat), ["inner", "outer"]);
         }
+    }
+
+    #[test]
+    fn an_arm64_oops_has_its_cause_and_a_trace_ends_before_the_next() {
+        let log = "Unable to handle kernel NULL pointer dereference at virtual address 0000000000000010\n\
+                   Mem abort info:\nInternal error: Oops: 0000000096000004 [#1]  SMP\npc : here+0x1/0x2\n\
+                   Call trace:\n here+0x1/0x2 [mana] (P)\n f+0x1/0x2\n---[ end trace 0 ]---\n\
+                   INFO: task ip:99 blocked for more than 120 seconds.\n\
+                   Call trace:\n __switch_to+0x1/0x2 (T)\n g+0x1/0x2\nCall trace:\n other+0x1/0x2";
+        let [oops, hang] = &splats(log)[..] else {
+            panic!("expected two splats")
+        };
+        assert!(oops.is_oops);
+        assert_eq!(functions(oops), ["here", "f"]);
+        assert_eq!(hang.signature(), "hung task: g");
     }
 
     #[test]

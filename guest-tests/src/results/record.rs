@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::evidence::Drivers;
 use crate::judge::Judgement;
+use crate::scenario::Architecture;
 use crate::scenario::TimeChoice;
 use crate::timeline::Timeline;
 
@@ -18,6 +19,8 @@ pub struct Record {
     pub summary: String,
     /// The kernel and the accelerator.
     pub guest: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arch: Option<Architecture>,
     #[serde(flatten)]
     pub drivers: Drivers,
     /// `real` or `skip`, once a guest has been started.

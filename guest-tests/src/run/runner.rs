@@ -21,6 +21,7 @@ use crate::options::GuestOptions;
 use crate::output::{create_folder, unix_time, write_file};
 use crate::pool::Activity;
 use crate::results::Record;
+use crate::scenario::Architecture;
 use crate::scenario::{Scenario, Step, find_mistakes};
 use crate::timeline::Timeline;
 use crate::verdict::WrongUsage;
@@ -223,6 +224,7 @@ impl<'a> Runner<'a> {
             .map(|guest| (guest.out.clone(), guest.traces()))
             .unzip();
         record.guest = format!("Linux {} under {}", machine.kernel.release, machine.accel);
+        record.arch = Architecture::of(&machine.kernel);
         record.drivers = Drivers::of(&machine.kernel);
         let mut block_logs: Vec<_> = guests
             .iter_mut()

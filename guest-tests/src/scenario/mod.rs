@@ -16,7 +16,7 @@ pub use self::catalog::{WORKLOADS, all_built_in, built_in_text, select, select_w
 pub use self::content::{Content, Place, Shell, Step, parse_timeout};
 pub use self::file::{Scenario, read_small};
 pub use self::mistakes::find_mistakes;
-pub use self::needs::{Needs, NicCount, Peer, PeerKind, SourceNeed, TimeChoice};
+pub use self::needs::{Architecture, Needs, NicCount, Peer, PeerKind, SourceNeed, TimeChoice};
 #[cfg(test)]
 pub use self::script::check_syntax;
 pub use self::script::{SHELL_FILES, assemble};

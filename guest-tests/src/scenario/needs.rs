@@ -10,7 +10,7 @@ use std::str::FromStr;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use manasim_qemu::attach::MemorySize;
-use manasim_qemu::{Suite, Topology, Version};
+use manasim_qemu::{Flavour, Kernel, Suite, Topology, Version};
 use serde::{Deserialize, Serialize};
 
 use super::as_text;
@@ -18,6 +18,8 @@ use super::as_text;
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Needs {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arch: Option<Architecture>,
     #[serde(with = "as_text")]
     pub kernel: Version,
     #[serde(with = "as_text")]
@@ -46,6 +48,7 @@ pub struct Needs {
 impl Default for Needs {
     fn default() -> Self {
         Self {
+            arch: None,
             kernel: Version::default(),
             userspace: Suite::default(),
             packages: Vec::new(),
@@ -65,6 +68,16 @@ impl Default for Needs {
             own_modules: Vec::new(),
             programs: Vec::new(),
         }
+    }
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Architecture(#[serde(with = "as_text")] pub Flavour);
+
+impl Architecture {
+    /// Files leave the default out, so that they open in releases that know no other.
+    pub fn of(kernel: &Kernel) -> Option<Self> {
+        (kernel.flavour != Flavour::default()).then_some(Self(kernel.flavour))
     }
 }
 

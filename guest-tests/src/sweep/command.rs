@@ -25,6 +25,7 @@ use crate::output::{print, printable, say};
 use crate::pool::{self, Shard};
 use crate::results::{Record, Results};
 use crate::run::{Runner, SCENARIO_FILE, Station};
+use crate::scenario::Architecture;
 use crate::scenario::{Scenario, TimeChoice};
 use crate::verdict::Verdict;
 
@@ -133,6 +134,7 @@ fn identify(
     if let Some(version) = kernel.debian_version(&plan.kernel) {
         content.guest.kernel = version;
     }
+    content.guest.arch = Architecture::of(&kernel);
     if let UserspaceChoice::Debian(suite) = plan.userspace {
         content.guest.userspace = suite;
     }

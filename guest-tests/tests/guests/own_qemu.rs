@@ -41,7 +41,10 @@ fn one_server_takes_qemu_after_qemu_and_tells_of_unshared_ram() {
     };
     // This fetches QEMU with whatever else the environment says.
     fill_cache();
-    let qemu = Host::new(settings).unwrap().qemu().unwrap();
+    let qemu = Host::new(settings)
+        .unwrap()
+        .qemu(Default::default())
+        .unwrap();
     let folder = ScratchFolder::new().unwrap();
     let socket = folder.path().join("a socket");
     let mut serve = manatest();

@@ -12,6 +12,7 @@ use tempfile::TempDir;
 use super::archive::Archive;
 use super::bootstrap::OwnApt;
 use super::unpack::{Unpacked, unpack};
+use crate::arch::Arch;
 use crate::cache::Locked;
 use crate::host::{Host, find_program};
 use crate::owned::Process;
@@ -34,27 +35,37 @@ pub fn dpkg_deb(host: &Host, cache: &Locked) -> Result<PathBuf> {
 
 impl Apt {
     /// An apt that sees `suites`, and believes that nothing is installed.
-    pub fn new(host: &Host, cache: &Locked, suites: &[&'static str]) -> Result<Self> {
+    pub fn new(host: &Host, cache: &Locked, suites: &[&'static str], arch: Arch) -> Result<Self> {
         let archive = Archive::locate(&host.settings)?;
         let own = (!archive.has_apt).then(|| OwnApt::get(&archive, cache));
         let apt = Self {
             work: cache.staging()?,
             own: own.transpose()?,
         };
-        apt.configure(&archive, &cache.cache().root().join("apt-lists"), suites)?;
+        let lists = cache.cache().root().join("apt-lists");
+        // With a release file that has not changed, apt would keep another architecture's old index.
+        let lists = lists.join(arch.suffix().trim_start_matches('-'));
+        apt.configure(&archive, &lists, suites, arch)?;
+        let indexes = Vec::from_iter(suites.iter().map(|&suite| (suite, arch)));
         let mut fresh = host
             .fresh_suites
             .lock()
             .unwrap_or_else(std::sync::PoisonError::into_inner);
-        if !suites.iter().all(|suite| fresh.contains(suite)) {
+        if !indexes.iter().all(|index| fresh.contains(index)) {
             apt.get("reading the index", &["update", "--error-on=any"])
                 .map_err(explain_update)?;
-            fresh.extend(suites);
+            fresh.extend(indexes);
         }
         Ok(apt)
     }
 
-    fn configure(&self, archive: &Archive, lists: &Path, suites: &[&str]) -> Result<()> {
+    fn configure(
+        &self,
+        archive: &Archive,
+        lists: &Path,
+        suites: &[&str],
+        arch: Arch,
+    ) -> Result<()> {
         let work = self.work.path();
         for folder in [
             &lists.join("partial"),
@@ -90,8 +101,8 @@ impl Apt {
             ("Dir::Cache", work.into()),
             ("Dir::Cache::Archives", self.downloads()),
             ("Dir::Log", work.into()),
-            ("APT::Architecture", "amd64".into()),
-            ("APT::Architectures", "amd64".into()),
+            ("APT::Architecture", arch.debian_name().into()),
+            ("APT::Architectures", arch.debian_name().into()),
             ("APT::Install-Recommends", "false".into()),
             ("APT::Get::List-Cleanup", "false".into()),
             // apt's own user could not write to a cache in root's home.

@@ -7,9 +7,10 @@ use anyhow::{Context, Result, anyhow, bail};
 
 use super::apt::dpkg_deb;
 use super::{Apt, BOOKWORM_BACKPORTS, TRIXIE, TRIXIE_BACKPORTS, Unpacked, unpack};
+use crate::arch::Flavour;
 use crate::cache::{Locked, digest};
 use crate::host::Host;
-use crate::kernel::{BzImage, KernelConfig, Version};
+use crate::kernel::{Image, KernelConfig, Version};
 use crate::owned::Process;
 use crate::progress::say;
 
@@ -26,8 +27,9 @@ const BOOT_MODULES: [&str; 5] = [
 ];
 
 /// The entry with exactly this version, which the archive may have dropped since.
-pub fn cached_kernel(cache: &Locked, version: &Version) -> Option<String> {
-    let (start, end) = (format!("linux-{version}+"), format!(".{RECIPE}"));
+pub fn cached_kernel(cache: &Locked, version: &Version, flavour: Flavour) -> Option<String> {
+    let start = format!("linux-{version}+");
+    let end = format!("-{}.{RECIPE}", flavour.debian_name());
     let entries = fs::read_dir(cache.cache().root()).ok()?.flatten();
     let names = entries.flat_map(|entry| entry.file_name().into_string());
     names
@@ -36,9 +38,14 @@ pub fn cached_kernel(cache: &Locked, version: &Version) -> Option<String> {
 }
 
 /// Makes an entry, and returns its name.
-pub fn fetch_kernel(host: &Host, cache: &Locked, wanted: &Version) -> Result<String> {
+pub fn fetch_kernel(
+    host: &Host,
+    cache: &Locked,
+    wanted: &Version,
+    flavour: Flavour,
+) -> Result<String> {
     say(&format!("looking for Debian's {wanted} kernel"));
-    let (apt, offer) = find(host, cache, wanted)?;
+    let (apt, offer) = find(host, cache, wanted, flavour)?;
     let name = format!("linux-{}.{RECIPE}", offer.release);
     if cache.cache().find(&name).is_some() {
         return Ok(name);
@@ -132,7 +139,7 @@ fn decompress_for_boot(helpers: &Unpacked, entry: &Path, modules: &Path) -> Resu
         let mut command = helpers.tool(program)?.command();
         Process::output(command.args(["--decompress", option]).arg(file)).map(drop)
     };
-    let image = BzImage::read(&entry.join("vmlinuz"))?;
+    let image = Image::read(&entry.join("vmlinuz"))?;
     let payload = image.payload().context("the kernel image is cut short")?;
     let has_pvh =
         KernelConfig::find([entry.join("config")]).is_some_and(|config| config.has("PVH"));
@@ -158,11 +165,11 @@ fn decompress_for_boot(helpers: &Unpacked, entry: &Path, modules: &Path) -> Resu
     Ok(())
 }
 
-fn find(host: &Host, cache: &Locked, wanted: &Version) -> Result<(Apt, Offer)> {
+fn find(host: &Host, cache: &Locked, wanted: &Version, flavour: Flavour) -> Result<(Apt, Offer)> {
     let mut known = Vec::new();
     for suites in [&[TRIXIE, TRIXIE_BACKPORTS][..], &[BOOKWORM_BACKPORTS]] {
-        let apt = Apt::new(host, cache, suites)?;
-        let offers = offers(&apt.package_names("linux-")?);
+        let apt = Apt::new(host, cache, suites, flavour.arch())?;
+        let offers = offers(&apt.package_names("linux-")?, flavour);
         known.extend(offers.iter().map(|offer| offer.version.clone()));
         if let Some(offer) = offers
             .into_iter()
@@ -185,11 +192,14 @@ struct Offer {
 }
 
 /// The complete generic kernels among these packages, oldest first.
-fn offers(names: &[String]) -> Vec<Offer> {
+fn offers(names: &[String], flavour: Flavour) -> Vec<Offer> {
     let offer = |name: &String| {
         let (kind, release) = name.strip_prefix("linux-")?.split_once('-')?;
         // Other flavours have a dash in what is left, as in "deb13-cloud".
-        let (version, revision) = release.strip_suffix("-amd64")?.split_once('+')?;
+        let (version, revision) = release
+            .strip_suffix(flavour.debian_name())?
+            .strip_suffix('-')?
+            .split_once('+')?;
         let version = version.parse().ok().filter(|_| !revision.contains('-'))?;
         let part =
             |kind| Some(format!("linux-{kind}-{release}")).filter(|name| names.contains(name));
@@ -228,7 +238,7 @@ mod tests {
             "linux-binary-7.0.4+deb13-amd64",
             "linux-modules-7.3.9+deb13-amd64",
         ];
-        let offers = super::offers(&names.map(String::from));
+        let offers = super::offers(&names.map(String::from), super::Flavour::X86_64);
         let versions: Vec<_> = offers
             .iter()
             .map(|offer| offer.version.to_string())

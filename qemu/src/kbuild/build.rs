@@ -25,12 +25,13 @@ const SEED: &str = "seed";
 /// The tree's own headers come first. Paths are recorded as in a build of the whole kernel.
 /// BTF would need the kernel's `vmlinux`. Paths that shared their code would share their coverage.
 const MAKE: &str = r#"
-headers=/usr/src/linux-headers-$1 jobs=$2; shift 2
-make -s -C "$headers" -j "$jobs" M="$PWD" modules \
+headers=/usr/src/linux-headers-$1 common=/usr/src/linux-headers-${1%%-a[mr][dm]64*}-common
+jobs=$2 tools=$3-linux-gnu-; shift 3
+make -s -C "$headers" -j "$jobs" M="$PWD" CROSS_COMPILE="$tools" modules \
     CONFIG_DEBUG_INFO_BTF_MODULES= PAHOLE_VERSION='$(CONFIG_PAHOLE_VERSION)' \
     NOSTDINC_FLAGS="-nostdinc -I$PWD/include -I$PWD/include/uapi" \
-    KCFLAGS="-g -fno-crossjumping -fno-tree-tail-merge -fmacro-prefix-map=$PWD/= -fmacro-prefix-map=${headers%-*}-common/="
-for module; do objcopy --strip-debug "$module" "$module.stripped"; done
+    KCFLAGS="-g -fno-crossjumping -fno-tree-tail-merge -fmacro-prefix-map=$PWD/= -fmacro-prefix-map=$common/="
+for module; do "${tools}objcopy" --strip-debug "$module" "$module.stripped"; done
 "#;
 
 pub struct Build {
@@ -102,7 +103,7 @@ impl Kit {
         }
         write_tree(&changed, &new.path().join(TREE))?;
         let jobs = std::thread::available_parallelism()?.to_string();
-        let mut words = vec![self.release.as_str(), &jobs];
+        let mut words = vec![self.release.as_str(), &jobs, self.arch.machine()];
         words.extend(targets.iter().map(String::as_str));
         let warnings = self.run(&new.path().join(TREE), MAKE, &words)?;
         fs::write(new.path().join(WARNINGS), &warnings)?;

@@ -7,6 +7,7 @@ use std::sync::{Arc, PoisonError};
 use anyhow::{Result, anyhow, ensure};
 
 use super::apply::Patch;
+use crate::arch::Flavour;
 use crate::drivers::{DRIVER_FOLDERS, SourceTree};
 use crate::fingerprint::Fingerprint;
 use crate::host::Host;
@@ -23,8 +24,13 @@ pub struct Changes {
 }
 
 impl Host {
-    pub fn changed_kernel(&self, choice: &KernelChoice, changes: &Changes) -> Result<Kernel> {
-        let mut kernel = self.kernel(choice)?;
+    pub fn changed_kernel(
+        &self,
+        choice: &KernelChoice,
+        flavour: Option<Flavour>,
+        changes: &Changes,
+    ) -> Result<Kernel> {
+        let mut kernel = self.kernel(choice, flavour)?;
         if changes.rebuild || !changes.patches.is_empty() {
             let mut key = Fingerprint::default();
             key.add((&kernel.origin, &changes.patches));

@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
+use crate::arch::Arch;
 use crate::cache::Locked;
-use crate::debian::{Apt, KernelPackage, Unpacked};
+use crate::debian::{Apt, KernelPackage, Unpacked, unpack};
 use crate::drivers::{DRIVER_PARTS, SourceTree, read_drivers};
 use crate::host::{Host, find_program};
 use crate::kernel::{Kernel, TOP_IN_SANDBOX};
@@ -28,6 +29,7 @@ const TOOLCHAIN: [&str; 6] = [
     "mawk",
     "?name(^libelf1)",
 ];
+const CROSS_COMPILER: &str = "gcc-aarch64-linux-gnu";
 const DEADLINE: Duration = Duration::from_secs(1800);
 const MAX_OUTPUT_LINES: usize = 200;
 
@@ -35,6 +37,7 @@ pub struct Kit {
     /// Names the kernel and the toolchain.
     pub origin: String,
     pub release: String,
+    pub arch: Arch,
     pub builds: PathBuf,
     pub source: SourceTree,
     headers: PathBuf,
@@ -62,16 +65,16 @@ impl Host {
 
     pub(super) fn kit(&self, kernel: &Kernel) -> Result<Kit> {
         let package = package_of(kernel)?;
-        let release = &kernel.release;
+        let (release, arch) = (&kernel.release, kernel.arch());
         let source = self.drivers_source(kernel)?;
         let name = format!("linux-headers-{release}.{RECIPE}");
         let headers = self.cache.get(&name, |cache| {
-            self.fetch_headers(cache, &name, release, package)
+            self.fetch_headers(cache, &name, kernel, package)
         });
         let headers = Unpacked::at(&headers.context("cannot fetch the kernel's headers")?);
-        let name = format!("toolchain-{}.{RECIPE}", package.suites[0]);
+        let name = format!("toolchain-{}{}.{RECIPE}", package.suites[0], arch.suffix());
         let toolchain = (self.cache).get(&name, |cache| {
-            self.fetch_toolchain(cache, &name, package.suites[0])
+            self.fetch_toolchain(cache, &name, package.suites[0], arch)
         });
         let toolchain = Unpacked::at(&toolchain.context("cannot fetch a compiler")?);
         // Some hosts let only their own make a user namespace.
@@ -82,6 +85,7 @@ impl Host {
         Ok(Kit {
             origin: headers.packages()? + &toolchain.packages()?,
             release: release.clone(),
+            arch,
             builds: self.cache.root().join("builds"),
             source,
             headers: headers.root(),
@@ -94,31 +98,49 @@ impl Host {
         &self,
         cache: &Locked,
         name: &str,
-        release: &str,
+        kernel: &Kernel,
         package: &KernelPackage,
     ) -> Result<()> {
+        let release = &kernel.release;
         say(&format!("fetching the headers of Linux {release}"));
-        let apt = Apt::new(self, cache, &package.suites)?;
-        let exact = |name: &str| format!("{name}={}", package.version);
-        let headers = exact(&format!("linux-headers-{release}"));
-        let mut packages = apt.dependencies(&headers)?;
-        packages.retain(|name| {
-            name.starts_with("linux-kbuild-") || name.contains(release.trim_end_matches("-amd64"))
-        });
-        packages.retain(|name| !name.starts_with("linux-image-"));
-        let packages: Vec<_> = packages
-            .iter()
-            .map(|name| exact(name))
-            .chain([headers])
-            .collect();
-        apt.download_alone(&Vec::from_iter(packages.iter().map(String::as_str)))?;
-        cache.create(name, |entry| apt.unpack(entry).map(drop))
+        let apt = Apt::new(self, cache, &package.suites, kernel.arch())?;
+        let headers = format!("linux-headers-{release}");
+        let exact = |name: &String| format!("{name}={}", package.version);
+        let needs = apt.dependencies(&exact(&headers))?;
+        let download = |apt: &Apt, is_wanted: &dyn Fn(&str) -> bool| {
+            let names = needs
+                .iter()
+                .chain([&headers])
+                .filter(|name| is_wanted(name));
+            let names = Vec::from_iter(names.map(exact));
+            apt.download_alone(&Vec::from_iter(names.iter().map(String::as_str)))?;
+            apt.downloaded()
+        };
+        let is_tools = |name: &str| name.starts_with("linux-kbuild-");
+        let stem = release.trim_end_matches(kernel.flavour.debian_name());
+        let mut files = download(&apt, &|name| {
+            name.contains(stem) && !is_tools(name) && !name.starts_with("linux-image-")
+        })?;
+        // They run on the host, and serve every architecture.
+        let hosts = Apt::new(self, cache, &package.suites, Arch::HOST)?;
+        files.extend(download(&hosts, &is_tools)?);
+        cache.create(name, |entry| {
+            unpack(&apt.program("dpkg-deb"), &files, entry).map(drop)
+        })
     }
 
-    fn fetch_toolchain(&self, cache: &Locked, name: &str, suite: &'static str) -> Result<()> {
+    fn fetch_toolchain(
+        &self,
+        cache: &Locked,
+        name: &str,
+        suite: &'static str,
+        arch: Arch,
+    ) -> Result<()> {
         say(&format!("fetching the compiler of Debian {suite}"));
-        let apt = Apt::new(self, cache, &[suite])?;
-        apt.download_with_dependencies(suite, &TOOLCHAIN)?;
+        let apt = Apt::new(self, cache, &[suite], Arch::HOST)?;
+        let mut packages = TOOLCHAIN.to_vec();
+        packages.extend((arch == Arch::Arm64).then_some(CROSS_COMPILER));
+        apt.download_with_dependencies(suite, &packages)?;
         // `git apply` needs nothing of Perl or curl.
         apt.download_alone(&["git"])?;
         cache.create(name, |entry| {

@@ -14,7 +14,7 @@ impl KernelConfig {
         let mut texts = places.into_iter().flat_map(fs::read);
         let config = Self::parse(&String::from_utf8_lossy(&texts.next()?));
         // Any file can be called "config".
-        config.has("X86").then_some(config)
+        (config.has("X86") || config.has("ARM64")).then_some(config)
     }
 
     pub fn parse(text: &str) -> Self {
@@ -36,9 +36,8 @@ impl KernelConfig {
         }
     }
 
-    /// Jiffies in a second.
-    pub(crate) fn hz(&self) -> Option<NonZeroU64> {
-        self.0.get("HZ")?.parse().ok()
+    pub(crate) fn number(&self, name: &str) -> Option<NonZeroU64> {
+        self.0.get(name)?.parse().ok()
     }
 }
 

@@ -2,21 +2,27 @@
 
 use std::sync::PoisonError;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::{Kernel, KernelChoice};
+use crate::arch::Flavour;
 use crate::debian::{KernelPackage, cached_kernel, fetch_kernel};
 use crate::host::Host;
 
 impl Host {
-    pub fn kernel(&self, choice: &KernelChoice) -> Result<Kernel> {
+    /// With no `flavour`, Debian's is for x86-64, and the user's for what it was built for.
+    pub fn kernel(&self, choice: &KernelChoice, flavour: Option<Flavour>) -> Result<Kernel> {
         match choice {
             KernelChoice::Debian(version) => {
                 // The alias keeps a short version's meaning, so that no index is needed.
-                let alias = format!("kernel-{version}");
+                let flavour = flavour.unwrap_or_default();
+                let alias = match flavour {
+                    Flavour::X86_64 => format!("kernel-{version}"),
+                    _ => format!("kernel-{version}-{flavour}"),
+                };
                 let entry = self.cache.get(&alias, |cache| {
-                    let name = cached_kernel(cache, version)
-                        .map_or_else(|| fetch_kernel(self, cache, version), Ok)?;
+                    let name = cached_kernel(cache, version, flavour)
+                        .map_or_else(|| fetch_kernel(self, cache, version, flavour), Ok)?;
                     cache.alias(&alias, &name)
                 });
                 let mut kernel = Kernel::in_cache(
@@ -36,6 +42,12 @@ impl Host {
                         .with_context(|| format!("cannot use the kernel {}", path.display()))?;
                     known.insert(path.clone(), kernel);
                 }
+                let (found, wanted) = (known[path].flavour, flavour.unwrap_or(known[path].flavour));
+                ensure!(
+                    wanted.admits(found),
+                    "the kernel {} is for {found}, and the guest is to be {wanted}",
+                    path.display()
+                );
                 Ok(known[path].clone())
             }
         }

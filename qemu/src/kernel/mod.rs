@@ -1,8 +1,8 @@
 //! Guest kernels: Debian's by version, or the user's own by path.
 
-mod bzimage;
 mod config;
 mod find;
+mod image;
 mod own;
 mod symbols;
 mod version;
@@ -14,10 +14,11 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
-pub(crate) use self::bzimage::BzImage;
 pub use self::config::KernelConfig;
+pub(crate) use self::image::Image;
 pub use self::symbols::Frame;
 pub use self::version::Version;
+use crate::arch::{Arch, Flavour};
 use crate::debian::{KernelPackage, Unpacked};
 use crate::drivers::SourceTree;
 use crate::fingerprint::Fingerprint;
@@ -69,6 +70,7 @@ pub struct Kernel {
     pub image: PathBuf,
     /// The bzImage that `image` is, or was taken out of.
     pub compressed_image: PathBuf,
+    pub flavour: Flavour,
     /// What `uname -r` says.
     pub release: String,
     /// The folder with `modules.dep`. It is empty for a kernel that came with no modules.
@@ -104,11 +106,14 @@ pub struct Rebuilt {
 impl Kernel {
     fn in_cache(entry: &Path) -> Result<Self> {
         let compressed_image = entry.join("vmlinuz");
-        let release = BzImage::read(&compressed_image).and_then(|image| image.release());
+        let read =
+            Image::read(&compressed_image).and_then(|image| Ok((image.release()?, image.flavour)));
+        let (release, flavour) =
+            read.with_context(|| format!("{} is damaged; delete it", entry.display()))?;
         let uncompressed = Some(entry.join("vmlinux")).filter(|image| image.exists());
         Ok(Self {
-            release: release
-                .with_context(|| format!("{} is damaged; delete it", entry.display()))?,
+            release,
+            flavour,
             image: uncompressed.unwrap_or_else(|| compressed_image.clone()),
             compressed_image,
             modules: entry.join("modules"),
@@ -121,6 +126,10 @@ impl Kernel {
             rebuilt: None,
             _staged: None,
         })
+    }
+
+    pub fn arch(&self) -> Arch {
+        self.flavour.arch()
     }
 
     /// What names exactly this kernel, if `choice` was one of Debian's.

@@ -1,4 +1,4 @@
-//! The user's own kernel: a build tree, a bzImage or Debian packages.
+//! The user's own kernel: a build tree, an image or Debian packages.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -8,13 +8,13 @@ use std::time::SystemTime;
 
 use anyhow::{Result, bail, ensure};
 
-use super::{BzImage, Kernel, KernelConfig, TREE_IN_GUEST};
+use super::{Image, Kernel, KernelConfig, TREE_IN_GUEST};
 use crate::debian::unpack_kernel;
 use crate::host::Host;
 use crate::owned::Process;
 use crate::scratch::ScratchFolder;
 
-const IMAGE_IN_TREE: &str = "arch/x86/boot/bzImage";
+const IMAGES_IN_TREE: [&str; 2] = ["arch/x86/boot/bzImage", "arch/arm64/boot/Image"];
 
 impl Host {
     pub(super) fn own_kernel(&self, path: &Path) -> Result<Kernel> {
@@ -24,9 +24,9 @@ impl Host {
         if let Some(tree) = path
             .ancestors()
             .nth(4)
-            .filter(|_| path.ends_with(IMAGE_IN_TREE))
+            .filter(|_| IMAGES_IN_TREE.iter().any(|image| path.ends_with(image)))
         {
-            return self.built_kernel(tree);
+            return self.built_kernel(tree, path.clone());
         }
         if is_package(&path) {
             return Kernel::in_cache(&unpack_kernel(self, &[path])?);
@@ -34,12 +34,17 @@ impl Host {
         if !path.is_dir() {
             return lone_image(&path);
         }
-        if path.join(IMAGE_IN_TREE).is_file() {
-            return self.built_kernel(&path);
+        // A tree that was built for both has the modules of the later.
+        let images = IMAGES_IN_TREE.map(|image| path.join(image)).into_iter();
+        let built =
+            images.filter_map(|image| Some((image.metadata().ok()?.modified().ok()?, image)));
+        if let Some((_, image)) = built.max() {
+            return self.built_kernel(&path, image);
         }
         ensure!(
             !path.join("Kbuild").exists() && !path.join(".config").exists(),
-            "it has no {IMAGE_IN_TREE}; build it, or give the folder of `make O=`"
+            "it has no {}; build it, or give the folder of `make O=`",
+            IMAGES_IN_TREE.join(" or ")
         );
         let files = fs::read_dir(&path)?.flatten().map(|entry| entry.path());
         let mut packages: Vec<_> = files.filter(is_package).collect();
@@ -51,9 +56,9 @@ impl Host {
         Kernel::in_cache(&unpack_kernel(self, &packages)?)
     }
 
-    fn built_kernel(&self, tree: &Path) -> Result<Kernel> {
-        let image = tree.join(IMAGE_IN_TREE);
-        let release = BzImage::read(&image)?.release()?;
+    fn built_kernel(&self, tree: &Path, image: PathBuf) -> Result<Kernel> {
+        let header = Image::read(&image)?;
+        let release = header.release()?;
         let staged = ScratchFolder::new()?;
         let modules = self.index_modules(tree, staged.path(), &release)?;
         Ok(Kernel {
@@ -61,6 +66,7 @@ impl Host {
             compressed_image: image.clone(),
             image,
             release,
+            flavour: header.flavour,
             modules,
             tree: Some(tree.to_owned()),
             vmlinux: Some(tree.join("vmlinux")),
@@ -109,7 +115,8 @@ impl Host {
 }
 
 fn lone_image(image: &Path) -> Result<Kernel> {
-    let release = BzImage::read(image)?.release()?;
+    let header = Image::read(image)?;
+    let release = header.release()?;
     let folder = image.parent().unwrap_or(image);
     let installed = Path::new("lib/modules").join(&release);
     let places = [
@@ -145,6 +152,7 @@ fn lone_image(image: &Path) -> Result<Kernel> {
         compressed_image: image.to_owned(),
         image: image.to_owned(),
         release,
+        flavour: header.flavour,
         modules,
         tree: None,
         vmlinux: Some(folder.join("vmlinux")),
@@ -176,7 +184,7 @@ mod tests {
         let complaint = |path: &Path| host.own_kernel(path).unwrap_err().to_string();
         assert_eq!(
             complaint(&std::env::current_exe().unwrap()),
-            "it is not an x86 bzImage"
+            "it is not an x86 bzImage, nor an uncompressed arm64 Image"
         );
         let folder = tempfile::tempdir().unwrap();
         assert!(complaint(folder.path()).contains("neither a build tree"));

@@ -1,0 +1,50 @@
+//! What each architecture needs, to hold a task or to pass over a call.
+
+use anyhow::{Context, Result};
+use manasim_qemu::{Arch, Gdb, Register};
+
+const INTERRUPTS_ON: u64 = 1 << 9;
+/// `hlt` and a jump back. The task takes interrupts and can be preempted, and time can be skipped.
+const X86_IDLE_LOOP: [u8; 4] = [0xf4, 0xeb, 0xfd, 0xcc];
+/// `pause` and a jump back, since nothing would end a `hlt`.
+const X86_BUSY_LOOP: [u8; 4] = [0xf3, 0x90, 0xeb, 0xfc];
+/// `wfi` and a branch back. An interrupt that is masked ends the wait too.
+const ARM_LOOP: [u8; 8] = [0x7f, 0x20, 0x03, 0xd5, 0xff, 0xff, 0xff, 0x17];
+
+/// Whether a loop fits at the start of so many bytes between two functions.
+pub fn has_room_for_loop(arch: Arch, gap: u64) -> bool {
+    match arch {
+        // The kernel may use the 16 bytes before a function.
+        Arch::X86_64 => gap % 16 >= X86_IDLE_LOOP.len() as u64,
+        // ftrace reads the 8 before one only while it traces that, and writes them first.
+        Arch::Arm64 => gap >= ARM_LOOP.len() as u64,
+    }
+}
+
+/// Sends the CPU that has trapped into a loop at `pad`, with all its registers as they are.
+pub fn enter_loop(gdb: &mut Gdb, pad: u64) -> Result<()> {
+    let arch = gdb.arch;
+    let code: &[u8] = match arch {
+        Arch::Arm64 => &ARM_LOOP,
+        Arch::X86_64 if gdb.register(Register::Flags)? & INTERRUPTS_ON != 0 => &X86_IDLE_LOOP,
+        Arch::X86_64 => &X86_BUSY_LOOP,
+    };
+    gdb.write(pad, code)?;
+    gdb.set_register(Register::ProgramCounter, pad)
+}
+
+/// Goes on where the call at `address` would have returned.
+pub fn pass_over_call(gdb: &mut Gdb, address: u64, is_tail: bool) -> Result<()> {
+    let next = match (gdb.arch, is_tail) {
+        (Arch::X86_64, false) => address + 5,
+        (Arch::Arm64, false) => address + 4,
+        (Arch::X86_64, true) => {
+            let stack = gdb.register(Register::WayBack)?;
+            let top = gdb.read(stack, 8)?.context("the stack cannot be read")?;
+            gdb.set_register(Register::WayBack, stack + 8)?;
+            u64::from_le_bytes(top[..].try_into()?)
+        }
+        (Arch::Arm64, true) => gdb.register(Register::WayBack)?,
+    };
+    gdb.set_register(Register::ProgramCounter, next)
+}
