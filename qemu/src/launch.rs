@@ -12,6 +12,7 @@ use anyhow::Result;
 use manasim_clock::{Keeper, Role, Ticket};
 
 use crate::accel::Accel;
+use crate::arch::Flavour;
 use crate::attach::{self, MemorySize, escaped};
 use crate::disks::Disks;
 use crate::kernel::Kernel;
@@ -257,6 +258,13 @@ impl Launch {
             "-device",
             &format!("virtio-serial-pci,max_ports={}", setup.ports.len() + 1),
         ]);
+        // virtiofsd refuses to list a folder into more than 1 MiB, and a guest asks for a page for each descriptor.
+        let has_large_pages = setup.machine.kernel.flavour == Flavour::Arm64With16k;
+        let queue = if has_large_pages {
+            ",queue-size=64"
+        } else {
+            ""
+        };
         let mut file_servers = Vec::new();
         for share @ Share { tag, .. } in setup.shares {
             let socket = setup.scratch.join(format!("{tag}.fs"));
@@ -264,7 +272,7 @@ impl Launch {
             command.arg("-chardev").arg(socket_chardev(tag, &socket));
             command.args([
                 "-device",
-                &format!("vhost-user-fs-pci,chardev={tag},tag={tag}"),
+                &format!("vhost-user-fs-pci,chardev={tag},tag={tag}{queue}"),
             ]);
         }
 

@@ -168,11 +168,11 @@ impl Gdma {
         request: &AllocateResourceRangeReq,
     ) -> Result<Reply, Refusal> {
         check_one_doorbell_page(request.resource_type, request.num_resources)?;
-        if request.alignment > 1 {
-            return Err(Refusal::Unsupported("a doorbell page above 4 KiB"));
-        }
+        // A guest with large pages maps the one that begins with this.
+        let page = (self.doorbell_pages).vacant_multiple_of(request.alignment.max(1))?;
+        self.doorbell_pages.insert_at(page, PageHolder::UserContext);
         Ok(Reply::new(AllocateResourceRangeResp {
-            allocated_resources: self.doorbell_pages.insert(PageHolder::UserContext)?,
+            allocated_resources: page,
         }))
     }
 

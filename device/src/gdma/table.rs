@@ -143,9 +143,16 @@ impl<I: Name<Raw = u32>, T> IdTable<I, T> {
 
     /// The id that the next [`Self::insert`] will use.
     pub fn vacant(&self) -> Result<I, Refusal> {
+        self.vacant_multiple_of(1)
+    }
+
+    /// One that a rule has chosen need not be such a multiple.
+    pub fn vacant_multiple_of(&self, alignment: u32) -> Result<I, Refusal> {
         let slots = (self.ids.end - self.ids.start) / self.step;
         let usual = (self.next_slot..self.next_slot + slots)
-            .map(|slot| I::new(self.ids.start + slot % slots * self.step));
+            .map(|slot| self.ids.start + slot % slots * self.step)
+            .filter(|id| id.is_multiple_of(alignment))
+            .map(I::new);
         (self.chosen.into_iter().chain(usual))
             .find(|id| !self.entries.contains_key(id))
             .ok_or(Refusal::Exhausted(I::KIND))

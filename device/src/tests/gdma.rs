@@ -340,3 +340,14 @@ fn a_freed_doorbell_page_is_not_the_next_to_be_given() {
         first
     );
 }
+
+#[test]
+fn a_doorbell_page_begins_a_page_of_the_guest() {
+    let mut driver = Driver::new();
+    let mut allocate = |alignment: u32| -> u32 {
+        let request = [RESOURCE_DOORBELL_PAGE, 1, alignment, 0];
+        driver.request(Opcode::ALLOCATE_RESOURCE_RANGE, &request)
+    };
+    let pages = [4, 4, 1, 16].map(&mut allocate);
+    assert_eq!(pages, [4, 8, 9, 16]);
+}
