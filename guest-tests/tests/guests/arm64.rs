@@ -1,4 +1,5 @@
 //! arm64 guests. The quick tests share one, whose large pages ask the most of the device.
+//! The README's commands take it through `service-reset`.
 
 use std::fs;
 
@@ -7,15 +8,6 @@ use tempfile::TempDir;
 use crate::{finish, in_folder, manatest, one_step, read, run_file};
 
 const LARGE_PAGES: &str = "[guest]\narch = 'arm64-16k'";
-
-#[test]
-fn service_reset_passes_with_large_pages() {
-    let texts = [
-        "-arm64-16k under tcg, idle time skipped, from a saved guest",
-        "known defect mad-pd-leak-on-reset",
-    ];
-    finish(manatest().args(["run", "--arch", "arm64-16k", "service-reset"])).expect(0, &texts);
-}
 
 #[test]
 fn a_call_fails_and_its_blocks_are_seen() {

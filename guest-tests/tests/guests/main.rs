@@ -14,6 +14,7 @@ mod manual;
 mod no_apt;
 mod own_kernel;
 mod own_qemu;
+mod readme;
 mod released;
 mod run;
 mod saved;

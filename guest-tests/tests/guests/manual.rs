@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use crate::{Finished, finish, manatest};
 
-const TOP: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+pub const TOP: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 /// A command, and lines of its output in which `...` is any text.
 pub struct Example {
@@ -16,7 +16,7 @@ pub struct Example {
     shown: Vec<String>,
 }
 
-fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
+pub fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
     let blocks = page.split("```").skip(1).step_by(2);
     blocks.filter_map(move |block| block.strip_prefix(language)?.strip_prefix('\n'))
 }
@@ -32,10 +32,7 @@ pub fn examples<const N: usize>(heading: &str, folder: &TempDir) -> [Example; N]
     let mut examples = Vec::<Example>::new();
     for line in blocks(part.unwrap(), "console").flat_map(str::lines) {
         match line.strip_prefix("$ ") {
-            Some(command) => examples.push(Example {
-                command: command.into(),
-                shown: Vec::new(),
-            }),
+            Some(command) => examples.push(Example::new(command)),
             None => examples.last_mut().unwrap().shown.push(line.into()),
         }
     }
@@ -52,6 +49,13 @@ fn fits(line: &str, pattern: &str) -> bool {
 }
 
 impl Example {
+    pub fn new(command: &str) -> Self {
+        Self {
+            command: command.into(),
+            shown: Vec::new(),
+        }
+    }
+
     pub fn command(&self, folder: &TempDir) -> Command {
         let (ours, mut shell) = (manatest(), Command::new("bash"));
         let programs = Path::new(ours.get_program()).parent().unwrap().display();

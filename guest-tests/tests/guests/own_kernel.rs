@@ -26,7 +26,7 @@ fn debians_kernel() -> PathBuf {
 }
 
 /// Lays Debian's kernel out as `make` would have left it.
-fn build_tree() -> TempDir {
+pub fn build_tree() -> TempDir {
     let (entry, tree) = (debians_kernel(), TempDir::new().unwrap());
     let copy = |from: PathBuf, to: &str| {
         let to = tree.path().join(to);
