@@ -18,12 +18,16 @@ libc = ctypes.CDLL(None, use_errno=True)
 def load_x86() -> int:
     files = [os.open(f"/boot/{name}", os.O_RDONLY) for name in ("vmlinuz", "initramfs")]
     arguments = Path("/proc/cmdline").read_bytes().strip()
-    return int(libc.syscall(X86_KEXEC_FILE_LOAD, *files, len(arguments) + 1, arguments, 0))
+    return int(
+        libc.syscall(X86_KEXEC_FILE_LOAD, *files, len(arguments) + 1, arguments, 0)
+    )
 
 
 def load_arm() -> int:
     """Debian's kernel lacks kexec_file_load. This boot's device tree serves again."""
-    initramfs = int.from_bytes(Path("/proc/device-tree/chosen/linux,initrd-start").read_bytes())
+    initramfs = int.from_bytes(
+        Path("/proc/device-tree/chosen/linux,initrd-start").read_bytes()
+    )
     kernel = initramfs + (256 << 20)
     tree, start = kernel - ALIGNMENT, kernel - 2 * ALIGNMENT
     parts = {
@@ -37,7 +41,9 @@ def load_arm() -> int:
         address = ctypes.cast(ctypes.c_char_p(data), ctypes.c_void_p).value
         room = len(data) + -len(data) % os.sysconf("SC_PAGESIZE")
         segments += struct.pack("<4Q", address, len(data), place, room)
-    return int(libc.syscall(ARM_KEXEC_LOAD, ctypes.c_ulong(start), len(parts), segments, 0))
+    return int(
+        libc.syscall(ARM_KEXEC_LOAD, ctypes.c_ulong(start), len(parts), segments, 0)
+    )
 
 
 if (load_arm if os.uname().machine == "aarch64" else load_x86)() == 0:
