@@ -92,6 +92,9 @@ impl<'a> Stepper<'a> {
             };
         }
         self.current = usize::from(step.on == Place::Peer);
+        if step.report {
+            self.transcript.begin_report();
+        }
         self.observe(&step.name, step.may_fail, |this| this.carry_out(step))
     }
 

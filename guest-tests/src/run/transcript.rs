@@ -7,18 +7,22 @@ use std::path::Path;
 
 use anyhow::Result;
 use memchr::memmem;
+use sha2::{Digest, Sha256};
 
 use crate::guest::Source;
 
 const MAX_TRANSCRIPT: usize = 256 << 20;
 const TAIL_SIZE: usize = 256 << 10;
 const SHOWN_LINES: usize = 30;
+const REPORTED_LINES: usize = 100;
 const SHOWN_COLUMNS: usize = 1000;
 
 pub struct Transcript {
     file: File,
     written: usize,
     tail: Vec<u8>,
+    /// Of all that a step prints, if that is a report.
+    report: Option<Sha256>,
     pub expected: Search,
 }
 
@@ -63,6 +67,7 @@ impl Transcript {
             file: File::create(path)?,
             written: 0,
             tail: Vec::new(),
+            report: None,
             expected: Search::default(),
         })
     }
@@ -82,22 +87,29 @@ impl Transcript {
                 self.tail.drain(..self.tail.len() - TAIL_SIZE);
             }
             self.tail.extend(bytes);
+            self.report.iter_mut().for_each(|hash| hash.update(bytes));
             if source != Source::Background {
                 self.expected.add(bytes);
             }
         }
     }
 
+    /// Reports are compared, so no part of this step's output may go unseen.
+    pub fn begin_report(&mut self) {
+        self.report = Some(Sha256::new_with_prefix(&self.tail));
+    }
+
     /// Ends a step, and returns the last lines that were printed during it.
     pub fn take_tail(&mut self) -> Vec<String> {
-        let tail = std::mem::take(&mut self.tail);
+        let (tail, report) = (std::mem::take(&mut self.tail), self.report.take());
+        let most = report.as_ref().map_or(SHOWN_LINES, |_| REPORTED_LINES);
         let cut = |line: &str| line.chars().take(SHOWN_COLUMNS).collect();
-        let mut lines: Vec<_> = String::from_utf8_lossy(&tail)
-            .lines()
-            .rev()
-            .take(SHOWN_LINES)
-            .map(cut)
-            .collect();
+        let text = String::from_utf8_lossy(&tail);
+        let mut lines: Vec<String> = text.lines().rev().take(most).map(cut).collect();
+        if let Some(hash) = report.filter(|_| !text.lines().rev().eq(&lines)) {
+            let hash = hex::encode(&hash.finalize()[..8]);
+            lines.push(format!("(not all is shown; the whole has the hash {hash})"));
+        }
         lines.reverse();
         lines
     }
@@ -106,6 +118,25 @@ impl Transcript {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_report_that_is_cut_still_differs_wherever_its_output_does() {
+        let report = |first: &str, count| {
+            let mut transcript = Transcript::create(Path::new("/dev/null")).unwrap();
+            transcript.begin_report();
+            for text in [first, &"same\n".repeat(count)] {
+                transcript.sink()(Source::Background, text.as_bytes());
+            }
+            transcript.take_tail()
+        };
+        assert_eq!(report("old\n", REPORTED_LINES - 1)[0], "old");
+        for count in [REPORTED_LINES, TAIL_SIZE] {
+            assert_ne!(report("old\n", count), report("new\n", count));
+            assert_eq!(report("old\n", count), report("old\n", count));
+        }
+        let wide = "x".repeat(SHOWN_COLUMNS);
+        assert_ne!(report(&wide, 1), report(&format!("{wide}y"), 1));
+    }
 
     #[test]
     fn texts_are_found_in_their_order_however_the_output_is_cut() {
