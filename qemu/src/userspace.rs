@@ -277,6 +277,8 @@ fn compile_library(root: &Path, compiler: &Unpacked) -> Result<()> {
     for entry in fs::read_dir(root.join("usr/lib"))? {
         let entry = entry?;
         if entry.file_name().as_encoded_bytes().starts_with(b"python3") {
+            // Each guest would compile this link, and so differ from a fresh one. Debian's does nothing.
+            let _ = fs::remove_file(entry.path().join("sitecustomize.py"));
             python.arg(entry.path());
         }
     }
