@@ -1,10 +1,16 @@
 // Makes and destroys one of each object that mana_0 has verbs for. Any error ends it.
 // With an argument, it also asks for what is out of range, and prints the answers.
+#define _GNU_SOURCE
 #include <errno.h>
+#include <fcntl.h>
 #include <infiniband/verbs.h>
+#include <linux/udmabuf.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #define CHECK(call) do if (!(call)) { perror(#call); exit(1); } while (0)
 #define REFUSE(what, call) do { CHECK(!(call)); printf("%s: %s\n", what, strerror(errno)); } while (0)
@@ -16,6 +22,21 @@ static struct ibv_qp *queue_pair(struct ibv_pd *pd, struct ibv_cq *cq, enum ibv_
     struct ibv_qp_init_attr wanted = { .send_cq = cq, .recv_cq = cq, .qp_type = type, .cap = { wrs, 4, 1, 1 } };
 
     return ibv_create_qp(pd, &wanted);
+}
+
+// A kernel without CONFIG_UDMABUF has none to offer.
+static void register_dma_buf(struct ibv_pd *pd)
+{
+    struct udmabuf_create wanted = { .memfd = memfd_create("buffer", MFD_ALLOW_SEALING), .size = sizeof buffer };
+    int maker = open("/dev/udmabuf", O_RDWR), file;
+    struct ibv_mr *mr;
+
+    if (maker < 0)
+        return;
+    CHECK(!ftruncate(wanted.memfd, wanted.size) && !fcntl(wanted.memfd, F_ADD_SEALS, F_SEAL_SHRINK));
+    CHECK((file = ioctl(maker, UDMABUF_CREATE, &wanted)) >= 0);
+    CHECK(mr = ibv_reg_dmabuf_mr(pd, 0, wanted.size, 0, file, IBV_ACCESS_LOCAL_WRITE));
+    CHECK(!ibv_dereg_mr(mr));
 }
 
 int main(int argc, char **argv)
@@ -36,6 +57,7 @@ int main(int argc, char **argv)
     CHECK(mw = ibv_alloc_mw(pd, IBV_MW_TYPE_2));
     CHECK(dm = ibv_alloc_dm(context, &(struct ibv_alloc_dm_attr){ .length = 4096 }));
     CHECK(dm_mr = ibv_reg_dm_mr(pd, dm, 0, 4096, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_ZERO_BASED));
+    register_dma_buf(pd);
     CHECK(cq = ibv_create_cq(context, 16, NULL, NULL, 0));
     for (enum ibv_qp_type type = IBV_QPT_RC; type <= IBV_QPT_UC; type++) {
         struct ibv_qp_attr first = { .qp_state = IBV_QPS_INIT, .port_num = 1 };
