@@ -1,6 +1,7 @@
 """Asks mana_ib for what rdma-core never would, by the commands that are written to its device file."""
 
 import ctypes
+import fcntl
 import mmap
 import os
 import struct
@@ -11,6 +12,10 @@ GET_CONTEXT, ALLOC_PD, DEALLOC_PD, REG_MR, DEREG_MR = 0, 3, 4, 9, 13
 ALLOC_MW, DEALLOC_MW, CREATE_CQ, DESTROY_CQ = 14, 16, 18, 20
 CREATE_QP, DESTROY_QP = 24, 27
 WITHOUT_REPLY = DEALLOC_PD, DEREG_MR, DEALLOC_MW
+DESTROYS = DEALLOC_PD, DEREG_MR, DESTROY_CQ, DESTROY_QP
+RDMA_VERBS_IOCTL, DRIVER_MANA = 0xC018_1B01, 20
+CORE_IN, CORE_OUT, WRITE_CMD, UHW_IN = 0, 1, 2, 0x1000
+UNKNOWN = b"\xff" * 8
 RC, UC, UD, RAW_PACKET = 2, 3, 4, 8
 PAGE, UNMAPPED = mmap.PAGESIZE, 4096
 
@@ -50,10 +55,29 @@ class Context:
         os.write(self.file, header + fields)
         return int(struct.unpack_from("I", reply)[0])
 
+    def ask_with_more(self, command: int, fields: bytes) -> int:
+        """The core would refuse a written destroy that is too long. By ioctl, the driver gets the rest."""
+        if command not in DESTROYS:
+            return self.ask(command, fields + UNKNOWN)
+        if command not in WITHOUT_REPLY:
+            fields = struct.pack("Q", ctypes.addressof(reply)) + fields
+        kept = ctypes.create_string_buffer(fields)
+        inline = int.from_bytes(fields[:8], "little")
+        attributes = [
+            (CORE_IN, len(fields), ctypes.addressof(kept) if fields[8:] else inline),
+            (CORE_OUT, len(reply), ctypes.addressof(reply)),
+            (WRITE_CMD, 8, command),
+            (UHW_IN, len(UNKNOWN), int.from_bytes(UNKNOWN)),
+        ]
+        body = b"".join(struct.pack("HH4xQ", *one) for one in attributes)
+        header = struct.pack("H4xH8xI4x", 24 + len(body), len(attributes), DRIVER_MANA)
+        fcntl.ioctl(self.file, RDMA_VERBS_IOCTL, bytearray(header + body))
+        return 0
+
     def twice(self, what: str, command: int, fields: bytes) -> int:
         """First as a later library would, with one more field. Older drivers ignore that."""
         try:
-            handle = self.ask(command, fields + b"\xff" * 8)
+            handle = self.ask_with_more(command, fields)
             outcome = "ignored"
         except OSError as error:
             outcome = str(error.strerror)
