@@ -31,8 +31,10 @@ static void register_dma_buf(struct ibv_pd *pd)
     int maker = open("/dev/udmabuf", O_RDWR), file;
     struct ibv_mr *mr;
 
-    if (maker < 0)
+    if (maker < 0) {
+        puts("no dma-buf was registered: there is no /dev/udmabuf");
         return;
+    }
     CHECK(!ftruncate(wanted.memfd, wanted.size) && !fcntl(wanted.memfd, F_ADD_SEALS, F_SEAL_SHRINK));
     CHECK((file = ioctl(maker, UDMABUF_CREATE, &wanted)) >= 0);
     CHECK(mr = ibv_reg_dmabuf_mr(pd, 0, wanted.size, 0, file, IBV_ACCESS_LOCAL_WRITE));
