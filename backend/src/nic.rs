@@ -30,6 +30,10 @@ impl Host for Bus {
         self.memory.write(address, data)
     }
 
+    fn dma_prefetch(&mut self, address: u64, length: usize) {
+        self.memory.prefetch(address, length);
+    }
+
     fn interrupt(&mut self, vector: u16) {
         self.interrupts.raise(vector);
     }

@@ -17,6 +17,10 @@ pub trait Host {
     /// in the order of the calls.
     fn dma_write(&mut self, address: u64, data: &[u8]) -> Result<(), DmaError>;
 
+    /// Says that the device is about to read or write these bytes. It is a hint
+    /// for the CPU's cache, of which the guest must see nothing.
+    fn dma_prefetch(&mut self, _address: u64, _length: usize) {}
+
     /// Raises an MSI-X vector. Masking is the host's job, as it is under VFIO.
     fn interrupt(&mut self, vector: u16);
 

@@ -23,6 +23,7 @@ const MAX_MAPPINGS: usize = 1 << 20;
 const MAX_FILES: usize = 256;
 /// A writable range this large is RAM, not a display's memory.
 const SMALLEST_RAM: u64 = 64 << 20;
+const CACHE_LINE: usize = 64;
 
 /// Where in a file a mapping's bytes are.
 pub struct Source<'a> {
@@ -167,6 +168,15 @@ impl GuestMemory {
         self.walk(address, data.len(), true, |slice, part| {
             slice.copy_from(&data[part]);
         })
+    }
+
+    pub fn prefetch(&mut self, address: u64, length: usize) {
+        let _ = self.walk(address, length, false, |slice, _| {
+            let start = slice.ptr_guard().as_ptr();
+            for line in (0..slice.len()).step_by(CACHE_LINE) {
+                branches::prefetch_read_data::<_, 0>(start.wrapping_add(line));
+            }
+        });
     }
 
     /// Cuts an access where mappings meet. With an IOMMU each is a single page.

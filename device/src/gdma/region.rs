@@ -78,6 +78,13 @@ impl DmaRegion {
         })
     }
 
+    pub fn prefetch(&self, host: &mut dyn Host, offset: u64, length: usize) {
+        let _ = self.walk(offset, length, |address, part| {
+            host.dma_prefetch(address, part.len());
+            Ok(())
+        });
+    }
+
     /// Cuts an access at page boundaries.
     fn walk(
         &self,

@@ -10,6 +10,7 @@ use crate::protocol::Layout;
 use crate::protocol::rnic::VfCountersResp;
 use crate::refusal::Refusal;
 use crate::roce::frame::Path;
+use crate::roce::icrc::Icrc;
 use crate::roce::packet::Packet;
 
 /// The most packets that a queue sends in one turn.
@@ -21,6 +22,8 @@ pub struct Shared {
     pub counters: VfCountersResp,
     /// Scratch space, kept so that no frame needs an allocation.
     pub frame: Vec<u8>,
+    pub tx_icrc: Icrc,
+    pub rx_icrc: Icrc,
 }
 
 pub struct Context<'a, 'io> {
@@ -45,7 +48,10 @@ impl Context<'_, '_> {
         payload: Option<Payload>,
     ) -> Result<(), Refusal> {
         let Shared {
-            counters, frame, ..
+            counters,
+            frame,
+            tx_icrc,
+            ..
         } = self.shared;
         let size = payload.as_ref().map_or(0, |payload| payload.size);
         let place = path.lay_out(packet, size as usize, frame);
@@ -54,7 +60,7 @@ impl Context<'_, '_> {
                 .memory
                 .read(self.io.host, buffer, offset, &mut frame[place])?;
         }
-        path.seal(frame);
+        path.seal(tx_icrc, frame);
         counters.tx_pkt += 1;
         counters.tx_bytes += frame.len() as u64;
         let route = if path.dest_mac == path.source_mac {

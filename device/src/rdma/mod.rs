@@ -39,6 +39,7 @@ use crate::protocol::rnic_queue::VendorError;
 use crate::protocol::{AdapterHandle, CqHandle, CqId, Layout, QpHandle, RqId, SqId};
 use crate::refusal::Refusal;
 use crate::roce::frame::{Arrival, is_congestion_notice};
+use crate::roce::icrc::Icrc;
 use crate::roce::packet::Packet;
 use crate::roce::psn::Psn;
 use crate::status::RdmaStatus;
@@ -67,6 +68,8 @@ impl Rdma {
             qps: BTreeMap::new(),
             cq_users: BTreeSet::new(),
             shared: Shared {
+                tx_icrc: Icrc::default(),
+                rx_icrc: Icrc::default(),
                 settings: config.rdma,
                 counters: FromZeros::new_zeroed(),
                 frame: Vec::new(),
@@ -149,10 +152,13 @@ impl Rdma {
         else {
             return false;
         };
-        if !adapter.addresses.has(arrival.dest_mac, arrival.destination) {
+        if !adapter
+            .addresses
+            .has(arrival.dest_mac, arrival.hosts().destination())
+        {
             return false;
         }
-        let Some(transport) = arrival.verify() else {
+        let Some(transport) = arrival.verify(&mut self.shared.rx_icrc) else {
             adapter.corrupt += 1;
             return true;
         };

@@ -176,7 +176,7 @@ impl QueuePair {
         let is_from_peer = qp
             .attributes
             .path
-            .is_none_or(|path| path.hosts.destination() == arrival.source);
+            .is_none_or(|path| path.hosts.destination() == arrival.hosts().source());
         if !is_ready || !is_from_peer || packet.service != qp.service() {
             return false;
         }

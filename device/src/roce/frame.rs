@@ -1,15 +1,14 @@
-//! The Ethernet, IP and UDP headers around a packet, and its invariant CRC.
+//! The Ethernet, IP and UDP headers around a packet.
 
-use std::mem::offset_of;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ops::Range;
-use std::sync::LazyLock;
 
 use etherparse::{
-    EtherType, Ethernet2Header, IpDscp, IpEcn, IpNumber, IpSlice, Ipv4Header, Ipv6FlowLabel,
-    Ipv6Header, UdpHeader, UdpHeaderSlice,
+    EtherType, Ethernet2Header, IpDscp, IpEcn, IpNumber, Ipv4Header, Ipv4HeaderSlice,
+    Ipv6FlowLabel, Ipv6Header, Ipv6HeaderSlice, UdpHeader, UdpHeaderSlice,
 };
 
+use super::icrc::Icrc;
 use super::packet::Packet;
 use crate::mac::MacAddress;
 use crate::protocol::roce::{Bth, ICRC_SIZE, OPCODE_CNP, UDP_PORT};
@@ -22,6 +21,13 @@ pub enum Hosts {
 }
 
 impl Hosts {
+    fn ip_size(self) -> usize {
+        match self {
+            Self::V4(..) => Ipv4Header::MIN_LEN,
+            Self::V6(..) => Ipv6Header::LEN,
+        }
+    }
+
     pub fn source(self) -> IpAddr {
         match self {
             Self::V4(source, _) => source.into(),
@@ -58,11 +64,11 @@ impl Path {
         payload_size: usize,
         frame: &mut Vec<u8>,
     ) -> Range<usize> {
-        let (ether_type, ip_size) = match self.hosts {
-            Hosts::V4(..) => (EtherType::IPV4, Ipv4Header::MIN_LEN),
-            Hosts::V6(..) => (EtherType::IPV6, Ipv6Header::LEN),
+        let ether_type = match self.hosts {
+            Hosts::V4(..) => EtherType::IPV4,
+            Hosts::V6(..) => EtherType::IPV6,
         };
-        let udp_start = Ethernet2Header::LEN + ip_size;
+        let udp_start = Ethernet2Header::LEN + self.hosts.ip_size();
         let pad_count = payload_size.next_multiple_of(4) - payload_size;
         let headers =
             udp_start + UdpHeader::LEN..udp_start + UdpHeader::LEN + packet.headers_size();
@@ -125,64 +131,81 @@ impl Path {
     }
 
     /// Fills in the ICRC of a frame from [`Self::lay_out`].
-    pub fn seal(&self, frame: &mut [u8]) {
+    pub fn seal(&self, icrc: &mut Icrc, frame: &mut [u8]) {
         let end = frame.len() - ICRC_SIZE;
         let (covered, trailer) = frame.split_at_mut(end);
-        let is_ipv4 = matches!(self.hosts, Hosts::V4(..));
-        trailer.copy_from_slice(&icrc(is_ipv4, &covered[Ethernet2Header::LEN..]));
+        trailer.copy_from_slice(&icrc.of(self.hosts.ip_size(), &covered[Ethernet2Header::LEN..]));
     }
 }
 
 /// A frame for RoCE's UDP port.
 pub struct Arrival<'a> {
     pub dest_mac: MacAddress,
-    pub source: IpAddr,
-    pub destination: IpAddr,
     pub met_congestion: bool,
+    ip_size: usize,
     /// From the IP header to the ICRC.
     datagram: &'a [u8],
 }
 
 impl<'a> Arrival<'a> {
     /// RoCE has no VLAN tag here, and no IP options, extensions or fragments.
+    #[inline(always)]
     pub fn recognise(frame: &'a [u8]) -> Option<Self> {
         let (ethernet, rest) = Ethernet2Header::from_slice(frame).ok()?;
-        let ip = IpSlice::from_slice(rest).ok()?;
-        let (size, ecn) = match (&ip, ethernet.ether_type) {
-            (IpSlice::Ipv4(ip), EtherType::IPV4) => {
-                (ip.header().total_len().into(), ip.header().ecn())
+        let (ip_size, size, ecn, is_plain_udp) = match ethernet.ether_type {
+            EtherType::IPV4 => {
+                let ip = Ipv4HeaderSlice::from_slice(rest).ok()?;
+                let is_plain = ip.options().is_empty() && !ip.is_fragmenting_payload();
+                let is_udp = ip.protocol() == IpNumber::UDP;
+                (
+                    Ipv4Header::MIN_LEN,
+                    ip.total_len().into(),
+                    ip.ecn(),
+                    is_plain && is_udp,
+                )
             }
-            (IpSlice::Ipv6(ip), EtherType::IPV6) => (
-                Ipv6Header::LEN + usize::from(ip.header().payload_length()),
-                ip.header().ecn(),
-            ),
+            EtherType::IPV6 => {
+                let ip = Ipv6HeaderSlice::from_slice(rest).ok()?;
+                let size = Ipv6Header::LEN + usize::from(ip.payload_length());
+                (
+                    Ipv6Header::LEN,
+                    size,
+                    ip.ecn(),
+                    ip.next_header() == IpNumber::UDP,
+                )
+            }
             _ => return None,
         };
-        let payload = ip.payload();
-        let is_plain = size == ip_header_size(ip.ipv4().is_some()) + payload.payload.len();
-        let is_udp = payload.ip_number == IpNumber::UDP && !payload.fragmented;
-        let port = UdpHeaderSlice::from_slice(payload.payload)
-            .ok()?
-            .destination_port();
-        (is_plain && is_udp && port == UDP_PORT).then(|| Self {
+        let datagram = rest.get(..size)?;
+        let udp = UdpHeaderSlice::from_slice(datagram.get(ip_size..)?).ok()?;
+        (is_plain_udp && udp.destination_port() == UDP_PORT).then_some(Self {
             dest_mac: MacAddress(ethernet.destination),
-            source: ip.source_addr(),
-            destination: ip.destination_addr(),
             met_congestion: ecn == IpEcn::CongestionExperienced,
-            datagram: &rest[..size],
+            ip_size,
+            datagram,
         })
     }
 
     pub fn ip_header(&self) -> &'a [u8] {
-        &self.datagram[..ip_header_size(self.source.is_ipv4())]
+        &self.datagram[..self.ip_size]
+    }
+
+    /// Either kind of header ends with the two addresses.
+    #[inline(always)]
+    pub fn hosts(&self) -> Hosts {
+        if let (_, &[source, destination]) = self.ip_header().as_rchunks::<16>() {
+            return Hosts::V6(source.into(), destination.into());
+        }
+        let (words, _) = self.ip_header().as_chunks::<4>();
+        Hosts::V4(words[3].into(), words[4].into())
     }
 
     /// The transport headers and the payload, if the ICRC vouches for them.
-    pub fn verify(&self) -> Option<&'a [u8]> {
+    pub fn verify(&self, icrc: &mut Icrc) -> Option<&'a [u8]> {
         let (covered, trailer) = self.datagram.split_last_chunk()?;
-        let transport = covered.get(self.ip_header().len() + UdpHeader::LEN..)?;
+        let transport = covered.get(self.ip_size + UdpHeader::LEN..)?;
         let is_intact =
-            transport.len() >= size_of::<Bth>() && icrc(self.source.is_ipv4(), covered) == *trailer;
+            transport.len() >= size_of::<Bth>() && icrc.of(self.ip_size, covered) == *trailer;
         is_intact.then_some(transport)
     }
 }
@@ -191,63 +214,16 @@ pub fn is_congestion_notice(transport: &[u8]) -> bool {
     transport.first() == Some(&OPCODE_CNP)
 }
 
-fn ip_header_size(is_ipv4: bool) -> usize {
-    if is_ipv4 {
-        Ipv4Header::MIN_LEN
-    } else {
-        Ipv6Header::LEN
-    }
-}
-
-/// The CRC of an IP packet that holds at least a BTH. Whatever a router may
-/// change counts as ones, and so does InfiniBand's absent local route header.
-fn icrc(is_ipv4: bool, packet: &[u8]) -> [u8; ICRC_SIZE] {
-    const LRH_SIZE: usize = 8;
-    const UDP_CHECKSUM: usize = 6;
-    // The CRC is many times faster on blocks of this size than on smaller ones.
-    const HEAD_SIZE: usize = 128;
-    const fn variant(ip: &[u8], ip_size: usize) -> [u8; HEAD_SIZE] {
-        let mut ones = [0; HEAD_SIZE];
-        let (lrh, rest) = ones.split_at_mut(LRH_SIZE);
-        lrh.copy_from_slice(&[0xff; LRH_SIZE]);
-        rest.split_at_mut(ip.len()).0.copy_from_slice(ip);
-        rest[ip_size + UDP_CHECKSUM] = 0xff;
-        rest[ip_size + UDP_CHECKSUM + 1] = 0xff;
-        rest[ip_size + UdpHeader::LEN + offset_of!(Bth, congestion)] = 0xff;
-        ones
-    }
-    // Type of service, then time to live and checksum.
-    const IPV4: [u8; HEAD_SIZE] = variant(
-        &[0, 0xff, 0, 0, 0, 0, 0, 0, 0xff, 0, 0xff, 0xff],
-        Ipv4Header::MIN_LEN,
-    );
-    // Traffic class and flow label, then hop limit.
-    const IPV6: [u8; HEAD_SIZE] =
-        variant(&[0x0f, 0xff, 0xff, 0xff, 0, 0, 0, 0xff], Ipv6Header::LEN);
-
-    let (first, rest) = packet.split_at(packet.len().min(HEAD_SIZE - LRH_SIZE));
-    let mut head = if is_ipv4 { IPV4 } else { IPV6 };
-    let headers = head[LRH_SIZE..].iter_mut();
-    headers.zip(first).for_each(|(ones, byte)| *ones |= byte);
-
-    // A new one would look for the CPU's features each time.
-    static EMPTY: LazyLock<crc32fast::Hasher> = LazyLock::new(crc32fast::Hasher::new);
-    let mut crc = EMPTY.clone();
-    crc.update(&head[..LRH_SIZE + first.len()]);
-    crc.update(rest);
-    crc.finalize().to_le_bytes()
-}
-
 /// Gives a RoCE frame that a test has altered the ICRC that fits it, if it has room for one.
 #[cfg(any(test, feature = "fuzz"))]
 pub fn reseal(frame: &mut [u8]) {
     let Some(arrival) = Arrival::recognise(frame) else {
         return;
     };
-    let (is_ipv4, size) = (arrival.source.is_ipv4(), arrival.datagram.len());
-    if size >= ip_header_size(is_ipv4) + UdpHeader::LEN + size_of::<Bth>() + ICRC_SIZE {
+    let (ip_size, size) = (arrival.ip_size, arrival.datagram.len());
+    if size >= ip_size + UdpHeader::LEN + size_of::<Bth>() + ICRC_SIZE {
         let (covered, trailer) =
             frame[Ethernet2Header::LEN..][..size].split_at_mut(size - ICRC_SIZE);
-        trailer.copy_from_slice(&icrc(is_ipv4, covered));
+        trailer.copy_from_slice(&Icrc::default().of(ip_size, covered));
     }
 }

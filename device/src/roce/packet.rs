@@ -173,6 +173,7 @@ impl Packet {
     }
 
     /// Splits what lies between the UDP header and the ICRC into headers and payload.
+    #[inline(always)]
     pub fn decode(bytes: &[u8]) -> Option<(Self, &[u8])> {
         let (bth, mut rest) = Bth::read_from_prefix(bytes).ok()?;
         if bth.flags.version() != 0 || bth.pkey.get() | PKEY_MEMBERSHIP != DEFAULT_PKEY {

@@ -42,6 +42,12 @@ impl Host for Machine {
             .map(|target| target.copy_from_slice(data))
     }
 
+    fn dma_prefetch(&mut self, address: u64, length: usize) {
+        for line in self.at(address, length).unwrap_or_default().chunks(64) {
+            branches::prefetch_read_data::<_, 0>(line.as_ptr());
+        }
+    }
+
     fn interrupt(&mut self, vector: u16) {
         self.interrupts.push(vector);
     }

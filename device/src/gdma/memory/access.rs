@@ -45,6 +45,7 @@ enum Target<'a> {
 
 impl Memory {
     /// Checks an SGE's key, PD, rights and range, and says where it starts.
+    #[inline(always)]
     fn resolve(&self, buffer: Buffer, sge: &Sge) -> Result<(Target<'_>, u64), Refusal> {
         let key = sge.mem_key;
         let refuse = |why| Refusal::Protection { key: key.0, why };
@@ -95,7 +96,10 @@ impl Memory {
             let (at, data) = (start + inside, &mut data[place]);
             match target {
                 Target::Bus => host.dma_read(at, data)?,
-                Target::Region(region) => region.read(host, at, data)?,
+                Target::Region(region) => {
+                    region.read(host, at, data)?;
+                    prefetch_next(host, region, start + u64::from(sge.size), at, data);
+                }
                 Target::Device(dm) => {
                     data.copy_from_slice(
                         &self.on_device.allocations.get(dm)?.bytes[at as usize..][..data.len()],
@@ -118,7 +122,10 @@ impl Memory {
             let (at, data) = (start + inside, &data[place]);
             match target {
                 Target::Bus => host.dma_write(at, data)?,
-                Target::Region(region) => region.write(host, at, data)?,
+                Target::Region(region) => {
+                    region.write(host, at, data)?;
+                    prefetch_next(host, region, start + u64::from(sge.size), at, data);
+                }
                 Target::Device(dm) => {
                     self.on_device.allocations.get_mut(dm)?.bytes[at as usize..][..data.len()]
                         .copy_from_slice(data);
@@ -159,6 +166,12 @@ impl Memory {
         }
         self.write(host, buffer, 0, data)
     }
+}
+
+/// Memory delivers the next packet's bytes while this one's CRC and headers are worked on.
+fn prefetch_next(host: &mut dyn Host, region: &DmaRegion, end: u64, at: u64, packet: &[u8]) {
+    let next = at + packet.len() as u64;
+    region.prefetch(host, next, packet.len().min((end - next) as usize));
 }
 
 pub fn total_size(sges: &[Sge]) -> u64 {
