@@ -93,6 +93,20 @@ impl Process {
         Pid::from_raw(self.0.id() as i32)
     }
 
+    /// Has one of its threads wait for its turn when it wakes. Any other id is ignored.
+    pub(crate) fn make_batch(&self, thread: i64) {
+        if fs::exists(format!("/proc/{}/task/{thread}", self.pid())).unwrap_or_default() {
+            // SAFETY: all zeroes are a valid `sched_param`, which the call only reads.
+            unsafe {
+                nix::libc::sched_setscheduler(
+                    thread as i32,
+                    nix::libc::SCHED_BATCH,
+                    &std::mem::zeroed(),
+                )
+            };
+        }
+    }
+
     /// Of each of its threads, by their ids.
     pub fn thread_usages(&self) -> impl Iterator<Item = (OsString, Usage)> {
         let threads = fs::read_dir(format!("/proc/{}/task", self.pid()));

@@ -73,6 +73,13 @@ impl Qmp {
         })
     }
 
+    /// The threads that run the guest's CPUs, as QEMU numbers them.
+    pub fn cpu_threads(&mut self, deadline: Instant) -> Result<Vec<i64>, QmpError> {
+        let reply = self.call("query-cpus-fast", json!({}), None, deadline)?;
+        let cpus = reply.as_array().into_iter().flatten();
+        Ok(cpus.filter_map(|cpu| cpu["thread-id"].as_i64()).collect())
+    }
+
     /// The machine has been switched on again.
     pub fn forget_shutdown(&mut self) {
         self.shutdown.take_if(|by| *by == Shutdown::ByGuest);

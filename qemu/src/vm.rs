@@ -49,6 +49,15 @@ impl Vm {
         self.seat.as_ref().is_some_and(|seat| !seat.is_hooked())
     }
 
+    /// Keeps an emulated CPU that wakes from taking the core of the one that has woken it. That one
+    /// often holds a spinlock, on which it would spin for a whole time slice. Only speed depends on this.
+    pub fn calm_cpus(&mut self) {
+        let threads = self.qmp.cpu_threads(Instant::now() + ANSWER_DEADLINE);
+        for thread in threads.into_iter().flatten() {
+            self.qemu.make_batch(thread);
+        }
+    }
+
     /// Stops the VM for good, and saves all of it but its vfio-user devices. Returns its
     /// guest's time if that is a shared clock's, which QEMU does not save.
     pub fn save(&mut self, folder: &Path, deadline: Instant) -> Result<Duration> {

@@ -11,7 +11,7 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use manasim_qemu::{Arch, Machine, Module, QmpError, Vm};
+use manasim_qemu::{Accel, Arch, Machine, Module, QmpError, Vm};
 
 use super::block_log::BlockLog;
 use super::console::Console;
@@ -299,6 +299,9 @@ impl Guest {
         let is_restored = self.is_copy && !self.evidence.has_booted;
         if !is_restored && let Some(exit) = self.boot(sink)? {
             return Ok(Some(exit));
+        }
+        if self.machine.accel == Accel::Tcg {
+            self.processes.borrow_mut().vm.calm_cpus();
         }
         if self.processes.borrow().vm.lacks_its_clock() {
             let why = "QEMU has not taken the clock that skips idle time; use --time real";
