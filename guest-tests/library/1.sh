@@ -5,10 +5,16 @@
 # command, so that text is part of it. It is read for every step: define
 # functions only.
 
+# Under TCG, starting `sleep` takes tens of milliseconds, which cannot be skipped.
+_manatest_nap() {
+    [ -p "$MANATEST_SHELL/never" ] || mkfifo "$MANATEST_SHELL/never" 2>/dev/null || true
+    read -r -t "$1" _ <>"$MANATEST_SHELL/never" || true
+}
+
 # Each try costs CPU time, which cannot be skipped.
 await() {
     local _manatest_tries=0
-    until "$@" >/dev/null 2>&1; do sleep "0.$((++_manatest_tries > 20 ? 5 : 1))"; done
+    until "$@" >/dev/null 2>&1; do _manatest_nap "0.$((++_manatest_tries > 20 ? 5 : 1))"; done
 }
 
 device_is() { manasim ctl status --json | jq -e "$1"; }
@@ -36,7 +42,7 @@ through_service() {
     idle=$(</sys/module/mana/refcnt)
     "$@"
     await grep -v -x "$idle" /sys/module/mana/refcnt
-    until [ "$(</sys/module/mana/refcnt)" = "$idle" ]; do sleep 0.5; done
+    until [ "$(</sys/module/mana/refcnt)" = "$idle" ]; do _manatest_nap 0.5; done
 }
 
 # The driver finds out by a timeout, which is shortened first.
