@@ -24,15 +24,8 @@ pub struct GuestOptions {
     /// x86-64, arm64, or arm64-16k for pages of 16 KiB [default: x86-64, or that of your own kernel]
     #[arg(long, value_name = "ARCH")]
     pub arch: Option<Flavour>,
-    /// A diff, a mail, an mbox or a folder of them, for the drivers of a Debian kernel
-    #[arg(long, value_name = "FILE", value_parser = PatchFile::load)]
-    pub patch: Vec<PatchFile>,
-    /// A module to load in place of the kernel's own
-    #[arg(long, value_name = "FILE.ko", value_parser = module_file)]
-    pub module: Vec<(PathBuf, Module)>,
-    /// Build the drivers of a Debian kernel with debug information, as --patch does
-    #[arg(long)]
-    pub rebuild: bool,
+    #[command(flatten)]
+    pub drivers: DriverOptions,
     /// trixie, forky, or a folder with a root file system [default: trixie]
     #[arg(long, value_name = "SUITE_OR_DIR")]
     pub userspace: Option<UserspaceChoice>,
@@ -83,6 +76,30 @@ pub struct GuestOptions {
     /// Print the commands that would start the guest, and stop
     #[arg(long)]
     pub dry_run: bool,
+}
+
+#[derive(Args, Clone, Default)]
+pub struct DriverOptions {
+    /// A diff, a mail, an mbox or a folder of them, for the drivers of a Debian kernel
+    #[arg(long, value_name = "FILE", value_parser = PatchFile::load)]
+    pub patch: Vec<PatchFile>,
+    /// A module to load in place of the kernel's own
+    #[arg(long, value_name = "FILE.ko", value_parser = module_file)]
+    pub module: Vec<(PathBuf, Module)>,
+    /// Build the drivers of a Debian kernel with debug information, as --patch does
+    #[arg(long)]
+    pub rebuild: bool,
+}
+
+impl DriverOptions {
+    pub fn changes(&self) -> Changes {
+        let patches = self.patch.iter().flat_map(|file| file.patches.clone());
+        Changes {
+            rebuild: self.rebuild,
+            patches: patches.collect(),
+            modules: Vec::from_iter(self.module.iter().map(|(_, module)| module.clone())),
+        }
+    }
 }
 
 #[derive(Args, Clone, Copy, Default)]
@@ -148,19 +165,7 @@ impl GuestOptions {
         Plan {
             kernel: self.kernel.clone().unwrap_or(kernel),
             flavour: self.arch.or(needs.arch.map(|arch| arch.0)),
-            changes: Changes {
-                rebuild: self.rebuild,
-                patches: self
-                    .patch
-                    .iter()
-                    .flat_map(|file| file.patches.clone())
-                    .collect(),
-                modules: self
-                    .module
-                    .iter()
-                    .map(|(_, module)| module.clone())
-                    .collect(),
-            },
+            changes: self.drivers.changes(),
             own_modules: needs
                 .own_modules
                 .iter()
@@ -234,7 +239,10 @@ impl GuestOptions {
         }
         let flags = [
             ("--cold", self.pace.cold),
-            ("--rebuild", self.rebuild && self.patch.is_empty()),
+            (
+                "--rebuild",
+                self.drivers.rebuild && self.drivers.patch.is_empty(),
+            ),
             ("--iommu", self.iommu),
             ("--pcap", self.pcap),
             ("--trace-queues", self.trace_queues),
@@ -243,8 +251,14 @@ impl GuestOptions {
         [
             each("arch", self.arch),
             each("kernel", &self.kernel),
-            each("patch", self.patch.iter().map(|file| file.path.display())),
-            each("module", self.module.iter().map(|(path, _)| path.display())),
+            each(
+                "patch",
+                self.drivers.patch.iter().map(|file| file.path.display()),
+            ),
+            each(
+                "module",
+                self.drivers.module.iter().map(|(path, _)| path.display()),
+            ),
             each("userspace", &self.userspace),
             each("ports", self.ports.map(PortCount::get)),
             each("nics", self.nics.map(|count| count.0)),

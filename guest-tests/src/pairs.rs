@@ -8,7 +8,7 @@ use manasim_qemu::{Host, KernelChoice, UserspaceChoice};
 
 use crate::coverage::Coverage;
 use crate::judge;
-use crate::options::{GuestOptions, Pace};
+use crate::options::GuestOptions;
 use crate::output::{print, printable, say};
 use crate::pool::{self, Activity};
 use crate::results::{Record, Results};
@@ -34,12 +34,11 @@ pub fn check(scenarios: &[Scenario]) -> Result<()> {
 pub fn run(
     host: &Host,
     scenarios: &[Scenario],
-    pace: Pace,
+    options: &GuestOptions,
     jobs: Option<NonZeroUsize>,
     out: &Path,
 ) -> Result<u8> {
-    let options = GuestOptions::default();
-    let runner = Runner::new(host, &options)?;
+    let runner = Runner::new(host, options)?;
     scenarios
         .iter()
         .try_for_each(|scenario| runner.vet(scenario))?;
@@ -63,7 +62,7 @@ pub fn run(
                 host,
                 scenario,
                 versions,
-                pace,
+                options,
                 &out.join(scenario.name.trim_start_matches('.')).join(side),
                 activity,
             )
@@ -122,12 +121,11 @@ fn run_on(
     host: &Host,
     scenario: &Scenario,
     versions: &Versions,
-    pace: Pace,
+    options: &GuestOptions,
     out: &Path,
     activity: Activity,
 ) -> Record {
-    let mut options = GuestOptions::default();
-    options.pace = pace;
+    let mut options = options.clone();
     match versions {
         Versions::Kernel(version) => options.kernel = Some(KernelChoice::Debian(version.clone())),
         Versions::Userspace(suite) => options.userspace = Some(UserspaceChoice::Debian(*suite)),

@@ -1,4 +1,4 @@
-//! Running manatest itself, with the arguments of `manatest bench` that are for the host.
+//! Running manatest itself, with the arguments of `manatest bench` that are for the host and the drivers.
 
 use std::path::Path;
 use std::process::Command;
@@ -25,7 +25,7 @@ pub enum Benchmark {
 /// What makes a command wait as one would that neither skips time nor saves guests.
 pub const PLAIN: [&str; 3] = ["--time", "real", "--cold"];
 
-/// In a process of its own with this one's options for the host, so that all that a user
+/// In a process of its own with this one's options, so that all that a user
 /// waits for counts. Returns the seconds that it took.
 pub fn run_manatest(subcommand: &str, out: &Path, words: &[&str]) -> Result<f64> {
     // The first run may have to fetch a guest.

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::ValueEnum;
-use manasim_qemu::{Host, KernelChoice};
+use manasim_qemu::{Changes, Host, KernelChoice};
 
 use super::child::Benchmark;
 use super::report::Report;
@@ -10,10 +10,10 @@ use super::{model, startup, sweep, traffic, verdict};
 use crate::output::print;
 
 /// With no benchmark `chosen`, runs them all.
-pub fn bench(host: &Host, chosen: &[Benchmark], json: bool) -> Result<()> {
+pub fn bench(host: &Host, chosen: &[Benchmark], changes: &Changes, json: bool) -> Result<()> {
     let machine = host.machine(
         host.qemu(Default::default())?,
-        host.kernel(&KernelChoice::default(), None)?,
+        host.changed_kernel(&KernelChoice::default(), None, changes)?,
         None,
     );
     let mut results = Vec::new();
@@ -27,9 +27,9 @@ pub fn bench(host: &Host, chosen: &[Benchmark], json: bool) -> Result<()> {
             Benchmark::Model => results.extend(model::rdma_write()),
             Benchmark::IdleRules => results.push(model::idle_rules()),
             Benchmark::Scale => results.extend(model::scale()),
-            Benchmark::Tcp => results.extend(traffic::measure(host, &traffic::TCP)?),
-            Benchmark::Dpdk => results.extend(traffic::measure(host, &traffic::DPDK)?),
-            Benchmark::Rdma => results.extend(traffic::measure(host, &traffic::RDMA)?),
+            Benchmark::Tcp => results.extend(traffic::measure(host, changes, &traffic::TCP)?),
+            Benchmark::Dpdk => results.extend(traffic::measure(host, changes, &traffic::DPDK)?),
+            Benchmark::Rdma => results.extend(traffic::measure(host, changes, &traffic::RDMA)?),
         }
     }
     let report = Report::new(&machine, results);

@@ -2,7 +2,7 @@
 //! guest's CPU does with no NIC at all.
 
 use anyhow::{Context, Result};
-use manasim_qemu::{Host, OtherNic};
+use manasim_qemu::{Changes, Host, OtherNic};
 
 use super::report::{Comparison, ROUNDS, Series};
 use crate::guest::{Guest, Plan};
@@ -45,9 +45,10 @@ pub const RDMA: Traffic = Traffic {
     packages: &[],
 };
 
-pub fn measure(host: &Host, traffic: &Traffic) -> Result<Vec<Comparison>> {
+pub fn measure(host: &Host, changes: &Changes, traffic: &Traffic) -> Result<Vec<Comparison>> {
     let out = OutFolder::chosen_or_new(host, None)?;
     let plan = Plan {
+        changes: changes.clone(),
         other_nics: vec![OtherNic::IgbPair],
         packages: traffic.packages.iter().map(|&name| name.into()).collect(),
         device: toml::from_str(&format!(

@@ -93,6 +93,29 @@ pub fn select(names: &[PathBuf], everything: bool) -> Result<Vec<Case>> {
     Ok(chosen)
 }
 
+/// Leaves out those that a kernel cannot run, and returns remarks that name them. Fails if that is all.
+pub fn keep_fitting(
+    cases: &mut Vec<Case>,
+    check_fit: impl Fn(&Scenario) -> Result<()>,
+) -> Result<Vec<String>> {
+    let mut unfit = BTreeMap::<_, Vec<_>>::new();
+    cases.retain(|case| {
+        let note = |why| {
+            unfit
+                .entry(format!("{why:#}"))
+                .or_default()
+                .push(case.name().to_owned())
+        };
+        check_fit(&case.scenario).map_err(note).is_ok()
+    });
+    if let (Some(why), []) = (unfit.keys().min_by_key(|why| why.len()), &cases[..]) {
+        anyhow::bail!("{why}");
+    }
+    let remark =
+        |(why, names): (_, Vec<_>)| format!("not run: {}, because {why}", names.join(", "));
+    Ok(unfit.into_iter().map(remark).collect())
+}
+
 impl Case {
     fn of_sweep(sweep: &Arc<Sweep>, point: Option<Point>) -> Result<Self> {
         let last = point.as_ref().map_or("no-fault".into(), Point::to_string);
@@ -200,6 +223,22 @@ mod tests {
         let [few, all] =
             [false, true].map(|everything| select(&["probe".into()], everything).unwrap());
         assert_ne!(few[0].identity(), all[0].identity());
+    }
+
+    #[test]
+    fn what_a_kernel_cannot_run_is_named_and_a_check_of_nothing_fails() {
+        let mut cases = select(&["pci".into(), "rdma/refusals".into()], false).unwrap();
+        let remarks = keep_fitting(&mut cases, |scenario| {
+            anyhow::ensure!(scenario.content.guest.own_modules.is_empty(), "of this");
+            Ok(())
+        });
+        assert_eq!(
+            remarks.unwrap(),
+            ["not run: rdma/refusals, because of this"]
+        );
+        assert_eq!(Vec::from_iter(cases.iter().map(Case::name)), ["pci"]);
+        let error = keep_fitting(&mut cases, |_| anyhow::bail!("why")).unwrap_err();
+        assert_eq!(error.to_string(), "why");
     }
 
     #[test]

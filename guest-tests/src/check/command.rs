@@ -76,7 +76,7 @@ pub fn check(
         .remarks
         .iter()
         .for_each(|remark| say(&printable(remark)));
-    report.remarks.extend(patch::review(&guest.patch)?);
+    report.remarks.extend(patch::review(&guest.drivers.patch)?);
     let out = OutFolder::chosen_or_new(host, out)?;
     publish::clear(&out);
     SIDES
@@ -119,7 +119,7 @@ fn fill_in(
     report: &mut Report,
     host: &Host,
     mut options: [GuestOptions; 2],
-    cases: Vec<Case>,
+    mut cases: Vec<Case>,
     choices: &Choices,
     out: &Path,
 ) -> Result<()> {
@@ -138,6 +138,14 @@ fn fill_in(
         rig(host, &options[side], method, out.join(SIDES[side]))
     };
     let rigs = [rig(0)?, rig(1)?];
+    if choices.only.is_empty() {
+        let runner = &rigs[0].runners[0];
+        report
+            .remarks
+            .extend(cases::keep_fitting(&mut cases, |scenario| {
+                (kernels.iter()).try_for_each(|kernel| runner.check_fit(scenario, kernel))
+            })?);
+    }
     let changed = methods.and_then(|_| sides::changes(&kernels, &options));
     let scenarios: Vec<_> = cases.iter().map(|case| case.scenario.clone()).collect();
     let jobs = choices

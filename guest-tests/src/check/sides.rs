@@ -20,7 +20,7 @@ pub struct Change {
 
 impl Change {
     pub fn of(host: &Host, guest: &GuestOptions) -> Result<Option<Self>> {
-        if guest.patch.is_empty() && guest.module.is_empty() {
+        if guest.drivers.patch.is_empty() && guest.drivers.module.is_empty() {
             return Ok(None);
         }
         let mut options = options(guest, &[], None)?;
@@ -44,24 +44,25 @@ pub fn options(
     base_kernel: Option<&KernelChoice>,
 ) -> Result<[GuestOptions; 2]> {
     let (mut base, mut patched) = (guest.clone(), guest.clone());
-    patched.patch.extend_from_slice(patches);
+    patched.drivers.patch.extend_from_slice(patches);
     if patches.is_empty() {
-        (base.patch, base.module) = (Vec::new(), Vec::new());
+        (base.drivers.patch, base.drivers.module) = (Vec::new(), Vec::new());
     }
     let is_own = matches!(guest.kernel, Some(KernelChoice::Own(_)));
     ensure!(
-        !is_own || patched.patch.is_empty(),
+        !is_own || patched.drivers.patch.is_empty(),
         "patches are built only for Debian's kernels; to check your own, build it with and without them, \
          and give the two trees as --kernel and --base"
     );
     ensure!(
-        base_kernel.is_some() || patched.patch.len() + patched.module.len() > 0,
+        base_kernel.is_some() || patched.drivers.patch.len() + patched.drivers.module.len() > 0,
         "there is nothing to compare; give a patch, --module, or --kernel with --base"
     );
     ensure!(!guest.dry_run, "check has no dry run");
     base.kernel = base_kernel.cloned().or(base.kernel);
     // Both are built alike, so that the patch is all that differs.
-    base.rebuild |= !patched.patch.is_empty() && !matches!(base.kernel, Some(KernelChoice::Own(_)));
+    base.drivers.rebuild |=
+        !patched.drivers.patch.is_empty() && !matches!(base.kernel, Some(KernelChoice::Own(_)));
     Ok([base, patched])
 }
 
@@ -79,7 +80,7 @@ pub fn kernel(host: &Host, options: &mut GuestOptions) -> Result<Kernel> {
 /// That of the drivers which its guests load.
 fn source(kernel: &Kernel, options: &GuestOptions) -> Result<SourceTree> {
     let unknown = "the drivers' source is known only for a patch or a build tree";
-    ensure!(options.module.is_empty(), unknown);
+    ensure!(options.drivers.module.is_empty(), unknown);
     match &kernel.rebuilt {
         Some(built) => Ok(built.source.clone()),
         None => read_drivers(&kernel.source().context(unknown)?, is_c),

@@ -12,7 +12,7 @@ use manasim_qemu::{Host, Settings, Version};
 
 use super::{cache, doctor, judge, sites, source};
 use crate::judge::{Baseline, Policy};
-use crate::options::{GuestOptions, HostOptions, Pace};
+use crate::options::{DriverOptions, GuestOptions, HostOptions, Pace};
 use crate::out_folder::OutFolder;
 use crate::output::{print, printable, say};
 use crate::pool::Shard;
@@ -144,6 +144,8 @@ enum Command {
         #[command(flatten)]
         pace: Pace,
         #[command(flatten)]
+        drivers: DriverOptions,
+        #[command(flatten)]
         host: HostOptions,
     },
     /// Run a command in a guest, and pass on its output and exit status
@@ -178,6 +180,8 @@ enum Command {
         /// Print JSON
         #[arg(long)]
         json: bool,
+        #[command(flatten)]
+        drivers: DriverOptions,
         #[command(flatten)]
         host: HostOptions,
     },
@@ -218,10 +222,15 @@ struct Setting {
 
 impl Setting {
     fn open(self) -> Result<(Host, GuestOptions, Option<PathBuf>)> {
-        let remarks = patch::review(&self.guest.patch).map_err(WrongUsage)?;
-        remarks.iter().for_each(|remark| say(&printable(remark)));
+        review(&self.guest.drivers)?;
         Ok((self.host.open()?, self.guest, self.out))
     }
+}
+
+fn review(drivers: &DriverOptions) -> Result<()> {
+    let remarks = patch::review(&drivers.patch).map_err(WrongUsage)?;
+    remarks.iter().for_each(|remark| say(&printable(remark)));
+    Ok(())
 }
 
 #[derive(Args)]
@@ -448,15 +457,19 @@ impl Command {
                 out,
                 jobs,
                 pace,
+                drivers,
                 host,
             } => {
+                review(&drivers)?;
+                let mut options = GuestOptions::default();
+                (options.pace, options.drivers) = (pace, drivers);
                 let scenarios = scenario::select(&scenarios).map_err(WrongUsage)?;
                 pairs::check(&scenarios).map_err(WrongUsage)?;
                 let host = host.open()?;
                 pairs::run(
                     &host,
                     &scenarios,
-                    pace,
+                    &options,
                     jobs,
                     &OutFolder::chosen_or_new(&host, out)?,
                 )
@@ -485,8 +498,12 @@ impl Command {
             Self::Bench {
                 benchmarks,
                 json,
+                drivers,
                 host,
-            } => bench::bench(&host.open()?, &benchmarks, json).map(|()| 0),
+            } => {
+                review(&drivers)?;
+                bench::bench(&host.open()?, &benchmarks, &drivers.changes(), json).map(|()| 0)
+            }
         }
     }
 }

@@ -154,7 +154,11 @@ pub fn explore(
 /// It leaves out the paths of patches, which differ between machines.
 fn identify(kernel: &Kernel, guest: &GuestOptions) -> Result<String> {
     let mut options = guest.clone();
-    (options.kernel, options.patch, options.module) = (None, Vec::new(), Vec::new());
+    (
+        options.kernel,
+        options.drivers.patch,
+        options.drivers.module,
+    ) = (None, Vec::new(), Vec::new());
     let mut parts = options.words();
     parts.push(kernel.release.to_string());
     for (name, _) in manasim_qemu::DRIVER_FOLDERS {

@@ -1,7 +1,7 @@
-//! The options that a guest needs of its kernel.
+//! What a guest needs of its kernel.
 
 use anyhow::{Result, ensure};
-use manasim_qemu::{Arch, KernelConfig};
+use manasim_qemu::{Arch, Kernel, KernelConfig};
 
 use super::plan::Plan;
 
@@ -38,8 +38,20 @@ const DRIVERS: &[&str] = &[
     "INFINIBAND_ADDR_TRANS",
 ];
 
+pub fn check_fit(kernel: &Kernel, plan: &Plan) -> Result<()> {
+    ensure!(
+        !plan.sleeps || kernel.arch() == Arch::X86_64,
+        "an arm64 guest cannot sleep, because QEMU's machine has no sleep states"
+    );
+    ensure!(
+        plan.own_modules.is_empty() || kernel.can_build_modules(),
+        "a scenario's own modules are built only for Debian's kernels"
+    );
+    (kernel.config.iter()).try_for_each(|config| check(config, kernel.arch(), plan))
+}
+
 /// Names all that `config` lacks.
-pub fn check(config: &KernelConfig, arch: Arch, plan: &Plan) -> Result<()> {
+fn check(config: &KernelConfig, arch: Arch, plan: &Plan) -> Result<()> {
     let (board, iommu, kexec) = match arch {
         Arch::X86_64 => (X86_BOARD, "INTEL_IOMMU=y", "KEXEC_FILE=y"),
         Arch::Arm64 => (ARM_BOARD, "VIRTIO_IOMMU", "KEXEC=y"),

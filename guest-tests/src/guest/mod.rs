@@ -25,6 +25,7 @@ pub use self::bundle::add_to as add_program_to;
 pub use self::deadline::Deadline;
 pub use self::decode::decode_frames;
 pub use self::device::DeviceSetup;
+pub use self::kconfig::check_fit;
 pub use self::parts::dry_run;
 pub use self::plan::Plan;
 pub use self::processes::Waits;

@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use manasim_qemu::{
-    Accel, Access, Arch, FileServer, Fingerprint, Host, Machine, Module, Share, Userspace,
+    Accel, Access, FileServer, Fingerprint, Host, Machine, Module, Share, Userspace,
 };
 
 use super::plan::Plan;
@@ -51,14 +51,7 @@ impl Supplies {
     /// Also writes down their versions.
     pub fn gather(host: &Host, plan: &Plan, out: &Path) -> Result<Self> {
         let kernel = plan.find_kernel(host)?;
-        ensure!(
-            !plan.sleeps || kernel.arch() == Arch::X86_64,
-            "an arm64 guest cannot sleep, because QEMU's machine has no sleep states"
-        );
-        kernel
-            .config
-            .iter()
-            .try_for_each(|config| kconfig::check(config, kernel.arch(), plan))?;
+        kconfig::check_fit(&kernel, plan)?;
         let (qemu, file_server) = (host.qemu(kernel.arch())?, host.file_server()?);
         let translator = host.translator(kernel.arch())?;
         let userspace = host.userspace(&plan.userspace, &plan.packages, &kernel)?;

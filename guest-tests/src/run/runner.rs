@@ -65,8 +65,8 @@ impl<'a> Runner<'a> {
 
     /// Builds the drivers for these, so that a patch's trouble is told once.
     pub fn prepare(&mut self, scenarios: &[Scenario], with_coverage: bool) -> Result<()> {
-        let options = self.options;
-        if with_coverage || options.rebuild || options.patch.len() + options.module.len() > 0 {
+        let drivers = &self.options.drivers;
+        if with_coverage || drivers.rebuild || drivers.patch.len() + drivers.module.len() > 0 {
             for scenario in scenarios {
                 let kernel = self.kernel_of(scenario)?;
                 let method = with_coverage.then(|| Method::choose(self.host, &kernel));
@@ -78,6 +78,11 @@ impl<'a> Runner<'a> {
 
     pub fn kernel_of(&self, scenario: &Scenario) -> Result<Kernel> {
         self.plans(scenario, Path::new(""))[0].find_kernel(self.host)
+    }
+
+    /// Fails if `kernel` lacks something that the scenario needs.
+    pub fn check_fit(&self, scenario: &Scenario, kernel: &Kernel) -> Result<()> {
+        guest::check_fit(kernel, &self.plans(scenario, Path::new(""))[0])
     }
 
     /// As many of these at once as the host has room for, and at most `per_core` for each core.

@@ -50,6 +50,12 @@ fn package_of(kernel: &Kernel) -> Result<&KernelPackage> {
     kernel.package.as_ref().context(why)
 }
 
+impl Kernel {
+    pub fn can_build_modules(&self) -> bool {
+        self.package.is_some()
+    }
+}
+
 impl Host {
     /// The drivers as Debian has built them.
     pub fn drivers_source(&self, kernel: &Kernel) -> Result<SourceTree> {
