@@ -119,7 +119,12 @@ pub fn keep_fitting(
 impl Case {
     fn of_sweep(sweep: &Arc<Sweep>, point: Option<Point>) -> Result<Self> {
         let last = point.as_ref().map_or("no-fault".into(), Point::to_string);
-        let name = format!("sweep/{}/{last}", sweep.workload.scenario.name);
+        let more = if sweep.workload.seeks_leaks {
+            "-leaks"
+        } else {
+            ""
+        };
+        let name = format!("sweep/{}/{last}{more}", sweep.workload.scenario.name);
         Ok(Self {
             scenario: (sweep.workload).at(point.as_ref(), &name, SCENARIO_FILE.as_ref(), "")?,
             sweep: Some(sweep.clone()),
@@ -147,6 +152,22 @@ impl Case {
             sweep: Some(sweep.into()),
             point: None,
         }))
+    }
+
+    /// For a request's point, the same with a look for leaks of memory.
+    pub fn seeking_leaks(&self) -> Result<Option<Self>> {
+        let point = self.point.clone().filter(|point| !point.is_call());
+        let Some((sweep, point)) = self.sweep.as_ref().zip(point) else {
+            return Ok(None);
+        };
+        let mut workload = Workload::new(sweep.workload.scenario.clone())?;
+        workload.seeks_leaks = true;
+        let sweep = Sweep {
+            workload,
+            faults: Vec::new(),
+            max_nth: 0,
+        };
+        Self::of_sweep(&sweep.into(), Some(point)).map(Some)
     }
 
     /// Whether it fails something that both kernels do.

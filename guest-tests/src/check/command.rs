@@ -14,7 +14,7 @@ use super::publish::{self, Output};
 use super::report::{Repeat, Report, SIDES};
 use super::rig::{Rig, Run};
 use super::trial::{Trial, Trials};
-use super::{calls, sides};
+use super::{calls, leaks, sides};
 use crate::coverage::{Coverage, Method};
 use crate::judge::{Comparer, Kind};
 use crate::options::GuestOptions;
@@ -170,6 +170,9 @@ fn fill_in(
         Err(_) => (report.remarks).push(format!("{NO_CALLS}, for no change is known")),
     }
     planned.extend(on_base(points(&planned, |trial| &trial.base)?));
+    if let Ok(changed) = &changed {
+        planned.extend(on_base(leaks::seeking(changed, &planned)?));
+    }
     let looks: Vec<_> = planned.iter().map(|trial| trial.base[0].look()).collect();
     let mut base_coverage = Coverage::default();
     planned

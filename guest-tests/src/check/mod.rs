@@ -6,6 +6,7 @@ mod cases;
 mod changed;
 mod command;
 mod compare;
+mod leaks;
 mod mail;
 mod order;
 mod page;

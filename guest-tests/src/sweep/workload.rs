@@ -31,6 +31,8 @@ pub struct Workload {
     between: Step,
     /// Sites that a kernel may lack.
     pub optional_sites: BTreeSet<String>,
+    /// Leaks of memory are looked for after a request's fault too, and not only after a call's.
+    pub seeks_leaks: bool,
     /// How many steps come before the first that may fail.
     setup: usize,
 }
@@ -45,6 +47,7 @@ impl Workload {
             frame,
             leaks: Scenario::parse("leaks", "leaks.toml", LEAKS.as_bytes())?.content,
             optional_sites: BTreeSet::new(),
+            seeks_leaks: false,
             setup: setup.unwrap_or(0),
         })
     }
@@ -95,7 +98,8 @@ impl Workload {
         if point.is_some_and(|point| self.optional_sites.contains(&point.request)) {
             rule += " --optional";
         }
-        self.framed(&rule, point.is_some(), point.is_some_and(Point::is_call))
+        let seeks_leaks = self.seeks_leaks || point.is_some_and(Point::is_call);
+        self.framed(&rule, point.is_some(), seeks_leaks)
     }
 
     fn framed(&self, rule: &str, may_fail: bool, seeks_leaks: bool) -> Result<Content> {
