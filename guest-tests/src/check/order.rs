@@ -58,9 +58,8 @@ pub fn order(
     let near = ranked.partition_point(|((Reverse(nearness), ..), _)| *nearness > Nearness::Far);
     if reaching && near > 0 {
         let far = ranked.drain(near..).count();
-        remarks.push(format!(
-            "{far} cases are left out, which do not reach the changed functions"
-        ));
+        let remark = format!("{far} cases are left out, which do not reach the changed functions");
+        remarks.extend((far > 0).then_some(remark));
     } else if reaching {
         remarks.push("no case is known to reach a changed function, so none is left out".into());
     }
