@@ -79,6 +79,26 @@ fn an_open_defect_is_named_and_only_for_its_symptom() {
         .expect(1, &[]);
 }
 
+/// These need only guests that other tests have saved, and take a few seconds each.
+#[test]
+fn the_quick_scenarios_pass() {
+    let names = "bugs/abandoned-teardown bugs/fence-slot bugs/gsi-drain bugs/hwc-dead bugs/hwc-rx-index \
+        bugs/ipv6-csum bugs/msix-table bugs/port-speed bugs/probe-recovery bugs/rdma-after-reset \
+        bugs/remove-twice bugs/rx-length bugs/shm-offset bugs/throttle-eqe bugs/txq-unwind bugs/zero-queues \
+        eth/chosen-ids eth/link eth/old-firmware eth/pf eth/pf2";
+    assert_all_pass(&Vec::from_iter(names.split(' ')));
+}
+
+#[test]
+fn the_quick_defects_show() {
+    let names = "defects/counters-lost defects/down-in-reset defects/failed-destroy \
+        defects/failed-user-destroy defects/lost-link defects/lost-reset defects/service-in-probe \
+        defects/unbind-in-reset";
+    let names = Vec::from_iter(names.split(' '));
+    let shown = Vec::from_iter(names.iter().map(|name| format!(" {name} # XFAIL\n")));
+    run(&names).expect(0, &Vec::from_iter(shown.iter().map(String::as_str)));
+}
+
 #[test]
 fn a_fault_that_never_fired_is_no_pass() {
     let text = one_step(
