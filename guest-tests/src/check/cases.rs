@@ -200,6 +200,11 @@ impl Case {
         (self.sweep.as_ref().zip(other.sweep.as_ref())).is_some_and(|(a, b)| Arc::ptr_eq(a, b))
     }
 
+    /// Whether this is the run with no fault of the sweep that `other` belongs to.
+    pub fn is_workload_of(&self, other: &Self) -> bool {
+        self.point.is_none() && self.is_of_same_sweep(other)
+    }
+
     /// What there is to sweep, after a run of a workload with no fault.
     pub fn learn(&self, run: &Record) -> Result<Vec<Point>> {
         match (&self.sweep, &self.point) {

@@ -10,8 +10,7 @@ use super::trial::Trial;
 pub fn seeking(changed: &Changed, planned: &[Trial]) -> Result<Vec<Case>> {
     let lines = |trial: &Trial| changed.neighbours(&trial.base[0].coverage);
     let is_near = |trial: &&Trial| {
-        let is_its_workload =
-            |other: &&Trial| other.case.point.is_none() && other.case.is_of_same_sweep(&trial.case);
+        let is_its_workload = |other: &&Trial| other.case.is_workload_of(&trial.case);
         let usual = Vec::from_iter(planned.iter().filter(is_its_workload).flat_map(lines));
         lines(trial).iter().any(|line| !usual.contains(line))
     };

@@ -27,8 +27,7 @@ pub fn order(
     }
     let rank = |trial: &Trial| {
         // In a shared guest, only the first point to run some code is seen to.
-        let is_its_workload =
-            |other: &&Trial| other.case.point.is_none() && other.case.is_of_same_sweep(&trial.case);
+        let is_its_workload = |other: &&Trial| other.case.is_workload_of(&trial.case);
         let workloads = trials.iter().filter(is_its_workload);
         let nearness = workloads
             .map(|workload| own(workload).min(Nearness::Function))
