@@ -1,5 +1,6 @@
 //! The drivers' own calls that a check fails: those in the changed functions, and two levels below.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use anyhow::Result;
@@ -10,7 +11,7 @@ use super::changed::{Changed, Nearness};
 use super::trial::Trial;
 use crate::calls::Sites;
 
-/// For each workload that reaches the change, a case that learns its calls.
+/// For each workload that reaches the change, a case that learns its calls. The nearest are first.
 pub fn counting(kernels: &[Kernel; 2], changed: &Changed, planned: &[Trial]) -> Result<Vec<Case>> {
     let sites_of = |kernel| -> Result<BTreeSet<_>> {
         let sites = Sites::of(kernel)?;
@@ -21,8 +22,10 @@ pub fn counting(kernels: &[Kernel; 2], changed: &Changed, planned: &[Trial]) -> 
     };
     let (base, patched) = (sites_of(&kernels[0])?, sites_of(&kernels[1])?);
     let (all, optional) = (Vec::from_iter(&base | &patched), &base ^ &patched);
-    let near =
-        (planned.iter()).filter(|one| changed.nearness(&one.base[0].coverage) > Nearness::Far);
-    near.filter_map(|trial| trial.case.counting(&all, &optional).transpose())
+    let nearness = |trial: &Trial| changed.nearness(&trial.base[0].coverage);
+    let mut near = Vec::from_iter(planned.iter().filter(|one| nearness(one) > Nearness::Far));
+    near.sort_by_key(|trial| Reverse(nearness(trial)));
+    near.into_iter()
+        .filter_map(|trial| trial.case.counting(&all, &optional).transpose())
         .collect()
 }

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
-use serde::Deserialize;
 
+use super::changed::Changed;
+use super::set::Set;
 use crate::results::Record;
 use crate::run::SCENARIO_FILE;
 use crate::scenario::{self, Scenario, WORKLOADS};
@@ -14,15 +15,6 @@ use crate::sweep::{Fault, Point, USUAL_CALLS, Workload};
 
 /// A timer sends it, so that two runs may not meet it at the same place.
 const POLLED: &str = "QUERY_GF_STAT";
-const DEFAULT: &str = include_str!("default.toml");
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "kebab-case")]
-struct Set {
-    run: Vec<PathBuf>,
-    leave_out: Vec<String>,
-    max_nth: BTreeMap<PathBuf, u32>,
-}
 
 /// A scenario, a workload with no fault, or one of its points.
 #[derive(Clone)]
@@ -40,7 +32,7 @@ pub struct Sweep {
 
 /// All but the points, which the workloads' runs give. No `names` means the default set.
 pub fn select(names: &[PathBuf], everything: bool) -> Result<Vec<Case>> {
-    let set: Set = toml::from_str(DEFAULT)?;
+    let set = Set::read()?;
     let (mut names, mut left_out) = (names.to_vec(), Vec::new());
     if names.is_empty() && everything {
         let scenarios = scenario::all_built_in()?
@@ -57,8 +49,10 @@ pub fn select(names: &[PathBuf], everything: bool) -> Result<Vec<Case>> {
         // `reset` and `dpdk` are both a group and a workload.
         let is_workload = WORKLOADS.iter().any(|(known, _)| name == Path::new(known));
         if is_workload {
+            let mut workload = Workload::new(scenario::select_workload(&name)?)?;
+            workload.is_brief = !everything;
             let sweep = Sweep {
-                workload: Workload::new(scenario::select_workload(&name)?)?,
+                workload,
                 faults: Vec::from_iter((!everything).then_some(Fault::Fail)),
                 max_nth: if everything {
                     u32::MAX
@@ -182,6 +176,29 @@ impl Case {
         &self.scenario.name
     }
 
+    /// That of its workload, or else its own.
+    pub fn origin(&self) -> &str {
+        (self.sweep.as_ref()).map_or(self.name(), |sweep| &sweep.workload.scenario.name)
+    }
+
+    /// The site of the call that it fails.
+    pub fn site(&self) -> Option<&str> {
+        let call = self.point.as_ref().filter(|point| point.is_call());
+        call.map(|point| point.request.as_str())
+    }
+
+    /// Whether it fails a request or a call of a changed function's.
+    pub fn is_aimed_at(&self, changed: &Changed) -> bool {
+        (self.point.iter()).any(|point| point.is_call() || changed.sends(&point.request))
+    }
+
+    /// And so neither a workload with no fault, nor a case that is made for the change.
+    pub fn is_scenario_or_request(&self) -> bool {
+        (self.sweep.as_ref()).is_none_or(|sweep| {
+            self.point.is_some() && self.site().is_none() && !sweep.workload.seeks_leaks
+        })
+    }
+
     /// All that its run, and the points that come of that, depend on.
     pub fn identity(&self) -> Vec<String> {
         let sweep = self.sweep.iter().filter(|_| self.point.is_none());
@@ -252,6 +269,22 @@ mod tests {
     }
 
     #[test]
+    fn a_point_ends_at_the_removal_unless_it_is_near_the_change_or_all_are_asked_for() {
+        let point = Point {
+            request: "CREATE_QUEUE".into(),
+            nth: 1,
+            kind: Fault::Fail,
+        };
+        let [usual, all] = [false, true].map(|everything| {
+            let workload = &select(&["probe".into()], everything).unwrap()[0];
+            workload.at(std::slice::from_ref(&point)).unwrap().remove(0)
+        });
+        let near = usual.seeking_leaks().unwrap().unwrap();
+        let goes_on = [usual, near, all].map(|case| case.scenario.text.contains("comes back"));
+        assert_eq!(goes_on, [false, true, true]);
+    }
+
+    #[test]
     fn what_a_kernel_cannot_run_is_named_and_a_check_of_nothing_fails() {
         let mut cases = select(&["pci".into(), "rdma/refusals".into()], false).unwrap();
         let remarks = keep_fitting(&mut cases, |scenario| {
@@ -269,7 +302,7 @@ mod tests {
 
     #[test]
     fn the_default_set_names_only_what_exists() {
-        let set: Set = toml::from_str(DEFAULT).unwrap();
+        let set = Set::read().unwrap();
         let [default, all] = [false, true].map(|everything| select(&[], everything).unwrap());
         let has = |cases: &[Case], name: &str| cases.iter().any(|case| case.name() == name);
         assert!(
@@ -277,6 +310,8 @@ mod tests {
                 .iter()
                 .all(|name| has(&all, name) && !has(&default, name))
         );
+        let origins = Vec::from_iter(default.iter().map(Case::origin));
+        assert!((set.if_near.iter()).all(|name| origins.contains(&name.as_str())));
         assert!(
             ["sweep/reset/no-fault", "reset/idle"]
                 .iter()

@@ -34,6 +34,8 @@ pub struct Changed {
     places: Vec<(PathBuf, u32)>,
     /// The names of those that it touches, on either side.
     pub functions: BTreeSet<String>,
+    /// The words of those functions, on the base.
+    words: BTreeSet<String>,
 }
 
 /// How close a run on the base has come to the change.
@@ -42,6 +44,13 @@ pub enum Nearness {
     Far,
     Function,
     Line,
+}
+
+/// Code near the change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Spot<'a> {
+    Line(&'a PathBuf, u32),
+    Block(&'a str, u64),
 }
 
 /// Of some lines.
@@ -112,8 +121,24 @@ impl Changed {
                     .places
                     .extend(numbers.map(|number| (file.clone(), number as u32)));
             }
+            let is_changed = |text: &&str| {
+                function_around(text, text.lines().count())
+                    .is_some_and(|name| changed.functions.contains(name))
+            };
+            let words = (old
+                .split_inclusive("\n}")
+                .map(|text| text.trim_end_matches('}')))
+            .filter(is_changed)
+            .flat_map(|text| text.split(|c: char| !c.is_alphanumeric() && c != '_'));
+            changed.words.extend(words.map(str::to_owned));
         }
         changed
+    }
+
+    /// Whether a changed function names a request, as `GDMA_CREATE_PD` does `CREATE_PD`. The path of
+    /// its failure may be a mere jump, which coverage does not show.
+    pub fn sends(&self, request: &str) -> bool {
+        self.words.iter().any(|word| word.ends_with(request))
     }
 
     /// The lines with code at the changed places, nearest first.
@@ -147,6 +172,17 @@ impl Changed {
             lines.extend(run.map(|(line, _)| (&place.0, line)));
         }
         lines
+    }
+
+    /// Those lines, and the blocks that have run in the changed functions. A path such as
+    /// `return err;` often has a block of its own, but no line.
+    pub fn spots<'a>(&'a self, base: &'a Coverage) -> impl Iterator<Item = Spot<'a>> {
+        // The compiler names a function's parts and copies with a suffix.
+        let is_changed = |name: &str| name.split('.').any(|part| self.functions.contains(part));
+        let blocks = base.block_ends().filter(move |(name, _)| is_changed(name));
+        let lines = self.neighbours(base).into_iter();
+        (lines.map(|(file, line)| Spot::Line(file, line)))
+            .chain(blocks.map(|(name, end)| Spot::Block(name, end)))
     }
 
     /// Of the added lines, and of the removed ones.
@@ -201,6 +237,34 @@ mod tests {
         let source = "static int *\nf(int a,\n  int b)\n{\n\tg(a);\nout:\n\tb++;\n}\nint x;\n";
         let names = [4, 6, 8].map(|line| function_around(source, line));
         assert_eq!(names, [Some("f"), Some("f"), None]);
+    }
+
+    #[test]
+    fn the_blocks_of_a_changed_function_and_of_its_cold_part_are_near() {
+        let (folder, mut base) = (tempfile::tempdir().unwrap(), Coverage::default());
+        let blocks = "version 1\nmana f+0x10 2\nmana f.cold+0x0 4\nmana ff+0x0 4\n";
+        std::fs::write(folder.path().join(crate::coverage::FILES[1]), blocks).unwrap();
+        base.add_folder(folder.path()).unwrap();
+        let changed = Changed {
+            functions: ["f".into()].into(),
+            ..Changed::default()
+        };
+        assert_eq!(
+            Vec::from_iter(changed.spots(&base)),
+            [Spot::Block("f", 18), Spot::Block("f.cold", 4)]
+        );
+    }
+
+    #[test]
+    fn only_the_requests_of_a_changed_function_are_its_own() {
+        let tree = |line: &str| {
+            let text = format!(
+                "int f()\n{{\n\ts(GDMA_A);\n}}\n\nint g()\n{{\n\ts(GDMA_B);\n\t{line}\n}}\n"
+            );
+            SourceTree::from([("d/f.c".into(), text.into())])
+        };
+        let changed = Changed::between(&tree("a;"), &tree("b;"));
+        assert_eq!(["_A", "_B"].map(|name| changed.sends(name)), [false, true]);
     }
 
     #[test]

@@ -8,6 +8,7 @@ use anyhow::Result;
 use manasim_qemu::{Host, KernelChoice, shell_words};
 
 use super::base::Base;
+use super::budget::Budget;
 use super::cases::{self, Case};
 use super::order::order;
 use super::publish::{self, Output};
@@ -139,12 +140,9 @@ fn fill_in(
     };
     let rigs = [rig(0)?, rig(1)?];
     if choices.only.is_empty() {
-        let runner = &rigs[0].runners[0];
-        report
-            .remarks
-            .extend(cases::keep_fitting(&mut cases, |scenario| {
-                (kernels.iter()).try_for_each(|kernel| runner.check_fit(scenario, kernel))
-            })?);
+        // What only the patched side cannot run stays, and is untested.
+        let check_fit = |scenario: &_| rigs[0].runners[0].check_fit(scenario, &kernels[0]);
+        (report.remarks).extend(cases::keep_fitting(&mut cases, check_fit)?);
     }
     let changed = methods.and_then(|_| sides::changes(&kernels, &options));
     let scenarios: Vec<_> = cases.iter().map(|case| case.scenario.clone()).collect();
@@ -161,33 +159,35 @@ fn fill_in(
             .map(|(case, run)| Trial::new(case, vec![run]))
             .collect()
     };
+    let budget = Budget::new(choices.only.is_empty() && !choices.all)?;
+    let remarks = &mut report.remarks;
     let mut planned = on_base(cases);
     match &changed {
         Ok(changed) => match calls::counting(&kernels, changed, &planned) {
-            Ok(counting) => planned.extend(on_base(counting)),
-            Err(why) => report.remarks.push(format!("{NO_CALLS}: {why:#}")),
+            Ok(counting) => planned.extend(on_base(budget.workloads(counting, remarks))),
+            Err(why) => remarks.push(format!("{NO_CALLS}: {why:#}")),
         },
-        Err(_) => (report.remarks).push(format!("{NO_CALLS}, for no change is known")),
+        Err(_) => remarks.push(format!("{NO_CALLS}, for no change is known")),
     }
-    planned.extend(on_base(points(&planned, |trial| &trial.base)?));
+    let mut found = points(&planned, |trial| &trial.base)?;
+    let known = BTreeSet::from_iter(found.iter().map(|case| case.name().to_owned()));
     if let Ok(changed) = &changed {
-        planned.extend(on_base(leaks::seeking(changed, &planned)?));
+        found = budget.calls(found, &changed.functions, remarks);
+    }
+    planned.extend(on_base(found));
+    if let Ok(changed) = &changed {
+        let seeking = leaks::seeking(changed, &planned)?;
+        planned.extend(on_base(budget.leaks(seeking, remarks)));
     }
     let looks: Vec<_> = planned.iter().map(|trial| trial.base[0].look()).collect();
     let mut base_coverage = Coverage::default();
     planned
         .iter()
         .for_each(|trial| base_coverage.add(&trial.base[0].coverage));
-    let known: BTreeSet<_> = planned
-        .iter()
-        .map(|trial| trial.case.name().to_owned())
-        .collect();
-    let planned = order(
-        planned,
-        changed.as_ref().ok(),
-        choices.reaching,
-        &mut report.remarks,
-    );
+    if let Ok(changed) = &changed {
+        budget.keep_near(&mut planned, changed, remarks);
+    }
+    let planned = order(planned, changed.as_ref().ok(), choices.reaching, remarks);
 
     let (count, patience) = (planned.len(), if choices.first { 1 } else { PATIENCE });
     let trials = Trials::new(&rigs, Comparer::new(looks.iter(), true), patience);

@@ -1,6 +1,7 @@
 //! `manatest check` and `manatest compare`: what a change to the drivers brings and mends.
 
 mod base;
+mod budget;
 mod calls;
 mod cases;
 mod changed;
@@ -14,6 +15,7 @@ mod private;
 mod publish;
 mod report;
 mod rig;
+mod set;
 mod sides;
 mod stretch;
 mod tools;

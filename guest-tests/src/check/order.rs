@@ -3,14 +3,23 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::changed::{Changed, Nearness};
+use super::changed::{Changed, Nearness, Spot};
 use super::trial::Trial;
 
-/// A line that no more cases run than these is most likely on the path of an error.
-const RARE: usize = 4;
+/// Code that no more cases run than these is most likely on the path of an error.
+const RARE: usize = 10;
 
-/// What comes closest to the change is first, and of that what runs a rare line next to it.
-/// Then the quick scenarios are, and a sweep's points stay together.
+/// Each rare one has the number of cases that run it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Clue {
+    RareLine(usize),
+    Aimed,
+    RareBlock(usize),
+}
+
+/// First is what runs a rare line next to the change, then what fails its functions' own requests and
+/// calls, then what runs a rare block of theirs, and then what comes closest. Of equals the quick
+/// scenarios are first, and a sweep's points stay together.
 pub fn order(
     trials: Vec<Trial>,
     changed: Option<&Changed>,
@@ -20,10 +29,9 @@ pub fn order(
     let unknown = Changed::default();
     let changed = changed.unwrap_or(&unknown);
     let own = |trial: &Trial| changed.nearness(&trial.base[0].coverage);
-    let neighbours = |trial: &Trial| changed.neighbours(&trial.base[0].coverage);
     let mut visitors = BTreeMap::<_, usize>::new();
-    for line in trials.iter().flat_map(neighbours) {
-        *visitors.entry(line).or_default() += 1;
+    for spot in (trials.iter()).flat_map(|trial| changed.spots(&trial.base[0].coverage)) {
+        *visitors.entry(spot).or_default() += 1;
     }
     let rank = |trial: &Trial| {
         // In a shared guest, only the first point to run some code is seen to.
@@ -32,24 +40,20 @@ pub fn order(
         let nearness = workloads
             .map(|workload| own(workload).min(Nearness::Function))
             .fold(own(trial), Nearness::max);
-        let rarity = neighbours(trial)
-            .iter()
-            .map(|line| visitors[line])
-            .fold(RARE + 1, usize::min);
+        let rare = (changed.spots(&trial.base[0].coverage)).filter(|spot| visitors[spot] <= RARE);
+        let rare = rare.map(|spot| match spot {
+            Spot::Line(..) => Clue::RareLine(visitors[&spot]),
+            Spot::Block(..) => Clue::RareBlock(visitors[&spot]),
+        });
+        let aimed = trial.case.is_aimed_at(changed).then_some(Clue::Aimed);
+        let clue = rare.chain(aimed).min();
         let seconds = trial
             .case
             .point
             .as_ref()
             .map_or(trial.base[0].record.seconds as u64, |_| u64::MAX);
-        (
-            Reverse(if rarity <= RARE {
-                Nearness::Line
-            } else {
-                nearness
-            }),
-            rarity,
-            seconds,
-        )
+        let nearness = clue.map_or(nearness, |_| Nearness::Line);
+        (Reverse(nearness), clue.is_none(), clue, seconds)
     };
     let ranks: Vec<_> = trials.iter().map(rank).collect();
     let mut ranked: Vec<_> = ranks.into_iter().zip(trials).collect();

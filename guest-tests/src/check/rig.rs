@@ -28,6 +28,7 @@ pub struct Run {
     pub coverage: Coverage,
     /// Those of a workload that has run with no fault.
     pub points: Vec<Point>,
+    fails_a_call: bool,
 }
 
 /// A run that went otherwise after other points than it should.
@@ -63,11 +64,17 @@ impl Run {
             record,
             coverage,
             points,
+            fails_a_call: case.site().is_some(),
         }
     }
 
     pub fn look(&self) -> Look {
-        Look::of_run(&self.record.name, &self.record.judgement)
+        let mut look = Look::of_run(&self.record.name, &self.record.judgement);
+        // Timers and the stack's own packets decide how often some calls are made.
+        if self.fails_a_call && look.verdict == Verdict::Skipped {
+            look.drop_observations();
+        }
+        look
     }
 
     pub fn is_clean(&self) -> bool {

@@ -114,6 +114,10 @@ impl Look {
         look
     }
 
+    pub fn drop_observations(&mut self) {
+        self.signs.retain(|_, sign| sign.witness.is_some());
+    }
+
     pub fn has_same_signs(&self, other: &Self) -> bool {
         self.signs.keys().eq(other.signs.keys())
     }

@@ -19,7 +19,7 @@ use crate::timeline::read_trace;
 
 const FRAME: &str = include_str!("frame.toml");
 const LEAKS: &str = include_str!("leaks.toml");
-/// Of the frame's steps, the one that the check for leaks comes before.
+/// Of the frame's steps, the one that brings the device back. The check for leaks comes before it.
 const RETURN_STEP: usize = 4;
 /// A driver fills a ring with thousands of the same call.
 pub const USUAL_CALLS: u32 = 3;
@@ -33,6 +33,8 @@ pub struct Workload {
     pub optional_sites: BTreeSet<String>,
     /// Leaks of memory are looked for after a request's fault too, and not only after a call's.
     pub seeks_leaks: bool,
+    /// A run ends once the drivers have let go, without seeing whether the device comes back.
+    pub is_brief: bool,
     /// How many steps come before the first that may fail.
     setup: usize,
 }
@@ -48,6 +50,7 @@ impl Workload {
             leaks: Scenario::parse("leaks", "leaks.toml", LEAKS.as_bytes())?.content,
             optional_sites: BTreeSet::new(),
             seeks_leaks: false,
+            is_brief: false,
             setup: setup.unwrap_or(0),
         })
     }
@@ -112,6 +115,9 @@ impl Workload {
                 .extend(self.leaks.guest.kernel_args.clone());
         }
         after.pop_if(|_| own.peer.is_some());
+        if self.is_brief {
+            after.truncate(RETURN_STEP);
+        }
         let mut arm = after.remove(0);
         if !rule.is_empty() {
             arm.run = Shell::new(format!("manasim ctl fault add {rule}\n"));
