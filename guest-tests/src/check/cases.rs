@@ -127,9 +127,9 @@ impl Case {
     }
 
     /// For a workload with no fault, the one whose points are the calls at `sites`. Only one of the
-    /// two kernels has those that are `optional`.
+    /// two kernels has those that are `optional`. With no site it still looks for leaks.
     pub fn counting(&self, sites: &[String], optional: &BTreeSet<String>) -> Result<Option<Self>> {
-        let (Some(sweep), None, [_, ..]) = (&self.sweep, &self.point, sites) else {
+        let (Some(sweep), None) = (&self.sweep, &self.point) else {
             return Ok(None);
         };
         let mut workload = Workload::new(sweep.workload.scenario.clone())?;
@@ -282,6 +282,14 @@ mod tests {
         let near = usual.seeking_leaks().unwrap().unwrap();
         let goes_on = [usual, near, all].map(|case| case.scenario.text.contains("comes back"));
         assert_eq!(goes_on, [false, true, true]);
+    }
+
+    #[test]
+    fn leaks_are_looked_for_where_no_call_can_fail() {
+        let workload = &select(&["probe".into()], false).unwrap()[0];
+        let case = workload.counting(&[], &BTreeSet::new()).unwrap().unwrap();
+        let text = case.scenario.text;
+        assert!(text.contains("given its memory back") && !text.contains("--do count"));
     }
 
     #[test]

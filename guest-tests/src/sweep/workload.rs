@@ -79,7 +79,7 @@ impl Workload {
             "--on {} --do count --times {max_nth} --optional",
             sites.join(",")
         );
-        let mut content = self.framed(&rule, false, true)?;
+        let mut content = self.framed(if sites.is_empty() { "" } else { &rule }, false, true)?;
         content.summary = format!("{}, with its calls counted", self.scenario.name);
         self.scenario.derive(name, path, "", &content)
     }
