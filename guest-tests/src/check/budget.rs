@@ -1,4 +1,4 @@
-//! What keeps the default set to its time, whatever a patch changes. It goes by counts and by
+//! What the default set leaves out to save time. It goes by counts and by
 //! coverage, never by the clock, so that a slow host tests as much as a fast one.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -75,7 +75,7 @@ impl Budget {
     }
 
     /// A scenario or a sweep of `if-near` stays if it runs code near the change that the other
-    /// scenarios, or the other sweeps, do not. A change outside the functions can matter to any.
+    /// scenarios, or the other sweeps, do not. All stay if no function has changed.
     pub fn keep_near(
         &self,
         planned: &mut Vec<Trial>,
