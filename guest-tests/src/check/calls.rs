@@ -11,14 +11,26 @@ use super::changed::{Changed, Nearness};
 use super::trial::Trial;
 use crate::calls::Sites;
 
+/// The sites in the changed functions themselves, wherever those are inlined.
+pub fn own(base: &Kernel, changed: &Changed) -> BTreeSet<String> {
+    let sites = Sites::of(base).into_iter();
+    sites
+        .flat_map(|sites| fallible_in(&sites, &changed.functions))
+        .collect()
+}
+
+fn fallible_in(sites: &Sites, functions: &BTreeSet<String>) -> BTreeSet<String> {
+    let found = sites.fallible(|name| functions.contains(name));
+    found.into_iter().map(ToString::to_string).collect()
+}
+
 /// For each workload that reaches the change, a case that learns its calls. The nearest are first.
 pub fn counting(kernels: &[Kernel; 2], changed: &Changed, planned: &[Trial]) -> Result<Vec<Case>> {
     let sites_of = |kernel| -> Result<BTreeSet<_>> {
         let sites = Sites::of(kernel)?;
         // A function's paths for errors mostly follow the failure of one that it calls.
         let near = sites.with_callees(&sites.with_callees(&changed.functions));
-        let touched = sites.fallible(|name| near.contains(name));
-        Ok(touched.into_iter().map(ToString::to_string).collect())
+        Ok(fallible_in(&sites, &near))
     };
     let (base, patched) = (sites_of(&kernels[0])?, sites_of(&kernels[1])?);
     let (all, optional) = (Vec::from_iter(&base | &patched), &base ^ &patched);

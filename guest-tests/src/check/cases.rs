@@ -192,11 +192,14 @@ impl Case {
         (self.point.iter()).any(|point| point.is_call() || changed.sends(&point.request))
     }
 
+    /// As do all that are made for a change.
+    pub fn seeks_leaks(&self) -> bool {
+        (self.sweep.iter()).any(|sweep| sweep.workload.seeks_leaks || sweep.faults == [Fault::Call])
+    }
+
     /// And so neither a workload with no fault, nor a case that is made for the change.
     pub fn is_scenario_or_request(&self) -> bool {
-        (self.sweep.as_ref()).is_none_or(|sweep| {
-            self.point.is_some() && self.site().is_none() && !sweep.workload.seeks_leaks
-        })
+        self.sweep.is_none() || (self.point.is_some() && !self.seeks_leaks())
     }
 
     /// All that its run, and the points that come of that, depend on.
@@ -319,7 +322,7 @@ mod tests {
                 .all(|name| has(&all, name) && !has(&default, name))
         );
         let origins = Vec::from_iter(default.iter().map(Case::origin));
-        assert!((set.if_near.iter()).all(|name| origins.contains(&name.as_str())));
+        assert!((set.if_room.iter()).all(|(name, _)| origins.contains(&name.as_str())));
         assert!(
             ["sweep/reset/no-fault", "reset/idle"]
                 .iter()

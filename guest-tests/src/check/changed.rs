@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use manasim_qemu::{SourceTree, is_c};
 use similar::{DiffTag, TextDiff};
 
+use super::outline::{declared_at, function_around, functions, words};
 use super::stretch::{Role, is_bare_jump, roles};
 use crate::coverage::Coverage;
 
@@ -36,6 +37,8 @@ pub struct Changed {
     pub functions: BTreeSet<String>,
     /// The words of those functions, on the base.
     words: BTreeSet<String>,
+    /// The base's functions that name a changed macro, constant, structure or variable.
+    users: BTreeSet<String>,
 }
 
 /// How close a run on the base has come to the change.
@@ -65,7 +68,7 @@ pub struct Reached {
 
 impl Changed {
     pub fn between(base: &SourceTree, patched: &SourceTree) -> Self {
-        let mut changed = Self::default();
+        let (mut changed, mut declared) = (Self::default(), BTreeSet::new());
         let files: BTreeSet<_> = base.keys().chain(patched.keys()).collect();
         for file in files.into_iter().filter(|file| is_c(file)) {
             let [old, new] = [base, patched].map(|tree| {
@@ -110,10 +113,16 @@ impl Changed {
                         .removed
                         .extend(lines(&old, &old_roles, step.old_range()));
                 }
-                let sides = [(&old, step.old_range()), (&new, step.new_range())];
-                for (text, range) in sides {
-                    let names = range.filter_map(|line| function_around(text, line));
+                let sides = [
+                    (&old, &old_roles, step.old_range()),
+                    (&new, &new_roles, step.new_range()),
+                ];
+                for (text, roles, range) in sides {
+                    let names = range.clone().filter_map(|line| function_around(text, line));
                     changed.functions.extend(names.map(str::to_owned));
+                    let outside = range.filter(|&line| roles.get(line) == Some(&Role::Declaration));
+                    let names = outside.filter_map(|line| declared_at(text, line));
+                    declared.extend(names.map(str::to_owned));
                 }
                 let range = step.old_range();
                 let numbers = range.start + 1..=range.end.max(range.start + 1);
@@ -121,16 +130,15 @@ impl Changed {
                     .places
                     .extend(numbers.map(|number| (file.clone(), number as u32)));
             }
-            let is_changed = |text: &&str| {
-                function_around(text, text.lines().count())
-                    .is_some_and(|name| changed.functions.contains(name))
-            };
-            let words = (old
-                .split_inclusive("\n}")
-                .map(|text| text.trim_end_matches('}')))
-            .filter(is_changed)
-            .flat_map(|text| text.split(|c: char| !c.is_alphanumeric() && c != '_'));
-            changed.words.extend(words.map(str::to_owned));
+        }
+        for (_, text) in base.iter().filter(|(file, _)| is_c(file)) {
+            for (name, text) in functions(&String::from_utf8_lossy(text)) {
+                if changed.functions.contains(name) {
+                    changed.words.extend(words(text).map(str::to_owned));
+                } else if words(text).any(|word| declared.contains(word)) {
+                    changed.users.insert(name.to_owned());
+                }
+            }
         }
         changed
     }
@@ -174,11 +182,13 @@ impl Changed {
         lines
     }
 
-    /// Those lines, and the blocks that have run in the changed functions. A path such as
-    /// `return err;` often has a block of its own, but no line.
+    /// Those lines, and the blocks that have run in the changed functions and in the users of
+    /// changed declarations. A path such as `return err;` often has a block of its own, but no line.
     pub fn spots<'a>(&'a self, base: &'a Coverage) -> impl Iterator<Item = Spot<'a>> {
         // The compiler names a function's parts and copies with a suffix.
-        let is_changed = |name: &str| name.split('.').any(|part| self.functions.contains(part));
+        let is_changed = |name: &str| {
+            (name.split('.')).any(|part| self.functions.contains(part) || self.users.contains(part))
+        };
         let blocks = base.block_ends().filter(move |(name, _)| is_changed(name));
         let lines = self.neighbours(base).into_iter();
         (lines.map(|(file, line)| Spot::Line(file, line)))
@@ -211,15 +221,6 @@ impl Changed {
     }
 }
 
-/// In the kernel's style, only a function's head and its braces begin in the first column.
-fn function_around(source: &str, line: usize) -> Option<&str> {
-    let before = Vec::from_iter(source.lines().take(line + 1));
-    let lines = before.into_iter().rev();
-    let mut inside = lines.take_while(|text| !text.starts_with('}'));
-    let head = inside.find(|text| text.starts_with(char::is_alphabetic) && text.contains('('))?;
-    head.split('(').next()?.rsplit([' ', '*']).next()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -233,10 +234,17 @@ mod tests {
     }
 
     #[test]
-    fn a_line_belongs_to_the_function_above_it_until_that_ends() {
-        let source = "static int *\nf(int a,\n  int b)\n{\n\tg(a);\nout:\n\tb++;\n}\nint x;\n";
-        let names = [4, 6, 8].map(|line| function_around(source, line));
-        assert_eq!(names, [Some("f"), Some("f"), None]);
+    fn the_users_of_a_changed_macro_are_near_in_any_file() {
+        let tree = |value: &str| {
+            let code = "int f()\n{\n\ts(A);\n}\n\nint g()\n{\n\ts(AB);\n}\n";
+            let header = format!("#define A {value}\n#define AB 1\n");
+            SourceTree::from([
+                ("d/f.c".into(), code.into()),
+                ("i/h.h".into(), header.into()),
+            ])
+        };
+        let changed = Changed::between(&tree("1"), &tree("2"));
+        assert_eq!(Vec::from_iter(changed.users), ["f"]);
     }
 
     #[test]

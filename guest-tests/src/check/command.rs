@@ -10,6 +10,7 @@ use manasim_qemu::{Host, KernelChoice, shell_words};
 use super::base::Base;
 use super::budget::Budget;
 use super::cases::{self, Case};
+use super::changed::Changed;
 use super::order::order;
 use super::publish::{self, Output};
 use super::report::{Repeat, Report, SIDES};
@@ -172,7 +173,7 @@ fn fill_in(
     let mut found = points(&planned, |trial| &trial.base)?;
     let known = BTreeSet::from_iter(found.iter().map(|case| case.name().to_owned()));
     if let Ok(changed) = &changed {
-        found = budget.calls(found, &changed.functions, remarks);
+        found = budget.calls(found, &calls::own(&kernels[0], changed), remarks);
     }
     planned.extend(on_base(found));
     if let Ok(changed) = &changed {
@@ -184,10 +185,10 @@ fn fill_in(
     planned
         .iter()
         .for_each(|trial| base_coverage.add(&trial.base[0].coverage));
-    if let Ok(changed) = &changed {
-        budget.keep_near(&mut planned, changed, remarks);
-    }
-    let planned = order(planned, changed.as_ref().ok(), choices.reaching, remarks);
+    let unknown = Changed::default();
+    let near = changed.as_ref().unwrap_or(&unknown);
+    budget.fit(&mut planned, near, remarks);
+    let planned = order(planned, near, choices.reaching, remarks);
 
     let (count, patience) = (planned.len(), if choices.first { 1 } else { PATIENCE });
     let trials = Trials::new(&rigs, Comparer::new(looks.iter(), true), patience);

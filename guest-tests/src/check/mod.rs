@@ -10,6 +10,7 @@ mod compare;
 mod leaks;
 mod mail;
 mod order;
+mod outline;
 mod page;
 mod private;
 mod publish;

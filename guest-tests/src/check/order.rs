@@ -22,12 +22,10 @@ enum Clue {
 /// scenarios are first, and a sweep's points stay together.
 pub fn order(
     trials: Vec<Trial>,
-    changed: Option<&Changed>,
+    changed: &Changed,
     reaching: bool,
     remarks: &mut Vec<String>,
 ) -> Vec<Trial> {
-    let unknown = Changed::default();
-    let changed = changed.unwrap_or(&unknown);
     let own = |trial: &Trial| changed.nearness(&trial.base[0].coverage);
     let mut visitors = BTreeMap::<_, usize>::new();
     for spot in (trials.iter()).flat_map(|trial| changed.spots(&trial.base[0].coverage)) {

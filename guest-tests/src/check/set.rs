@@ -11,7 +11,8 @@ use serde::Deserialize;
 pub struct Set {
     pub run: Vec<PathBuf>,
     pub leave_out: Vec<String>,
-    pub if_near: Vec<String>,
+    pub room: u32,
+    pub if_room: Vec<(String, u32)>,
     pub max_nth: BTreeMap<PathBuf, u32>,
 }
 
