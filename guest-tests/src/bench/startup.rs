@@ -13,8 +13,7 @@ const BOOT_DEADLINE: Duration = Duration::from_secs(180);
 
 pub fn measure(machine: &Machine) -> Result<[Comparison; 3]> {
     let out = ScratchFolder::new()?;
-    let exec =
-        |options: &[&str]| run_manatest("exec", out.path(), &[options, &["--", "true"]].concat());
+    let exec = |options: &[&str]| run_manatest("exec", &out, &[options, &["--", "true"]].concat());
     let mut packaged = machine.clone();
     packaged.kernel.image = machine.kernel.compressed_image.clone();
     let boot = |machine| anyhow::Ok(bare_boot(machine, BOOT_DEADLINE)?.as_secs_f64());

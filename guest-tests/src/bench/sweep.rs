@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use manasim_qemu::ScratchFolder;
 
-use super::child::{PLAIN, run_manatest};
+use super::child::{PLAIN, out_in, run_manatest};
 use super::report::{Comparison, Series};
 use crate::output::say;
 use crate::results::{Record, Results};
@@ -32,9 +32,9 @@ fn points(options: &[&str]) -> Result<Record> {
     let words = [&["link-up", "--max-nth", "1", faults], options].concat();
     say(&format!("sweeping {}", words.join(" ")));
     let out = ScratchFolder::new()?;
-    let swept = run_manatest("sweep", out.path(), &words);
+    let swept = run_manatest("sweep", &out, &words);
     // A finding fails the sweep, and spoils no figure.
-    let mut results = Results::load(out.path()).or_else(|error| swept.and(Err(error)))?;
+    let mut results = Results::load(&out_in(&out)).or_else(|error| swept.and(Err(error)))?;
     let points = results.records.pop();
     let points = points.filter(|record| record.point_cpu_seconds > 0.0);
     points.context("the workload link-up does not pass")

@@ -11,7 +11,7 @@ pub fn measure(name: &'static str, scenarios: &'static str, rounds: usize) -> Re
     let out = ScratchFolder::new()?;
     let run = |options: &[&str]| {
         let words = [&[scenarios, "--jobs", "1"], options].concat();
-        run_manatest("run", out.path(), &words)
+        run_manatest("run", &out, &words)
     };
     say("warming the cache");
     run(&[])?;
