@@ -44,11 +44,15 @@ impl Unpacked {
     /// A program that runs on the host with the libraries unpacked beside it.
     pub fn tool(&self, program: &str) -> Result<Tool> {
         let root = self.root();
+        // Before trixie, packages had the C library and a few others outside /usr.
+        let folders = [LIBRARIES, LIBRARIES.trim_start_matches("usr/")].map(|one| root.join(one));
+        let loaders = folders.each_ref().map(|folder| folder.join(LOADER));
+        let loader = loaders.iter().find(|loader| loader.exists());
         Ok(Tool {
-            program: root.join(LIBRARIES).join(LOADER),
+            program: loader.unwrap_or(&loaders[0]).clone(),
             args: vec![
                 "--library-path".into(),
-                root.join(LIBRARIES).into(),
+                std::env::join_paths(folders).context("the cache's path has a colon")?,
                 root.join(program).into(),
             ],
             env: Vec::new(),
@@ -95,4 +99,20 @@ pub(super) fn clear_set_id_bits(folder: &Path) -> Result<()> {
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tool_of_a_suite_with_no_merged_usr_finds_its_loader() {
+        let entry = tempfile::tempdir().unwrap();
+        let folder = entry.path().join("root/lib/x86_64-linux-gnu");
+        fs::create_dir_all(&folder).unwrap();
+        fs::write(folder.join(LOADER), "").unwrap();
+        fs::write(entry.path().join("packages"), "").unwrap();
+        let tool = Unpacked::at(entry.path()).tool("usr/bin/bwrap").unwrap();
+        assert_eq!(tool.program, folder.join(LOADER));
+    }
 }
