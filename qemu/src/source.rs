@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::arch::Arch;
 use crate::cache::{Locked, digest};
@@ -12,6 +12,9 @@ use crate::debian::{Apt, KernelPackage, TRIXIE, TRIXIE_BACKPORTS};
 use crate::host::Host;
 use crate::owned::Process;
 use crate::progress::say;
+
+const GONE: &str =
+    "Debian's archive no longer has it; choose a later --kernel, or build a tree of your own";
 
 /// A folder, and the package that it came from with its version.
 pub struct KernelSource {
@@ -51,6 +54,9 @@ impl Host {
             say(&format!("fetching {wanted}"));
             let suites = kernel.map_or([TRIXIE, TRIXIE_BACKPORTS], |kernel| kernel.suites);
             let apt = Apt::new(self, cache, &suites, Arch::HOST)?;
+            // Of a version that it lacks, apt lists nothing.
+            let needs = kernel.map(|_| apt.dependencies(&wanted).unwrap_or_default());
+            ensure!(needs.is_none_or(|needs| !needs.is_empty()), GONE);
             apt.download_alone(&[&wanted])?;
             self.unpack_source(cache, &apt, &name, &package, parts)
         });
