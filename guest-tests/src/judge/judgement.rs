@@ -194,7 +194,7 @@ impl Judgement {
             Some(cause) => vec![cause.clone()],
             None => self.checks.iter().flat_map(Check::causes).collect(),
         };
-        causes.extend(self.more_causes.iter().cloned());
+        causes.extend(self.more_causes.iter().map(|text| text.replace('\n', " ")));
         if causes.is_empty() && self.verdict != Verdict::Passed {
             return self.notes.clone();
         }
