@@ -267,7 +267,7 @@ impl Exploration<'_> {
             let run = self.lab.warm(&mut bench, &task.program())?;
             let mut search = self.search();
             search.state.seconds = self.seconds_before + self.start.elapsed().as_secs();
-            if let Some(finding) = search.note_problem(&task, &run) {
+            for finding in search.note_problems(&task, &run) {
                 // They are all that is known of it if no fresh guest shows it.
                 copy_files(&run.record.folder, &finding.folder_in(self.out))?;
             }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::program::Program;
 use super::vocabulary::Need;
-use crate::judge::Witness;
+use crate::judge::{Problem, Witness};
 
 pub const FOLDER: &str = "findings";
 const LONGEST_NAME: usize = 60;
@@ -68,6 +68,13 @@ impl Finding {
         own.any(|one| place(one) == place(signature))
     }
 
+    /// For a run of its own program, in which a race may bring the kernel down otherwise.
+    pub fn is_shown_by(&self, problem: &Problem) -> bool {
+        let [own, other] = [&self.signature, &problem.signature].map(|one| driver_function(one));
+        let are_crashes = self.is_crash() && is_crash(problem.witness, &problem.signature);
+        self.has(&problem.signature) || (are_crashes && own.is_some() && own == other)
+    }
+
     /// Whether it is the cause when `program` gives `signature`. Only the kernel's reports have
     /// a trace. A leak or a dead NIC looks the same whatever has led to it.
     pub fn explains(&self, signature: &str, program: &Program) -> bool {
@@ -75,6 +82,10 @@ impl Finding {
             || !self.is_confirmed()
             || self.program.triggers().is_subset(&program.triggers());
         self.has(signature) && is_alike
+    }
+
+    pub fn is_crash(&self) -> bool {
+        is_crash(self.witness, &self.signature)
     }
 
     pub fn is_confirmed(&self) -> bool {
@@ -89,9 +100,11 @@ impl Finding {
         let are_confirmed = self.is_confirmed() && other.is_confirmed();
         let is_same_defect = self.witness == Witness::Kernel
             && (self.known_as.as_ref()).is_some_and(|name| other.is_confirmed_as(name));
+        // A warning on the way to a crash may have a cause of its own.
+        let is_same_run = self.program == other.program && self.is_crash() == other.is_crash();
         self.explains(&other.signature, &other.program)
             || other.explains(&self.signature, &self.program)
-            || are_confirmed && (is_same_defect || self.program == other.program)
+            || are_confirmed && (is_same_defect || is_same_run)
     }
 
     /// The least is the likeliest in the field.
@@ -130,6 +143,16 @@ impl Finding {
         };
         out.join(folder).join(self.name())
     }
+}
+
+/// Any report of the kernel's but a warning.
+pub fn is_crash(witness: Witness, signature: &str) -> bool {
+    witness == Witness::Kernel && !signature.starts_with("WARNING")
+}
+
+/// The innermost.
+fn driver_function(signature: &str) -> Option<&str> {
+    signature.split(' ').find(|word| word.starts_with("mana_"))
 }
 
 /// A trace's signature up to the driver's function that has gone wrong. Who has called that, such
@@ -188,6 +211,25 @@ mod tests {
             .iter()
             .map(|one| format!("{} {:?}", one.signature, one.aliases));
         assert_eq!(Vec::from_iter(short), [r#"d {"c"}"#, "e {}", r#"a {"b"}"#]);
+    }
+
+    #[test]
+    fn a_warning_on_the_way_to_a_crash_stays_a_finding() {
+        let [warning, crash] =
+            ["WARNING: f < mana_a", "BUG: g < mana_b"].map(|signature| Finding {
+                standing: Standing::Minimal,
+                ..Finding::new(Witness::Kernel, signature, program("unbind"), 0)
+            });
+        assert!(!warning.has_cause_of(&crash));
+    }
+
+    #[test]
+    fn a_race_may_crash_otherwise_in_the_same_function() {
+        let finding = Finding::new(Witness::Kernel, "BUG: f < mana_a", Program::default(), 0);
+        let shown = ["rcu: g < mana_a", "BUG: f < mana_b", "WARNING: f < mana_a"].map(|other| {
+            finding.is_shown_by(&Problem::new(Witness::Kernel, other.into(), Vec::new()))
+        });
+        assert_eq!(shown, [true, false, false]);
     }
 
     #[test]

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::cost::Costs;
 use crate::kernel_log::without_numbers;
 use crate::timeline::TraceLine;
 
@@ -43,6 +44,7 @@ pub struct Knowledge {
     pub replies: Replies,
     /// How many seconds have gone into each trigger with each effect.
     pub spent: BTreeMap<String, f64>,
+    pub costs: Costs,
 }
 
 impl Behaviour {

@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use super::findings::is_crash;
 use super::knowledge::Behaviour;
 use super::program::{Frame, Program, Purpose, Rule};
 use crate::coverage::Coverage;
-use crate::judge::{self, Outcome, Problem, Witness};
+use crate::judge::{self, Outcome, Problem};
 use crate::results::Record;
 use crate::run::{Runner, SCENARIO_FILE, Station};
 use crate::scenario::Scenario;
@@ -95,9 +96,7 @@ impl Lab<'_> {
             let is_first = station.history.is_empty();
             station.history.push(());
             let run = Run::new(self.runner.run_at(station, &scenario, &|_| ()));
-            let spoils = |problem: &Problem| {
-                problem.witness == Witness::Kernel && !problem.signature.starts_with("WARNING")
-            };
+            let spoils = |problem: &Problem| is_crash(problem.witness, &problem.signature);
             if run.problems.iter().any(spoils) {
                 station.end_guest();
             }

@@ -2,6 +2,7 @@
 
 mod command;
 mod corpus;
+mod cost;
 mod findings;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;

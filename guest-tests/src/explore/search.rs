@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use fastrand::Rng;
 
 use super::corpus;
-use super::findings::{Finding, Standing};
+use super::findings::{Finding, Standing, is_crash};
 use super::generate::{Generator, Places, account, pick_weighted};
 use super::knowledge::Targets;
 use super::lab::Run;
@@ -20,6 +20,8 @@ use crate::verdict::Verdict;
 
 /// Each has a folder of logs.
 pub const MOST_FINDINGS: usize = 200;
+/// Of so many programs that are passed over for their cost, the last is taken.
+const MOST_DRAWS: usize = 50;
 const MOST_CAUSES: usize = 20;
 const FRESH_PERCENT: u32 = 30;
 /// A problem that no fresh guest has shown is tried again when it has been seen so often.
@@ -108,6 +110,17 @@ impl Search {
         if let Some(task) = self.waiting.pop_front() {
             return task;
         }
+        let mut program = self.draw();
+        for _ in 1..MOST_DRAWS {
+            if self.random.f64() < self.state.knowledge.costs.chance(&program) {
+                break;
+            }
+            program = self.draw();
+        }
+        Task::Try(program)
+    }
+
+    fn draw(&mut self) -> Program {
         let mut generator = Generator {
             random: self.random.fork(),
             knowledge: &self.state.knowledge,
@@ -116,12 +129,12 @@ impl Search {
         let random = &mut self.random;
         let is_fresh = !self.has_feedback || random.u32(..100) < FRESH_PERCENT;
         let mut parent = || pick_weighted(random, &self.corpus, |(_, entry)| entry.weight);
-        Task::Try(match parent().zip(parent()).filter(|_| !is_fresh) {
+        match parent().zip(parent()).filter(|_| !is_fresh) {
             Some(((program, entry), (other, _))) => {
                 generator.mutate(program, &entry.reached, other)
             }
             None => generator.fresh(),
-        })
+        }
     }
 
     /// A finding that is yet to be settled, for when the search has ended.
@@ -146,6 +159,7 @@ impl Search {
                 .entry(if has_room { cause } else { "others".into() })
                 .or_default() += 1;
         }
+        self.state.knowledge.costs.note(&program, seconds);
         for rule in rules {
             *self.state.knowledge.spent.entry(rule).or_default() += seconds;
         }
@@ -201,11 +215,24 @@ impl Search {
         is_its_own.then_some(program)
     }
 
-    /// Returns the finding that is to be settled, if the run has shown something new.
-    pub fn note_problem(&mut self, task: &Task, run: &Run) -> Option<Finding> {
-        let problem @ Problem {
+    /// Returns the findings that are to be settled. What follows a run's first problem mostly comes
+    /// of that, but a known warning must not hide a crash.
+    pub fn note_problems(&mut self, task: &Task, run: &Run) -> Vec<Finding> {
+        let mut problems = run.problems.iter();
+        let first = problems.next();
+        let crash = problems.find(|one| is_crash(one.witness, &one.signature));
+        let crash =
+            crash.filter(|_| first.is_some_and(|one| !is_crash(one.witness, &one.signature)));
+        let noted = first.into_iter().chain(crash);
+        noted
+            .filter_map(|problem| self.note_problem(task, run, problem))
+            .collect()
+    }
+
+    fn note_problem(&mut self, task: &Task, run: &Run, problem: &Problem) -> Option<Finding> {
+        let Problem {
             witness, signature, ..
-        } = run.problems.first()?;
+        } = problem;
         let (program, findings) = (run.effective(task.program()), &mut self.state.findings);
         let mut finding = Finding::new(*witness, signature, program.clone(), self.state.seconds);
         if let Some(pending) = self.pending.iter_mut().find(|one| one.has(signature)) {

@@ -5,11 +5,11 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::findings::{Finding, Standing};
+use super::findings::{Finding, Standing, is_crash};
 use super::lab::{Bench, Lab, Run};
 use super::program::{Program, Purpose};
 use crate::coverage::Coverage;
-use crate::judge::Witness;
+use crate::judge::Problem;
 use crate::output::{create_folder, printable, write_file};
 use crate::results::{Record, Results};
 use crate::scenario::Scenario;
@@ -82,22 +82,23 @@ impl Triage<'_> {
             let run = self.lab.fresh(&scenario, &folder);
             runs += 1;
             if !shows(&run, finding) {
-                others.extend(
-                    run.problems
-                        .first()
-                        .filter(|one| one.witness == Witness::Kernel)
-                        .cloned(),
-                );
+                let crashes = (run.problems.iter())
+                    .filter(|one| finding.is_crash() && is_crash(one.witness, &one.signature));
+                others.extend(crashes.take(1).cloned());
                 continue;
             }
             shown += 1;
+            let own = Vec::from_iter(run.problems.iter().filter(|one| finding.is_shown_by(one)));
+            if finding.known_as.is_none() {
+                let known = |one: &&Problem| known_as(&run.record.judgement, &one.signature);
+                finding.known_as = own.iter().find_map(known);
+            }
+            for problem in own {
+                if !finding.has(&problem.signature) {
+                    finding.aliases.insert(problem.signature.clone());
+                }
+            }
             if record.is_none() {
-                let mut problems = run
-                    .problems
-                    .iter()
-                    .filter(|one| finding.has(&one.signature));
-                finding.known_as =
-                    problems.find_map(|one| known_as(&run.record.judgement, &one.signature));
                 let _ = fs::remove_dir_all(self.scratch.join("shown"));
                 fs::rename(&folder, self.scratch.join("shown"))?;
                 record = Some(run.record);
@@ -181,7 +182,7 @@ impl Triage<'_> {
 }
 
 fn shows(run: &Run, finding: &Finding) -> bool {
-    (run.problems.iter()).any(|problem| finding.has(&problem.signature))
+    (run.problems.iter()).any(|problem| finding.is_shown_by(problem))
 }
 
 pub fn remove_files(finding: &Finding, out: &Path) {
