@@ -242,7 +242,7 @@ impl TryFrom<String> for KernelArg {
     type Error = anyhow::Error;
 
     fn try_from(arg: String) -> Result<Self> {
-        let plain = |c: char| c.is_ascii_alphanumeric() || "=_-.,:+/*".contains(c);
+        let plain = |c: char| c.is_ascii_alphanumeric() || "=_-.,:;+/*".contains(c);
         let valid = arg.starts_with(|c: char| c.is_ascii_alphabetic())
             && arg.len() <= 100
             && arg.chars().all(plain);
