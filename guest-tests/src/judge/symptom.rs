@@ -15,7 +15,10 @@ fn states(problem: &Problem, text: &str) -> bool {
     } else {
         &[text]
     };
-    (problem.facts.iter()).any(|line| texts.iter().any(|text| line.contains(text)))
+    // Only its signature tells which frame of a report is the innermost.
+    let signature = (problem.witness == Witness::Kernel).then_some(&problem.signature);
+    let mut lines = problem.facts.iter().chain(signature);
+    lines.any(|line| texts.iter().any(|text| line.contains(text)))
 }
 
 /// The headline of a step's problem has its name, which can narrow a match but not make one.

@@ -85,6 +85,16 @@ fn a_symptom_can_describe_several_problems_and_allow_for_more() {
 }
 
 #[test]
+fn a_symptom_can_name_the_innermost_frame() {
+    let shows = |frame| {
+        let run = saved("device-killed").with_bug(&format!("symptom = [['WARNING: {frame}']]"));
+        run.judged().shows_bug
+    };
+    assert!(shows("rdma_restrack_clean <"));
+    assert!(!shows("mana_rdma_remove"));
+}
+
+#[test]
 fn the_panic_and_the_death_after_an_oops_are_excused_with_it() {
     let run = saved("kernel-bug").with_bug("symptom = ['kernel BUG at']");
     let judgement = run.judged().expect(Passed, &[]);
