@@ -237,11 +237,13 @@ impl Exploration<'_> {
             out: self.out,
             scratch: &scratch,
             has_time: &|| self.has_time(),
+            runs: 0.into(),
         };
         while let Some(task) = self.next() {
             if let Task::Settle(finding) = task {
                 let finding = triage.settle(&mut bench, finding)?;
                 let mut search = self.search();
+                search.state.triage_runs += triage.runs.take();
                 if finding.is_confirmed() {
                     let known = finding
                         .known_as

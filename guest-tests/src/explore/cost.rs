@@ -7,7 +7,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::program::{Line, Program};
-use super::vocabulary::VOCABULARY;
 
 const USUAL_SECONDS: f64 = 1.5;
 /// A pair counts as having had so many usual runs, so that a single slow one does not bar it.
@@ -17,23 +16,8 @@ const USUAL_RUNS: f64 = 2.0;
 #[derive(Default, Serialize, Deserialize)]
 pub struct Costs(BTreeMap<String, (f64, f64)>);
 
-/// An event is of one kind with the rules that order it.
-fn kind(line: &Line) -> &str {
-    let text = match line {
-        Line::Rule(rule) => &rule.effect,
-        Line::Action { command, .. } => match VOCABULARY.action_of(command) {
-            Some(action) if action.binding.is_some() => "unbind",
-            _ => match command.strip_prefix("manasim ctl ") {
-                Some(event) => event,
-                None => return command,
-            },
-        },
-    };
-    text.split([' ', ';']).next().unwrap_or(text)
-}
-
 fn pairs(program: &Program) -> BTreeSet<String> {
-    let kinds = Vec::from_iter(program.0.iter().map(kind));
+    let kinds = Vec::from_iter(program.0.iter().map(Line::kind));
     let from = |at: usize| {
         kinds[at..]
             .iter()

@@ -100,11 +100,22 @@ impl Finding {
         let are_confirmed = self.is_confirmed() && other.is_confirmed();
         let is_same_defect = self.witness == Witness::Kernel
             && (self.known_as.as_ref()).is_some_and(|name| other.is_confirmed_as(name));
-        // A warning on the way to a crash may have a cause of its own.
-        let is_same_run = self.program == other.program && self.is_crash() == other.is_crash();
+        let is_same_run = match (self.is_crash(), other.is_crash()) {
+            (true, true) => self.program.is_same_race(&other.program),
+            // A known warning must not hide the crash that follows it.
+            (true, false) if other.known_as.is_some() => false,
+            (false, true) if self.known_as.is_some() => false,
+            _ => self.program == other.program,
+        };
         self.explains(&other.signature, &other.program)
             || other.explains(&self.signature, &self.program)
             || are_confirmed && (is_same_defect || is_same_run)
+    }
+
+    /// Two known defects stay apart, although one run may show both.
+    fn is_known_as_other_than(&self, other: &Self) -> bool {
+        let names = self.known_as.as_ref().zip(other.known_as.as_ref());
+        names.is_some_and(|(own, other)| own != other)
     }
 
     /// The least is the likeliest in the field.
@@ -168,15 +179,20 @@ pub fn join(findings: &mut Vec<Finding>, new: Finding) -> Vec<Finding> {
         .extract_if(.., |old| old.has_cause_of(&new))
         .collect();
     kin.push(new);
-    kin.sort_by_key(Finding::rank);
+    // Of those that are as likely, one with a known symptom is the best.
+    kin.sort_by_key(|one| {
+        let likelihood = (!one.is_confirmed(), one.program.needs());
+        (likelihood, one.known_as.is_none(), one.rank())
+    });
     let mut best = kin.remove(0);
+    best.known_as = (best.known_as).or_else(|| kin.iter().find_map(|one| one.known_as.clone()));
+    findings.extend(kin.extract_if(.., |one| one.is_known_as_other_than(&best)));
     for other in &kin {
         best.aliases
             .extend(other.aliases.iter().chain([&other.signature]).cloned());
         best.sightings = best.sightings.saturating_add(other.sightings);
         best.likeliest = best.likeliest.min(other.likeliest);
         best.found_after = best.found_after.min(other.found_after);
-        best.known_as = best.known_as.take().or(other.known_as.clone());
     }
     best.likeliest = best.likeliest.min(best.program.needs());
     best.aliases.remove(&best.signature);
@@ -192,14 +208,19 @@ mod tests {
 
     #[test]
     fn one_cause_is_one_finding_and_the_likeliest_comes_first() {
-        let mut findings = Vec::new();
-        for (signature, text, known_as) in [
+        let findings = joined(&[
             ("a", "rule --on CREATE_PD --do fail|traffic", None),
             ("b", "rule --on CREATE_PD --do fail|traffic", None),
             ("c", "rule --on event --do repeat", Some("race")),
             ("d", "manasim ctl reset|unbind", Some("race")),
             ("e", "manasim ctl reset|manasim ctl reset", None),
-        ] {
+        ]);
+        assert_eq!(findings, [r#"d {"c"}"#, "e {}", r#"a {"b"}"#]);
+    }
+
+    fn joined(all: &[(&str, &str, Option<&str>)]) -> Vec<String> {
+        let mut findings = Vec::new();
+        for &(signature, text, known_as) in all {
             let finding = Finding {
                 standing: Standing::Minimal,
                 known_as: known_as.map(String::from),
@@ -207,20 +228,26 @@ mod tests {
             };
             join(&mut findings, finding);
         }
-        let short = findings
-            .iter()
-            .map(|one| format!("{} {:?}", one.signature, one.aliases));
-        assert_eq!(Vec::from_iter(short), [r#"d {"c"}"#, "e {}", r#"a {"b"}"#]);
+        let short = |one: &Finding| format!("{} {:?}", one.signature, one.aliases);
+        findings.iter().map(short).collect()
     }
 
     #[test]
-    fn a_warning_on_the_way_to_a_crash_stays_a_finding() {
-        let [warning, crash] =
-            ["WARNING: f < mana_a", "BUG: g < mana_b"].map(|signature| Finding {
-                standing: Standing::Minimal,
-                ..Finding::new(Witness::Kernel, signature, program("unbind"), 0)
-            });
-        assert!(!warning.has_cause_of(&crash));
+    fn a_known_warning_does_not_hide_the_crash_that_follows_it() {
+        let both = |name| joined(&[("BUG", "unbind", None), ("WARNING", "unbind", name)]);
+        assert_eq!(both(None), [r#"BUG {"WARNING"}"#]);
+        assert_eq!(both(Some("known")), ["BUG {}", "WARNING {}"]);
+    }
+
+    #[test]
+    fn a_race_is_one_finding_whatever_its_pauses_but_known_defects_stay_apart() {
+        let findings = joined(&[
+            ("a", "manasim ctl reset|unbind", Some("early")),
+            ("b", "manasim ctl reset|sleep 1|unbind", Some("late")),
+            ("c", "manasim ctl reset|sleep 6|remove; rescan", None),
+            ("d", "manasim ctl reset|sleep 1|suspend_devices", None),
+        ]);
+        assert_eq!(findings, [r#"a {"c"}"#, "b {}", "d {}"]);
     }
 
     #[test]

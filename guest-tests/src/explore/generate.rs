@@ -14,6 +14,9 @@ pub const MOST_LINES: usize = 12;
 const HOLD: &str = "delay --delay 2s";
 /// Of so many rules, the one that has been tried least is taken.
 const CANDIDATES: usize = 4;
+/// How many of the new programs are one rule and one action, the least tried of so many such pairs.
+const AIMED_PERCENT: u32 = 50;
+const AIMS: usize = 12;
 const FAVOUR: u32 = 5;
 const IN_SHARED_MEMORY: [&str; 3] = ["ESTABLISH_HWC", "DESTROY_HWC", "REPORT_HWC_TIMEOUT"];
 
@@ -52,8 +55,23 @@ pub fn account(rule: &Rule) -> String {
     format!("{} {}", rule.on, rule.effect)
 }
 
+/// In milliseconds.
+fn spent_on(knowledge: &Knowledge, rule: &Rule) -> u64 {
+    (knowledge.spent.get(&account(rule))).map_or(0, |seconds| (seconds * 1e3) as u64)
+}
+
+/// Most actions do more with a port that is up.
+pub fn setup_for(command: &str) -> Option<&'static str> {
+    Some(&*VOCABULARY.actions[0].run[0]).filter(|&setup| setup != command)
+}
+
 impl Generator<'_> {
     pub fn fresh(&mut self) -> Program {
+        if self.chance(AIMED_PERCENT)
+            && let Some(program) = self.aimed()
+        {
+            return program;
+        }
         let mut program = Program::default();
         if self.chance(60) {
             program.0.push(Line::action(&VOCABULARY.actions[0].run[0]));
@@ -69,6 +87,23 @@ impl Generator<'_> {
             self.add_trouble(&mut program, None);
         }
         program
+    }
+
+    /// What only a rare action reaches would otherwise seldom get its turn.
+    fn aimed(&mut self) -> Option<Program> {
+        let knowledge = self.knowledge;
+        let aims = (0..AIMS).filter_map(|_| {
+            let (command, targets) = self.random.choice(&knowledge.actions)?;
+            let kind = self.random.u32(..100);
+            let rule = self.rule(kind, targets)?;
+            let site = rule.on.split_once(':');
+            let is_met = site.is_none_or(|(function, _)| targets.functions.contains(function));
+            (is_met && rule.effect != HOLD).then_some((rule, command))
+        });
+        let (rule, command) = aims.min_by_key(|(rule, _)| spent_on(knowledge, rule))?;
+        let setup = setup_for(command).map(Line::action).into_iter();
+        let lines = setup.chain([Line::Rule(rule), Line::action(command)]);
+        Some(Program(lines.collect()))
     }
 
     /// `reached` is what the parent's run has, and `other` another program of the corpus.
@@ -141,8 +176,7 @@ impl Generator<'_> {
         }
         let kind = self.random.u32(..100);
         let rules = (0..CANDIDATES).filter_map(|_| self.rule(kind, targets));
-        let spent = |rule: &Rule| knowledge.spent.get(&account(rule)).copied().unwrap_or(0.0);
-        let Some(rule) = rules.min_by(|a, b| spent(a).total_cmp(&spent(b))) else {
+        let Some(rule) = rules.min_by_key(|rule| spent_on(knowledge, rule)) else {
             return;
         };
         if rule.effect == HOLD

@@ -46,6 +46,7 @@ pub fn merge(folders: &[PathBuf], out: &Path) -> Result<u8> {
         coverage.add_folder(folder)?;
         whole.seconds = whole.seconds.saturating_add(state.seconds);
         whole.runs = whole.runs.saturating_add(state.runs);
+        whole.triage_runs = whole.triage_runs.saturating_add(state.triage_runs);
         for (cause, count) in state.untested {
             let sum = whole.untested.entry(cause).or_default();
             *sum = sum.saturating_add(count);

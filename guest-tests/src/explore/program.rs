@@ -111,6 +111,25 @@ impl Line {
         self.needs() >= Need::Service
     }
 
+    fn is_pause(&self) -> bool {
+        (self.command()).is_some_and(|text| text == AWAIT_HOLD || text.starts_with("sleep "))
+    }
+
+    /// An event is of one kind with the rules that order it.
+    pub fn kind(&self) -> &str {
+        let text = match self {
+            Self::Rule(rule) => &rule.effect,
+            Self::Action { command, .. } => match VOCABULARY.action_of(command) {
+                Some(action) if action.binding.is_some() => "unbind",
+                _ => match command.strip_prefix("manasim ctl ") {
+                    Some(event) => event,
+                    None => return command,
+                },
+            },
+        };
+        text.split([' ', ';']).next().unwrap_or(text)
+    }
+
     /// What could stand in its place, and is simpler or likelier.
     pub fn plainer(&self) -> Vec<Self> {
         let mut others = Vec::new();
@@ -204,6 +223,15 @@ impl Program {
         triggers.collect()
     }
 
+    /// Whether the two differ at most in their pauses, and in how they take the driver off its device.
+    pub fn is_same_race(&self, other: &Self) -> bool {
+        let [own, other] = [self, other].map(|program| {
+            let lines = program.0.iter().filter(|line| !line.is_pause());
+            Vec::from_iter(lines.map(|line| (line.rule(), line.kind())))
+        });
+        own == other
+    }
+
     /// Whether the NIC must work afterwards with no help.
     fn must_recover(&self) -> bool {
         let has_others = (self.0.iter()).any(|line| {
@@ -263,9 +291,9 @@ impl Frame {
         }
         let mut content = self.0.content.clone();
         content.summary = summary.to_owned();
-        content
-            .steps
-            .truncate(1 + usize::from(program.must_recover()));
+        if !program.must_recover() {
+            content.steps.truncate(1);
+        }
         content
             .steps
             .first_mut()

@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::corpus;
 use super::findings::{Finding, Standing, is_crash};
-use super::generate::{Generator, Places, account, pick_weighted};
+use super::generate::{Generator, Places, account, pick_weighted, setup_for};
 use super::knowledge::Targets;
 use super::lab::Run;
 use super::program::{Line, Program};
@@ -61,11 +61,6 @@ impl Task {
             Self::Settle(finding) => finding.program.clone(),
         }
     }
-}
-
-/// Most actions do more with a port that is up.
-fn setup_for(command: &str) -> Option<&'static str> {
-    Some(&*VOCABULARY.actions[0].run[0]).filter(|&setup| setup != command)
 }
 
 /// A defect that warns in many places would otherwise be minimised for each.

@@ -21,8 +21,11 @@ pub struct State {
     pub identity: String,
     pub corpus: PathBuf,
     pub seconds: u64,
-    /// Those of the search. Confirming and minimising take more.
+    /// Those of the search.
     pub runs: u64,
+    /// Those that have confirmed, minimised and measured its findings.
+    #[serde(default)]
+    pub triage_runs: u64,
     /// How many of them could not be tested, by cause.
     pub untested: BTreeMap<String, u64>,
     /// Each as its function and its end.
@@ -51,6 +54,7 @@ impl State {
             corpus: PathBuf::new(),
             seconds: 0,
             runs: 0,
+            triage_runs: 0,
             untested: BTreeMap::new(),
             blocks: BTreeSet::new(),
             device_states: BTreeSet::new(),
@@ -77,8 +81,9 @@ impl State {
             .filter(|one| one.known_as.is_some())
             .count();
         format!(
-            "{} runs in {}; {} blocks, {} device states, {} scenarios kept; {} findings, {known} of them known",
+            "{} runs and {} for findings in {}; {} blocks, {} device states, {} scenarios kept; {} findings, {known} of them known",
             self.runs,
+            self.triage_runs,
             humantime::format_duration(std::time::Duration::from_secs(self.seconds)),
             self.blocks.len(),
             self.device_states.len(),

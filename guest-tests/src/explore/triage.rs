@@ -1,5 +1,6 @@
 //! From a problem that has been seen once to a short scenario with a measured rate.
 
+use std::cell::Cell;
 use std::fs;
 use std::path::Path;
 
@@ -26,6 +27,7 @@ pub struct Triage<'a> {
     /// A folder of this worker's own.
     pub scratch: &'a Path,
     pub has_time: &'a dyn Fn() -> bool,
+    pub runs: Cell<u64>,
 }
 
 impl Triage<'_> {
@@ -55,6 +57,11 @@ impl Triage<'_> {
         Ok(finding)
     }
 
+    fn count(&self, run: Run) -> Run {
+        self.runs.update(|runs| runs + 1);
+        run
+    }
+
     fn scenario(&self, finding: &Finding, comment: &str) -> Result<Scenario> {
         let summary = &printable(&finding.signature);
         let file = finding.folder_in(self.out).with_extension("toml");
@@ -79,7 +86,7 @@ impl Triage<'_> {
                 break;
             }
             let _ = fs::remove_dir_all(&folder);
-            let run = self.lab.fresh(&scenario, &folder);
+            let run = self.count(self.lab.fresh(&scenario, &folder));
             runs += 1;
             if !shows(&run, finding) {
                 let crashes = (run.problems.iter())
@@ -125,7 +132,7 @@ impl Triage<'_> {
             MOST_RUNS
         };
         let mut runs = (0..tries).map_while(|_| self.lab.on_base(&scenario, &folder));
-        Ok(runs.any(|run| shows(&run, finding)))
+        Ok(runs.any(|run| shows(&self.count(run), finding)))
     }
 
     /// Returns whether it has had the time to try everything.
@@ -136,7 +143,7 @@ impl Triage<'_> {
             let run = has_time
                 .then(|| self.lab.warm(bench, program))
                 .transpose()?;
-            Ok(run.is_some_and(|run| shows(&run, &wanted)))
+            Ok(run.is_some_and(|run| shows(&self.count(run), &wanted)))
         })?;
         Ok(has_time)
     }
