@@ -2,9 +2,11 @@
 
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use manasim_device::State;
 
 use super::deadline::Deadline;
 use super::running::{Guest, Sink, Source, Stop};
@@ -13,6 +15,16 @@ use crate::channel::{Input, Stream, WORK_FOLDER};
 const CALL_DEADLINE: Duration = Duration::from_secs(180);
 /// It also waits for a rescan that a driver has begun.
 const RESCAN: &str = "echo 1 >/sys/bus/pci/rescan";
+/// Fails if a worker is within some work, as the `+` in its name tells, at each of three looks.
+/// A recovery waits on a timer for 10 s, and so has begun by then.
+const NO_WORK: &str = r"sleep 12
+grep -q -s '^kworker/' /proc/[0-9]*/comm || exit 1
+busy=(/proc/[0-9]*/comm)
+for look in 1 2 3; do
+    sleep 0.7
+    busy=($(grep -l -s '^kworker/.*+' ${busy[@]} /dev/null))
+done
+((${#busy[@]} == 0))";
 
 fn aside(_: Source, bytes: &[u8]) {
     let _ = io::stderr().write_all(bytes);
@@ -59,7 +71,13 @@ impl Guest {
 
     /// Waits until the drivers have ended all service work.
     pub fn wait_for_rest(&mut self, deadline: Deadline, sink: Sink) -> Result<(), Stop> {
-        while self.wait_for_service(deadline, sink)? {
+        loop {
+            match self.wait_for_service(deadline, sink) {
+                Ok(true) => {}
+                Ok(false) => return Ok(()),
+                Err(Stop::TimedOut) => return self.accept_silent_end(sink),
+                Err(stop) => return Err(stop),
+            }
             self.run_until(
                 "wait for the driver's rescan",
                 &["bash", "-c", RESCAN],
@@ -67,7 +85,18 @@ impl Guest {
                 sink,
             )?;
         }
-        Ok(())
+    }
+
+    /// A patch may cancel the work, which then tells of no end. One that leaves a reset unanswered has not.
+    fn accept_silent_end(&mut self, sink: Sink) -> Result<(), Stop> {
+        let is_served = |control: &PathBuf| {
+            manasim::status(control).is_ok_and(|status| status.device.state != State::InService)
+        };
+        let look = ["bash", "-c", NO_WORK];
+        let has_ended = self.controls().iter().all(is_served)
+            && self.run("look for the driver's service work", &look, sink)? == 0
+            && self.forget_silent_service();
+        has_ended.then_some(()).ok_or(Stop::TimedOut)
     }
 
     /// Waits for the boot, and loads the drivers.

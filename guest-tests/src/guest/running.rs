@@ -27,7 +27,7 @@ use crate::channel::{
     self, Exit, FromGuest, Furnishing, Input, Job, Sender, Setup, Stream, ToGuest,
 };
 use crate::evidence::{GuestEvidence, LeakScan, Mishap, WarnCount};
-use crate::kernel_log::{ServiceWork, end_marker, is_marker};
+use crate::kernel_log::{ServiceEvent, ServiceWork, end_marker, is_marker};
 use crate::output::say;
 
 const BOOT_DEADLINE: Duration = Duration::from_secs(180);
@@ -466,6 +466,17 @@ impl Guest {
         };
         self.wait_until(is_over, deadline, sink)?;
         Ok(self.service.0.take_rescanning())
+    }
+
+    /// Fails if the drivers have told of service work since the last wait for it.
+    pub(super) fn forget_silent_service(&mut self) -> bool {
+        let (log, (work, next)) = (self.console.log(), &mut self.service);
+        let is_silent =
+            (log.lines[*next..].iter()).all(|line| ServiceEvent::in_line(line).is_none());
+        if is_silent {
+            *work = ServiceWork::default();
+        }
+        is_silent
     }
 
     fn wait_until(

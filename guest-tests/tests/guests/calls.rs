@@ -27,3 +27,19 @@ fn a_held_task_opens_a_race() {
     let run = finish(manatest().args(["run", "defects/unbind-in-teardown"]));
     run.expect(0, &["known defect defects/unbind-in-teardown"]);
 }
+
+/// As when a patch cancels the work.
+#[test]
+fn service_work_may_end_with_no_message_but_not_be_stuck() {
+    let announce = "echo 'mana 0000:01:00.0: Start MANA service type:135' >/dev/kmsg";
+    let stick = "manasim ctl fault add --on mana_gd_resume:entry --do hold\nmanasim ctl reset";
+    let run = |script| {
+        run_file(
+            &one_step(script, "timeout = '30s'\nexpect.rest = true"),
+            &[],
+        )
+        .0
+    };
+    run(announce).expect(0, &[]);
+    run(stick).expect(1, &["waiting for the driver to end its service work"]);
+}
