@@ -75,6 +75,16 @@ impl Finding {
         self.has(&problem.signature) || (are_crashes && own.is_some() && own == other)
     }
 
+    /// Each has its signature, and the defect that it is the symptom of. As an alias, another known
+    /// defect would never be found.
+    pub fn note_other_crashes(&mut self, crashes: Vec<(String, Option<String>)>) {
+        for (signature, name) in crashes {
+            if name.is_none() || name == self.known_as {
+                self.aliases.insert(signature);
+            }
+        }
+    }
+
     /// Whether it is the cause when `program` gives `signature`. Only the kernel's reports have
     /// a trace. A leak or a dead NIC looks the same whatever has led to it.
     pub fn explains(&self, signature: &str, program: &Program) -> bool {
@@ -244,10 +254,21 @@ mod tests {
         let findings = joined(&[
             ("a", "manasim ctl reset|unbind", Some("early")),
             ("b", "manasim ctl reset|sleep 1|unbind", Some("late")),
-            ("c", "manasim ctl reset|sleep 6|remove; rescan", None),
+            (
+                "c",
+                "rule --on f:entry --do delay|manasim ctl reset|remove",
+                None,
+            ),
             ("d", "manasim ctl reset|sleep 1|suspend_devices", None),
         ]);
         assert_eq!(findings, [r#"a {"c"}"#, "b {}", "d {}"]);
+    }
+
+    #[test]
+    fn a_race_does_not_take_another_known_defect_for_its_own() {
+        let mut finding = Finding::new(Witness::Kernel, "a", Program::default(), 0);
+        finding.note_other_crashes(vec![("b".into(), None), ("c".into(), Some("known".into()))]);
+        assert_eq!(["b", "c"].map(|one| finding.has(one)), [true, false]);
     }
 
     #[test]

@@ -7,15 +7,14 @@ use manasim_device::CallSite;
 
 use super::knowledge::{Knowledge, Targets};
 use super::program::{AWAIT_HOLD, Line, NAP, Program, Rule};
-use super::vocabulary::{Action, VOCABULARY};
+use super::vocabulary::{Action, Need, VOCABULARY};
 
 pub const MOST_LINES: usize = 12;
 /// Long enough for another action, and shorter than the HWC's timeout.
 const HOLD: &str = "delay --delay 2s";
 /// Of so many rules, the one that has been tried least is taken.
 const CANDIDATES: usize = 4;
-/// How many of the new programs are one rule and one action, the least tried of so many such pairs.
-const AIMED_PERCENT: u32 = 50;
+/// Likewise of the pairs of an action with a rule or an event.
 const AIMS: usize = 12;
 const FAVOUR: u32 = 5;
 const IN_SHARED_MEMORY: [&str; 3] = ["ESTABLISH_HWC", "DESTROY_HWC", "REPORT_HWC_TIMEOUT"];
@@ -50,14 +49,22 @@ pub fn pick_weighted<'a, T>(
     })
 }
 
-/// What a rule's cost is booked under.
-pub fn account(rule: &Rule) -> String {
+/// What a program's cost is booked under: each rule, or all of a short one that has none.
+pub fn accounts(program: &Program) -> Vec<String> {
+    let mut accounts = Vec::from_iter(program.0.iter().flat_map(Line::rule).map(account));
+    if accounts.is_empty() && program.0.len() <= 4 {
+        accounts.push(Vec::from_iter(program.0.iter().flat_map(Line::command)).join("|"));
+    }
+    accounts
+}
+
+fn account(rule: &Rule) -> String {
     format!("{} {}", rule.on, rule.effect)
 }
 
 /// In milliseconds.
-fn spent_on(knowledge: &Knowledge, rule: &Rule) -> u64 {
-    (knowledge.spent.get(&account(rule))).map_or(0, |seconds| (seconds * 1e3) as u64)
+fn spent_on(knowledge: &Knowledge, account: &str) -> u64 {
+    (knowledge.spent.get(account)).map_or(0, |seconds| (seconds * 1e3) as u64)
 }
 
 /// Most actions do more with a port that is up.
@@ -67,9 +74,12 @@ pub fn setup_for(command: &str) -> Option<&'static str> {
 
 impl Generator<'_> {
     pub fn fresh(&mut self) -> Program {
-        if self.chance(AIMED_PERCENT)
-            && let Some(program) = self.aimed()
-        {
+        let aimed = match self.random.u32(..100) {
+            ..40 => self.aim_a_rule(),
+            40..65 => self.aim_an_event(),
+            _ => None,
+        };
+        if let Some(program) = aimed {
             return program;
         }
         let mut program = Program::default();
@@ -90,7 +100,7 @@ impl Generator<'_> {
     }
 
     /// What only a rare action reaches would otherwise seldom get its turn.
-    fn aimed(&mut self) -> Option<Program> {
+    fn aim_a_rule(&mut self) -> Option<Program> {
         let knowledge = self.knowledge;
         let aims = (0..AIMS).filter_map(|_| {
             let (command, targets) = self.random.choice(&knowledge.actions)?;
@@ -100,10 +110,28 @@ impl Generator<'_> {
             let is_met = site.is_none_or(|(function, _)| targets.functions.contains(function));
             (is_met && rule.effect != HOLD).then_some((rule, command))
         });
-        let (rule, command) = aims.min_by_key(|(rule, _)| spent_on(knowledge, rule))?;
+        let (rule, command) = aims.min_by_key(|(rule, _)| spent_on(knowledge, &account(rule)))?;
         let setup = setup_for(command).map(Line::action).into_iter();
         let lines = setup.chain([Line::Rule(rule), Line::action(command)]);
         Some(Program(lines.collect()))
+    }
+
+    /// An action while the driver serves an event. Only with no worse fault must the NIC work afterwards.
+    fn aim_an_event(&mut self) -> Option<Program> {
+        let (knowledge, actions) = (self.knowledge, &VOCABULARY.actions);
+        let aims = (0..AIMS).filter_map(|_| {
+            let mut pick = |needs: &[Need]| {
+                let weight = |one: &Action| one.weight * u32::from(needs.contains(&one.needs));
+                Some(&*pick_weighted(&mut self.random, actions, weight)?.run[0])
+            };
+            let [event, action] = [
+                pick(&[Need::Service])?,
+                pick(&[Need::Nothing, Need::Service])?,
+            ];
+            let lines = [&*actions[0].run[0], event, NAP, action];
+            Some(Program(lines.map(Line::action).into()))
+        });
+        aims.min_by_key(|program| spent_on(knowledge, &accounts(program)[0]))
     }
 
     /// `reached` is what the parent's run has, and `other` another program of the corpus.
@@ -176,7 +204,7 @@ impl Generator<'_> {
         }
         let kind = self.random.u32(..100);
         let rules = (0..CANDIDATES).filter_map(|_| self.rule(kind, targets));
-        let Some(rule) = rules.min_by_key(|rule| spent_on(knowledge, rule)) else {
+        let Some(rule) = rules.min_by_key(|rule| spent_on(knowledge, &account(rule))) else {
             return;
         };
         if rule.effect == HOLD
@@ -325,6 +353,22 @@ mod tests {
                 manasim::RuleOptions::parse_from(["add"].into_iter().chain(rule.split(' ')));
             assert_eq!(options.rules().unwrap()[0].to_string(), rule);
         }
+    }
+
+    #[test]
+    fn an_event_meets_many_actions_before_it_meets_one_again() {
+        let (mut knowledge, places) = (Knowledge::default(), Places::default());
+        for seed in 0..50 {
+            let mut generator = Generator {
+                random: Rng::with_seed(seed),
+                knowledge: &knowledge,
+                places: &places,
+            };
+            let program = generator.aim_an_event().unwrap();
+            assert_eq!(program.needs(), Need::Service);
+            knowledge.spent.insert(accounts(&program).remove(0), 1.0);
+        }
+        assert_eq!(knowledge.spent.len(), 50);
     }
 
     #[test]

@@ -42,7 +42,7 @@ pub struct Knowledge {
     /// The functions that a guest runs with no action.
     pub at_rest: BTreeSet<String>,
     pub replies: Replies,
-    /// How many seconds have gone into each trigger with each effect.
+    /// How many seconds have gone into each trigger with each effect, and each short program with no rule.
     pub spent: BTreeMap<String, f64>,
     pub costs: Costs,
 }

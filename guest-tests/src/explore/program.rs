@@ -111,8 +111,10 @@ impl Line {
         self.needs() >= Need::Service
     }
 
+    /// A held task is one too.
     fn is_pause(&self) -> bool {
-        (self.command()).is_some_and(|text| text == AWAIT_HOLD || text.starts_with("sleep "))
+        let waits = |text: &str| text == AWAIT_HOLD || text.starts_with("sleep ");
+        self.needs() == Need::Timing || self.command().is_some_and(waits)
     }
 
     /// An event is of one kind with the rules that order it.
@@ -138,6 +140,9 @@ impl Line {
             Self::Action { command, .. } => others.push(Self::action(command)),
             Self::Rule(rule) => {
                 let effect = rule.effect.replace(FALSE_RESET, "reset");
+                if rule.needs() == Need::Service {
+                    others.push(Self::action(&format!("manasim ctl {effect}")));
+                }
                 let (once, first) = (
                     Rule {
                         lasts: false,
@@ -330,6 +335,20 @@ pub mod tests {
             ["bind", "find_gid", "raise", "xdp"].map(has),
             [true, true, true, false]
         );
+    }
+
+    #[test]
+    fn an_event_is_plainer_than_a_rule_that_orders_it_and_needs_the_same() {
+        for (_, effect) in VOCABULARY
+            .on_requests
+            .iter()
+            .chain(&VOCABULARY.on_functions)
+        {
+            let line = program(&format!("rule --on A --do {effect}")).0.remove(0);
+            let event = (line.plainer().into_iter()).find(|other| other.rule().is_none());
+            let need = Some(line.needs()).filter(|need| *need == Need::Service);
+            assert_eq!(event.map(|event| event.needs()), need, "{effect}");
+        }
     }
 
     #[test]

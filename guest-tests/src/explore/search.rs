@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::corpus;
 use super::findings::{Finding, Standing, is_crash};
-use super::generate::{Generator, Places, account, pick_weighted, setup_for};
+use super::generate::{Generator, Places, accounts, pick_weighted, setup_for};
 use super::knowledge::Targets;
 use super::lab::Run;
 use super::program::{Line, Program};
@@ -143,7 +143,6 @@ impl Search {
     pub fn learn(&mut self, task: &Task, run: Run) -> Option<Program> {
         self.state.runs += 1;
         let (program, mut seconds) = (run.effective(task.program()), run.record.seconds);
-        let rules = Vec::from_iter(task.program().0.iter().flat_map(Line::rule).map(account));
         if !run.problems.is_empty() {
             seconds += SECONDS_OF_A_REPEAT;
         } else if run.record.judgement.verdict == Verdict::CouldNotTest {
@@ -155,8 +154,8 @@ impl Search {
                 .or_default() += 1;
         }
         self.state.knowledge.costs.note(&program, seconds);
-        for rule in rules {
-            *self.state.knowledge.spent.entry(rule).or_default() += seconds;
+        for account in accounts(&task.program()) {
+            *self.state.knowledge.spent.entry(account).or_default() += seconds;
         }
 
         let (mut reached, mut fresh) = (Targets::default(), Targets::default());

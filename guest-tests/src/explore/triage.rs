@@ -39,12 +39,21 @@ impl Triage<'_> {
             finding.standing = Standing::OfBase;
         } else if shown.is_some() {
             let whole = finding.clone();
-            let is_minimal = self.minimise(bench, &mut finding)?;
+            let mut is_minimal = self.minimise(bench, &mut finding)?;
             let is_unsure = |shown, runs| runs < FEWEST_RUNS || (1..runs).contains(&shown);
             match self.measure(&mut finding, is_unsure)? {
                 Some(record) => shown = Some(record),
                 // What was left out has mattered in a fresh guest.
-                None => finding = whole,
+                None => {
+                    (finding, is_minimal) = (whole.clone(), false);
+                    match self.measure(&mut finding, is_unsure)? {
+                        Some(record) => shown = Some(record),
+                        None => {
+                            finding.standing = whole.standing;
+                            finding.rate = (whole.rate.0, whole.rate.1 + finding.rate.1);
+                        }
+                    }
+                }
             }
             if is_minimal && finding.rate.1 >= FEWEST_RUNS {
                 finding.standing = Standing::Minimal;
@@ -91,7 +100,11 @@ impl Triage<'_> {
             if !shows(&run, finding) {
                 let crashes = (run.problems.iter())
                     .filter(|one| finding.is_crash() && is_crash(one.witness, &one.signature));
-                others.extend(crashes.take(1).cloned());
+                let named = |one: &Problem| {
+                    let name = known_as(&run.record.judgement, &one.signature);
+                    (one.signature.clone(), name)
+                };
+                others.extend(crashes.take(1).map(named));
                 continue;
             }
             shown += 1;
@@ -114,7 +127,7 @@ impl Triage<'_> {
         if record.is_some() {
             // The same actions have brought the kernel down elsewhere, as a race does.
             shown += others.len() as u32;
-            (finding.aliases).extend(others.into_iter().map(|problem| problem.signature));
+            finding.note_other_crashes(others);
         }
         finding.rate = (shown, runs);
         finding.standing = record
