@@ -11,7 +11,13 @@ IGNORE_PD_ERROR = Edit(
 
 # It comes before that of "lost-reset", whose lines must lie within its lock.
 LOCK_THE_RESET = [
-    Edit("mana_serv_reset", "driver_data", "before", "device_lock(&pdev->dev);"),
+    Edit(
+        "mana_serv_reset",
+        "driver_data",
+        "before",
+        "device_lock(&pdev->dev);\ngc = pci_get_drvdata(pdev);\n"
+        "if (!gc) {\n\tdevice_unlock(&pdev->dev);\n\treturn;\n}",
+    ),
     Edit(
         "mana_serv_reset",
         "mana_serv_rescan",
@@ -126,6 +132,17 @@ FIXES = {
             count=2,
         ),
     ],
+    "suspend-in-reset": [
+        Edit(
+            "mana_serv_func",
+            "mana_do_service",
+            "replace",
+            "{\n\textern unsigned int lock_system_sleep(void);\n"
+            "\textern void unlock_system_sleep(unsigned int);\n"
+            "\tunsigned int flags = lock_system_sleep();\n\n"
+            "\tmana_do_service(mns_wk->type, pdev);\n\tunlock_system_sleep(flags);\n}",
+        ),
+    ],
     "unbind-in-reset": LOCK_THE_RESET,
     "unbind-in-teardown": LOCK_THE_RESET,
     "lost-reset": [
@@ -147,6 +164,14 @@ FIXES = {
             "after",
             "if (test_and_clear_bit(GC_IN_SERVICE + 1, &gc->flags))\n"
             "\tmana_schedule_serv_work(gc, GDMA_EQE_HWC_RESET_REQUEST);",
+        ),
+    ],
+    "recovery-after-removal": [
+        Edit(
+            "mana_serv_rescan",
+            "pci_lock_rescan_remove",
+            "after",
+            "if (!device_is_registered(&pdev->dev))\n\tgoto out;",
         ),
     ],
     "recovery-storm": [
