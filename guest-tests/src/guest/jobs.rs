@@ -15,6 +15,7 @@ use crate::channel::{Input, Stream, WORK_FOLDER};
 const CALL_DEADLINE: Duration = Duration::from_secs(180);
 /// It also waits for a rescan that a driver has begun.
 const RESCAN: &str = "echo 1 >/sys/bus/pci/rescan";
+const UNBOUND: &str = "if compgen -G '/sys/bus/pci/drivers/mana/*:*' >/dev/null; then exit 1; fi";
 /// Fails if a worker is within some work, as the `+` in its name tells, at each of three looks.
 /// A recovery waits on a timer for 10 s, and so has begun by then.
 const NO_WORK: &str = r"sleep 12
@@ -87,14 +88,18 @@ impl Guest {
         }
     }
 
-    /// A patch may cancel the work, which then tells of no end. One that leaves a reset unanswered has not.
+    /// A patch may cancel the work, which then tells of no end. One that leaves a reset unanswered,
+    /// or stays bound to a device that does not run, has abandoned it.
     fn accept_silent_end(&mut self, sink: Sink) -> Result<(), Stop> {
-        let is_served = |control: &PathBuf| {
-            manasim::status(control).is_ok_and(|status| status.device.state != State::InService)
+        let state = |control: &PathBuf| manasim::status(control).map(|status| status.device.state);
+        let states: Result<Vec<_>, _> = self.controls().iter().map(state).collect();
+        let script = match states {
+            Ok(states) if states.iter().all(|state| *state == State::Running) => NO_WORK.to_owned(),
+            Ok(states) if !states.contains(&State::InService) => format!("{UNBOUND}\n{NO_WORK}"),
+            _ => return Err(Stop::TimedOut),
         };
-        let look = ["bash", "-c", NO_WORK];
-        let has_ended = self.controls().iter().all(is_served)
-            && self.run("look for the driver's service work", &look, sink)? == 0
+        let look = ["bash", "-c", &script];
+        let has_ended = self.run("look for the driver's service work", &look, sink)? == 0
             && self.forget_silent_service();
         has_ended.then_some(()).ok_or(Stop::TimedOut)
     }

@@ -30,10 +30,10 @@ fn a_held_task_opens_a_race() {
 
 /// As when a patch cancels the work.
 #[test]
-fn service_work_may_end_with_no_message_but_not_be_stuck() {
+fn service_work_may_end_with_no_message_but_not_be_stuck_or_abandoned() {
     let announce = "echo 'mana 0000:01:00.0: Start MANA service type:135' >/dev/kmsg";
     let stick = "manasim ctl fault add --on mana_gd_resume:entry --do hold\nmanasim ctl reset";
-    let run = |script| {
+    let run = |script: &str| {
         run_file(
             &one_step(script, "timeout = '30s'\nexpect.rest = true"),
             &[],
@@ -41,5 +41,13 @@ fn service_work_may_end_with_no_message_but_not_be_stuck() {
         .0
     };
     run(announce).expect(0, &[]);
-    run(stick).expect(1, &["waiting for the driver to end its service work"]);
+    let abandon = format!(
+        "manasim ctl fault add --on mana_gd_setup:alloc_workqueue --do fail
+        manasim ctl reset
+        until dmesg | grep 'reset cycle failed'; do sleep 1; done
+        {announce}"
+    );
+    for script in [stick, &abandon] {
+        run(script).expect(1, &["waiting for the driver to end its service work"]);
+    }
 }
