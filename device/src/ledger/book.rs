@@ -35,6 +35,8 @@ pub struct Changes {
     ended: Vec<Object>,
     /// What that had needed.
     released: Vec<Object>,
+    /// The vPort whose steering it has changed.
+    steered: Option<Object>,
 }
 
 #[derive(Clone, Copy)]
@@ -87,6 +89,7 @@ impl Book {
             made: None,
             ended: Vec::new(),
             released: Vec::new(),
+            steered: None,
         };
         let Some(entry) = Entry::of(request.opcode) else {
             return changes;
@@ -108,6 +111,11 @@ impl Book {
                 if let Some(owned) = self.owned.get_mut(object) {
                     owned.has_survived = true;
                 }
+            }
+            _ if exchange.succeeded && request.opcode == Opcode::CONFIG_VPORT_RX => {
+                changes.steered = vport_among(&named);
+                self.mistaken
+                    .retain(|name, _| Some(*name) != changes.steered);
             }
             _ => {}
         }
@@ -208,7 +216,7 @@ impl Book {
         if let Some(made) = changes.made {
             self.hide(made, doubt);
         }
-        for &name in &changes.ended {
+        for &name in changes.ended.iter().chain(&changes.steered) {
             self.mistake(name, doubt);
         }
         let mut released = changes.released.clone();

@@ -43,6 +43,8 @@ pub struct Channel {
     lost_at: Option<u64>,
     /// A reply has come, or is to come, that the driver does not expect.
     has_strays: bool,
+    /// One has come twice, so the driver may have been given one name for two objects.
+    has_repeats: bool,
 }
 
 impl Default for Channel {
@@ -56,6 +58,7 @@ impl Default for Channel {
             gave_up_at: None,
             lost_at: None,
             has_strays: false,
+            has_repeats: false,
         }
     }
 }
@@ -123,7 +126,7 @@ impl Channel {
             }
             // The first copy is heard. The driver may be out of step from then on.
             Delivery::Repeated => {
-                self.has_strays = true;
+                (self.has_strays, self.has_repeats) = (true, true);
                 if self.gave_up_at.is_none() {
                     self.awaited.pop();
                 }
@@ -190,8 +193,8 @@ impl Channel {
             .map(Doubt::LostRequest)
     }
 
-    /// Of a name that the device never gave out.
-    pub fn doubt_of_strange_name(&self) -> Option<Doubt> {
-        self.has_strays.then_some(Doubt::StrayReply)
+    /// Of a name that is gone, or that the device never gave out.
+    pub fn doubt_of_name(&self, was_given: bool) -> Option<Doubt> {
+        (self.has_repeats || (self.has_strays && !was_given)).then_some(Doubt::StrayReply)
     }
 }

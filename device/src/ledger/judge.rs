@@ -217,12 +217,12 @@ impl Ledger {
             Some(_) => (BadHandle, format!("is gone, and {user} names it")),
             None => (BadHandle, format!("never was, and {user} names it")),
         };
-        let is_strange = birth.is_none() && !is_stale;
+        let doubt = self.channel.doubt_of_name(birth.is_some());
         Some(Suspicion {
             kind,
             object,
             how,
-            doubt: self.channel.doubt_of_strange_name().filter(|_| is_strange),
+            doubt: doubt.filter(|_| !is_stale),
         })
     }
 

@@ -7,7 +7,7 @@ use zerocopy::{FromZeros, IntoBytes};
 use super::faults::add;
 use super::ledger::destroy_hwc;
 use crate::FindingKind::{self, BadHandle, DeadSteering, DoubleDestroy, InUse, Leak, Overrun};
-use crate::protocol::eth::{CfgRxSteerReq, DestroyWqObjReq};
+use crate::protocol::eth::{CfgRxSteerReq, DestroyWqObjReq, TriState};
 use crate::protocol::gdma::{CreateMrReq, CreateMrResp, CreateQueueReq, MrType};
 use crate::protocol::message::{DeviceType, Opcode, StatusCode};
 use crate::protocol::queue::{DoorbellRegister, QueueType};
@@ -373,6 +373,50 @@ fn steering_that_is_said_to_be_off_is_not_the_drivers_mistake() {
     driver.request::<()>(Opcode::DESTROY_WQ_OBJ, &request);
     driver.device.receive(&mut driver.machine, 0, &pattern(60));
     assert_judged(&driver, &[], &[(DeadSteering, "CREATE_WQ_OBJ")]);
+}
+
+#[test]
+fn steering_that_the_driver_has_not_heard_of_is_in_doubt_until_it_steers_again() {
+    for steers_again in [false, true] {
+        let mut driver = Driver::new();
+        let port = Port::open(&mut driver, 0);
+        let on = CfgRxSteerReq {
+            vport: port.vport,
+            rx_enable: TriState::TRUE,
+            ..FromZeros::new_zeroed()
+        };
+        add(&mut driver, "on = 'CONFIG_VPORT_RX'; do = 'drop'");
+        driver.post_request(Opcode::CONFIG_VPORT_RX, DeviceType::MANA, on.as_bytes(), 0);
+        tell_timeout(&mut driver, 30_000);
+        if steers_again {
+            driver.request::<()>(Opcode::CONFIG_VPORT_RX, &on);
+        }
+        let request = DestroyWqObjReq {
+            wq_type: QueueType::RQ,
+            reserved: 0,
+            wq_obj_handle: port.rx[0].handle,
+        };
+        driver.request::<()>(Opcode::DESTROY_WQ_OBJ, &request);
+        driver.device.receive(&mut driver.machine, 0, &pattern(60));
+        let dead: Expected = &[(DeadSteering, "CREATE_WQ_OBJ")];
+        let [findings, doubts] = if steers_again {
+            [dead, &[]]
+        } else {
+            [&[], dead]
+        };
+        assert_judged(&driver, findings, doubts);
+    }
+}
+
+#[test]
+fn a_reply_that_comes_twice_may_give_two_objects_one_name() {
+    let mut driver = Driver::new();
+    add(&mut driver, "on = 'CREATE_PD'; do = 'repeat'");
+    let handle = pd(&mut driver);
+    assert!(driver.take_reply().is_some());
+    driver.status_of(Opcode::DESTROY_PD, &handle);
+    driver.status_of(Opcode::DESTROY_PD, &handle);
+    assert_judged(&driver, &[], &[(DoubleDestroy, "CREATE_PD")]);
 }
 
 #[test]
