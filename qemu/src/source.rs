@@ -54,9 +54,11 @@ impl Host {
             say(&format!("fetching {wanted}"));
             let suites = kernel.map_or([TRIXIE, TRIXIE_BACKPORTS], |kernel| kernel.suites);
             let apt = Apt::new(self, cache, &suites, Arch::HOST)?;
-            // Of a version that it lacks, apt lists nothing.
-            let needs = kernel.map(|_| apt.dependencies(&wanted).unwrap_or_default());
-            ensure!(needs.is_none_or(|needs| !needs.is_empty()), GONE);
+            if kernel.is_some() {
+                // Of a version that it lacks, apt lists nothing. For a name, it fails.
+                let has_name = apt.package_names(&package)?.contains(&package);
+                ensure!(has_name && !apt.dependencies(&wanted)?.is_empty(), GONE);
+            }
             apt.download_alone(&[&wanted])?;
             self.unpack_source(cache, &apt, &name, &package, parts)
         });
