@@ -187,6 +187,22 @@ FIXES = {
             "mana_hwc_destroy_channel", "max_num_cqs > 0", "replace", "if (hwc->txq) {"
         ),
     ],
+    "failed-attach": [
+        Edit(
+            "mana_change_mtu",
+            "old_mtu);",
+            "after",
+            "mana_pre_dealloc_rxbufs(mpc);\nmana_attach(ndev);",
+        ),
+    ],
+    "second-resume": [
+        Edit(
+            "mana_gd_resume",
+            "mana_probe",
+            "replace",
+            "err = mana_probe(&gc->mana, gc->mana.driver_data);",
+        ),
+    ],
     "service-flag-stuck": [
         Edit(
             "mana_serv_fpga",
