@@ -37,5 +37,6 @@ if setting == "cqe-frames":
     request(family(b"ethtool"), 20, device + attribute(31, int(value)))
 else:
     handle = attribute(NESTED | 1, attribute(1, 1))
-    limit = attribute(4, int(value))
-    request(family(b"net-shaper"), 2, attribute(8, index) + handle + limit)
+    # A limit of 0 deletes the shaper.
+    command, limit = (2, attribute(4, int(value))) if int(value) else (3, b"")
+    request(family(b"net-shaper"), command, attribute(8, index) + handle + limit)
