@@ -33,11 +33,17 @@ pub fn enter_loop(gdb: &mut Gdb, pad: u64) -> Result<()> {
     gdb.set_register(Register::ProgramCounter, pad)
 }
 
+pub fn call_size(arch: Arch) -> u64 {
+    match arch {
+        Arch::X86_64 => 5,
+        Arch::Arm64 => 4,
+    }
+}
+
 /// Goes on where the call at `address` would have returned.
 pub fn pass_over_call(gdb: &mut Gdb, address: u64, is_tail: bool) -> Result<()> {
     let next = match (gdb.arch, is_tail) {
-        (Arch::X86_64, false) => address + 5,
-        (Arch::Arm64, false) => address + 4,
+        (arch, false) => address + call_size(arch),
         (Arch::X86_64, true) => {
             let stack = gdb.register(Register::WayBack)?;
             let top = gdb.read(stack, 8)?.context("the stack cannot be read")?;

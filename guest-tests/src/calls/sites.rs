@@ -8,7 +8,7 @@ use manasim_device::CallSite;
 use manasim_qemu::{Arch, Binary, Call, CodeSection, DRIVER_FOLDERS, Function, Kernel};
 
 use super::fallible::{self, Failure};
-use super::machine::has_room_for_loop;
+use super::machine::{call_size, has_room_for_loop};
 
 /// What compilers add to every function.
 const INSTRUMENTS: [&str; 5] = ["__fentry__", "__x86_", "__asan_", "__ubsan_", "__SCT__"];
@@ -25,6 +25,8 @@ pub struct Spot {
     pub offset: u64,
     pub failure: Option<Failure>,
     pub is_tail: bool,
+    /// Its function's symbol, and where in that the next instruction is.
+    end: (String, u64),
     /// The functions of the source that it is in, if the module tells of those that are inlined.
     within: Vec<String>,
 }
@@ -79,6 +81,12 @@ impl Sites {
     pub fn fallible(&self, is_wanted: impl Fn(&str) -> bool) -> BTreeSet<&CallSite> {
         let is_it = |spot: &&Spot| spot.failure.is_some() && spot.is_in(&is_wanted);
         self.spots().filter(is_it).map(|spot| &spot.site).collect()
+    }
+
+    /// The calls that can fail, each with the end of the block that makes it.
+    pub fn fallible_ends(&self) -> impl Iterator<Item = ((&str, u64), &CallSite)> {
+        let spots = self.spots().filter(|spot| spot.failure.is_some());
+        spots.map(|spot| ((&*spot.end.0, spot.end.1), &spot.site))
     }
 
     /// `functions`, and all that they call by name.
@@ -190,6 +198,10 @@ impl ModuleCode {
                             callee: callee.map(|(name, _)| name.to_owned()),
                         },
                         offset: offset(address),
+                        end: (
+                            function.name.clone(),
+                            address - function.code.start + call_size(arch),
+                        ),
                         failure: callee.and_then(|(_, failure)| failure),
                         is_tail: call.is_some_and(|(call, _)| call.is_tail),
                         within: call.map(|(_, within)| within.clone()).unwrap_or_default(),

@@ -10,12 +10,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, bail};
 use manasim_qemu::{Host, Kernel, add_bar, digest};
 
-use super::generate::Places;
+use super::generate::{Places, block_name};
 use super::lab::{Bench, Lab};
 use super::program::Frame;
 use super::search::{Search, Task};
 use super::state::State;
-use super::triage::{Triage, remove_files};
+use super::triage::{Triage, keep_variant, remove_files};
 use super::{corpus, merge, report};
 use crate::calls::Sites;
 use crate::coverage::Method;
@@ -106,6 +106,9 @@ pub fn explore(
     let sites = Sites::of(&kernel)?;
     let places = Places {
         fallible: sites.fallible(|_| true).into_iter().cloned().collect(),
+        block_ends: (sites.fallible_ends())
+            .map(|(end, site)| (block_name(end), site.clone()))
+            .collect(),
         entries: sites.entries().into_iter().cloned().collect(),
         favoured: change
             .iter()
@@ -260,6 +263,7 @@ impl Exploration<'_> {
                     let place = other.folder_in(self.out);
                     let mut kept = search.state.findings.iter();
                     if kept.all(|one| one.folder_in(self.out) != place) {
+                        keep_variant(&other, self.out, self.out)?;
                         remove_files(&other, self.out);
                     }
                 }

@@ -11,7 +11,12 @@ use super::vocabulary::Need;
 use crate::judge::{Problem, Witness};
 
 pub const FOLDER: &str = "findings";
+/// Of the scenarios of findings that have given way to another. The guess at one cause may be wrong.
+pub const VARIANTS: &str = "variants";
+/// Each has a folder of logs.
+pub const MOST_FINDINGS: usize = 200;
 const LONGEST_NAME: usize = 60;
+const HUNG: &str = "hung task";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Finding {
@@ -31,6 +36,9 @@ pub struct Finding {
     pub sightings: u32,
     /// The seconds from the start to the first time.
     pub found_after: u64,
+    /// Another crash that its scenario gives without the patch.
+    #[serde(default)]
+    pub crash_of_base: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -60,6 +68,7 @@ impl Finding {
             rate: (0, 0),
             sightings: 1,
             found_after,
+            crash_of_base: None,
         }
     }
 
@@ -72,7 +81,28 @@ impl Finding {
     pub fn is_shown_by(&self, problem: &Problem) -> bool {
         let [own, other] = [&self.signature, &problem.signature].map(|one| driver_function(one));
         let are_crashes = self.is_crash() && is_crash(problem.witness, &problem.signature);
-        self.has(&problem.signature) || (are_crashes && own.is_some() && own == other)
+        let are_hung = self.is_bystander() && problem.signature.starts_with(HUNG);
+        self.has(&problem.signature) || are_hung || (are_crashes && own.is_some() && own == other)
+    }
+
+    /// A task that waits for a lock which the driver keeps. Which one is reported first is chance.
+    fn is_bystander(&self) -> bool {
+        self.signature.starts_with(HUNG) && driver_function(&self.signature).is_none()
+    }
+
+    /// Only the kernel's reports have a trace. A leak or a dead NIC looks the same whatever has led to it.
+    fn tells_its_cause(&self) -> bool {
+        self.witness == Witness::Kernel && !self.is_bystander()
+    }
+
+    /// Whether the base has it too. Another crash there, even in the same function, may have another cause.
+    pub fn is_among(&mut self, problems_of_base: &[Problem]) -> bool {
+        let mut problems = problems_of_base.iter();
+        let crash = (problems.clone()).find(|one| is_crash(one.witness, &one.signature));
+        if let Some(crash) = crash {
+            self.crash_of_base = Some(crash.signature.clone());
+        }
+        problems.any(|one| place(&one.signature) == place(&self.signature))
     }
 
     /// Each has its signature, and the defect that it is the symptom of. As an alias, another known
@@ -85,10 +115,9 @@ impl Finding {
         }
     }
 
-    /// Whether it is the cause when `program` gives `signature`. Only the kernel's reports have
-    /// a trace. A leak or a dead NIC looks the same whatever has led to it.
+    /// Whether it is the cause when `program` gives `signature`.
     pub fn explains(&self, signature: &str, program: &Program) -> bool {
-        let is_alike = self.witness == Witness::Kernel
+        let is_alike = self.tells_its_cause()
             || !self.is_confirmed()
             || self.program.triggers().is_subset(&program.triggers());
         self.has(signature) && is_alike
@@ -108,7 +137,8 @@ impl Finding {
 
     pub fn has_cause_of(&self, other: &Self) -> bool {
         let are_confirmed = self.is_confirmed() && other.is_confirmed();
-        let is_same_defect = self.witness == Witness::Kernel
+        // The ledger has the same words for any leak of one kind of object.
+        let is_same_defect = self.witness != Witness::Ledger
             && (self.known_as.as_ref()).is_some_and(|name| other.is_confirmed_as(name));
         let is_same_run = match (self.is_crash(), other.is_crash()) {
             (true, true) => self.program.is_same_race(&other.program),
@@ -147,7 +177,7 @@ impl Finding {
             }
         }
         let triggers = self.program.triggers().into_iter();
-        let cause = triggers.filter(|_| self.witness != Witness::Kernel && self.is_confirmed());
+        let cause = triggers.filter(|_| !self.tells_its_cause() && self.is_confirmed());
         let parts = [&*self.signature]
             .into_iter()
             .chain(cause)
@@ -260,8 +290,14 @@ mod tests {
                 None,
             ),
             ("d", "manasim ctl reset|sleep 1|suspend_devices", None),
+            ("e", "rule --on CREATE_CQ --do reset|pingpong|remove", None),
+            ("f", "rule --on CREATE_CQ --do reset|unbind; bind", None),
+            ("g", "rule --on A --do fail|manasim ctl reset|remove", None),
         ]);
-        assert_eq!(findings, [r#"a {"c"}"#, "b {}", "d {}"]);
+        assert_eq!(
+            findings,
+            [r#"a {"c", "e"}"#, "f {}", "b {}", "d {}", "g {}"]
+        );
     }
 
     #[test]
@@ -278,6 +314,33 @@ mod tests {
             finding.is_shown_by(&Problem::new(Witness::Kernel, other.into(), Vec::new()))
         });
         assert_eq!(shown, [true, false, false]);
+    }
+
+    #[test]
+    fn another_crash_of_the_base_does_not_excuse_a_patch() {
+        let mut finding = Finding::new(Witness::Kernel, "BUG: f < mana_a", Program::default(), 0);
+        let other = "BUG: g < mana_a";
+        finding.aliases.insert(other.into());
+        let problem = |text: &str| [Problem::new(Witness::Kernel, text.into(), Vec::new())];
+        assert!(!finding.is_among(&problem(other)));
+        assert_eq!(finding.crash_of_base.as_deref(), Some(other));
+        assert!(finding.is_among(&problem("BUG: f < mana_a")));
+    }
+
+    #[test]
+    fn any_hung_task_shows_a_bystander_which_explains_no_other_fault() {
+        let (signature, own) = ("hung task: lock < linkwatch", "rule --on A --do fail|up");
+        let finding = Finding {
+            standing: Standing::Minimal,
+            ..Finding::new(Witness::Kernel, signature, program(own), 0)
+        };
+        let other = Problem::new(Witness::Kernel, "hung task: lock < dad".into(), Vec::new());
+        assert!(finding.is_shown_by(&other));
+        let explains = |text| finding.explains(signature, &program(text));
+        assert_eq!(
+            [own, "rule --on B --do fail|up"].map(explains),
+            [true, false]
+        );
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! Making and changing programs. It knows nothing of guests.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 use manasim_device::CallSite;
@@ -23,6 +23,8 @@ const IN_SHARED_MEMORY: [&str; 3] = ["ESTABLISH_HWC", "DESTROY_HWC", "REPORT_HWC
 #[derive(Default)]
 pub struct Places {
     pub fallible: Vec<CallSite>,
+    /// The same by the block that each of their instructions ends, as [`block_name`] has it.
+    pub block_ends: BTreeMap<String, CallSite>,
     pub entries: Vec<CallSite>,
     /// The functions that a patch has changed.
     pub favoured: BTreeSet<String>,
@@ -32,6 +34,10 @@ pub struct Generator<'a> {
     pub random: Rng,
     pub knowledge: &'a Knowledge,
     pub places: &'a Places,
+}
+
+pub fn block_name((function, end): (&str, u64)) -> String {
+    format!("{function} {end}")
 }
 
 pub fn pick_weighted<'a, T>(
@@ -70,6 +76,12 @@ fn spent_on(knowledge: &Knowledge, account: &str) -> u64 {
 /// Most actions do more with a port that is up.
 pub fn setup_for(command: &str) -> Option<&'static str> {
     Some(&*VOCABULARY.actions[0].run[0]).filter(|&setup| setup != command)
+}
+
+/// The shortest program in which `rule` meets `command`.
+pub fn aimed(rule: Rule, command: &str) -> Program {
+    let setup = setup_for(command).map(Line::action).into_iter();
+    Program((setup.chain([Line::Rule(rule), Line::action(command)])).collect())
 }
 
 impl Generator<'_> {
@@ -111,9 +123,7 @@ impl Generator<'_> {
             (is_met && rule.effect != HOLD).then_some((rule, command))
         });
         let (rule, command) = aims.min_by_key(|(rule, _)| spent_on(knowledge, &account(rule)))?;
-        let setup = setup_for(command).map(Line::action).into_iter();
-        let lines = setup.chain([Line::Rule(rule), Line::action(command)]);
-        Some(Program(lines.collect()))
+        Some(aimed(rule, command))
     }
 
     /// An action while the driver serves an event. Only with no worse fault must the NIC work afterwards.

@@ -35,7 +35,7 @@ type Replies = BTreeMap<String, BTreeMap<String, u64>>;
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Knowledge {
-    /// By the first way to run each action.
+    /// By each way to run an action.
     pub actions: BTreeMap<String, Targets>,
     /// What any run has reached.
     pub all: Targets,

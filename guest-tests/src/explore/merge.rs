@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 
-use super::findings::{self, Finding};
+use super::findings::{self, Finding, VARIANTS};
 use super::state::{self, State};
+use super::triage::keep_variant;
 use super::{corpus, report};
 use crate::coverage::Coverage;
 use crate::out_folder::OutFolder;
@@ -43,6 +44,10 @@ pub fn merge(folders: &[PathBuf], out: &Path) -> Result<u8> {
         for file in corpus::files_in(&own.unwrap_or(state.corpus))? {
             copy_into(&file, &whole.corpus)?;
         }
+        let variants = Some(folder.join(VARIANTS)).filter(|variants| variants.is_dir());
+        variants.map_or(Ok(()), |variants| {
+            copy_files(&variants, &out.join(VARIANTS))
+        })?;
         coverage.add_folder(folder)?;
         whole.seconds = whole.seconds.saturating_add(state.seconds);
         whole.runs = whole.runs.saturating_add(state.runs);
@@ -54,7 +59,7 @@ pub fn merge(folders: &[PathBuf], out: &Path) -> Result<u8> {
         whole.blocks.extend(state.blocks);
         whole.device_states.extend(state.device_states);
         whole.entries.extend(state.entries);
-        whole.knowledge = state.knowledge;
+        (whole.knowledge, whole.follow_ups) = (state.knowledge, state.follow_ups);
         for finding in state.findings {
             sources.push((folder, finding.clone()));
             findings::join(&mut whole.findings, finding);
@@ -72,6 +77,11 @@ pub fn merge(folders: &[PathBuf], out: &Path) -> Result<u8> {
         let file = Some(from.with_extension("toml")).filter(|file| file.exists());
         file.map_or(Ok(()), |file| copy_into(&file, to.parent().unwrap_or(&out)))?;
         from.is_dir().then(|| copy_files(&from, &to)).transpose()?;
+    }
+    for (source, finding) in &sources {
+        if (whole.findings.iter()).all(|kept| kept.name() != finding.name()) {
+            keep_variant(finding, source, &out)?;
+        }
     }
     whole.save(&out)?;
     report::publish(&whole, &coverage, &out)

@@ -4,6 +4,7 @@ mod command;
 mod corpus;
 mod cost;
 mod findings;
+mod follow;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
 mod generate;

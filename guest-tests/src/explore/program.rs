@@ -47,6 +47,19 @@ pub struct Rule {
 pub struct Program(pub Vec<Line>);
 
 impl Rule {
+    pub fn failure(on: String, nth: u32) -> Self {
+        Self {
+            on,
+            nth,
+            lasts: false,
+            effect: "fail".into(),
+        }
+    }
+
+    pub fn is_failure(&self) -> bool {
+        self.effect == "fail"
+    }
+
     fn parse(options: &str) -> Option<Self> {
         let (when, effect) = options.split_once(" --do ")?;
         let shorter = when.strip_suffix(MANY_TIMES);
@@ -137,7 +150,15 @@ impl Line {
         let mut others = Vec::new();
         match self {
             Self::Action { command, .. } if command == AWAIT_HOLD => others.push(Self::action(NAP)),
-            Self::Action { command, .. } => others.push(Self::action(command)),
+            Self::Action { command, is_beside } => {
+                let parts = command.split("; ").map(str::to_owned);
+                let parts = parts.filter(|part| VOCABULARY.action_of(part).is_some());
+                others.extend(parts.map(|command| Self::Action {
+                    command,
+                    is_beside: *is_beside,
+                }));
+                others.push(Self::action(command));
+            }
             Self::Rule(rule) => {
                 let effect = rule.effect.replace(FALSE_RESET, "reset");
                 if rule.needs() == Need::Service {
@@ -229,12 +250,23 @@ impl Program {
     }
 
     /// Whether the two differ at most in their pauses, and in how they take the driver off its device.
+    /// An unbind in the service for an event is one race, however the two have come to meet.
     pub fn is_same_race(&self, other: &Self) -> bool {
-        let [own, other] = [self, other].map(|program| {
+        let [own_lines, other_lines] = [self, other].map(|program| {
             let lines = program.0.iter().filter(|line| !line.is_pause());
             Vec::from_iter(lines.map(|line| (line.rule(), line.kind())))
         });
-        own == other
+        let events = self.events_at_unbind();
+        own_lines == other_lines || (events.is_some() && events == other.events_at_unbind())
+    }
+
+    /// The kinds of its events, if it has no worse fault and leaves the driver unbound.
+    fn events_at_unbind(&self) -> Option<BTreeSet<&str>> {
+        let actions = self.0.iter().flat_map(Line::command);
+        let mut actions = actions.flat_map(|command| VOCABULARY.action_of(command));
+        let unbinds = actions.any(|action| action.binding == Some(Binding::Ends));
+        let events = self.0.iter().filter(|line| line.is_fault());
+        (unbinds && self.needs() == Need::Service).then(|| events.map(Line::kind).collect())
     }
 
     /// Whether the NIC must work afterwards with no help.

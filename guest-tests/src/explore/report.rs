@@ -30,6 +30,8 @@ fn describe(finding: &Finding, out: &Path) -> String {
             .iter()
             .map(|alias| format!("    or: {alias}")),
     );
+    let of_base = finding.crash_of_base.iter();
+    lines.extend(of_base.map(|crash| format!("    Without the patch it gives: {crash}")));
     lines.push(format!("    It needs {}.", finding.program.needs()));
     let actions = finding.program.0.iter().cloned().map(String::from);
     lines.extend(actions.map(|line| format!("        {line}")));

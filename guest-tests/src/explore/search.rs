@@ -1,12 +1,13 @@
 //! Choosing what to run next, and learning from what comes of it.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use fastrand::Rng;
 
 use super::corpus;
-use super::findings::{Finding, Standing, is_crash};
-use super::generate::{Generator, Places, accounts, pick_weighted, setup_for};
+use super::findings::{Finding, MOST_FINDINGS, Standing, is_crash};
+use super::follow::{self, News};
+use super::generate::{Generator, Places, accounts, block_name, pick_weighted, setup_for};
 use super::knowledge::Targets;
 use super::lab::Run;
 use super::program::{Line, Program};
@@ -18,12 +19,15 @@ use crate::kernel_log::without_numbers;
 use crate::sweep::known_as;
 use crate::verdict::Verdict;
 
-/// Each has a folder of logs.
-pub const MOST_FINDINGS: usize = 200;
 /// Of so many programs that are passed over for their cost, the last is taken.
 const MOST_DRAWS: usize = 50;
 const MOST_CAUSES: usize = 20;
-const FRESH_PERCENT: u32 = 30;
+const FRESH_PERCENT: u32 = 50;
+/// The others look for races meanwhile, which no new block need lead to.
+const FOLLOW_UP_PERCENT: u32 = 75;
+const MOST_FOLLOW_UPS: usize = 3000;
+/// It goes through all that a guest does as it starts.
+const PROBE: &str = "remove; rescan";
 /// A problem that no fresh guest has shown is tried again when it has been seen so often.
 const RETRIES_AT: [u32; 3] = [2, 4, 16];
 /// What a run costs on top of its time if it only meets a problem again.
@@ -46,6 +50,8 @@ pub struct Search {
     places: Places,
     waiting: VecDeque<Task>,
     corpus: Vec<(Program, Entry)>,
+    /// The names of the follow-ups that there have been.
+    followed: BTreeSet<String>,
     /// The signatures that are being settled.
     pending: Vec<Finding>,
 }
@@ -78,7 +84,8 @@ impl Search {
             |one: &mut Finding| [Standing::Confirmed, Standing::Untried].contains(&one.standing);
         let pending = Vec::from_iter(state.findings.extract_if(.., is_unfinished));
         let mut waiting = VecDeque::from_iter(pending.iter().cloned().map(Task::Settle));
-        let actions = VOCABULARY.actions.iter().map(|action| &*action.run[0]);
+        let actions = VOCABULARY.actions.iter().flat_map(|action| &action.run);
+        let actions = actions.map(String::as_str);
         let unknown = actions.filter(|command| !state.knowledge.actions.contains_key(*command));
         waiting.extend(unknown.map(|command| Task::Learn(Some(command))));
         let mut corpus = Vec::new();
@@ -97,6 +104,7 @@ impl Search {
             places,
             waiting,
             corpus,
+            followed: BTreeSet::new(),
             pending,
         }
     }
@@ -104,6 +112,11 @@ impl Search {
     pub fn next(&mut self) -> Task {
         if let Some(task) = self.waiting.pop_front() {
             return task;
+        }
+        if self.random.u32(..100) < FOLLOW_UP_PERCENT
+            && let Some(program) = self.state.follow_ups.pop_front()
+        {
+            return Task::Try(program);
         }
         let mut program = self.draw();
         for _ in 1..MOST_DRAWS {
@@ -141,28 +154,18 @@ impl Search {
 
     /// Returns a program for the corpus, if the run has reached something new.
     pub fn learn(&mut self, task: &Task, run: Run) -> Option<Program> {
-        self.state.runs += 1;
-        let (program, mut seconds) = (run.effective(task.program()), run.record.seconds);
-        if !run.problems.is_empty() {
-            seconds += SECONDS_OF_A_REPEAT;
-        } else if run.record.judgement.verdict == Verdict::CouldNotTest {
-            let untested = &mut self.state.untested;
-            let cause = without_numbers(&run.record.judgement.causes().join("; "));
-            let has_room = untested.len() < MOST_CAUSES || untested.contains_key(&cause);
-            *untested
-                .entry(if has_room { cause } else { "others".into() })
-                .or_default() += 1;
-        }
-        self.state.knowledge.costs.note(&program, seconds);
-        for account in accounts(&task.program()) {
-            *self.state.knowledge.spent.entry(account).or_default() += seconds;
-        }
-
+        let program = run.effective(task.program());
+        self.book(task, &program, &run);
         let (mut reached, mut fresh) = (Targets::default(), Targets::default());
+        let mut news = News::default();
         for (function, end) in run.coverage.block_ends() {
             let name = function.split('.').next().unwrap_or(function).to_owned();
-            if self.state.blocks.insert(format!("{function} {end}")) {
+            let block = block_name((function, end));
+            let call = self.places.block_ends.get(&block);
+            if self.state.blocks.insert(block) {
                 fresh.functions.insert(name.clone());
+                news.calls.extend(call.cloned());
+                news.has_blocks = true;
             }
             reached.functions.insert(name);
         }
@@ -172,6 +175,8 @@ impl Search {
         (reached.requests, fresh.requests) =
             (run.behaviour.requests.clone(), run.behaviour.requests);
         let knowledge = &mut self.state.knowledge;
+        let is_new = |name: &&String| !knowledge.all.requests.contains_key(*name);
+        news.requests = reached.requests.keys().filter(is_new).cloned().collect();
         knowledge.all.add(&reached);
         if let Task::Learn(command) = task {
             knowledge.replies.extend(run.behaviour.replies);
@@ -179,6 +184,10 @@ impl Search {
                 Some(command) => knowledge.learn_action(command, setup_for(command), reached),
                 None => knowledge.at_rest = reached.functions,
             }
+        }
+        let has_crashed = (run.problems.iter()).any(|one| is_crash(one.witness, &one.signature));
+        if self.has_feedback && !has_crashed {
+            self.follow_up(task, &program, news);
         }
 
         let is_favoured = !fresh.functions.is_disjoint(&self.places.favoured);
@@ -207,6 +216,44 @@ impl Search {
             .insert(corpus::name_of(&program), entry.clone());
         self.corpus.push((program.clone(), entry));
         is_its_own.then_some(program)
+    }
+
+    /// Notes what a run has cost, and whether it could be tested.
+    fn book(&mut self, task: &Task, program: &Program, run: &Run) {
+        self.state.runs += 1;
+        let mut seconds = run.record.seconds;
+        if !run.problems.is_empty() {
+            seconds += SECONDS_OF_A_REPEAT;
+        } else if run.record.judgement.verdict == Verdict::CouldNotTest {
+            let untested = &mut self.state.untested;
+            let cause = without_numbers(&run.record.judgement.causes().join("; "));
+            let has_room = untested.len() < MOST_CAUSES || untested.contains_key(&cause);
+            *untested
+                .entry(if has_room { cause } else { "others".into() })
+                .or_default() += 1;
+        }
+        self.state.knowledge.costs.note(program, seconds);
+        for account in accounts(&task.program()) {
+            *self.state.knowledge.spent.entry(account).or_default() += seconds;
+        }
+    }
+
+    fn follow_up(&mut self, task: &Task, program: &Program, mut news: News) {
+        let (knowledge, queue) = (&self.state.knowledge, &mut self.state.follow_ups);
+        let (mut program, mut programs) = (program.clone(), Vec::new());
+        match task {
+            Task::Learn(None) => program = Program(vec![Line::action(PROBE)]),
+            // The other ways to run an action mostly have the requests of its first.
+            Task::Learn(Some(command)) if VOCABULARY.is_first_way(command) => {
+                programs = follow::of_action(command, knowledge);
+                news.requests.clear();
+            }
+            _ => {}
+        }
+        programs.extend(follow::follow_ups(&program, &news, knowledge));
+        programs.truncate(MOST_FOLLOW_UPS.saturating_sub(queue.len()));
+        let is_new = |one: &Program| self.followed.insert(corpus::name_of(one));
+        queue.extend(programs.into_iter().filter(is_new));
     }
 
     /// Returns the findings that are to be settled. What follows a run's first problem mostly comes

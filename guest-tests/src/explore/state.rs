@@ -1,6 +1,6 @@
 //! `exploration.json`: all that an exploration needs to go on, but for its corpus.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::findings::Finding;
 use super::knowledge::{Knowledge, Targets};
+use super::program::Program;
 use crate::json_file;
 use crate::output::write_whole;
 
@@ -35,6 +36,9 @@ pub struct State {
     pub curve: Vec<[u64; 3]>,
     /// What is known of the corpus's programs, by their names.
     pub entries: BTreeMap<String, Entry>,
+    /// What is yet to be tried because of what runs have reached.
+    #[serde(default)]
+    pub follow_ups: VecDeque<Program>,
     pub knowledge: Knowledge,
     pub findings: Vec<Finding>,
 }
@@ -60,6 +64,7 @@ impl State {
             device_states: BTreeSet::new(),
             curve: Vec::new(),
             entries: BTreeMap::new(),
+            follow_ups: VecDeque::new(),
             knowledge: Knowledge::default(),
             findings: Vec::new(),
         }

@@ -6,12 +6,12 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::findings::{Finding, Standing, is_crash};
+use super::findings::{Finding, MOST_FINDINGS, Standing, VARIANTS, is_crash};
 use super::lab::{Bench, Lab, Run};
 use super::program::{Program, Purpose};
 use crate::coverage::Coverage;
 use crate::judge::Problem;
-use crate::output::{create_folder, printable, write_file};
+use crate::output::{copy_into, create_folder, printable, write_file};
 use crate::results::{Record, Results};
 use crate::scenario::Scenario;
 use crate::sweep::known_as;
@@ -35,35 +35,39 @@ impl Triage<'_> {
     pub fn settle(&self, bench: &mut Bench, mut finding: Finding) -> Result<Finding> {
         let earlier = finding.clone();
         let mut shown = self.measure(&mut finding, |shown, _| shown == 0)?;
-        if shown.is_some() && self.base_shows(&finding)? {
+        if shown.is_some() && self.base_shows(&mut finding)? {
+            // Each of the others must be tried on the base for itself.
+            finding.aliases.clear();
             finding.standing = Standing::OfBase;
         } else if shown.is_some() {
-            let whole = finding.clone();
-            let mut is_minimal = self.minimise(bench, &mut finding)?;
-            let is_unsure = |shown, runs| runs < FEWEST_RUNS || (1..runs).contains(&shown);
-            match self.measure(&mut finding, is_unsure)? {
-                Some(record) => shown = Some(record),
-                // What was left out has mattered in a fresh guest.
-                None => {
-                    (finding, is_minimal) = (whole.clone(), false);
-                    match self.measure(&mut finding, is_unsure)? {
-                        Some(record) => shown = Some(record),
-                        None => {
-                            finding.standing = whole.standing;
-                            finding.rate = (whole.rate.0, whole.rate.1 + finding.rate.1);
-                        }
-                    }
-                }
-            }
-            if is_minimal && finding.rate.1 >= FEWEST_RUNS {
-                finding.standing = Standing::Minimal;
-            }
+            shown = self.shorten(bench, &mut finding)?.or(shown);
         }
         if finding.standing != Standing::Unconfirmed {
             remove_files(&earlier, self.out);
         }
         self.keep(&mut finding, shown)?;
         Ok(finding)
+    }
+
+    /// Minimises one that is confirmed, and measures its rate. Returns what [`Self::measure`] does.
+    fn shorten(&self, bench: &mut Bench, finding: &mut Finding) -> Result<Option<Record>> {
+        let whole = finding.clone();
+        let is_minimal = self.minimise(bench, finding)?;
+        let is_unsure = |shown, runs| runs < FEWEST_RUNS || (1..runs).contains(&shown);
+        if let Some(record) = self.measure(finding, is_unsure)? {
+            if is_minimal && finding.rate.1 >= FEWEST_RUNS {
+                finding.standing = Standing::Minimal;
+            }
+            return Ok(Some(record));
+        }
+        // What was left out has mattered in a fresh guest.
+        *finding = whole.clone();
+        let record = self.measure(finding, is_unsure)?;
+        if record.is_none() {
+            finding.standing = whole.standing;
+            finding.rate = (whole.rate.0, whole.rate.1 + finding.rate.1);
+        }
+        Ok(record)
     }
 
     fn count(&self, run: Run) -> Run {
@@ -137,15 +141,19 @@ impl Triage<'_> {
     }
 
     /// One that could not be tested there says nothing, so the problem stays the patch's.
-    fn base_shows(&self, finding: &Finding) -> Result<bool> {
+    fn base_shows(&self, finding: &mut Finding) -> Result<bool> {
         let (scenario, folder) = (self.scenario(finding, "")?, self.scratch.join("base"));
-        let tries = if finding.rate == (1, 1) {
-            FEWEST_RUNS
-        } else {
-            MOST_RUNS
-        };
-        let mut runs = (0..tries).map_while(|_| self.lab.on_base(&scenario, &folder));
-        Ok(runs.any(|run| shows(&self.count(run), finding)))
+        for runs in 0..MOST_RUNS {
+            // A race may need more runs to crash at the same place.
+            let is_steady = finding.rate == (1, 1) && finding.crash_of_base.is_none();
+            let is_enough = is_steady && runs == FEWEST_RUNS;
+            let run = (!is_enough).then(|| self.lab.on_base(&scenario, &folder));
+            let Some(run) = run.flatten() else { break };
+            if finding.is_among(&self.count(run).problems) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Returns whether it has had the time to try everything.
@@ -176,6 +184,8 @@ impl Triage<'_> {
         );
         let aliases = finding.aliases.iter().map(|alias| printable(alias));
         notes.extend(aliases.map(|alias| format!("It has also given: {alias}")));
+        let of_base = finding.crash_of_base.iter().map(|crash| printable(crash));
+        notes.extend(of_base.map(|crash| format!("Without the patch it gives: {crash}")));
         let mut scenario = self.scenario(finding, "")?;
         scenario.argument = format!("{}.toml", finding.name());
         let again = self.lab.runner.command(&scenario, None);
@@ -203,6 +213,17 @@ impl Triage<'_> {
 
 fn shows(run: &Run, finding: &Finding) -> bool {
     (run.problems.iter()).any(|problem| finding.is_shown_by(problem))
+}
+
+/// Copies the scenario of one in `from` that has given way to another, if there is room.
+pub fn keep_variant(finding: &Finding, from: &Path, out: &Path) -> Result<()> {
+    let file = finding.folder_in(from).with_extension("toml");
+    let folder = out.join(VARIANTS);
+    let has_room = fs::read_dir(&folder).map_or(0, Iterator::count) < MOST_FINDINGS;
+    if finding.is_confirmed() && has_room && file.exists() {
+        copy_into(&file, &folder)?;
+    }
+    Ok(())
 }
 
 pub fn remove_files(finding: &Finding, out: &Path) {

@@ -76,6 +76,10 @@ impl Vocabulary {
         self.actions.iter().find(has_it)
     }
 
+    pub fn is_first_way(&self, command: &str) -> bool {
+        self.actions.iter().any(|action| action.run[0] == command)
+    }
+
     /// The shell functions that `script` calls, and those that they do.
     pub fn definitions(&self, script: &str) -> String {
         let (mut definitions, mut left) = (String::new(), Vec::from_iter(&self.functions));

@@ -60,6 +60,9 @@ fn a_search_finds_a_known_bug_stops_at_ctrl_c_goes_on_and_merges() {
     example.assert_shown_in(&said);
 
     let before = state(&folder, "hunt");
+    // Only the blocks that have run tell which calls these are.
+    let follow_ups = before["follow_ups"].to_string();
+    assert!(follow_ups.contains(":kmalloc --do fail"), "{follow_ups}");
     let files = fs::read_dir(folder.path().join("hunt/findings")).unwrap();
     let mut files = files.map(|file| file.unwrap().path());
     let file = files.find(|file| file.is_file()).unwrap();
