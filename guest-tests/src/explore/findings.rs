@@ -281,7 +281,7 @@ mod tests {
 
     #[test]
     fn a_race_is_one_finding_whatever_its_pauses_but_known_defects_stay_apart() {
-        let findings = joined(&[
+        let mut findings = joined(&[
             ("a", "manasim ctl reset|unbind", Some("early")),
             ("b", "manasim ctl reset|sleep 1|unbind", Some("late")),
             (
@@ -294,9 +294,10 @@ mod tests {
             ("f", "rule --on CREATE_CQ --do reset|unbind; bind", None),
             ("g", "rule --on A --do fail|manasim ctl reset|remove", None),
         ]);
+        findings.sort();
         assert_eq!(
             findings,
-            [r#"a {"c", "e"}"#, "f {}", "b {}", "d {}", "g {}"]
+            [r#"a {"c", "e"}"#, "b {}", "d {}", "f {}", "g {}"]
         );
     }
 
