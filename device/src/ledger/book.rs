@@ -114,8 +114,9 @@ impl Book {
             }
             _ if exchange.succeeded && request.opcode == Opcode::CONFIG_VPORT_RX => {
                 changes.steered = vport_among(&named);
-                self.mistaken
-                    .retain(|name, _| Some(*name) != changes.steered);
+                if let Some(vport) = &changes.steered {
+                    self.mistaken.remove(vport);
+                }
             }
             _ => {}
         }

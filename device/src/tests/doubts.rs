@@ -351,6 +351,16 @@ fn in_use_is_doubted_only_if_every_holder_is() {
     assert_eq!(*blamed, format!("PD handle {:#x}", by_both.0));
 }
 
+fn receive_with_no_rq(driver: &mut Driver, port: &Port) {
+    let request = DestroyWqObjReq {
+        wq_type: QueueType::RQ,
+        reserved: 0,
+        wq_obj_handle: port.rx[0].handle,
+    };
+    driver.request::<()>(Opcode::DESTROY_WQ_OBJ, &request);
+    driver.device.receive(&mut driver.machine, 0, &pattern(60));
+}
+
 #[test]
 fn steering_that_is_said_to_be_off_is_not_the_drivers_mistake() {
     let mut driver = Driver::new();
@@ -365,13 +375,7 @@ fn steering_that_is_said_to_be_off_is_not_the_drivers_mistake() {
         ..FromZeros::new_zeroed()
     };
     driver.request::<()>(Opcode::CONFIG_VPORT_RX, &off);
-    let request = DestroyWqObjReq {
-        wq_type: QueueType::RQ,
-        reserved: 0,
-        wq_obj_handle: port.rx[0].handle,
-    };
-    driver.request::<()>(Opcode::DESTROY_WQ_OBJ, &request);
-    driver.device.receive(&mut driver.machine, 0, &pattern(60));
+    receive_with_no_rq(&mut driver, &port);
     assert_judged(&driver, &[], &[(DeadSteering, "CREATE_WQ_OBJ")]);
 }
 
@@ -391,13 +395,7 @@ fn steering_that_the_driver_has_not_heard_of_is_in_doubt_until_it_steers_again()
         if steers_again {
             driver.request::<()>(Opcode::CONFIG_VPORT_RX, &on);
         }
-        let request = DestroyWqObjReq {
-            wq_type: QueueType::RQ,
-            reserved: 0,
-            wq_obj_handle: port.rx[0].handle,
-        };
-        driver.request::<()>(Opcode::DESTROY_WQ_OBJ, &request);
-        driver.device.receive(&mut driver.machine, 0, &pattern(60));
+        receive_with_no_rq(&mut driver, &port);
         let dead: Expected = &[(DeadSteering, "CREATE_WQ_OBJ")];
         let [findings, doubts] = if steers_again {
             [dead, &[]]
