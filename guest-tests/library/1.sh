@@ -25,6 +25,15 @@ await_more() {
     await device_is "$1 > $before + ${2:-0}"
 }
 
+# A patch that takes a feature away must not turn a pass into a skip.
+skip_before() {
+    if printf '%s\n' "$1" "$(uname -r)" | sort --version-sort --check=quiet; then
+        echo "$2" >&2
+        return 1
+    fi
+    skip "$2"
+}
+
 never_logged() {
     local log
     log=$(dmesg)

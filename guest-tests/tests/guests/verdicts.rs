@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{Signal, kill};
 use tempfile::TempDir;
 
-use crate::{Finished, child_with, finish, manatest, read};
+use crate::{Finished, child_with, finish, manatest, one_step, read, run_file};
 
 const READY_DEADLINE: Duration = Duration::from_secs(900);
 
@@ -293,4 +293,15 @@ fn a_panic_is_heard_while_devices_are_suspended() {
         echo freeze >/sys/power/state";
     let (run, _) = crate::run_file(&crate::one_step(script, ""), &[]);
     run.expect(1, &["at ib_mad_port_close", "panic_on_warn set"]);
+}
+
+#[test]
+fn only_an_older_kernel_may_lack_a_feature() {
+    let run = |version| {
+        let script = format!("false || skip_before {version} 'it has none'");
+        let text = one_step(&script, "").replacen('\n', "\nlibrary = 1\n", 1);
+        run_file(&text, &[]).0
+    };
+    run("7.3").expect(1, &["it has none"]);
+    run("100.0").expect(125, &["# SKIP it has none"]);
 }
