@@ -71,6 +71,9 @@ pub fn survey(changes: &File) -> BTreeSet<String> {
         "/sys/bus/auxiliary/devices",
         "/sys/bus/pci/drivers/mana",
         "/run",
+        // A second setup leaves files here whose data has been freed.
+        "/sys/kernel/debug/mana",
+        "/sys/kernel/debug/mana/0000:01:00.0",
     ];
     let listed = lists.into_iter().flat_map(paths_in);
     state.extend(listed.map(|path| path.display().to_string()));
