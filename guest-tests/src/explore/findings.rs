@@ -39,6 +39,9 @@ pub struct Finding {
     /// Another crash that its scenario gives without the patch.
     #[serde(default)]
     pub crash_of_base: Option<String>,
+    /// Its files have a name in which its faults have no part, although its signature does not tell its cause.
+    #[serde(default)]
+    pub has_plain_name: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -69,6 +72,7 @@ impl Finding {
             sightings: 1,
             found_after,
             crash_of_base: None,
+            has_plain_name: false,
         }
     }
 
@@ -81,8 +85,13 @@ impl Finding {
     pub fn is_shown_by(&self, problem: &Problem) -> bool {
         let [own, other] = [&self.signature, &problem.signature].map(|one| driver_function(one));
         let are_crashes = self.is_crash() && is_crash(problem.witness, &problem.signature);
-        let are_hung = self.is_bystander() && problem.signature.starts_with(HUNG);
-        self.has(&problem.signature) || are_hung || (are_crashes && own.is_some() && own == other)
+        self.has(&problem.signature)
+            || self.may_wait_for(problem)
+            || (are_crashes && own.is_some() && own == other)
+    }
+
+    fn may_wait_for(&self, problem: &Problem) -> bool {
+        self.is_bystander() && problem.signature.starts_with(HUNG)
     }
 
     /// A task that waits for a lock which the driver keeps. Which one is reported first is chance.
@@ -102,7 +111,8 @@ impl Finding {
         if let Some(crash) = crash {
             self.crash_of_base = Some(crash.signature.clone());
         }
-        problems.any(|one| place(&one.signature) == place(&self.signature))
+        problems
+            .any(|one| place(&one.signature) == place(&self.signature) || self.may_wait_for(one))
     }
 
     /// Each has its signature, and the defect that it is the symptom of. As an alias, another known
@@ -158,6 +168,14 @@ impl Finding {
         names.is_some_and(|(own, other)| own != other)
     }
 
+    fn take_over(&mut self, other: &Self) {
+        self.aliases
+            .extend(other.aliases.iter().chain([&other.signature]).cloned());
+        self.sightings = self.sightings.saturating_add(other.sightings);
+        self.likeliest = self.likeliest.min(other.likeliest);
+        self.found_after = self.found_after.min(other.found_after);
+    }
+
     /// The least is the likeliest in the field.
     pub fn rank(&self) -> impl Ord + use<> {
         let program = &self.program;
@@ -177,12 +195,23 @@ impl Finding {
             }
         }
         let triggers = self.program.triggers().into_iter();
-        let cause = triggers.filter(|_| !self.tells_its_cause() && self.is_confirmed());
+        let is_plain = self.has_plain_name || self.tells_its_cause() || !self.is_confirmed();
+        let cause = triggers.filter(|_| !is_plain);
         let parts = [&*self.signature]
             .into_iter()
             .chain(cause)
             .map(str::to_owned);
         name + &digest(&Vec::from_iter(parts))[..4]
+    }
+
+    /// Earlier releases name a bystander's files by its signature alone.
+    pub fn find_files_in(&mut self, out: &Path) {
+        let has_file = |one: &Self| one.folder_in(out).with_extension("toml").exists();
+        let plain = Self {
+            has_plain_name: true,
+            ..self.clone()
+        };
+        self.has_plain_name |= self.is_bystander() && !has_file(self) && has_file(&plain);
     }
 
     /// What is not confirmed is kept apart.
@@ -224,21 +253,20 @@ pub fn join(findings: &mut Vec<Finding>, new: Finding) -> Vec<Finding> {
         let likelihood = (!one.is_confirmed(), one.program.needs());
         (likelihood, one.known_as.is_none(), one.rank())
     });
-    let mut best = kin.remove(0);
-    best.known_as = (best.known_as).or_else(|| kin.iter().find_map(|one| one.known_as.clone()));
-    findings.extend(kin.extract_if(.., |one| one.is_known_as_other_than(&best)));
-    for other in &kin {
-        best.aliases
-            .extend(other.aliases.iter().chain([&other.signature]).cloned());
-        best.sightings = best.sightings.saturating_add(other.sightings);
-        best.likeliest = best.likeliest.min(other.likeliest);
-        best.found_after = best.found_after.min(other.found_after);
+    let mut others = Vec::new();
+    // There is one round for each known defect among them.
+    while !kin.is_empty() {
+        let mut best = kin.remove(0);
+        best.known_as = (best.known_as).or_else(|| kin.iter().find_map(|one| one.known_as.clone()));
+        let same = Vec::from_iter(kin.extract_if(.., |one| !one.is_known_as_other_than(&best)));
+        same.iter().for_each(|other| best.take_over(other));
+        best.likeliest = best.likeliest.min(best.program.needs());
+        best.aliases.remove(&best.signature);
+        findings.push(best);
+        others.extend(same);
     }
-    best.likeliest = best.likeliest.min(best.program.needs());
-    best.aliases.remove(&best.signature);
-    findings.push(best);
     findings.sort_by_key(Finding::rank);
-    kin
+    others
 }
 
 #[cfg(test)]
@@ -302,6 +330,16 @@ mod tests {
     }
 
     #[test]
+    fn a_defect_is_one_finding_although_it_shares_a_race_with_another() {
+        let findings = joined(&[
+            ("a", "manasim ctl flr", Some("early")),
+            ("b", "manasim ctl reset|unbind", Some("late")),
+            ("c", "rule --on A --do reset|up|remove", Some("early")),
+        ]);
+        assert_eq!(findings, ["b {}", r#"c {"a"}"#]);
+    }
+
+    #[test]
     fn a_race_does_not_take_another_known_defect_for_its_own() {
         let mut finding = Finding::new(Witness::Kernel, "a", Program::default(), 0);
         finding.note_other_crashes(vec![("b".into(), None), ("c".into(), Some("known".into()))]);
@@ -331,12 +369,13 @@ mod tests {
     #[test]
     fn any_hung_task_shows_a_bystander_which_explains_no_other_fault() {
         let (signature, own) = ("hung task: lock < linkwatch", "rule --on A --do fail|up");
-        let finding = Finding {
+        let mut finding = Finding {
             standing: Standing::Minimal,
             ..Finding::new(Witness::Kernel, signature, program(own), 0)
         };
         let other = Problem::new(Witness::Kernel, "hung task: lock < dad".into(), Vec::new());
         assert!(finding.is_shown_by(&other));
+        assert!(finding.is_among(&[other]));
         let explains = |text| finding.explains(signature, &program(text));
         assert_eq!(
             [own, "rule --on B --do fail|up"].map(explains),

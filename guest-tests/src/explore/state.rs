@@ -72,7 +72,12 @@ impl State {
 
     pub fn load(out: &Path) -> Result<Self> {
         let path = out.join(FILE);
-        json_file::load(&path, VERSION).with_context(|| format!("cannot read {}", path.display()))
+        let mut state: Self = json_file::load(&path, VERSION)
+            .with_context(|| format!("cannot read {}", path.display()))?;
+        for finding in &mut state.findings {
+            finding.find_files_in(out);
+        }
+        Ok(state)
     }
 
     pub fn save(&self, out: &Path) -> Result<()> {

@@ -49,3 +49,14 @@ fn its_config_is_read() {
         manasim::parse_versioned("device.toml", text.as_bytes(), 1).unwrap();
     assert_eq!(config, manasim::Config::default());
 }
+
+/// It is from a later release than the others, and is cut down to one finding.
+#[test]
+fn an_exploration_keeps_the_file_of_a_hung_task() {
+    let out = TempDir::new().unwrap();
+    let mut merge = manatest();
+    merge.arg("merge").arg(released().join("hunt"));
+    let file = "findings/hung-task-__mutex_lock-linkwatch_event-process_one_work-1fa4.toml";
+    finish(merge.arg("--out").arg(out.path())).expect(1, &[file]);
+    assert_eq!(read(out.path(), file), read(&released().join("hunt"), file));
+}
