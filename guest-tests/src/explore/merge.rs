@@ -1,12 +1,14 @@
 //! Joining the corpora and the findings of several explorations.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 
 use super::findings::{self, Finding, VARIANTS};
+use super::search::MOST_FOLLOW_UPS;
 use super::state::{self, State};
-use super::triage::keep_variant;
+use super::triage::{add_variant, keep_variant};
 use super::{corpus, report};
 use crate::coverage::Coverage;
 use crate::out_folder::OutFolder;
@@ -45,9 +47,9 @@ pub fn merge(folders: &[PathBuf], out: &Path) -> Result<u8> {
             copy_into(&file, &whole.corpus)?;
         }
         let variants = Some(folder.join(VARIANTS)).filter(|variants| variants.is_dir());
-        variants.map_or(Ok(()), |variants| {
-            copy_files(&variants, &out.join(VARIANTS))
-        })?;
+        for file in variants.map_or(Ok(Vec::new()), |variants| corpus::files_in(&variants))? {
+            add_variant(&file, &out)?;
+        }
         coverage.add_folder(folder)?;
         whole.seconds = whole.seconds.saturating_add(state.seconds);
         whole.runs = whole.runs.saturating_add(state.runs);
@@ -59,12 +61,16 @@ pub fn merge(folders: &[PathBuf], out: &Path) -> Result<u8> {
         whole.blocks.extend(state.blocks);
         whole.device_states.extend(state.device_states);
         whole.entries.extend(state.entries);
-        (whole.knowledge, whole.follow_ups) = (state.knowledge, state.follow_ups);
+        whole.knowledge = state.knowledge;
+        whole.follow_ups.extend(state.follow_ups);
         for finding in state.findings {
             sources.push((folder, finding.clone()));
             findings::join(&mut whole.findings, finding);
         }
     }
+    let mut names = BTreeSet::new();
+    (whole.follow_ups).retain(|program| names.insert(corpus::name_of(program)));
+    whole.follow_ups.truncate(MOST_FOLLOW_UPS);
     for finding in &whole.findings {
         let is_it = |(_, one): &&(_, Finding)| {
             (&one.signature, &one.program, one.standing)

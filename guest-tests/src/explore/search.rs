@@ -25,7 +25,7 @@ const MOST_CAUSES: usize = 20;
 const FRESH_PERCENT: u32 = 50;
 /// The others look for races meanwhile, which no new block need lead to.
 const FOLLOW_UP_PERCENT: u32 = 75;
-const MOST_FOLLOW_UPS: usize = 3000;
+pub const MOST_FOLLOW_UPS: usize = 3000;
 /// It goes through all that a guest does as it starts.
 const PROBE: &str = "remove; rescan";
 /// A problem that no fresh guest has shown is tried again when it has been seen so often.
@@ -114,6 +114,7 @@ impl Search {
             return task;
         }
         if self.random.u32(..100) < FOLLOW_UP_PERCENT
+            && self.has_feedback
             && let Some(program) = self.state.follow_ups.pop_front()
         {
             return Task::Try(program);

@@ -218,10 +218,16 @@ fn shows(run: &Run, finding: &Finding) -> bool {
 /// Copies the scenario of one in `from` that has given way to another, if there is room.
 pub fn keep_variant(finding: &Finding, from: &Path, out: &Path) -> Result<()> {
     let file = finding.folder_in(from).with_extension("toml");
+    if finding.is_confirmed() && file.exists() {
+        add_variant(&file, out)?;
+    }
+    Ok(())
+}
+
+pub fn add_variant(file: &Path, out: &Path) -> Result<()> {
     let folder = out.join(VARIANTS);
-    let has_room = fs::read_dir(&folder).map_or(0, Iterator::count) < MOST_FINDINGS;
-    if finding.is_confirmed() && has_room && file.exists() {
-        copy_into(&file, &folder)?;
+    if fs::read_dir(&folder).map_or(0, Iterator::count) < MOST_FINDINGS {
+        copy_into(file, &folder)?;
     }
     Ok(())
 }
