@@ -15,8 +15,8 @@ use super::lab::{Bench, Lab};
 use super::program::Frame;
 use super::search::{Search, Task};
 use super::state::State;
-use super::triage::{Triage, keep_variant, remove_files};
-use super::{corpus, merge, report};
+use super::triage::{Triage, remove_files};
+use super::{corpus, merge, report, variants};
 use crate::calls::Sites;
 use crate::coverage::Method;
 use crate::judge::Policy;
@@ -263,7 +263,7 @@ impl Exploration<'_> {
                     let place = other.folder_in(self.out);
                     let mut kept = search.state.findings.iter();
                     if kept.all(|one| one.folder_in(self.out) != place) {
-                        keep_variant(&other, self.out, self.out)?;
+                        variants::keep(&other, self.out, self.out)?;
                         remove_files(&other, self.out);
                     }
                 }

@@ -11,12 +11,11 @@ use super::vocabulary::Need;
 use crate::judge::{Problem, Witness};
 
 pub const FOLDER: &str = "findings";
-/// Of the scenarios of findings that have given way to another. The guess at one cause may be wrong.
-pub const VARIANTS: &str = "variants";
 /// Each has a folder of logs.
 pub const MOST_FINDINGS: usize = 200;
 const LONGEST_NAME: usize = 60;
 const HUNG: &str = "hung task";
+const WARNING: &str = "WARNING";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Finding {
@@ -130,7 +129,15 @@ impl Finding {
         let is_alike = self.tells_its_cause()
             || !self.is_confirmed()
             || self.program.triggers().is_subset(&program.triggers());
-        self.has(signature) && is_alike
+        self.has(signature) && is_alike || self.warns_alike(signature, program)
+    }
+
+    /// One function warns after the same faults. Which action has led there makes no other cause.
+    fn warns_alike(&self, signature: &str, program: &Program) -> bool {
+        let [own, other] = [&*self.signature, signature].map(|one| one.split(" < ").next());
+        let triggers = self.program.triggers();
+        let has_its_faults = !triggers.is_empty() && triggers.is_subset(&program.triggers());
+        self.is_confirmed() && signature.starts_with(WARNING) && own == other && has_its_faults
     }
 
     pub fn is_crash(&self) -> bool {
@@ -227,7 +234,7 @@ impl Finding {
 
 /// Any report of the kernel's but a warning.
 pub fn is_crash(witness: Witness, signature: &str) -> bool {
-    witness == Witness::Kernel && !signature.starts_with("WARNING")
+    witness == Witness::Kernel && !signature.starts_with(WARNING)
 }
 
 /// The innermost.
@@ -413,6 +420,17 @@ mod tests {
             others.map(|path| finding.has(&format!("WARNING: {path}"))),
             [true, false, false]
         );
+    }
+
+    #[test]
+    fn a_warning_after_one_fault_is_one_finding_whatever_the_action() {
+        let findings = joined(&[
+            ("WARNING: f < a", "rule --on A --do fail|up", None),
+            ("WARNING: f < b", "rule --on A --do drop|up|down", None),
+            ("WARNING: f < c", "rule --on B --do fail|up|up|up", None),
+        ]);
+        let first = r#"WARNING: f < a {"WARNING: f < b"}"#;
+        assert_eq!(findings, [first, "WARNING: f < c {}"]);
     }
 
     #[test]

@@ -5,11 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 
-use super::findings::{self, Finding, VARIANTS};
+use super::findings::{self, Finding};
 use super::search::MOST_FOLLOW_UPS;
 use super::state::{self, State};
-use super::triage::{add_variant, keep_variant};
-use super::{corpus, report};
+use super::{corpus, report, variants};
 use crate::coverage::Coverage;
 use crate::out_folder::OutFolder;
 use crate::output::{copy_files, copy_into, create_folder};
@@ -46,10 +45,7 @@ pub fn merge(folders: &[PathBuf], out: &Path) -> Result<u8> {
         for file in corpus::files_in(&own.unwrap_or(state.corpus))? {
             copy_into(&file, &whole.corpus)?;
         }
-        let variants = Some(folder.join(VARIANTS)).filter(|variants| variants.is_dir());
-        for file in variants.map_or(Ok(Vec::new()), |variants| corpus::files_in(&variants))? {
-            add_variant(&file, &out)?;
-        }
+        variants::copy_all(folder, &out)?;
         coverage.add_folder(folder)?;
         whole.seconds = whole.seconds.saturating_add(state.seconds);
         whole.runs = whole.runs.saturating_add(state.runs);
@@ -85,8 +81,10 @@ pub fn merge(folders: &[PathBuf], out: &Path) -> Result<u8> {
         from.is_dir().then(|| copy_files(&from, &to)).transpose()?;
     }
     for (source, finding) in &sources {
-        if (whole.findings.iter()).all(|kept| kept.name() != finding.name()) {
-            keep_variant(finding, source, &out)?;
+        let is_it =
+            |kept: &Finding| kept.name() == finding.name() && kept.program == finding.program;
+        if !whole.findings.iter().any(is_it) {
+            variants::keep(finding, source, &out)?;
         }
     }
     whole.save(&out)?;

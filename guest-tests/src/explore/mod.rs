@@ -16,6 +16,7 @@ mod report;
 mod search;
 mod state;
 mod triage;
+mod variants;
 mod vocabulary;
 
 pub use self::command::{Choices, explore};

@@ -6,12 +6,13 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::findings::{Finding, MOST_FINDINGS, Standing, VARIANTS, is_crash};
+use super::findings::{Finding, Standing, is_crash};
 use super::lab::{Bench, Lab, Run};
 use super::program::{Program, Purpose};
+use super::variants;
 use crate::coverage::Coverage;
 use crate::judge::Problem;
-use crate::output::{copy_into, create_folder, printable, write_file};
+use crate::output::{create_folder, printable, write_file};
 use crate::results::{Record, Results};
 use crate::scenario::Scenario;
 use crate::sweep::known_as;
@@ -164,7 +165,9 @@ impl Triage<'_> {
             let run = has_time
                 .then(|| self.lab.warm(bench, program))
                 .transpose()?;
-            Ok(run.is_some_and(|run| shows(&self.count(run), &wanted)))
+            let run = run.map(|run| self.count(run));
+            let run = run.filter(|run| shows(run, &wanted));
+            Ok(run.map(|run| run.effective(program.clone())))
         })?;
         Ok(has_time)
     }
@@ -194,6 +197,8 @@ impl Triage<'_> {
             notes.join("\n")
         );
         create_folder(folder.parent().unwrap_or(self.out))?;
+        // A likelier way to one signature takes the name of the earlier, whose cause may be another.
+        variants::keep(finding, self.out, self.out)?;
         write_file(
             &folder.with_extension("toml"),
             &self.scenario(finding, &comment)?.text,
@@ -215,23 +220,6 @@ fn shows(run: &Run, finding: &Finding) -> bool {
     (run.problems.iter()).any(|problem| finding.is_shown_by(problem))
 }
 
-/// Copies the scenario of one in `from` that has given way to another, if there is room.
-pub fn keep_variant(finding: &Finding, from: &Path, out: &Path) -> Result<()> {
-    let file = finding.folder_in(from).with_extension("toml");
-    if finding.is_confirmed() && file.exists() {
-        add_variant(&file, out)?;
-    }
-    Ok(())
-}
-
-pub fn add_variant(file: &Path, out: &Path) -> Result<()> {
-    let folder = out.join(VARIANTS);
-    if fs::read_dir(&folder).map_or(0, Iterator::count) < MOST_FINDINGS {
-        copy_into(file, &folder)?;
-    }
-    Ok(())
-}
-
 pub fn remove_files(finding: &Finding, out: &Path) {
     let folder = finding.folder_in(out);
     let _ = fs::remove_file(folder.with_extension("toml"));
@@ -239,14 +227,19 @@ pub fn remove_files(finding: &Finding, out: &Path) {
 }
 
 /// Leaves out each line that it can, and makes the others plainer, until nothing more can go.
-fn minimise(program: &Program, mut shows: impl FnMut(&Program) -> Result<bool>) -> Result<Program> {
+/// If a program shows the problem, `shown_by` returns it without the rules that did not fire.
+fn minimise(
+    program: &Program,
+    mut shown_by: impl FnMut(&Program) -> Result<Option<Program>>,
+) -> Result<Program> {
     let (mut best, mut tried) = (program.clone(), Vec::new());
     loop {
         let start = best.clone();
         for at in (0..best.0.len()).rev() {
+            let Some(own) = best.0.get(at) else { continue };
             for line in [None]
                 .into_iter()
-                .chain(best.0[at].plainer().into_iter().map(Some))
+                .chain(own.plainer().into_iter().map(Some))
             {
                 let mut other = best.clone();
                 other.0.splice(at..=at, line);
@@ -254,8 +247,8 @@ fn minimise(program: &Program, mut shows: impl FnMut(&Program) -> Result<bool>) 
                     continue;
                 }
                 tried.push(other.clone());
-                if shows(&other)? {
-                    best = other;
+                if let Some(shorter) = shown_by(&other)? {
+                    best = shorter;
                     break;
                 }
             }
@@ -276,13 +269,21 @@ mod tests {
         let long = program("a|rule --on X --times 8 --do fail|(b) &|c|(d) &|e");
         let needed = |program: &Program| {
             let text = Vec::from_iter(program.0.iter().cloned().map(String::from)).join("|");
-            Ok(text.contains("X")
+            let shows = text.contains("X")
                 && text.contains("(b) &")
-                && text.contains("|d") | text.contains("(d)"))
+                && text.contains("|d") | text.contains("(d)");
+            Ok(shows.then(|| program.clone()))
         };
         assert_eq!(
             minimise(&long, needed).unwrap(),
             program("rule --on X --do fail|(b) &|d")
         );
+    }
+
+    #[test]
+    fn a_rule_that_did_not_fire_goes_although_a_race_shows_only_once() {
+        let mut shown = Some(program("a"));
+        let long = program("rule --on X --do fail|rule --on Y --do fail|a|b");
+        assert_eq!(minimise(&long, |_| Ok(shown.take())).unwrap(), program("a"));
     }
 }
