@@ -182,6 +182,17 @@ FIXES = {
             "if (!list_empty(&work->dev_list)) {",
         ),
     ],
+    "remove-in-fpga": [
+        Edit("mana_serv_fpga", "pci_lock_rescan_remove", "after", "pci_dev_get(pdev);")
+    ],
+    "spare-rx-page": [
+        Edit(
+            "mana_rx_skb",
+            "} else {",
+            "before",
+            "} else if (rxq->frag_count > 1) {\n\tput_page(virt_to_head_page(buf_va));",
+        )
+    ],
     "rings-freed": [
         Edit(
             "mana_hwc_destroy_channel", "max_num_cqs > 0", "replace", "if (hwc->txq) {"
