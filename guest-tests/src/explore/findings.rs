@@ -52,7 +52,7 @@ pub enum Standing {
     Confirmed,
     /// The drivers show it without the patch too.
     OfBase,
-    /// No fresh guest has shown it.
+    /// No fresh guest has shown it, or it is undecided whether the patch is to blame.
     Unconfirmed,
     Untried,
 }
@@ -112,6 +112,11 @@ impl Finding {
         }
         problems
             .any(|one| place(&one.signature) == place(&self.signature) || self.may_wait_for(one))
+    }
+
+    /// A race of the base may end anywhere, so only a scenario that the base lives through blames the patch.
+    pub fn is_undecided(&self) -> bool {
+        self.is_crash() && self.crash_of_base.is_some() && self.standing != Standing::OfBase
     }
 
     /// Each has its signature, and the defect that it is the symptom of. As an alias, another known
@@ -363,12 +368,13 @@ mod tests {
     }
 
     #[test]
-    fn another_crash_of_the_base_does_not_excuse_a_patch() {
+    fn another_crash_of_the_base_neither_excuses_nor_blames_a_patch() {
         let mut finding = Finding::new(Witness::Kernel, "BUG: f < mana_a", Program::default(), 0);
         let other = "BUG: g < mana_a";
         finding.aliases.insert(other.into());
         let problem = |text: &str| [Problem::new(Witness::Kernel, text.into(), Vec::new())];
-        assert!(!finding.is_among(&problem(other)));
+        assert!(!finding.is_among(&[]) && !finding.is_undecided());
+        assert!(!finding.is_among(&problem(other)) && finding.is_undecided());
         assert_eq!(finding.crash_of_base.as_deref(), Some(other));
         assert!(finding.is_among(&problem("BUG: f < mana_a")));
     }

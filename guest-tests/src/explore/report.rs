@@ -19,6 +19,7 @@ fn describe(finding: &Finding, out: &Path) -> String {
     let (shown, runs) = finding.rate;
     let label = match (&finding.known_as, finding.standing) {
         (_, Standing::Untried) => "not yet tried".into(),
+        (_, Standing::Unconfirmed) if finding.is_undecided() => "undecided".into(),
         (_, Standing::Unconfirmed) => "not confirmed".into(),
         (Some(name), _) => format!("the symptom of {name}"),
         (None, _) => "finding".to_owned(),
@@ -66,20 +67,20 @@ fn of_search(state: &State, out: &Path) -> Record {
         folder: out.to_owned(),
         ..Record::default()
     };
-    let count = |wanted: &[Standing]| {
-        state
-            .findings
-            .iter()
-            .filter(|one| wanted.contains(&one.standing))
-            .count()
+    let count = |is_wanted: fn(&Finding) -> bool| {
+        state.findings.iter().filter(|one| is_wanted(one)).count()
     };
     let remarks = [
         (
-            count(&[Standing::Unconfirmed, Standing::Untried]),
+            count(|one| one.standing >= Standing::Unconfirmed && !one.is_undecided()),
             "were seen, and no fresh guest has confirmed them",
         ),
         (
-            count(&[Standing::OfBase]),
+            count(|one| !one.is_confirmed() && one.is_undecided()),
+            "are undecided, since their scenarios crash otherwise without the patch",
+        ),
+        (
+            count(|one| one.standing == Standing::OfBase),
             "are left out, which show without the patch too",
         ),
     ];

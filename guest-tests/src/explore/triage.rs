@@ -35,11 +35,16 @@ impl Triage<'_> {
     /// Whatever comes of it, it leaves a file.
     pub fn settle(&self, bench: &mut Bench, mut finding: Finding) -> Result<Finding> {
         let earlier = finding.clone();
+        finding.crash_of_base = None;
         let mut shown = self.measure(&mut finding, |shown, _| shown == 0)?;
         if shown.is_some() && self.base_shows(&mut finding)? {
             // Each of the others must be tried on the base for itself.
             finding.aliases.clear();
             finding.standing = Standing::OfBase;
+        } else if finding.is_undecided() {
+            // It is tried again when the search meets it in another scenario.
+            finding.aliases.clear();
+            finding.standing = Standing::Unconfirmed;
         } else if shown.is_some() {
             shown = self.shorten(bench, &mut finding)?.or(shown);
         }
