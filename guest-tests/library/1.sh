@@ -29,9 +29,10 @@ await_more() {
 skip_before() {
     if printf '%s\n' "$1" "$(uname -r)" | sort --version-sort --check=quiet; then
         echo "$2" >&2
-        return 1
+        false "a kernel this new must have it"
+    else
+        skip "$2"
     fi
-    skip "$2"
 }
 
 never_logged() {

@@ -302,6 +302,6 @@ fn only_an_older_kernel_may_lack_a_feature() {
         let text = one_step(&script, "").replacen('\n', "\nlibrary = 1\n", 1);
         run_file(&text, &[]).0
     };
-    run("7.3").expect(1, &["it has none"]);
+    run("7.3").expect(1, &["it has none", "a kernel this new must have it"]);
     run("100.0").expect(125, &["# SKIP it has none"]);
 }
