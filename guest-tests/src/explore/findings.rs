@@ -21,6 +21,9 @@ const WARNING: &str = "WARNING";
 pub struct Finding {
     pub signature: String,
     pub witness: Witness,
+    /// As in [`Problem`].
+    #[serde(default)]
+    pub is_misuse: bool,
     /// What the same cause has given at other times.
     pub aliases: BTreeSet<String>,
     /// The built-in scenario whose symptom it has.
@@ -62,6 +65,7 @@ impl Finding {
         Self {
             signature: signature.to_owned(),
             witness,
+            is_misuse: false,
             aliases: BTreeSet::new(),
             known_as: None,
             likeliest: program.needs(),
@@ -160,7 +164,7 @@ impl Finding {
     pub fn has_cause_of(&self, other: &Self) -> bool {
         let are_confirmed = self.is_confirmed() && other.is_confirmed();
         // The ledger has the same words for any leak of one kind of object.
-        let is_same_defect = self.witness != Witness::Ledger
+        let is_same_defect = (self.witness != Witness::Ledger || self.is_misuse)
             && (self.known_as.as_ref()).is_some_and(|name| other.is_confirmed_as(name));
         let is_same_run = match (self.is_crash(), other.is_crash()) {
             (true, true) => self.program.is_same_race(&other.program),
@@ -415,6 +419,24 @@ mod tests {
             others.map(|text| leak.explains("leak", &program(text))),
             [true, false]
         );
+    }
+
+    #[test]
+    fn a_known_misuse_is_one_finding_whatever_the_fault_but_a_leak_is_not() {
+        let count = |is_misuse| {
+            let mut findings = Vec::new();
+            for text in ["rule --on A --do fail|up", "rule --on B --do fail|up"] {
+                let finding = Finding {
+                    standing: Standing::Minimal,
+                    known_as: Some("known".into()),
+                    is_misuse,
+                    ..Finding::new(Witness::Ledger, "a", program(text), 0)
+                };
+                join(&mut findings, finding);
+            }
+            findings.len()
+        };
+        assert_eq!([true, false].map(count), [1, 2]);
     }
 
     #[test]

@@ -71,7 +71,7 @@ impl Task {
 
 /// A defect that warns in many places would otherwise be minimised for each.
 fn same_defect(findings: &[Finding], run: &Run, problem: &Problem) -> Option<usize> {
-    if problem.witness != Witness::Kernel {
+    if problem.witness != Witness::Kernel && !problem.is_misuse {
         return None;
     }
     let name = known_as(&run.record.judgement, &problem.signature)?;
@@ -277,6 +277,7 @@ impl Search {
         } = problem;
         let (program, findings) = (run.effective(task.program()), &mut self.state.findings);
         let mut finding = Finding::new(*witness, signature, program.clone(), self.state.seconds);
+        finding.is_misuse = problem.is_misuse;
         if let Some(pending) = self.pending.iter_mut().find(|one| one.has(signature)) {
             pending.sightings += 1;
             return None;

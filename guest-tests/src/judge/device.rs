@@ -1,7 +1,7 @@
 //! The checks of what the devices tell: their ledgers and their fault rules.
 
 use manasim::Finding;
-use manasim_device::State;
+use manasim_device::{FindingKind, State};
 
 use super::case::Case;
 use super::judgement::{Check, Outcome, Problem, Witness};
@@ -33,11 +33,10 @@ pub fn ledgers(case: &Case) -> Check {
             }
             let text = format!("{whose}finding: {}", finding.text);
             findings.push(text.clone());
-            check.problems.push(Problem::new(
-                Witness::Ledger,
-                signature(finding),
-                vec![text],
-            ));
+            check.problems.push(Problem {
+                is_misuse: finding.kind != FindingKind::Leak,
+                ..Problem::new(Witness::Ledger, signature(finding), vec![text])
+            });
         }
         match device {
             DeviceReport::Silent { why, .. } => {

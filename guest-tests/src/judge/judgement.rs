@@ -68,6 +68,9 @@ pub struct Problem {
     /// What a symptom is matched against. It leaves out the names that the scenario chose.
     #[serde(skip)]
     pub(super) facts: Vec<String>,
+    /// The ledger's finding of what the driver has done, and not of what it has left.
+    #[serde(skip)]
+    pub is_misuse: bool,
     /// The signature of the problem that this one is the mere consequence of.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub follows: Option<String>,
@@ -102,6 +105,7 @@ impl Problem {
             signature,
             facts: evidence.clone(),
             evidence,
+            is_misuse: false,
             follows: None,
             is_of_bug: false,
             excuse: None,
