@@ -51,6 +51,20 @@ FIXES = {
             "\tndev->stats.tx_packets += apc->tx_qp[i]->txq.stats.packets;",
         ),
     ],
+    "dead-stack": [
+        Edit(
+            "mana_hwc_send_request",
+            "mana_hwc_put_msg_index",
+            "before",
+            "hwc->caller_ctx[msg_id].output_buf = NULL;",
+        ),
+        Edit(
+            "mana_hwc_handle_resp",
+            "test_bit",
+            "replace",
+            "if (!hwc->caller_ctx[msg_id].output_buf) {",
+        ),
+    ],
     "down-in-reset": [
         Edit(
             "mana_close",
@@ -101,8 +115,25 @@ FIXES = {
             "\tshadow_wqe->header.error_code = IB_WC_GENERAL_ERR;",
         ),
     ],
+    "hwc-destroy-race": [
+        Edit(
+            "mana_hwc_destroy_channel",
+            "mana_smc_teardown_hwc",
+            "after",
+            "synchronize_rcu();",
+        ),
+    ],
     "lost-link": [
         Edit("mana_probe", "mana_attach(", "after", "netif_carrier_on(ac->ports[i]);")
+    ],
+    "no-vectors": [
+        Edit(
+            "mana_gd_query_max_resources",
+            "mana_gd_msix_can_alloc_dyn",
+            "before",
+            "if (!resp.max_msix)\n\treturn -ENOSPC;",
+            nth=2,
+        ),
     ],
     "null-cq-table": [
         Edit(
@@ -114,6 +145,14 @@ FIXES = {
     ],
     "service-in-probe": [NO_SERVICE_IN_THE_PROBE],
     "stats-in-probe": [NO_SERVICE_IN_THE_PROBE],
+    "tx-drain": [
+        Edit(
+            "mana_dealloc_queues",
+            "120 * HZ",
+            "replace",
+            "unsigned long timeout = jiffies + 30 * HZ;",
+        ),
+    ],
     "ucontext-doorbell": [
         Edit(
             "mana_ib_alloc_ucontext",
