@@ -15,6 +15,7 @@ pub const FOLDER: &str = "findings";
 pub const MOST_FINDINGS: usize = 200;
 const LONGEST_NAME: usize = 60;
 const HUNG: &str = "hung task";
+const HUNG_AT_A_LOCK: &str = "hung task: __mutex_lock";
 const WARNING: &str = "WARNING";
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -97,9 +98,8 @@ impl Finding {
         self.is_bystander() && problem.signature.starts_with(HUNG)
     }
 
-    /// A task that waits for a lock which the driver keeps. Which one is reported first is chance.
     fn is_bystander(&self) -> bool {
-        self.signature.starts_with(HUNG) && driver_function(&self.signature).is_none()
+        is_bystander(&self.signature)
     }
 
     /// Only the kernel's reports have a trace. A leak or a dead NIC looks the same whatever has led to it.
@@ -246,6 +246,24 @@ pub fn is_crash(witness: Witness, signature: &str) -> bool {
     witness == Witness::Kernel && !signature.starts_with(WARNING)
 }
 
+/// A task that waits for a lock which the driver keeps. Which one is reported first is chance.
+fn is_bystander(signature: &str) -> bool {
+    signature.starts_with(HUNG) && driver_function(signature).is_none()
+}
+
+/// The problems of a run that stand for a finding. What follows its first mostly comes of that,
+/// but a known warning must not hide a crash, nor a task that waits for a lock the one that has it.
+pub fn leading(problems: &[Problem]) -> Vec<&Problem> {
+    let waits =
+        |one: &Problem| is_bystander(&one.signature) || one.signature.starts_with(HUNG_AT_A_LOCK);
+    let holder = (problems.iter()).find(|one| one.signature.starts_with(HUNG) && !waits(one));
+    let mut problems = (problems.iter()).map(|one| holder.filter(|_| waits(one)).unwrap_or(one));
+    let is_crash = |one: &&Problem| is_crash(one.witness, &one.signature);
+    let first = problems.next();
+    let crash = (problems.find(is_crash)).filter(|_| first.is_some_and(|one| !is_crash(&one)));
+    first.into_iter().chain(crash).collect()
+}
+
 /// The innermost.
 fn driver_function(signature: &str) -> Option<&str> {
     signature.split(' ').find(|word| word.starts_with("mana_"))
@@ -337,11 +355,12 @@ mod tests {
             ("e", "rule --on CREATE_CQ --do reset|pingpong|remove", None),
             ("f", "rule --on CREATE_CQ --do reset|unbind; bind", None),
             ("g", "rule --on A --do fail|manasim ctl reset|remove", None),
+            ("h", "up|manasim ctl reset|sleep 1|unbind; bind", None),
         ]);
         findings.sort();
         assert_eq!(
             findings,
-            [r#"a {"c", "e"}"#, "b {}", "d {}", "f {}", "g {}"]
+            [r#"a {"c", "e", "h"}"#, "b {}", "d {}", "f {}", "g {}"]
         );
     }
 
@@ -398,6 +417,24 @@ mod tests {
             [own, "rule --on B --do fail|up"].map(explains),
             [true, false]
         );
+    }
+
+    #[test]
+    fn the_task_that_has_a_lock_stands_for_those_that_wait() {
+        let leading = |signatures: &[&str]| {
+            let problem = |text: &&str| Problem::new(Witness::Kernel, text.to_string(), Vec::new());
+            let problems = Vec::from_iter(signatures.iter().map(problem));
+            Vec::from_iter(leading(&problems).iter().map(|one| one.signature.clone()))
+        };
+        let [outside, inside, holder] = [
+            "hung task: __mutex_lock < linkwatch",
+            "hung task: __mutex_lock < mana_a",
+            "hung task: msleep < mana_b",
+        ];
+        assert_eq!(leading(&[outside, inside, holder]), [holder]);
+        assert_eq!(leading(&["WARNING", inside, holder]), ["WARNING", holder]);
+        assert_eq!(leading(&[inside, outside]), [inside]);
+        assert_eq!(leading(&["BUG", holder]), ["BUG"]);
     }
 
     #[test]

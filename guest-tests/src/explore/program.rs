@@ -260,11 +260,12 @@ impl Program {
         own_lines == other_lines || (events.is_some() && events == other.events_at_unbind())
     }
 
-    /// The kinds of its events, if it has no worse fault and leaves the driver unbound.
+    /// The kinds of its events, if it has no worse fault, unbinds the driver, and no event can meet a new probe.
     fn events_at_unbind(&self) -> Option<BTreeSet<&str>> {
-        let actions = self.0.iter().flat_map(Line::command);
-        let mut actions = actions.flat_map(|command| VOCABULARY.action_of(command));
-        let unbinds = actions.any(|action| action.binding == Some(Binding::Ends));
+        let binding = |line: &Line| VOCABULARY.action_of(line.command()?)?.binding;
+        let unbinds = (self.0.iter()).any(|line| binding(line) == Some(Binding::Ends));
+        let has_rules = self.0.iter().any(|line| line.rule().is_some());
+        let unbinds = unbinds || (!has_rules && self.0.last().and_then(binding).is_some());
         let events = self.0.iter().filter(|line| line.is_fault());
         (unbinds && self.needs() == Need::Service).then(|| events.map(Line::kind).collect())
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, VecDeque};
 use fastrand::Rng;
 
 use super::corpus;
-use super::findings::{Finding, MOST_FINDINGS, Standing, is_crash};
+use super::findings::{Finding, MOST_FINDINGS, Standing, is_crash, leading};
 use super::follow::{self, News};
 use super::generate::{Generator, Places, accounts, block_name, pick_weighted, setup_for};
 use super::knowledge::Targets;
@@ -257,16 +257,10 @@ impl Search {
         queue.extend(programs.into_iter().filter(is_new));
     }
 
-    /// Returns the findings that are to be settled. What follows a run's first problem mostly comes
-    /// of that, but a known warning must not hide a crash.
+    /// Returns the findings that are to be settled.
     pub fn note_problems(&mut self, task: &Task, run: &Run) -> Vec<Finding> {
-        let mut problems = run.problems.iter();
-        let first = problems.next();
-        let crash = problems.find(|one| is_crash(one.witness, &one.signature));
-        let crash =
-            crash.filter(|_| first.is_some_and(|one| !is_crash(one.witness, &one.signature)));
-        let noted = first.into_iter().chain(crash);
-        noted
+        leading(&run.problems)
+            .into_iter()
             .filter_map(|problem| self.note_problem(task, run, problem))
             .collect()
     }
