@@ -24,7 +24,8 @@ impl Baseline {
     }
 
     pub fn has(&self, problem: &Problem) -> bool {
-        self.known.contains(&problem.signature)
+        let mut names = problem.former_signature.iter().chain([&problem.signature]);
+        names.any(|name| self.known.contains(name))
     }
 
     /// The text of a baseline with which all of these runs, given with their names, would pass.

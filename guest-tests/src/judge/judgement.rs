@@ -63,6 +63,9 @@ pub struct Problem {
     pub witness: Witness,
     /// The same whenever the same thing goes wrong: it has no address, id or time.
     pub signature: String,
+    /// What a baseline of an earlier release may call it.
+    #[serde(skip)]
+    pub(super) former_signature: Option<String>,
     /// A headline, and then all that is known of it.
     pub evidence: Vec<String>,
     /// What a symptom is matched against. It leaves out the names that the scenario chose.
@@ -103,6 +106,7 @@ impl Problem {
         Self {
             witness,
             signature,
+            former_signature: None,
             facts: evidence.clone(),
             evidence,
             is_misuse: false,

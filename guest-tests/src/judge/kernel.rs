@@ -122,6 +122,7 @@ fn add_splats(check: &mut Check, splats: &[&Splat], log: &KernelLog, whose: &str
                 .extend((count > 1).then(|| format!("    and {} more like it", count - 1)));
         }
         check.problems.push(Problem {
+            former_signature: Some(splat.former_signature()),
             follows: last_oops.clone().filter(|_| splat.is_panic_on_oops()),
             ..Problem::new(Witness::Kernel, splat.signature(), evidence)
         });

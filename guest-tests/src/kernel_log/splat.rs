@@ -95,21 +95,6 @@ const DUMPS: &[&str] = &[
 const MAX_MESSAGE_LINES: usize = 8;
 /// A line that is further from a report's title is no part of its message.
 const MESSAGE_SECONDS: f64 = 0.5;
-/// The functions that only make the report, by how their names begin.
-const REPORTERS: &[&str] = &[
-    "dump_stack",
-    "dump_backtrace",
-    "show_stack",
-    "__switch_to",
-    "print_",
-    "kasan_",
-    "__kasan_",
-    "__asan_",
-    "kmemleak_",
-    "__kmalloc",
-    "__schedule",
-    "schedule",
-];
 
 pub fn find_splats(lines: &[String]) -> Vec<Splat> {
     let mut splats: Vec<Splat> = Vec::new();
@@ -256,46 +241,6 @@ impl Splat {
             .iter()
             .all(|wanted| stack.any(|frame| frame.function == *wanted))
     }
-
-    /// What kind of report it is, where, and how the drivers got there.
-    pub fn signature(&self) -> String {
-        let kind = match &self.warn_site {
-            Some(_) => "WARNING".into(),
-            None if self.is_hung_task() => "hung task".into(),
-            None => without_numbers(self.title.split([',', '(', '[']).next().unwrap_or_default()),
-        };
-        let kind = kind.trim_end_matches(':');
-        let stack = self.stack.iter().map(|frame| frame.function.as_str());
-        let site = self.warn_site.iter().map(|(_, function)| function.as_str());
-        let mut path: Vec<_> = site
-            .chain(stack)
-            .filter(|name| !REPORTERS.iter().any(|start| name.starts_with(start)))
-            .collect();
-        path.dedup();
-        let is_drivers = |name: &&str| name.starts_with("mana_");
-        let callers = path.iter().skip(1).copied();
-        let callers: Vec<_> = if path.iter().any(is_drivers) {
-            callers.filter(is_drivers).take(2).collect()
-        } else {
-            callers.take(3).collect()
-        };
-        match path.first() {
-            Some(innermost) => format!(
-                "{kind}: {}",
-                [&[*innermost], &callers[..]].concat().join(" < ")
-            ),
-            None => kind.to_owned(),
-        }
-    }
-}
-
-/// Leaves out the words that are or hold a number or an address, and a function's offset.
-pub fn without_numbers(text: &str) -> String {
-    let words = text
-        .split_whitespace()
-        .map(|word| word.split("+0x").next().unwrap_or(word));
-    let is_name = |word: &&str| word.contains('_') || !word.contains(|c: char| c.is_ascii_digit());
-    words.filter(is_name).collect::<Vec<_>>().join(" ")
 }
 
 /// The name in `name.cold+0x1a/0x90`, without the compiler's suffix.
@@ -340,33 +285,6 @@ pub mod tests {
         ] {
             let log = [title, &format!("Code: {code}"), "---[ end trace"].map(String::from);
             assert_eq!(find_splats(&log)[0].is_of_stale_code(&log), expected);
-        }
-    }
-
-    #[test]
-    fn a_signature_has_the_kind_and_the_path_but_no_address() {
-        let stack =
-            " kasan_report+0x1/0x2\n mana_a+0x1/0x2 [mana]\n other+0x1/0x2\n mana_b+0x1/0x2 [mana]";
-        for (log, expected) in [
-            (
-                format!("BUG: KASAN: double-free in mana_a+0x1/0x2 [mana]\n{stack}"),
-                "BUG: KASAN: double-free in mana_a: mana_a < mana_b",
-            ),
-            (
-                format!("WARNING: a.c:1 at f+0x1/0x2, CPU#1: ip/7\n{stack}"),
-                "WARNING: f < mana_a < mana_b",
-            ),
-            (
-                format!("INFO: task ip:99 blocked for more than 120 seconds.\n{stack}"),
-                "hung task: mana_a < mana_b",
-            ),
-            (
-                "kmemleak: unreferenced object 0xffff8880 (size 8):\nkmemleak:     kmalloc+0x1/0x2"
-                    .into(),
-                "kmemleak: unreferenced object: kmalloc",
-            ),
-        ] {
-            assert_eq!(splats(&log)[0].signature(), expected);
         }
     }
 

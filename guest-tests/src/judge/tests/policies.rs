@@ -166,6 +166,26 @@ fn the_signatures_of_the_first_release_still_match() {
 }
 
 #[test]
+fn a_signature_with_the_interrupted_task_still_matches() {
+    let mut run = saved("known-warning");
+    let place = run.guest().log.lines.len();
+    let trace = " handle_softirqs+0x1/0x2\n mana_open+0x1/0x2\n</TASK>";
+    run.log(
+        place,
+        &format!("WARNING: a.c:1 at mana_poll+0x1/0x2\n{trace}"),
+    );
+    run.judged().expect(Failed, &["mana_poll"]);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let text = "version = 1\nknown = ['WARNING: mana_poll < mana_open']";
+    std::fs::write(&file, text).unwrap();
+    let policy = Policy {
+        baseline: Baseline::load(file.path().to_str().unwrap()).unwrap(),
+        ..lenient()
+    };
+    run.under(&policy).expect(Passed, &[]);
+}
+
+#[test]
 fn a_fault_that_never_fired_is_untested_and_skips_a_point() {
     let mut run = saved("typo");
     run.evidence.steps[0].end = End::AsExpected;
