@@ -126,6 +126,14 @@ FIXES = {
     "lost-link": [
         Edit("mana_probe", "mana_attach(", "after", "netif_carrier_on(ac->ports[i]);")
     ],
+    "no-ports": [
+        Edit(
+            "mana_probe",
+            "ac->bm_hostmode = ",
+            "before",
+            "if (!num_ports) {\n\terr = -EINVAL;\n\tgoto out;\n}",
+        ),
+    ],
     "no-vectors": [
         Edit(
             "mana_gd_query_max_resources",

@@ -92,8 +92,8 @@ fn the_quick_scenarios_pass() {
 #[test]
 fn the_quick_defects_show() {
     let names = "defects/counters-lost defects/down-in-reset defects/failed-destroy \
-        defects/failed-user-destroy defects/lost-link defects/lost-reset defects/service-in-probe \
-        defects/unbind-in-reset";
+        defects/failed-user-destroy defects/lost-link defects/lost-reset defects/no-ports \
+        defects/no-vectors defects/service-in-probe defects/unbind-in-reset";
     let names = Vec::from_iter(names.split(' '));
     let shown = Vec::from_iter(names.iter().map(|name| format!(" {name} # XFAIL\n")));
     run(&names).expect(0, &Vec::from_iter(shown.iter().map(String::as_str)));
