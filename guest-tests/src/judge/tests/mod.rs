@@ -53,8 +53,12 @@ fn strict() -> Policy {
 
 /// Adds what `manatest baseline` would print for this judgement.
 fn with_baseline_of(name: &String, judgement: &Judgement, policy: Policy) -> Policy {
+    with_baseline(&Baseline::record([(name, judgement)].into_iter()), policy)
+}
+
+fn with_baseline(text: &str, policy: Policy) -> Policy {
     let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, Baseline::record([(name, judgement)].into_iter())).unwrap();
+    std::fs::write(&file, text).unwrap();
     Policy {
         baseline: Baseline::load(file.path().to_str().unwrap()).unwrap(),
         ..policy

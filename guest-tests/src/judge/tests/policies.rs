@@ -1,6 +1,6 @@
 //! What excuses a problem excuses no other.
 
-use super::{KERNEL, Saved, lenient, saved, strict, with_baseline_of};
+use super::{KERNEL, Saved, lenient, saved, strict, with_baseline, with_baseline_of};
 use crate::evidence::End;
 use crate::judge::{Baseline, Outcome, Policy, of_pair, of_point, of_points};
 use crate::verdict::Verdict::{CouldNotTest, Failed, Passed, Skipped};
@@ -175,13 +175,8 @@ fn a_signature_with_the_interrupted_task_still_matches() {
         &format!("WARNING: a.c:1 at mana_poll+0x1/0x2\n{trace}"),
     );
     run.judged().expect(Failed, &["mana_poll"]);
-    let file = tempfile::NamedTempFile::new().unwrap();
     let text = "version = 1\nknown = ['WARNING: mana_poll < mana_open']";
-    std::fs::write(&file, text).unwrap();
-    let policy = Policy {
-        baseline: Baseline::load(file.path().to_str().unwrap()).unwrap(),
-        ..lenient()
-    };
+    let policy = with_baseline(text, lenient());
     run.under(&policy).expect(Passed, &[]);
 }
 
