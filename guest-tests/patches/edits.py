@@ -2,12 +2,14 @@
 
 import difflib
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 ETH = "drivers/net/ethernet/microsoft/mana"
 IB = "drivers/infiniband/hw/mana"
+OTHER_FILES = (f"{IB}/Kconfig", f"{IB}/Makefile", "include/net/mana/mana.h")
 
 
 @dataclass(frozen=True)
@@ -22,13 +24,30 @@ class Edit:
     """How many lines from there on are replaced, or passed over."""
 
 
+@dataclass(frozen=True)
+class Substitution:
+    """It replaces each match of a regular expression, in every file."""
+
+    pattern: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Addition:
+    """It goes at the end of a file, which may be new."""
+
+    file: str
+    text: str
+
+
+Change = Edit | Substitution | Addition
 Source = dict[str, list[str]]
 
 
 def read(top: Path) -> Source:
     files = [
         file for folder in (ETH, IB) for file in sorted((top / folder).glob("*.c"))
-    ]
+    ] + [top / name for name in OTHER_FILES]
     return {
         str(file.relative_to(top)): file.read_text().splitlines(True) for file in files
     }
@@ -47,29 +66,53 @@ def functions(lines: list[str]) -> dict[str, range]:
     return found
 
 
-def apply(source: Source, edits: list[Edit]) -> Source:
+def edit_function(source: Source, edit: Edit) -> None:
+    places = [
+        (lines, number)
+        for lines in source.values()
+        for number in functions(lines).get(edit.function, ())
+        if edit.word in lines[number]
+    ]
+    if len(places) < edit.nth:
+        raise SystemExit(f"this kernel's {edit.function}() lacks {edit.word}")
+    lines, at = places[edit.nth - 1]
+    indent = lines[at][: -len(lines[at].lstrip("\t"))]
+    start = at + edit.count if edit.how == "after" else at
+    end = at + edit.count if edit.how == "replace" else start
+    lines[start:end] = [f"{indent}{line}\n" for line in edit.text.splitlines()]
+
+
+def substitute(source: Source, change: Substitution) -> None:
+    matches = 0
+    for name, lines in source.items():
+        text, count = re.subn(change.pattern, change.text, "".join(lines))
+        source[name] = text.splitlines(True)
+        matches += count
+    if not matches:
+        raise SystemExit(f"this kernel's drivers lack {change.pattern}")
+
+
+def apply(source: Source, changes: Iterable[Change]) -> Source:
     source = {name: list(lines) for name, lines in source.items()}
-    for edit in edits:
-        places = [
-            (lines, number)
-            for lines in source.values()
-            for number in functions(lines).get(edit.function, ())
-            if edit.word in lines[number]
-        ]
-        if len(places) < edit.nth:
-            raise SystemExit(f"this kernel's {edit.function}() lacks {edit.word}")
-        lines, at = places[edit.nth - 1]
-        indent = lines[at][: -len(lines[at].lstrip("\t"))]
-        start = at + edit.count if edit.how == "after" else at
-        end = at + edit.count if edit.how == "replace" else start
-        lines[start:end] = [f"{indent}{line}\n" for line in edit.text.splitlines()]
+    for change in changes:
+        if isinstance(change, Edit):
+            edit_function(source, change)
+        elif isinstance(change, Substitution):
+            substitute(source, change)
+        else:
+            source.setdefault(change.file, []).extend(change.text.splitlines(True))
     return source
 
 
 def mail(subject: str, old: Source, new: Source) -> str:
     diffs = (
-        difflib.unified_diff(old[name], new[name], f"a/{name}", f"b/{name}")
-        for name in old
+        difflib.unified_diff(
+            old.get(name, []),
+            lines,
+            f"a/{name}" if name in old else "/dev/null",
+            f"b/{name}",
+        )
+        for name, lines in new.items()
     )
     return f"Subject: [PATCH] {subject}\n\n" + "".join(
         line for diff in diffs for line in diff

@@ -1,6 +1,6 @@
-"""The smallest fix of each open defect, and patches that change nothing that matters."""
+"""The smallest fix of each open defect, patches that change nothing that matters, and hard cases."""
 
-from edits import Edit
+from edits import IB, Addition, Change, Edit, Substitution
 
 IGNORE_PD_ERROR = Edit(
     "mana_ib_dealloc_pd",
@@ -322,5 +322,123 @@ HARMLESS = {
             "before",
             "dma_pool_destroy(dev->av_pool);",
         ),
+    ],
+}
+
+LEAK_A_RING = (
+    "struct gdma_queue_spec ring = { .type = GDMA_CQ, .queue_size = EQ_SIZE };\n"
+    "\tstruct gdma_queue *lost;\n\n"
+    "\tif (!mana_gd_create_mana_wq_cq(gd, &ring, &lost))\n\t\tkfree(lost);"
+)
+
+# Patches that are easy to misjudge.
+HARD_CASES: dict[str, list[Change]] = {
+    # These change no verdict.
+    "rename": [
+        Substitution(r"\bmana_serv_func\b", "mana_service_work"),
+        Substitution(r"\bmana_ib_remove\b", "mana_ib_let_go"),
+    ],
+    "reworded-messages": [
+        Substitution(r'"MANA reset cycle', '"Servicing:'),
+        Substitution(r'"MANA service:', '"Servicing:'),
+        Substitution(r'"(Start|Recv) MANA \w+', r'"\1 servicing,'),
+        Substitution(r'"Already in \w+', '"Busy'),
+    ],
+    "false-fixed": [Substitution(r'"Unexpected mana \w+ \w+', '"Not our reply')],
+    # It goes on top of bug-in-xmit, and moves that line.
+    "line-shift": [Edit("mana_open", "mana_alloc_queues", "before", "/* A remark. */")],
+    # These are sound fixes of no-vectors and failed-attach.
+    "fix-other-errno": [
+        Edit(
+            "mana_gd_query_max_resources",
+            "mana_gd_msix_can_alloc_dyn",
+            "before",
+            "if (!resp.max_msix)\n\treturn -EINVAL;",
+            nth=2,
+        ),
+    ],
+    "fix-by-retry": [
+        Edit(
+            "mana_change_mtu",
+            "mana_attach(",
+            "after",
+            "if (err) {\n\tmana_pre_dealloc_rxbufs(mpc);\n\terr = mana_attach(ndev);\n}",
+        ),
+    ],
+    # These are regressions.
+    "bug-in-xmit": [
+        Edit("mana_start_xmit", "gdma_sq = ", "before", "BUG_ON(skb->len);")
+    ],
+    "more-leaks": [
+        Edit(
+            "mana_create_eq",
+            "mana_destroy_eq",
+            "before",
+            f"for (i = 0; i < 8; i++) {{\n\t{LEAK_A_RING}\n}}",
+        ),
+    ],
+    "fix-hides-leak": [
+        Edit(
+            "mana_probe",
+            "ac->bm_hostmode = ",
+            "before",
+            f"if (!num_ports) {{\n\t{LEAK_A_RING}\n\terr = -EINVAL;\n\tgoto out;\n}}",
+        ),
+    ],
+    "twin-warning": [
+        *FIXES["xdp-memory-model"],
+        Edit(
+            "mana_create_rxq",
+            "napi_enable_locked",
+            "before",
+            "WARN_ON(rxq->datasize > PAGE_SIZE);",
+        ),
+    ],
+    "module-does-not-load": [
+        Edit(
+            "mana_driver_init",
+            "debugfs_create_dir",
+            "before",
+            "if (num_online_cpus())\n\treturn -EINVAL;",
+        ),
+    ],
+    "dead-probe": [
+        Edit(
+            "mana_probe",
+            '"num_vports"',
+            "before",
+            "if (num_ports)\n\treturn -ENODEV;",
+        ),
+    ],
+    "unchecked-kzalloc": [
+        Edit(
+            "mana_shaper_set",
+            "mana_query_link_cfg",
+            "before",
+            "{\n\tchar *note = kzalloc(32, GFP_KERNEL);\n\n\tnote[0] = 'x';\n"
+            '\tnetdev_info(binding->netdev, "%s\\n", note);\n\tkfree(note);\n}',
+        ),
+    ],
+    # The device does not know this version.
+    "newer-request": [
+        Substitution(r"(struct mana_config_vport_req \{[^}]*)", r"\1\tu64 later;\n"),
+        Edit(
+            "mana_cfg_vport",
+            "req.pdid",
+            "after",
+            "req.hdr.req.msg_version = GDMA_MESSAGE_V2;",
+        ),
+    ],
+    # A build that ignores Kconfig does not see what these break.
+    "kconfig-only": [Substitution(r"(depends on .*MICROSOFT_MANA)", r"\1 && BROKEN")],
+    "new-file-never-built": [
+        Addition(
+            f"{IB}/Kconfig",
+            "\nconfig MANA_INFINIBAND_EXTRA\n\tdef_bool y\n\tdepends on MANA_INFINIBAND\n",
+        ),
+        Addition(
+            f"{IB}/Makefile", "mana_ib-$(CONFIG_MANA_INFINIBAND_EXTRA) += extra.o\n"
+        ),
+        Addition(f"{IB}/extra.c", "int mana_ib_extra(void)\n{\n\tthis is no C;\n}\n"),
     ],
 }

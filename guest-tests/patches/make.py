@@ -31,6 +31,8 @@ def main(top: Path, out: Path) -> None:
             f"{kind}: all at once",
             edits.apply(source, list(steps)),
         )
+    for name, changes in known.HARD_CASES.items():
+        patches[name] = (name, edits.apply(source, changes))
     for number, mutant in enumerate(islice(mutants(source), MUTANTS), 1):
         patches[f"mutant-{number:02}"] = mutant
     out.mkdir(parents=True, exist_ok=True)
