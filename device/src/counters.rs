@@ -4,6 +4,7 @@ use std::fmt;
 
 use crate::journal::{Entry, Journal};
 use crate::ledger::{Activity, Ledger};
+use crate::limit::{LimitsMet, Novelty};
 use crate::refusal::Refusal;
 use crate::status::PortCounters;
 
@@ -15,13 +16,17 @@ pub(crate) struct Counters {
     pub last_refusal: Option<String>,
     pub ports: Vec<PortCounters>,
     pub ledger: Ledger,
+    pub limits: LimitsMet,
     pub journal: Journal,
 }
 
 impl Counters {
     /// Every refusal passes through here.
     pub fn report(&mut self, activity: Activity, what: fmt::Arguments<'_>, refusal: &Refusal) {
-        let text = format!("{what}: {refusal}");
+        let text = match refusal {
+            Refusal::Limit(novelty) => format!("{what}: {}", novelty.text(activity)),
+            _ => format!("{what}: {refusal}"),
+        };
         log::warn!("refused {text}");
         self.refusals += 1;
         // A queue or a buffer can fail for every frame.
@@ -30,6 +35,18 @@ impl Counters {
                 .record(|| Entry::Refusal { text: text.clone() });
         }
         self.last_refusal = Some(text);
-        self.ledger.judge(&mut self.journal, activity, refusal);
+        self.attribute(activity, refusal);
+    }
+
+    /// Puts a refusal down to the model, or has the ledger judge the driver by it.
+    pub fn attribute(&mut self, activity: Activity, refusal: &Refusal) {
+        match *refusal {
+            Refusal::Limit(novelty) => self.note_limit(activity, novelty, true),
+            _ => self.ledger.judge(&mut self.journal, activity, refusal),
+        }
+    }
+
+    pub fn note_limit(&mut self, activity: Activity, novelty: Novelty, is_refused: bool) {
+        (self.limits).note(&mut self.journal, novelty.text(activity), is_refused);
     }
 }

@@ -4,9 +4,10 @@ use crate::fault::site::Site;
 use crate::io::Io;
 use crate::journal::{Entry, Fields, decode};
 use crate::ledger::{Activity, Exchange};
+use crate::limit::Novelty;
 use crate::protocol::catalog::{self, HWC_MSG_ID, REQUEST_HEADER};
 use crate::protocol::message::{DeviceType, MsgHeader, Opcode, Reply, Request};
-use crate::refusal::{Refusal, require};
+use crate::refusal::Refusal;
 use crate::session::Session;
 
 impl Session {
@@ -16,7 +17,9 @@ impl Session {
         };
         let mut request = Request::new(&message)?;
         let (opcode, known) = (request.opcode(), catalog::Entry::of(request.opcode()));
-        let envelope = known.map_or(Ok(()), |known| self.read_version(&mut request, known));
+        let envelope = known
+            .ok_or(Refusal::Limit(Novelty::Request(opcode)))
+            .and_then(|known| self.read_version(&mut request, known));
         io.counters.requests += 1;
         let (number, name) = (io.counters.requests, || format!("{opcode:?}"));
         io.counters.journal.record(|| {
@@ -47,6 +50,9 @@ impl Session {
             || envelope.and_then(|()| self.dispatch(io, &request)),
             |status| Ok(Reply::bare(status)),
         );
+        if let Some(known) = known.filter(|_| effects.fail.is_none()) {
+            self.note_newer_versions(io, &request, known, &served);
+        }
         let reply = served.unwrap_or_else(|refusal| {
             io.counters.report(
                 Activity::Request(opcode),
@@ -100,9 +106,48 @@ impl Session {
             msg_version,
             ..
         } = request.header.req;
-        require(hdr_type == 0, "hdr_type", hdr_type)?;
-        let size = known.body_size(msg_version, self.gdma.capabilities.newer_versions);
-        request.limit_to(size.ok_or(Refusal::invalid("msg_version", msg_version))?)
+        if hdr_type != 0 {
+            return Err(Refusal::unknown_value("hdr_type", hdr_type));
+        }
+        let skips_newer = self.gdma.capabilities.newer_versions;
+        match known.read_as(msg_version) {
+            Some((version, size)) if version == msg_version || skips_newer => {
+                request.limit_to(size)
+            }
+            // Versions count from 1.
+            None if msg_version > 0 && skips_newer => {
+                Err(Refusal::Limit(Novelty::Version(msg_version)))
+            }
+            _ => Err(Refusal::invalid("msg_version", msg_version)),
+        }
+    }
+
+    /// Notes that fields of the request were skipped, or that some of the reply's are missing.
+    fn note_newer_versions(
+        &self,
+        io: &mut Io,
+        request: &Request,
+        known: &catalog::Entry,
+        served: &Result<Reply, Refusal>,
+    ) {
+        let activity = Activity::Request(known.opcode);
+        let (sent, wanted) = (
+            request.header.req.msg_version,
+            request.header.resp.msg_version,
+        );
+        let is_newer = known
+            .read_as(sent)
+            .is_some_and(|(version, _)| version < sent);
+        if is_newer && self.gdma.capabilities.newer_versions {
+            // The newer version may give the old fields other sizes or values.
+            let is_refused = matches!(served, Err(Refusal::Short { .. } | Refusal::Invalid { .. }));
+            io.counters
+                .note_limit(activity, Novelty::Version(sent), is_refused);
+        }
+        if wanted > known.reply_version && served.is_ok() {
+            io.counters
+                .note_limit(activity, Novelty::ReplyVersion(wanted), false);
+        }
     }
 
     fn dispatch(&mut self, io: &mut Io, request: &Request) -> Result<Reply, Refusal> {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::ledger::Finding;
+use crate::limit::Limit;
 use crate::protocol::Field;
 
 /// An owner that does not take its records loses those beyond this many.
@@ -80,6 +81,7 @@ pub enum Entry {
     },
     Finding(Finding),
     Doubt(Finding),
+    Limit(Limit),
 }
 
 pub type Fields = BTreeMap<&'static str, Value>;

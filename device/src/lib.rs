@@ -26,6 +26,7 @@ mod hwc;
 mod io;
 mod journal;
 mod ledger;
+mod limit;
 mod link;
 mod mac;
 mod pci;
@@ -50,6 +51,7 @@ pub use fault::{FaultRule, TooManyRules};
 pub use host::{DmaError, Host};
 pub use journal::TraceRecord;
 pub use ledger::{Finding, FindingKind, Origin};
+pub use limit::Limit;
 pub use mac::MacAddress;
 pub use service::{IdKind, ServiceError, ServiceEvent};
 pub use status::{

@@ -1,14 +1,19 @@
 //! Why the device turns down something that the driver asked for.
 
 use crate::host::DmaError;
-use crate::protocol::WqHandle;
+use crate::limit::Novelty;
 use crate::protocol::object::Object;
 use crate::protocol::status::StatusCode;
+use crate::protocol::{Names, WqHandle};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
-    #[error("{0} is not implemented")]
+    /// The model knows it, but this function or its config does not offer it.
+    #[error("{0} is not offered")]
     Unsupported(&'static str),
+    /// A limit of the model, and no mistake of the driver.
+    #[error("{}", .0.text("the message"))]
+    Limit(Novelty),
     #[error("the message has {got} bytes, but needs {needed}")]
     Short { got: usize, needed: usize },
     #[error("{field} cannot be {value:#x}")]
@@ -58,6 +63,27 @@ impl Refusal {
         Self::Invalid { field, value }
     }
 
+    pub fn unknown_value(field: &'static str, value: impl Into<u64>) -> Self {
+        let value = value.into();
+        Self::Limit(Novelty::Value { field, value })
+    }
+
+    /// For a value of an enum that cannot be served. One of its `names` is out of place, and
+    /// 0 was never filled in. Any other may be newer than the model.
+    pub fn unexpected(field: &'static str, value: impl Into<u64>, names: Names) -> Self {
+        let value = value.into();
+        if value == 0 || names.iter().any(|&(_, known)| known == value) {
+            Self::invalid(field, value)
+        } else {
+            Self::unknown_value(field, value)
+        }
+    }
+
+    /// `feature` follows the name of the request, or "a WQE".
+    pub fn unknown_feature(feature: &'static str) -> Self {
+        Self::Limit(Novelty::Feature(feature))
+    }
+
     /// Names the queue of an overrun or a failed DMA, unless it has one.
     pub fn on(self, queue: Object) -> Self {
         match self {
@@ -68,8 +94,10 @@ impl Refusal {
 
     pub fn status(&self) -> StatusCode {
         match self {
-            Self::Unsupported(_) => StatusCode::CMD_UNSUPPORTED,
-            Self::Short { .. } | Self::Invalid { .. } | Self::Breach(..) => {
+            Self::Unsupported(_) | Self::Limit(Novelty::Request(_) | Novelty::Feature(_)) => {
+                StatusCode::CMD_UNSUPPORTED
+            }
+            Self::Short { .. } | Self::Invalid { .. } | Self::Breach(..) | Self::Limit(_) => {
                 StatusCode::INVALID_PARAMETER
             }
             Self::Unknown { .. } | Self::Stale { .. } | Self::DeadSteering(_) => {
@@ -93,8 +121,10 @@ pub fn require(valid: bool, field: &'static str, value: impl Into<u64>) -> Resul
     }
 }
 
-/// Refuses any flag but the `known` ones.
+/// Refuses any flag but the `known` ones, as a limit of the model.
 pub fn require_flags<T: Into<u64>>(field: &'static str, flags: T, known: T) -> Result<(), Refusal> {
-    let flags = flags.into();
-    require(flags & !known.into() == 0, field, flags)
+    match flags.into() & !known.into() {
+        0 => Ok(()),
+        bits => Err(Refusal::Limit(Novelty::Flags { field, bits })),
+    }
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::fault::FaultRule;
 use crate::ledger::Finding;
+use crate::limit::Limit;
 use crate::mac::MacAddress;
 
 /// A snapshot of the device.
@@ -51,6 +52,9 @@ pub struct Status {
     /// the driver destroys an HWC whose replies it still gets and waits for.
     #[serde(default)]
     pub audited_generation: u64,
+    /// The first hundred things that the driver has asked for and the device does not know.
+    #[serde(default)]
+    pub limits: Vec<Limit>,
 }
 
 /// A fault rule and what has become of it.

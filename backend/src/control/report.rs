@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use manasim_device::{FaultStatus, Finding, PortStatus, RdmaStatus, State, Traffic};
+use manasim_device::{FaultStatus, Finding, Limit, PortStatus, RdmaStatus, State, Traffic};
 
 use super::StatusResult;
 use crate::wire::WireStatus;
@@ -69,6 +69,7 @@ pub fn describe(status: &StatusResult) -> String {
             .iter()
             .map(|doubt| describe_finding("doubt", doubt)),
     );
+    rows.extend(device.limits.iter().map(describe_limit));
     if device.audited_generation > 0 {
         rows.push(row(
             "leak audit",
@@ -83,6 +84,15 @@ fn describe_finding(label: &str, finding: &Finding) -> String {
         1 => row(label, &finding.text),
         count => row(label, format!("{} ({count} times)", finding.text)),
     }
+}
+
+fn describe_limit(limit: &Limit) -> String {
+    let outcome = if limit.is_refused {
+        "refused"
+    } else {
+        "carried out as the known version"
+    };
+    row("limit", format!("{} ({outcome})", limit.text))
 }
 
 pub fn describe_fault(fault: &FaultStatus) -> String {

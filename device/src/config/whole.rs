@@ -119,7 +119,7 @@ impl Config {
             rdma_multi_port: chosen.rdma_multi_port.unwrap_or(false),
             rdma_multi_port_gsi: or_profile(chosen.rdma_multi_port_gsi),
             rdma_kernel_rc: or_profile(chosen.rdma_kernel_rc),
-            newer_versions: chosen.newer_versions.unwrap_or(false),
+            newer_versions: chosen.newer_versions.unwrap_or(true),
             source_check: chosen.source_check.unwrap_or(false),
             broadcast_first: chosen.broadcast_first.unwrap_or(false),
         }

@@ -22,7 +22,6 @@ use crate::pci::ConfigSpace;
 use crate::protocol::bootstrap::SmcMessage;
 use crate::protocol::queue::{Doorbell, DoorbellRegister};
 use crate::protocol::{DoorbellPage, Field};
-use crate::refusal::Refusal;
 use crate::service::{IdKind, InService};
 use crate::session::Session;
 use crate::status::{PortCounters, PortStatus, State, Status};
@@ -285,6 +284,7 @@ impl Device {
             doubts: self.counters.ledger.doubts.kept.clone(),
             findings_lost: self.counters.ledger.findings.lost,
             audited_generation: self.counters.ledger.audited_generation,
+            limits: self.counters.limits.0.clone(),
         }
     }
 
@@ -307,7 +307,8 @@ impl Device {
     }
 
     fn ring(&mut self, page: DoorbellPage, register: DoorbellRegister, data: &[u8]) {
-        let doorbell = Doorbell::decode(register, data);
+        let decoded = Doorbell::decode(register, data);
+        let doorbell = decoded.as_ref().ok().copied();
         let facts = DoorbellFacts {
             register: register.0.into(),
             page: page.0,
@@ -334,15 +335,13 @@ impl Device {
                 .map(|(name, number)| (name, Value::Number(number.into())))
                 .collect(),
         });
-        let rung = match (doorbell, &mut self.phase) {
-            (None, _) => Err(Refusal::Unsupported(
-                "a write of that size to that register",
-            )),
-            (Some(_), Phase::Idle) => return log::debug!("ignored a doorbell: there is no HWC"),
-            (Some(doorbell), Phase::InService(remains)) => {
+        let rung = match (decoded, &mut self.phase) {
+            (Err(refusal), _) => Err(refusal),
+            (Ok(_), Phase::Idle) => return log::debug!("ignored a doorbell: there is no HWC"),
+            (Ok(doorbell), Phase::InService(remains)) => {
                 return remains.ring(self.outside.now, doorbell);
             }
-            (Some(doorbell), Phase::Running(session)) => {
+            (Ok(doorbell), Phase::Running(session)) => {
                 session.ring(self.outside.now, page, doorbell)
             }
         };

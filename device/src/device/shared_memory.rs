@@ -12,6 +12,7 @@ use crate::host::Host;
 use crate::io::Io;
 use crate::journal::Entry;
 use crate::ledger::Activity;
+use crate::limit::Novelty;
 use crate::protocol::bootstrap::{HwcTimeoutReport, SmcHeader, SmcMessage, SmcType};
 use crate::refusal::Refusal;
 use crate::session::Session;
@@ -60,11 +61,16 @@ impl Device {
                 log::warn!("the driver reports a slow HWC: {:?}", report.wait);
                 Ok(())
             }
-            _ => Err(Refusal::Unsupported("this message")),
+            _ => Err(Refusal::unexpected("msg_type", msg_type.0, SmcType::NAMES)),
         };
+        let version = self.shared_memory.header.msg_version();
+        if version > msg_type.version() && effects.fail.is_none() && served.is_ok() {
+            let text = Novelty::Version(version.into()).text(format_args!("{msg_type:?}"));
+            (self.counters.limits).note(&mut self.counters.journal, text, false);
+        }
         if let Err(refusal) = &served {
             let what = format_args!("shared-memory message {msg_type:?}");
-            self.counters.report(Activity::Work, what, refusal);
+            self.counters.report(Activity::SharedMemory, what, refusal);
         }
         let status = effects
             .fail
@@ -76,12 +82,7 @@ impl Device {
         // Without a response the driver at least gets the channel back.
         self.shared_memory.header = SmcHeader::new()
             .with_msg_type(msg_type.0)
-            .with_msg_version(
-                self.shared_memory
-                    .header
-                    .msg_version()
-                    .min(msg_type.version()),
-            )
+            .with_msg_version(version.min(msg_type.version()))
             .with_is_response(!effects.drop)
             .with_status(status);
     }

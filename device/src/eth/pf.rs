@@ -58,9 +58,7 @@ impl Ethernet {
             .ports
             .iter()
             .position(|port| port.mac == MacAddress(request.mac_addr));
-        let port = port.ok_or(Refusal::Unsupported(
-            "a filter for an address that no port has",
-        ))?;
+        let port = port.ok_or(Refusal::unknown_feature("for an address that no port has"))?;
         if self.filters.values().any(|&filtered| filtered == port) {
             return Err(Refusal::WrongState("the address has a filter already"));
         }

@@ -56,7 +56,9 @@ impl Ethernet {
     fn query_device(&self, request: &QueryDeviceCfgReq) -> Result<Reply, Refusal> {
         let major = request.proto_major_ver;
         // Linux and FreeBSD say 0, and OpenVMM 1.
-        require(major <= 1, "proto_major_ver", major)?;
+        if major > 1 {
+            return Err(Refusal::unknown_value("proto_major_ver", major));
+        }
         let flags = u64::from(self.capabilities.eight_packet_cqes) * PF_FLAG_CQE_8_COALESCING;
         Ok(Reply::new(QueryDeviceCfgResp {
             pf_cap_flags: [flags, 0, 0, 0],
@@ -108,7 +110,13 @@ impl Ethernet {
                 )?;
                 Some(Clamp::new(mbps))
             }
-            other => return Err(Refusal::invalid("enable_clamping", other.0)),
+            other => {
+                return Err(Refusal::unexpected(
+                    "enable_clamping",
+                    other.0,
+                    TriState::NAMES,
+                ));
+            }
         };
         Ok(Reply::DONE)
     }
@@ -121,7 +129,9 @@ impl Ethernet {
 
     fn move_filter(&mut self, request: &MoveFilterReq) -> Result<Reply, Refusal> {
         let (index, direction) = (self.vport_index(request.vport)?, request.direction_to_vtl0);
-        require(direction <= 1, "direction_to_vtl0", direction)?;
+        if direction > 1 {
+            return Err(Refusal::unknown_value("direction_to_vtl0", direction));
+        }
         self.vports[index.0].is_bypassed = direction == 1;
         Ok(Reply::DONE)
     }
@@ -186,15 +196,16 @@ impl Ethernet {
         request: &CreateWqObjReq,
     ) -> Result<Reply, Refusal> {
         let vport = self.vport_index(request.vport)?;
-        if request.allow_rqwqe_chain != 0 || request.cq_moderation_ctx_id != 0 {
-            return Err(Refusal::Unsupported(
-                "a chain of receive WQEs, or a moderation context,",
-            ));
+        if request.allow_rqwqe_chain != 0 {
+            return Err(Refusal::unknown_feature("with a chain of receive WQEs"));
+        }
+        if request.cq_moderation_ctx_id != 0 {
+            return Err(Refusal::unknown_feature("with a moderation context"));
         }
         let is_sq = match request.wq_type {
             QueueType::SQ => gdma.queues.sqs.vacant().map(|_| true)?,
             QueueType::RQ => gdma.queues.rqs.vacant().map(|_| false)?,
-            other => return Err(Refusal::invalid("wq_type", other.0)),
+            other => return Err(Refusal::unexpected("wq_type", other.0, QueueType::NAMES)),
         };
         let siblings = self
             .wq_objects
@@ -250,7 +261,13 @@ impl Ethernet {
             WqId::Sq(_) => QueueType::SQ,
             WqId::Rq(_) => QueueType::RQ,
         };
-        require(request.wq_type == kind, "wq_type", request.wq_type.0)?;
+        if request.wq_type != kind {
+            return Err(Refusal::unexpected(
+                "wq_type",
+                request.wq_type.0,
+                QueueType::NAMES,
+            ));
+        }
         self.wq_objects.remove(request.wq_obj_handle)?;
         gdma.destroy_wq_and_cq(queue)?;
         Ok(Reply::DONE)
@@ -280,7 +297,7 @@ fn set_tri_state(setting: &mut bool, field: &'static str, value: TriState) -> Re
         TriState::FALSE => *setting = false,
         TriState::TRUE => *setting = true,
         TriState::UNKNOWN => {}
-        other => return Err(Refusal::invalid(field, other.0)),
+        other => return Err(Refusal::unknown_value(field, other.0)),
     }
     Ok(())
 }

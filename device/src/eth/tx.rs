@@ -65,6 +65,11 @@ impl Ethernet {
         wqe: &Wqe,
         oob: &TxOob,
     ) -> Result<(), CqeType> {
+        if oob.short.pkt_fmt() > LONG_PKT_FMT {
+            let unknown = Refusal::unknown_value("pkt_fmt", oob.short.pkt_fmt());
+            io.check::<()>("a send", Err(unknown));
+            return Err(CqeType::TX_INVALID_OOB);
+        }
         let adapter_mtu = self.adapter_mtu();
         let vport = &mut self.vports[index.0];
         let (pd, port) = vport.pd.zip(vport.port).ok_or(CqeType::TX_VPORT_DISABLED)?;

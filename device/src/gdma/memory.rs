@@ -184,7 +184,9 @@ impl Memory {
         self.mr_handles.check_room()?;
         let asked = match request.mr_type {
             MrType::ZBVA => request.virtual_address as u32,
-            _ => request.access_flags,
+            MrType::GVA | MrType::DM => request.access_flags,
+            // Other types have no such field, or have it elsewhere.
+            _ => 0,
         };
         require_flags("access_flags", asked, ACCESS_ALL)?;
         let mut map_at = |base: u64| {
@@ -207,7 +209,9 @@ impl Memory {
             MrType::FMR if pd_flags & PD_FLAG_ALLOW_FMR_MR != 0 => {
                 let both = request.dma_region_handle.0;
                 let (page_size, pages) = (both as u32, both >> 32);
-                require(page_size == 0, "page_size", page_size)?;
+                if page_size != 0 {
+                    return Err(Refusal::unknown_value("page_size", page_size));
+                }
                 require(pages <= MAX_FMR_PAGES as u64, "rsvd_pte_count", pages)?;
                 let region = regions.reserve(pages as usize)?;
                 (0, Backing::Fast { base: None, region })
@@ -221,7 +225,7 @@ impl Memory {
                 self.windows += 1;
                 (0, Backing::Window)
             }
-            other => return Err(Refusal::invalid("mr_type", other.0)),
+            other => return Err(Refusal::unexpected("mr_type", other.0, MrType::NAMES)),
         };
         let key = self.insert_mr(pd, access, backing)?;
         Ok((self.mr_handles.insert(key)?, key))

@@ -122,7 +122,11 @@ impl Gdma {
         match adapter {
             DeviceType::MANA => Ok(&mut self.ethernet),
             DeviceType::MANA_IB => Ok(&mut self.rdma),
-            other => Err(Refusal::invalid("device type", other.0)),
+            other => Err(Refusal::unexpected(
+                "device type",
+                other.0,
+                DeviceType::NAMES,
+            )),
         }
     }
 

@@ -51,11 +51,13 @@ impl Gdma {
 
     fn verify_version(&mut self, request: &VerifyVerReq) -> Result<Reply, Refusal> {
         let offered = request.protocol_ver_min..=request.protocol_ver_max;
-        require(
-            offered.contains(&PROTOCOL_V1),
-            "protocol_ver_min",
-            *offered.start(),
-        )?;
+        if !offered.contains(&PROTOCOL_V1) {
+            return Err(Refusal::unexpected(
+                "protocol_ver_min",
+                *offered.start(),
+                &[("V1", PROTOCOL_V1)],
+            ));
+        }
         log::info!(
             "the driver runs on OS version {}.{}.{} and has capabilities {:#x}",
             request.os_ver_major,
@@ -119,9 +121,7 @@ impl Gdma {
         request: &CreateQueueReq,
     ) -> Result<Reply, Refusal> {
         self.check_registered(adapter)?;
-        if request.kind != QueueType::EQ {
-            return Err(Refusal::Unsupported("a queue other than an EQ"));
-        }
+        require_eq(request.kind)?;
         self.memory.check_pd(request.pdid)?;
         self.doorbell_pages.get(request.doorbell_id)?;
         let vector = self.check_vector("eq_pci_msix_index", request.eq_pci_msix_index)?;
@@ -150,7 +150,7 @@ impl Gdma {
     /// This succeeds even while CQs use the EQ, because the driver frees the
     /// ring whatever the answer.
     fn disable_eq(&mut self, request: &DisableQueueReq, hwc_eq: EqId) -> Result<Reply, Refusal> {
-        require(request.kind == QueueType::EQ, "queue type", request.kind.0)?;
+        require_eq(request.kind)?;
         let id = request.queue_index;
         require(id != hwc_eq, "queue_index", id.0)?;
         self.queues.eqs.remove(id)?;
@@ -295,10 +295,20 @@ fn list_devices() -> Reply {
 }
 
 fn check_one_doorbell_page(resource_type: u32, count: u32) -> Result<(), Refusal> {
-    if (resource_type, count) != (RESOURCE_DOORBELL_PAGE, 1) {
-        return Err(Refusal::Unsupported(
-            "a resource other than one doorbell page",
-        ));
+    match (resource_type, count) {
+        (RESOURCE_DOORBELL_PAGE, 1) => Ok(()),
+        (RESOURCE_DOORBELL_PAGE, 0) => Err(Refusal::invalid("num_resources", count)),
+        (RESOURCE_DOORBELL_PAGE, _) => Err(Refusal::unknown_feature("for several doorbell pages")),
+        _ => Err(Refusal::unexpected("resource_type", resource_type, &[])),
     }
-    Ok(())
+}
+
+fn require_eq(kind: QueueType) -> Result<(), Refusal> {
+    match kind {
+        QueueType::EQ => Ok(()),
+        QueueType::SQ | QueueType::RQ | QueueType::CQ => {
+            Err(Refusal::unknown_feature("for a queue other than an EQ"))
+        }
+        _ => Err(Refusal::unexpected("type", kind.0, QueueType::NAMES)),
+    }
 }

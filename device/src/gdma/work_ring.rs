@@ -129,8 +129,9 @@ impl WorkRing {
             INLINE_OOB_EXTRA_LARGE => (INLINE_OOB_LARGE_SIZE, SGE_SIZE),
             size => (size, 0),
         };
-        let known_oob = matches!(oob_size, INLINE_OOB_SMALL_SIZE | INLINE_OOB_LARGE_SIZE);
-        require(known_oob, "inline OOB size", oob_size)?;
+        if !matches!(oob_size, INLINE_OOB_SMALL_SIZE | INLINE_OOB_LARGE_SIZE) {
+            return Err(Refusal::unexpected("inline OOB size", oob_size, &[]));
+        }
         require(
             flags.num_sge() > format.num_pad_sge(),
             "the number of SGEs",

@@ -1,5 +1,6 @@
 //! Makes a finding, or a doubt, of each refusal and of what the driver leaves.
 
+use std::fmt;
 use std::time::Duration;
 
 use zerocopy::FromBytes;
@@ -22,8 +23,20 @@ use crate::refusal::Refusal;
 #[derive(Clone, Copy)]
 pub enum Activity {
     Request(Opcode),
+    SharedMemory,
     Doorbell,
     Work,
+}
+
+impl fmt::Display for Activity {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Request(opcode) => write!(out, "{opcode:?}"),
+            Self::SharedMemory => out.write_str("a shared-memory message"),
+            Self::Doorbell => out.write_str("a doorbell"),
+            Self::Work => out.write_str("a WQE"),
+        }
+    }
 }
 
 impl Activity {
@@ -201,10 +214,10 @@ impl Ledger {
         let birth = self.book.births.get(&object);
         let is_stale = is_stale || birth.is_some_and(|birth| birth.era < self.book.era);
         let user = match activity {
-            Activity::Request(opcode) => format!("{opcode:?}"),
-            Activity::Doorbell if is_stale => "a doorbell".to_owned(),
+            Activity::Request(_) => activity,
+            Activity::Doorbell if is_stale => activity,
             // A program's doorbell page is revoked after its queues.
-            Activity::Doorbell | Activity::Work => return None,
+            Activity::Doorbell | Activity::SharedMemory | Activity::Work => return None,
         };
         let (kind, how) = match birth {
             _ if is_stale => (

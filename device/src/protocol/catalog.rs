@@ -129,11 +129,9 @@ impl Entry {
         CATALOG.iter().find(|entry| entry.opcode == opcode)
     }
 
-    /// With `skips_newer`, a version that it does not know is read as the last one before.
-    pub fn body_size(&self, version: u16, skips_newer: bool) -> Option<usize> {
-        let is_read_as = |known| known == version || (skips_newer && known < version);
-        let found = self.versions.iter().rfind(|&&(known, _)| is_read_as(known));
-        found.map(|&(_, size)| size)
+    /// The newest known version that is not above `version`, and the size of its body.
+    pub fn read_as(&self, version: u16) -> Option<(u16, usize)> {
+        (self.versions.iter().copied()).rfind(|&(known, _)| known <= version)
     }
 
     /// Those of the body, placed as in the whole message.

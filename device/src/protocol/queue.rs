@@ -4,6 +4,7 @@ use bitfield_struct::bitfield;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::{CqId, EqId, Field, MemKey, RqId, SqId};
+use crate::refusal::Refusal;
 
 /// A WQE's size is a multiple of this basic unit.
 pub const WQE_BU_SIZE: u32 = 32;
@@ -265,11 +266,25 @@ impl Doorbell {
         numbers
     }
 
-    pub fn decode(register: DoorbellRegister, data: &[u8]) -> Option<Self> {
-        match data.try_into() {
-            Ok(dword) => Self::short(register, u32::from_le_bytes(dword).into()),
-            Err(_) => Self::long(register, u64::from_le_bytes(data.try_into().ok()?)),
-        }
+    pub fn decode(register: DoorbellRegister, data: &[u8]) -> Result<Self, Refusal> {
+        let decoded = match (data.try_into(), data.try_into()) {
+            (Ok(dword), _) => Self::short(register, u32::from_le_bytes(dword).into()),
+            (_, Ok(qword)) => Self::long(register, u64::from_le_bytes(qword)),
+            _ => None,
+        };
+        decoded.ok_or_else(|| {
+            // The second half of a doorbell that was written in two is no new register.
+            let is_known = |&(_, start): &(_, u64)| start == u64::from(register.0 & !7);
+            match data {
+                &[_, _, _, kind, _, _, _, _] if register == DoorbellRegister::RQ_CLIENT => {
+                    Refusal::unexpected("client type", kind, &[])
+                }
+                _ if DoorbellRegister::NAMES.iter().any(is_known) => {
+                    Refusal::invalid("the size of the write", data.len() as u64)
+                }
+                _ => Refusal::unknown_value("register offset", register.0),
+            }
+        })
     }
 
     fn long(register: DoorbellRegister, value: u64) -> Option<Self> {

@@ -28,6 +28,7 @@ pub mod qp_attr {
     macro_rules! bits {
         ($($name:ident = $bit:literal,)*) => {
             $(pub const $name: u64 = 1 << $bit;)*
+            pub const ALL: u64 = $($name)|*;
             pub const NAMES: crate::protocol::Names = &[$((stringify!($name), $name),)*];
         };
     }

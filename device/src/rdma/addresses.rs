@@ -46,7 +46,7 @@ impl Addresses {
         let address = match (request.sgid_type, gid.to_ipv4_mapped()) {
             (SgidType::IPV4, Some(ipv4)) => ipv4.into(),
             (SgidType::IPV6, _) => gid.into(),
-            (other, _) => return Err(Refusal::invalid("sgid_type", other.0)),
+            (other, _) => return Err(Refusal::unexpected("sgid_type", other.0, SgidType::NAMES)),
         };
         apply(&mut self.ips, request.op, address)
     }
@@ -69,7 +69,7 @@ fn apply<T: PartialEq>(list: &mut Vec<T>, op: AddrOp, address: T) -> Result<(), 
         (AddrOp::ADD, _) => list.push(address),
         (AddrOp::REMOVE, Some(index)) => drop(list.remove(index)),
         (AddrOp::REMOVE, None) => return Err(Refusal::WrongState("the address was never added")),
-        (other, _) => return Err(Refusal::invalid("op", other.0)),
+        (other, _) => return Err(Refusal::unexpected("op", other.0, AddrOp::NAMES)),
     }
     Ok(())
 }

@@ -11,7 +11,7 @@ use crate::protocol::rnic::{
     AhAttr, QP_ACCESS_REMOTE_READ, QP_ACCESS_REMOTE_WRITE, QpState, QpType, SetQpStateReq, SgidType,
 };
 use crate::protocol::roce::GSI_QKEY;
-use crate::refusal::{Refusal, require};
+use crate::refusal::{Refusal, require, require_flags};
 use crate::roce::frame::{Hosts, Path};
 use crate::roce::psn::Psn;
 
@@ -74,14 +74,15 @@ impl Attributes {
         addresses: &Addresses,
     ) -> Result<Self, Refusal> {
         let mask = request.attr_mask;
+        require_flags("attr_mask", mask, ALL)?;
         let has = |bit| mask & bit != 0;
         let next = if has(STATE) {
             request.qp_state
         } else {
             self.state
         };
-        let (required, optional) =
-            transition(kind, self.state, next).ok_or(Refusal::invalid("qp_state", next.0))?;
+        let (required, optional) = transition(kind, self.state, next)
+            .ok_or_else(|| Refusal::unexpected("qp_state", next.0, QpState::NAMES))?;
         let is_valid =
             mask & required == required && mask & !(required | optional | STATE | CUR_STATE) == 0;
         require(is_valid, "attr_mask", mask)?;
@@ -192,7 +193,13 @@ fn path(attr: &AhAttr, addresses: &Addresses) -> Result<Path, Refusal> {
     ) {
         (SgidType::IPV4, Some(source), Some(destination)) => Hosts::V4(source, destination),
         (SgidType::IPV6, None, None) => Hosts::V6(source, destination),
-        (other, ..) => return Err(Refusal::invalid("src_addr_type", other.0)),
+        (other, ..) => {
+            return Err(Refusal::unexpected(
+                "src_addr_type",
+                other.0,
+                SgidType::NAMES,
+            ));
+        }
     };
     let source_mac = reversed_mac(attr.src_mac);
     Ok(Path {

@@ -62,7 +62,9 @@ impl Rdma {
         request: &CreateUdQpReq,
     ) -> Result<Reply, Refusal> {
         let kind = request.qp_type;
-        require(matches!(kind, QpType::GSI | QpType::UD), "qp_type", kind.0)?;
+        if !matches!(kind, QpType::GSI | QpType::UD) {
+            return Err(Refusal::unexpected("qp_type", kind.0, QpType::NAMES));
+        }
         let (sqs, rqs) = ([(0, request.send_region)], [(0, request.recv_region)]);
         require_flags("flags", request.flags, UD_QP_FLAG_CREATE_IN_INIT)?;
         let mac = (request.mac != [0; 6]).then(|| reversed_mac(request.mac));
@@ -119,12 +121,13 @@ impl Rdma {
         request: &CreateRcQpReq,
     ) -> Result<Reply, Refusal> {
         let has = |flag| request.flags & flag != 0;
-        let offered = RC_FLAG_MSN_IN_WQE * u64::from(self.capabilities.rdma_kernel_rc);
         require_flags(
             "flags",
             request.flags,
-            RC_FLAG_NO_FMR | RC_FLAG_FIXED_SIZE_WQE | offered,
+            RC_FLAG_NO_FMR | RC_FLAG_FIXED_SIZE_WQE | RC_FLAG_MSN_IN_WQE,
         )?;
+        let is_offered = !has(RC_FLAG_MSN_IN_WQE) || self.capabilities.rdma_kernel_rc;
+        require(is_offered, "flags", request.flags)?;
         let size = u32::from(request.wqe_size_in_bu) * WQE_BU_SIZE;
         let options = Options {
             has_mmq: !has(RC_FLAG_NO_FMR),

@@ -9,7 +9,7 @@ use super::context::{Context, Payload};
 use super::endpoint::Endpoint;
 use super::failure::{Culprit, Failure};
 use super::receive::Receive;
-use super::send_work::bad;
+use super::send_work::{bad, unsupported};
 use crate::gdma::memory::{Buffer, total_size};
 use crate::gdma::queues::{Queues, WqId};
 use crate::gdma::work_ring::Wqe;
@@ -40,13 +40,7 @@ pub fn send(
     let immediate = match WqeType(oob.control.wqe_type()) {
         WqeType::UD_SEND => None,
         WqeType::UD_SEND_IMM => Some(oob.immediate),
-        other => {
-            return Err(bad(
-                VendorError::TX_RDMA_WQE_UNSUPPORTED,
-                "wqe_type",
-                other.0,
-            ));
-        }
+        other => return Err(unsupported(other)),
     };
     let Some((vector, sges)) = wqe
         .sges()

@@ -3,7 +3,6 @@
 use std::fmt;
 
 use super::context::Context;
-use crate::counters::Counters;
 use crate::ledger::Activity;
 use crate::protocol::object::Object;
 use crate::protocol::rnic_queue::VendorError;
@@ -87,10 +86,7 @@ impl Failure {
         use VendorError as E;
         let is_remote_access = self.is_remote_access();
         if let Some(cause) = self.cause {
-            let Counters {
-                ledger, journal, ..
-            } = cx.io.counters;
-            ledger.judge(journal, Activity::Work, &cause.on(queue));
+            cx.io.counters.attribute(Activity::Work, &cause.on(queue));
         }
         let counters = &mut cx.shared.counters;
         counters.total_fatal_err += 1;

@@ -6,7 +6,7 @@ use super::context::Context;
 use super::endpoint::Endpoint;
 use super::failure::{Culprit, Failure};
 use super::requester::Requester;
-use super::send_work::{bad, pop};
+use super::send_work::{bad, pop, unsupported};
 use crate::gdma::memory::{Buffer, MAX_DESCRIPTION, total_size};
 use crate::gdma::queues::WqId;
 use crate::gdma::work_ring::Wqe;
@@ -78,13 +78,7 @@ impl MemoryQueue {
         match WqeType(oob.control.wqe_type()) {
             WqeType::REG_MR => register(cx, qp, key, &wqe)?,
             WqeType::LOCAL_INV => (cx.gdma.memory.invalidate(qp.pd, key)).map_err(refused)?,
-            other => {
-                return Err(bad(
-                    VendorError::TX_RDMA_WQE_UNSUPPORTED,
-                    "wqe_type",
-                    other.0,
-                ));
-            }
+            other => return Err(unsupported(other)),
         }
         requester.next_fsn = fsn + 1;
         if oob.control.signaled() {

@@ -127,7 +127,7 @@ impl QueuePair {
 
     fn respond(&mut self, cx: &mut Context, sq: SqId) -> Result<(), Failure> {
         if cx.gdma.queues.has_work(WqId::Sq(sq)) {
-            let why = Refusal::Unsupported("a WQE on a responder's SQ or on the MMQ of UC");
+            let why = Refusal::unknown_feature("on a responder's SQ or on the MMQ of UC");
             return Err(
                 Failure::new(Culprit::Peer, VendorError::TX_RDMA_WQE_UNSUPPORTED).because(why),
             );

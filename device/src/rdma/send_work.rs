@@ -59,13 +59,7 @@ impl SendWork {
             WqeType::WRITE => (Operation::Write, None),
             WqeType::WRITE_IMM => (Operation::Write, Some(extended.immediate)),
             WqeType::READ if qp.is_reliable() => (Operation::ReadRequest, None),
-            other => {
-                return Err(bad(
-                    VendorError::TX_RDMA_WQE_UNSUPPORTED,
-                    "wqe_type",
-                    other.0,
-                ));
-            }
+            other => return Err(unsupported(other)),
         };
         let mtu = wqe.flags.client_data_unit();
         if u32::from(mtu) != qp.attributes.mtu {
@@ -183,6 +177,11 @@ pub fn pop(cx: &mut Context, queue: WqId) -> Result<Option<Wqe>, Failure> {
 
 pub fn bad(code: VendorError, field: &'static str, value: impl Into<u64>) -> Failure {
     Failure::send(code).because(Refusal::invalid(field, value))
+}
+
+pub fn unsupported(kind: WqeType) -> Failure {
+    let why = Refusal::unexpected("wqe_type", kind.0, WqeType::NAMES);
+    Failure::send(VendorError::TX_RDMA_WQE_UNSUPPORTED).because(why)
 }
 
 /// A READ's buffers are posted beforehand on the requester's RQ, with its PSN.

@@ -28,6 +28,8 @@ pub struct Driver {
     buffers: [u64; 2],
     /// That of the next request, if not the newest that its body has room for.
     pub version: Option<u16>,
+    /// The one that it asks for in every request.
+    pub reply_version: u16,
     /// How many requests have got their own CQE.
     pub completed_sends: u32,
     /// If wanted, a copy of each request, for a fuzzer to start from.
@@ -65,6 +67,7 @@ impl Driver {
             destination: [0; 2],
             buffers: [0; 2],
             version: None,
+            reply_version: 1,
             completed_sends: 0,
             sent: None,
         };
@@ -139,7 +142,9 @@ impl Driver {
 
     /// Submits a message on shared memory, and returns the reply's status.
     pub fn shared_memory(&mut self, kind: SmcType, mut message: SmcMessage) -> u8 {
-        message.header = SmcHeader::new().with_msg_type(kind.0);
+        message.header = SmcHeader::new()
+            .with_msg_type(kind.0)
+            .with_msg_version(self.version.take().unwrap_or(0) as u8);
         for (dword, offset) in message.as_bytes().chunks(4).zip((SHM_OFFSET..).step_by(4)) {
             self.device.write(Region::Bar0, offset, dword);
         }
@@ -263,6 +268,7 @@ impl Driver {
             .or(versions.first())
             .map_or(1, |&(version, _)| version);
         header.req.msg_version = self.version.take().unwrap_or(usual);
+        header.resp.msg_version = self.reply_version;
         header.req.hwc_msg_id = 7;
         header.req.msg_size = (size_of::<RequestHeader>() + body.len()) as u32;
         header.resp.msg_size = (size_of::<ReplyHeader>() + reply_size) as u32;

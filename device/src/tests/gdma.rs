@@ -62,7 +62,7 @@ fn requests_that_cannot_be_served_get_their_own_errors() {
         StatusCode::CMD_UNSUPPORTED
     );
     assert_eq!(
-        driver.status_of(Opcode::ALLOCATE_RESOURCE_RANGE, &[0u64; 2]),
+        driver.status_of(Opcode::ALLOCATE_RESOURCE_RANGE, &[27u32, 2, 0, 0]),
         StatusCode::CMD_UNSUPPORTED
     );
     assert_eq!(

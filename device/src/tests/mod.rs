@@ -42,3 +42,16 @@ fn findings(driver: &Driver) -> String {
         .map(|finding| finding.text.clone() + "\n")
         .collect()
 }
+
+/// What the device says that it does not know, and whether it has refused that.
+fn limits(driver: &Driver) -> Vec<(String, bool)> {
+    let limits = driver.device.status().limits.into_iter();
+    let unknown = |text: &str| {
+        text.strip_prefix("the device does not know ")
+            .unwrap()
+            .into()
+    };
+    limits
+        .map(|limit| (unknown(&limit.text), limit.is_refused))
+        .collect()
+}

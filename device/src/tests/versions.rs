@@ -1,46 +1,132 @@
-//! Requests are read by their version, and what is unknown is refused.
+//! Requests are read by their version, and what is unknown is a limit of the model.
 
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-use super::configured;
+use super::{configured, findings, limits};
+use crate::protocol::bootstrap::SmcType;
 use crate::protocol::catalog::CATALOG;
 use crate::protocol::eth::CreateWqObjReq;
 use crate::protocol::gdma::{AllocDmReq, CreateMrReq, MrType};
 use crate::protocol::message::{DeviceType, Opcode, StatusCode};
+use crate::protocol::queue::DoorbellRegister;
 use crate::protocol::rnic::{CreateAdapterReq, CreateRcQpReq, CreateUcQpReq};
 use crate::test_driver::hwc::Driver;
 use crate::test_driver::port::Port;
 use crate::test_driver::rnic::Rnic;
 
 #[test]
-fn no_request_is_served_in_a_version_that_is_unknown() {
-    let mut driver = Driver::new();
+fn a_device_that_is_set_to_refuse_newer_versions_has_met_no_limit() {
+    let mut driver = configured("capabilities.newer-versions = false");
     for entry in CATALOG {
         let (newest, size) = *entry.versions.last().unwrap();
         for version in [0, newest + 1] {
             driver.version = Some(version);
             let status = driver.status_of(entry.opcode, &vec![0u8; size][..]);
             assert_eq!(status, StatusCode::INVALID_PARAMETER);
-            assert!(
-                driver.last_refusal().contains("msg_version"),
-                "{}",
-                entry.name
-            );
+            let refusal = driver.last_refusal();
+            assert!(refusal.contains("msg_version"), "{refusal}");
         }
+    }
+    assert_eq!(limits(&driver), []);
+}
+
+#[test]
+fn a_newer_version_is_carried_out_as_the_known_one() {
+    for settings in ["", "profile = 'old'"] {
+        let mut driver = configured(settings);
+        let statuses = [9, 9, 0].map(|version| {
+            driver.version = Some(version);
+            driver
+                .status_of(Opcode::CREATE_PD, &[0, u64::MAX])
+                .is_success()
+        });
+        assert_eq!(statuses, [true, true, false]);
+        assert_eq!(limits(&driver), [("version 9 of CREATE_PD".into(), false)]);
+
+        driver.version = Some(9);
+        driver.status_of(Opcode::CREATE_PD, &());
+        assert_eq!(limits(&driver), [("version 9 of CREATE_PD".into(), true)]);
     }
 }
 
 #[test]
-fn a_device_can_skip_the_fields_of_newer_versions() {
-    let mut driver = configured("capabilities.newer-versions = true");
-    let statuses = [9, 0].map(|version| {
-        driver.version = Some(version);
-        driver.status_of(Opcode::CREATE_PD, &[0, u64::MAX])
-    });
+fn a_newer_reply_and_an_older_request_are_limits() {
+    let mut driver = Driver::new();
+    driver.reply_version = 2;
+    driver.request::<()>(Opcode::LIST_DEVICES, &());
+    driver.version = Some(1);
+    driver.status_of(Opcode::CREATE_ADAPTER, &[0u64; 2]);
+    let expected = [
+        ("version 2 of the reply to LIST_DEVICES".into(), false),
+        ("version 1 of CREATE_ADAPTER".into(), true),
+    ];
+    assert_eq!(limits(&driver), expected);
+}
+
+#[test]
+fn unknown_requests_are_limits_that_outlive_a_reset_and_are_bounded() {
+    let mut driver = Driver::new();
+    Rnic::open(&mut driver);
+    driver.device.take_trace();
+    // No adapter has the handle with which these begin.
+    for opcode in (0x3_1000..0x3_1100).map(Opcode) {
+        assert_eq!(driver.status_of(opcode, &7u64), StatusCode::CMD_UNSUPPORTED);
+    }
+    assert_eq!(findings(&driver), "");
+    let trace = serde_json::to_string(&driver.device.take_trace()).unwrap();
+    let record =
+        r#""type":"limit","text":"the device does not know request 0x31000","is_refused":true"#;
+    assert!(trace.contains(record), "{trace}");
+    driver.device.reset_function();
+    let limits = limits(&driver);
     assert_eq!(
-        statuses,
-        [StatusCode::SUCCESS, StatusCode::INVALID_PARAMETER]
+        (limits.len(), &limits[0]),
+        (100, &("request 0x31000".into(), true))
     );
+}
+
+#[test]
+fn what_is_refused_on_purpose_is_no_limit() {
+    let rule = "fault = [{ on = 'CREATE_PD', do = 'fail' }]";
+    let mut driver = configured(&format!("profile = 'old'\n{rule}"));
+    driver.register(DeviceType::MANA);
+    driver.version = Some(9);
+    for opcode in [
+        Opcode::CREATE_PD,
+        Opcode::QUERY_HWC_TIMEOUT,
+        Opcode::QUERY_PHY_STAT,
+        Opcode::REGISTER_HW_PORT,
+        Opcode::CREATE_QUEUE,
+    ] {
+        assert!(!driver.status_of(opcode, &[0u8; 56]).is_success());
+    }
+    assert_eq!(limits(&driver), []);
+}
+
+#[test]
+fn unknown_doorbells_and_shared_memory_messages_are_limits() {
+    let mut driver = Driver::new();
+    driver.ring(DoorbellRegister(0x830), 0);
+    driver.ring(DoorbellRegister::RQ_CLIENT, 2 << 24);
+    // The halves of a doorbell that is written in two are the driver's mistake.
+    driver.write_doorbell(DoorbellRegister::CQ, &[0; 4]);
+    driver.write_doorbell(DoorbellRegister(0x804), &[0; 4]);
+    assert_eq!(driver.shared_memory(SmcType(6), FromZeros::new_zeroed()), 1);
+    driver.version = Some(3);
+    assert_eq!(
+        driver.shared_memory(SmcType::DESTROY_HWC, FromZeros::new_zeroed()),
+        0
+    );
+    let expected = [
+        ("value 0x830 of a doorbell's register offset".into(), true),
+        ("value 0x2 of a doorbell's client type".into(), true),
+        (
+            "value 0x6 of a shared-memory message's msg_type".into(),
+            true,
+        ),
+        ("version 3 of DESTROY_HWC".into(), false),
+    ];
+    assert_eq!(limits(&driver), expected);
 }
 
 #[test]
@@ -53,7 +139,7 @@ fn a_message_must_hold_all_of_its_version() {
 }
 
 #[test]
-fn flags_that_are_unknown_are_refused() {
+fn unknown_flags_and_values_are_refused_as_limits() {
     let mut driver = Driver::new();
     let (rnic, port) = (Rnic::open(&mut driver), Port::open(&mut driver, 0));
     let (adapter, pd_handle) = (rnic.adapter, rnic.pd);
@@ -62,6 +148,10 @@ fn flags_that_are_unknown_are_refused() {
         mr_type: MrType::GVA,
         access_flags: 0x41,
         ..FromZeros::new_zeroed()
+    };
+    let new_mr = CreateMrReq {
+        mr_type: MrType(9),
+        ..mr
     };
     let dm = AllocDmReq {
         length: 64,
@@ -90,36 +180,59 @@ fn flags_that_are_unknown_are_refused() {
         request.rss_hash_types = 0x201
     });
     for (opcode, body, cause) in [
-        (Opcode::CREATE_PD, 8u64.as_bytes(), "flags cannot be 0x8"),
+        (
+            Opcode::CREATE_PD,
+            8u64.as_bytes(),
+            "flag 0x8 of CREATE_PD's flags",
+        ),
+        (
+            Opcode::CREATE_MR,
+            new_mr.as_bytes(),
+            "value 0x9 of CREATE_MR's mr_type",
+        ),
+        (
+            Opcode::DISABLE_QUEUE,
+            [5u32, 0, 0].as_bytes(),
+            "value 0x5 of DISABLE_QUEUE's type",
+        ),
         (
             Opcode::CREATE_MR,
             mr.as_bytes(),
-            "access_flags cannot be 0x41",
+            "flag 0x40 of CREATE_MR's access_flags",
         ),
-        (Opcode::ALLOC_DM, dm.as_bytes(), "flags cannot be 0x1"),
+        (
+            Opcode::ALLOC_DM,
+            dm.as_bytes(),
+            "flag 0x1 of ALLOC_DM's flags",
+        ),
         (
             Opcode::CREATE_ADAPTER,
             features.as_bytes(),
-            "feature_flags cannot be 0x4",
+            "flag 0x4 of CREATE_ADAPTER's feature_flags",
         ),
-        (Opcode::CREATE_RC_QP, rc.as_bytes(), "flags cannot be 0x22"),
-        (Opcode::CREATE_UC_QP, uc.as_bytes(), "flags cannot be 0x8"),
+        (
+            Opcode::CREATE_RC_QP,
+            rc.as_bytes(),
+            "flag 0x20 of CREATE_RC_QP's flags",
+        ),
+        (
+            Opcode::CREATE_UC_QP,
+            uc.as_bytes(),
+            "flag 0x8 of CREATE_UC_QP's flags",
+        ),
         (
             Opcode::CREATE_WQ_OBJ,
             chain.as_bytes(),
-            "a chain of receive WQEs",
+            "CREATE_WQ_OBJ with a chain of receive WQEs",
         ),
         (
             Opcode::CONFIG_VPORT_RX,
             &steering,
-            "rss_hash_types cannot be 0x201",
+            "flag 0x200 of CONFIG_VPORT_RX's rss_hash_types",
         ),
     ] {
         assert_ne!(driver.status_of(opcode, body), StatusCode::SUCCESS);
-        assert!(
-            driver.last_refusal().contains(cause),
-            "{}",
-            driver.last_refusal()
-        );
+        assert_eq!(limits(&driver).pop(), Some((cause.into(), true)));
     }
+    assert_eq!(findings(&driver), "");
 }

@@ -36,7 +36,9 @@ impl Memory {
         let (table, entry) = FmrMstEntry::read_from_suffix(description)
             .map_err(|_| Refusal::invalid("the registration's size", description.len() as u64))?;
         let kind = MrType(u32::from(entry.addr_type & 3));
-        require(kind == MrType::GVA, "addr_type", kind.0)?;
+        if kind != MrType::GVA {
+            return Err(Refusal::unknown_value("addr_type", kind.0));
+        }
         let page_size = page_size(u32::from(entry.page_size & 0x1f))?;
         let fits = entry.start_va.checked_add(entry.length).is_some();
         require(fits, "length", entry.length)?;

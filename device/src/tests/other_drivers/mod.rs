@@ -250,6 +250,7 @@ impl Foreign {
         assert_eq!(self.driver.shared_memory(SmcType::DESTROY_HWC, message), 0);
         let status = self.driver.device.status();
         assert_eq!(findings(&self.driver), "");
+        assert_eq!(status.limits, []);
         assert_eq!((status.refusals, status.audited_generation), (0, 1));
     }
 }
