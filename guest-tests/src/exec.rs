@@ -88,7 +88,7 @@ fn in_guest(
     let loaded = guest.load_drivers(aside);
     let folder = plan.share.as_deref().unwrap_or(Path::new("/root"));
     let outcome = match loaded {
-        Ok(0) => attend(&mut guest, argv, folder, input, limit)?,
+        Ok(guest::Loading::Done) => attend(&mut guest, argv, folder, input, limit)?,
         Ok(_) => Err(Stop::Broken("the drivers did not load".into())),
         Err(stop) => Err(stop),
     };

@@ -40,7 +40,10 @@ pub fn kernel_args(kernel: &Kernel, skips_time: bool) -> Vec<String> {
         .map(|(khz, hz)| format!("lpj={}", khz * 1000 / hz));
     // QEMU does not see virtiofsd write to a page, and would run the code that it had before.
     // Zeroing each page as it is allocated makes QEMU forget that.
-    ["init_on_alloc=1".to_owned()]
+    // KMSAN would take all that memory for initialised.
+    let has_kmsan = (kernel.config.as_ref()).is_some_and(|config| config.has("KMSAN"));
+    (!has_kmsan)
+        .then(|| "init_on_alloc=1".to_owned())
         .into_iter()
         .chain(frequency)
         .chain(loops_per_jiffy)

@@ -34,8 +34,9 @@ pub fn tidy() -> Result<()> {
         let removed = fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path));
         removed.with_context(|| format!("cannot remove {}", path.display()))?;
     }
+    // This also arms the messages that come only once, which leave no taint.
+    let armed = fs::write("/sys/kernel/debug/clear_warn_once", "1");
     if taint() & TAINT_WARN != 0 {
-        let armed = fs::write("/sys/kernel/debug/clear_warn_once", "1");
         armed.context("a warning that comes only once would not come again")?;
     }
     // Steps look at dmesg.
@@ -80,9 +81,17 @@ pub fn survey(changes: &File) -> BTreeSet<String> {
     for file in [
         "/sys/devices/system/cpu/online",
         "/proc/sys/vm/nr_hugepages",
+        // These checkers count down the reports that they will still make, or give up.
+        "/proc/sys/kernel/hung_task_warnings",
+        "/sys/kernel/debug/dma-api/num_errors",
+        "/sys/kernel/debug/dma-api/disabled",
     ] {
         state.insert(format!("{file} {}", text_of(file).trim()));
     }
+    // lockdep also turns itself off with no report, as when its tables are full.
+    let lockdep = text_of("/proc/lockdep_stats");
+    let switch = lockdep.lines().find(|line| line.contains("debug_locks:"));
+    state.extend(switch.map(str::to_owned));
 
     let root = PathBuf::from(format!("/proc/self/fd/{}", changes.as_raw_fd()));
     let mut waiting: Vec<_> = paths_in(&root).collect();

@@ -49,6 +49,8 @@ pub fn measure(host: &Host, changes: &Changes, traffic: &Traffic) -> Result<Vec<
     let out = OutFolder::chosen_or_new(host, None)?;
     let plan = Plan {
         changes: changes.clone(),
+        // Poison would be much of what is measured.
+        kernel_args: vec!["slub_debug=-".into()],
         other_nics: vec![OtherNic::IgbPair],
         packages: traffic.packages.iter().map(|&name| name.into()).collect(),
         device: toml::from_str(&format!(

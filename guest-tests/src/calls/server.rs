@@ -17,7 +17,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use super::debugger::Debugger;
 use super::sites::Sites;
 use crate::channel::{self, KernelMap, Sender, Watch, Watched};
-use crate::evidence::{CallEvidence, Hold, Mishap};
+use crate::evidence::{CallEvidence, Mishap, Span};
 
 pub struct Sockets {
     pub agent: UnixStream,
@@ -199,7 +199,7 @@ impl<C: Fn() -> f64> Server<C> {
         let (now, holds) = ((self.clock)(), &mut self.log.lock().calls.holds);
         match holds.last_mut().filter(|hold| hold.end.is_none()) {
             Some(hold) if !is_holding => hold.end = Some(now),
-            None if is_holding => holds.push(Hold {
+            None if is_holding => holds.push(Span {
                 start: now,
                 end: None,
             }),

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::drivers::Drivers;
 use super::guest::GuestEvidence;
+use super::released::resets_told_by;
 use super::step::StepRun;
 use crate::json_file;
 use crate::scenario::TimeChoice;
@@ -83,7 +84,13 @@ impl Evidence {
     pub fn load(folder: &Path) -> Result<Self> {
         let path = folder.join(FILE);
         let load = || {
-            let evidence: Self = json_file::load(&path, VERSION)?;
+            let file: serde_json::Value = json_file::load(&path, VERSION)?;
+            let mut evidence = Self::deserialize(&file)?;
+            if file["guests"][0]["resets"].is_null() {
+                for guest in &mut evidence.guests {
+                    guest.resets = resets_told_by(&guest.log);
+                }
+            }
             let mut logs = evidence.guests.iter().map(|guest| &guest.log);
             ensure!(
                 logs.all(|log| log.lines.len() == log.stamps.len()),

@@ -16,22 +16,38 @@ pub struct GuestEvidence {
     pub leak_scan: LeakScan,
     pub devices: Vec<DeviceReport>,
     pub calls: CallEvidence,
+    /// When a reset was under way, by the clock of a line's arrival. Each holds the driver's whole teardown.
+    pub resets: Vec<Span>,
+    /// An earlier run in the same guest has had a reset.
+    pub has_reset: bool,
+    /// The function symbols of the drivers' modules, with no suffix of the compiler's. It is empty if
+    /// they are unknown, and may be after a run with neither a splat nor a failed step.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub driver_functions: BTreeSet<String>,
 }
 
 /// Of rules on the drivers' code.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct CallEvidence {
-    pub holds: Vec<Hold>,
+    /// When they have held a task.
+    pub holds: Vec<Span>,
     /// A line for each optional rule whose site this build lacks.
     pub gone: BTreeSet<String>,
 }
 
-/// A time in which rules have held a task in the drivers' code, in seconds of Unix time.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Hold {
+/// A stretch of time, in seconds of Unix time.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Span {
     pub start: f64,
+    /// There is none if it outlasted the run.
     pub end: Option<f64>,
+}
+
+impl Span {
+    pub fn contains(&self, time: f64) -> bool {
+        self.start <= time && self.end.is_none_or(|end| time <= end)
+    }
 }
 
 /// The kernel's own count of its warnings since it booted.

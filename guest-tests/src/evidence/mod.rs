@@ -3,9 +3,12 @@
 mod drivers;
 mod file;
 mod guest;
+mod released;
 mod step;
 
 pub use self::drivers::Drivers;
 pub use self::file::{Audit, Evidence, FILE, Mishap};
-pub use self::guest::{CallEvidence, DeviceReport, GuestEvidence, Hold, LeakScan, WarnCount};
+pub use self::guest::{
+    CallEvidence, DeviceReport, GuestEvidence, LeakScan, Span, Span as Hold, WarnCount,
+};
 pub use self::step::{Command, Diagnosis, End, Failure, Role, ShellReport, StepRun, Task};

@@ -38,6 +38,13 @@ pub enum End {
     },
     /// It ended with this status, and was to reboot the guest.
     NoReboot(u8),
+    /// The guest has booted again, but not after the panic that was expected.
+    NoPanic,
+    /// Of a boot: a driver's module is there, and the kernel has turned it down.
+    NotLoaded {
+        module: String,
+        why: String,
+    },
     NotPrinted(String),
     /// Of a step that may fail: the kernel did not log this in time.
     NotLogged(String),
@@ -55,10 +62,16 @@ pub enum End {
 impl End {
     /// Whether the step did not do what it should, in a guest that still works.
     pub fn is_mere_failure(&self) -> bool {
-        use End::{Killed, NoReboot, NotLogged, NotPrinted, NotUnplugged, Status};
+        use End::{Killed, NoPanic, NoReboot, NotLogged, NotPrinted, NotUnplugged, Status};
         matches!(
             self,
-            Status { .. } | NoReboot(_) | NotPrinted(_) | NotLogged(_) | Killed | NotUnplugged
+            Status { .. }
+                | NoReboot(_)
+                | NoPanic
+                | NotPrinted(_)
+                | NotLogged(_)
+                | Killed
+                | NotUnplugged
         )
     }
 }

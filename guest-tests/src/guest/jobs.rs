@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use manasim_device::State;
 
 use super::deadline::Deadline;
+use super::drivers::Loading;
 use super::running::{Guest, Sink, Source, Stop};
 use crate::channel::{Input, Stream, WORK_FOLDER};
 
@@ -56,20 +57,6 @@ impl Guest {
         Ok(self.wait_for_exit(deadline, sink)?.status)
     }
 
-    /// Loads the plan's drivers. Returns modprobe's status.
-    pub fn load_drivers(&mut self, sink: Sink) -> Result<u8, Stop> {
-        if self.drivers.is_empty() {
-            return Ok(0);
-        }
-        let argv = if self.machine.kernel.has_modules() {
-            [&["modprobe", "--all"], &self.drivers[..]].concat()
-        } else {
-            // They must be built in, then.
-            vec!["ls", "-d", "/sys/bus/pci/drivers/mana"]
-        };
-        self.run("load the drivers", &argv, sink)
-    }
-
     /// Waits until the drivers have ended all service work.
     pub fn wait_for_rest(&mut self, deadline: Deadline, sink: Sink) -> Result<(), Stop> {
         loop {
@@ -108,7 +95,7 @@ impl Guest {
     pub fn bring_up(&mut self) -> Result<()> {
         self.wait_for_boot(&mut aside)?;
         ensure!(
-            self.load_drivers(&mut aside)? == 0,
+            matches!(self.load_drivers(&mut aside)?, Loading::Done),
             "the drivers did not load"
         );
         Ok(())

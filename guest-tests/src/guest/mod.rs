@@ -2,10 +2,12 @@
 
 mod block_log;
 mod bundle;
+mod checkers;
 mod console;
 mod deadline;
 mod decode;
 mod device;
+mod drivers;
 mod furnishing;
 mod jobs;
 mod kconfig;
@@ -14,6 +16,7 @@ mod parts;
 mod plan;
 mod processes;
 mod questions;
+mod resets;
 mod reuse;
 mod running;
 mod saved;
@@ -25,6 +28,7 @@ pub use self::bundle::add_to as add_program_to;
 pub use self::deadline::Deadline;
 pub use self::decode::decode_frames;
 pub use self::device::DeviceSetup;
+pub use self::drivers::Loading;
 pub use self::kconfig::check_fit;
 pub use self::parts::dry_run;
 pub use self::plan::Plan;

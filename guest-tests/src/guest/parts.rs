@@ -17,7 +17,7 @@ use super::plan::Plan;
 use super::saved::Saved;
 use super::supplies::Supplies;
 use super::time::Time;
-use super::{bundle, late_cpus};
+use super::{bundle, checkers, late_cpus};
 use crate::output::{create_folder, print};
 use crate::{calls, channel};
 
@@ -139,6 +139,8 @@ impl Parts {
             .transpose()?;
         let sleep_args = format!("{SLEEP_ARGS} {}=1", channel::DISKS_VARIABLE);
         let mut kernel_args = vec![LOG_SIZE_ARG];
+        let config = machine.kernel.config.as_ref();
+        kernel_args.extend(checkers::poison(config, &plan.kernel_args));
         kernel_args.extend(plan.sleeps.then_some(sleep_args.as_str()));
         kernel_args.extend(
             plan.kernel_args

@@ -21,13 +21,13 @@ use super::parts::Parts;
 use super::plan::Plan;
 use super::processes::{Processes, Waits};
 use super::time::Time;
-use super::{furnishing, late_cpus};
+use super::{checkers, furnishing, late_cpus, resets};
 use crate::calls::{CallLog, Server};
 use crate::channel::{
     self, Exit, FromGuest, Furnishing, Input, Job, Sender, Setup, Stream, ToGuest,
 };
 use crate::evidence::{GuestEvidence, LeakScan, Mishap, WarnCount};
-use crate::kernel_log::{ServiceEvent, ServiceWork, end_marker, is_marker};
+use crate::kernel_log::{ServiceEvent, ServiceWork, end_marker, find_splats, is_marker};
 use crate::output::say;
 
 const BOOT_DEADLINE: Duration = Duration::from_secs(180);
@@ -499,6 +499,26 @@ impl Guest {
         Ok(())
     }
 
+    /// Whether the kernel has panicked since line `from` of its log.
+    pub fn has_panicked(&self, from: usize) -> bool {
+        // An oops enters the capture kernel with no word of a panic.
+        let tells = |line: &String| {
+            line.starts_with("Kernel panic - ")
+                || (line.starts_with("Kernel command line: ") && line.contains("elfcorehdr="))
+        };
+        self.console.log().lines.iter().skip(from).any(tells)
+    }
+
+    /// Whether a checker of its kernel may have turned itself off.
+    pub fn may_be_blind(&self) -> bool {
+        matches!(self.evidence.leak_scan, LeakScan::Refused(_))
+            || checkers::may_have_fallen_silent(&self.console.log().lines)
+    }
+
+    pub fn has_splat(&self) -> bool {
+        !find_splats(&self.console.log().lines).is_empty()
+    }
+
     /// The number of the kernel log's next line.
     pub fn log_length(&self) -> usize {
         self.console.log().lines.len()
@@ -552,13 +572,16 @@ impl Guest {
         self.earlier_warnings += warn_counts.last().map_or(0, |last| last.count);
         self.service = Default::default();
         let devices = &self.processes.borrow().devices;
+        let traces = devices.iter().map(|device| &device.trace);
         let evidence = GuestEvidence {
             log,
+            resets: traces.flat_map(|trace| resets::in_trace(trace)).collect(),
             warn_counts,
             calls: self.call_log.take_evidence(),
             devices: devices.iter().map(Device::report).collect(),
             ..self.evidence.clone()
         };
+        self.evidence.has_reset |= !evidence.resets.is_empty();
         if self.evidence.leak_scan == LeakScan::Done {
             self.evidence.leak_scan = LeakScan::NotReached;
         }

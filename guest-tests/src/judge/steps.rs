@@ -128,6 +128,8 @@ fn explain(end: &End) -> String {
         End::NoReboot(status) => {
             format!("the step ended with status {status} while waiting for the guest to boot again")
         }
+        End::NoPanic => "the guest booted again, and its kernel had not panicked".into(),
+        End::NotLoaded { module, why } => format!("the module {module} did not load: {why}"),
         End::NotPrinted(text) => format!("the step did not print {text:?}"),
         End::NotLogged(text) => {
             format!("the time ran out while waiting for the kernel to log {text:?}")

@@ -187,7 +187,7 @@ impl<'a> Runner<'a> {
             // After an oops, nothing that the guest does proves anything.
             panic_on_oops: true,
             logs_blocks: self.coverage == Some(Method::Blocks),
-            may_reboot: content.steps.iter().any(|step| step.expect.reboot),
+            may_reboot: content.steps.iter().any(|step| step.expect.boots_again()),
             unplugged: content.unplugged_at_boot(),
             ..self.options.plan(&content.guest, &content.device)
         };

@@ -11,7 +11,7 @@ use super::diagnosis;
 use super::transcript::{Search, Transcript};
 use crate::channel::{Counters, Exit, Input, WORK_FOLDER};
 use crate::evidence::{Audit, End, Evidence, Failure, Mishap, StepRun};
-use crate::guest::{Deadline, Guest, Stop, Time, Waits};
+use crate::guest::{Deadline, Guest, Loading, Stop, Time, Waits};
 use crate::scenario::{Place, Scenario, Step, assemble};
 
 /// How long the kernel may hold on to a step that has been killed.
@@ -40,6 +40,8 @@ pub struct Stepper<'a> {
     /// Of the running step's shell.
     failures: Vec<Failure>,
     course: Course,
+    /// Some step has not ended as expected, even if it need not.
+    has_failed: bool,
     time: Time,
 }
 
@@ -55,6 +57,7 @@ impl<'a> Stepper<'a> {
             transcript,
             failures: Vec::new(),
             course: Course::Clear,
+            has_failed: false,
         })
     }
 
@@ -148,6 +151,7 @@ impl<'a> Stepper<'a> {
             _ => Course::Over,
         };
         self.course = self.course.max(course);
+        self.has_failed |= course != Course::Clear;
         let mut run = StepRun {
             start,
             finish: self.time.unix(),
@@ -173,12 +177,11 @@ impl<'a> Stepper<'a> {
     fn equip(&mut self) -> Result<(), End> {
         let (guest, sink) = (&mut self.guests[self.current], &mut self.transcript.sink());
         let lacks = |what: &str| End::Untested(format!("the guest lacks {what}"));
-        if guest
-            .load_drivers(sink)
-            .map_err(while_waiting_for("the drivers to load"))?
-            != 0
-        {
-            return Err(lacks("a driver"));
+        let loading = guest.load_drivers(sink);
+        match loading.map_err(while_waiting_for("the drivers to load"))? {
+            Loading::Done => {}
+            Loading::Missing => return Err(lacks("a driver")),
+            Loading::Failed { module, why } => return Err(End::NotLoaded { module, why }),
         }
         let needs = &self.scenario.content.guest;
         let find_programs =
@@ -219,7 +222,7 @@ impl<'a> Stepper<'a> {
         let argv = ["bash", "-c", &script, &self.scenario.source].map(OsString::from);
         self.transcript.expected = Search::new(&step.expect.output);
         guest.begin(&step.name, argv.into(), WORK_FOLDER.as_ref(), Input::Step);
-        let exit = if step.expect.reboot {
+        let exit = if step.expect.boots_again() {
             let early = guest.wait_for_boot(&mut self.transcript.sink());
             early.map_err(while_waiting_for("the guest to boot again"))?
         } else {
@@ -229,6 +232,9 @@ impl<'a> Stepper<'a> {
         match exit {
             Some(exit) => self.check_exit(step, exit)?,
             None => self.equip()?,
+        }
+        if step.expect.panic && !self.guests[self.current].has_panicked(log_line) {
+            return Err(End::NoPanic);
         }
         missing.map_or(Ok(()), |text| Err(End::NotPrinted(text)))?;
 
@@ -253,7 +259,7 @@ impl<'a> Stepper<'a> {
         self.failures = shell.failures;
         match shell.skipped {
             Some(why) if status == 0 || status == wanted => Err(End::Skipped(why)),
-            _ if step.expect.reboot => Err(End::NoReboot(status)),
+            _ if step.expect.boots_again() => Err(End::NoReboot(status)),
             _ if status != wanted => Err(End::Status {
                 got: status,
                 wanted,
@@ -310,8 +316,15 @@ impl<'a> Stepper<'a> {
         let guests = self.guests.iter();
         (evidence.mishaps).extend(guests.flat_map(|guest| guest.call_log.take_mishaps()));
         evidence.mishaps.dedup();
+        let has_failed = self.has_failed;
+        for guest in &mut self.guests {
+            if has_failed || guest.has_splat() {
+                guest.note_driver_functions();
+            }
+        }
         if let [guest] = &mut self.guests[..]
             && guest.is_used()
+            && !guest.may_be_blind()
             && self.course <= Course::Derailed
         {
             evidence.guests = vec![guest.take_evidence()];

@@ -107,9 +107,19 @@ pub struct Expect {
     /// The step ends with the guest booting again.
     #[serde(skip_serializing_if = "is_default")]
     pub reboot: bool,
+    /// The step panics the kernel. The guest then boots again, or enters its capture kernel.
+    #[serde(skip_serializing_if = "is_default")]
+    pub panic: bool,
     /// The step lasts until the driver has ended all service work.
     #[serde(skip_serializing_if = "is_default")]
     pub rest: bool,
+}
+
+impl Expect {
+    /// Whether the step ends with another kernel.
+    pub fn boots_again(&self) -> bool {
+        self.reboot || self.panic
+    }
 }
 
 /// Text for bash.

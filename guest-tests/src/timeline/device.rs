@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::entry::{Entry, Lane};
+use crate::evidence::Span;
 
 const MAX_LINES: usize = 200_000;
 /// `GDMA_STATUS_MORE_ENTRIES`, with which a long request is to be continued.
@@ -62,7 +63,6 @@ struct Exchange {
 #[derive(Default)]
 pub struct DeviceHistory {
     pub entries: Vec<Entry>,
-    pub resets: Vec<(f64, f64)>,
     exchanges: Vec<Exchange>,
 }
 
@@ -110,9 +110,6 @@ impl DeviceHistory {
                 return;
             }
             "shared-memory" => {
-                if let Some((_, end)) = self.resets.last_mut().filter(|_| name == "ESTABLISH_HWC") {
-                    *end = end.min(line.time);
-                }
                 let text = format!("{name} in shared memory: status {}", line.status);
                 Entry {
                     is_bad: line.status != 0,
@@ -125,12 +122,7 @@ impl DeviceHistory {
                 Lane::Event,
                 format!("EQE {name}, detail {:#x}", line.detail),
             ),
-            "service" => {
-                if ["reset", "fpga-reconfig", "flr"].contains(&name.as_str()) {
-                    self.resets.push((line.time, f64::INFINITY));
-                }
-                entry(Lane::Fault, format!("service event: {name}"))
-            }
+            "service" => entry(Lane::Fault, format!("service event: {name}")),
             "refusal" => entry(Lane::Event, format!("refused {}", line.text)),
             "fault" => Entry {
                 detail: line.effect.iter().map(Value::to_string).collect(),
@@ -152,7 +144,7 @@ fn outcome(reply: Option<(f64, u32)>) -> String {
 }
 
 /// Tells of the last request before `time`, and of the last that went wrong.
-pub fn in_flight(histories: &[DeviceHistory], time: f64) -> String {
+pub fn in_flight(histories: &[DeviceHistory], resets: &[Span], time: f64) -> String {
     let timed = histories.iter().flat_map(|history| {
         history
             .exchanges
@@ -189,14 +181,10 @@ pub fn in_flight(histories: &[DeviceHistory], time: f64) -> String {
     {
         text += &format!(" Last to go wrong: {}", tell(bad));
     }
-    let in_reset = histories
-        .iter()
-        .flat_map(|history| &history.resets)
-        .find(|(from, to)| (*from..*to).contains(&time));
-    if let Some((from, _)) = in_reset {
+    if let Some(reset) = resets.iter().find(|reset| reset.contains(time)) {
         text += &format!(
             " The device's reset had begun {:.0} ms earlier.",
-            (time - from) * 1e3
+            (time - reset.start) * 1e3
         );
     }
     text
@@ -217,14 +205,14 @@ mod tests {
         let histories = [DeviceHistory::new(
             &serde_json::from_str::<Vec<_>>(trace).unwrap(),
         )];
-        assert_eq!(in_flight(&histories, 0.5), "No request had been sent.");
+        assert_eq!(in_flight(&histories, &[], 0.5), "No request had been sent.");
         assert_eq!(
-            in_flight(&histories, 2.5),
+            in_flight(&histories, &[], 2.5),
             "Last request: B (request 2), sent 500 ms earlier, answered. \
              Last to go wrong: A (request 1), sent 1500 ms earlier, failed with 0x5."
         );
         assert_eq!(
-            in_flight(&histories, 3.25),
+            in_flight(&histories, &[], 3.25),
             "In flight: C (request 3), sent 250 ms earlier, never answered."
         );
     }

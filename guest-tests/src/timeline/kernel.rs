@@ -1,7 +1,7 @@
 //! A kernel's log, as entries of a timeline.
 
 use super::entry::{Entry, Lane};
-use crate::kernel_log::{KernelLog, ServiceEvent, Stamp, find_splats, is_marker, label_in};
+use crate::kernel_log::{KernelLog, Stamp, find_splats, is_marker, label_in};
 
 /// An emulated clock drifts, so it is compared with the host's this near to each line.
 const NEAR_SECONDS: f64 = 2.0;
@@ -9,8 +9,7 @@ const NEAR_LINES: usize = 200;
 const SHOWN_BOOT_LINES: usize = 40;
 const SHOWN_SPLAT_LINES: usize = 300;
 
-/// Also returns the driver's reset cycles.
-pub fn entries(log: &KernelLog) -> (Vec<Entry>, Vec<(f64, f64)>) {
+pub fn entries(log: &KernelLog) -> Vec<Entry> {
     let times = host_times(&log.stamps);
     let text = |lines: std::ops::Range<usize>| {
         lines
@@ -19,7 +18,7 @@ pub fn entries(log: &KernelLog) -> (Vec<Entry>, Vec<(f64, f64)>) {
             .join("\n")
     };
     let mut splats = find_splats(&log.lines).into_iter().peekable();
-    let (mut entries, mut resets) = (Vec::new(), Vec::<(f64, f64)>::new());
+    let mut entries = Vec::new();
 
     let mut lines = log.lines.iter();
     let boot_end = lines
@@ -34,11 +33,6 @@ pub fn entries(log: &KernelLog) -> (Vec<Entry>, Vec<(f64, f64)>) {
     }
     let mut told_up_to = boot_end;
     for (index, (line, &time)) in log.lines.iter().zip(&times).enumerate() {
-        match (ServiceEvent::in_line(line), resets.last_mut()) {
-            (Some((_, ServiceEvent::ResetBegan)), _) => resets.push((time, f64::INFINITY)),
-            (Some((_, ServiceEvent::Ended { .. })), Some((_, end))) => *end = end.min(time),
-            _ => {}
-        }
         if let Some(splat) = splats.next_if(|splat| splat.lines.start == index) {
             let end = splat.lines.end.min(index + SHOWN_SPLAT_LINES);
             told_up_to = told_up_to.max(end);
@@ -52,7 +46,7 @@ pub fn entries(log: &KernelLog) -> (Vec<Entry>, Vec<(f64, f64)>) {
             entries.push(Entry::new(time, Lane::Kernel, log.decoded(index)));
         }
     }
-    (entries, resets)
+    entries
 }
 
 /// A line arrives late while the console is busy. The least delay nearby is

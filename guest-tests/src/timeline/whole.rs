@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::device::{self, DeviceHistory, read_trace};
 use super::entry::{Entry, Lane};
 use super::kernel;
-use crate::evidence::Evidence;
+use crate::evidence::{Evidence, Span};
 
 const MAX_ENTRIES: usize = 2000;
 /// How many entries before and after trouble are kept first.
@@ -29,15 +29,16 @@ impl Timeline {
         for ((guest, traces), whose) in evidence.guests.iter().zip(traces).zip(["", "peer"]) {
             let traces = traces.iter().map(|path| read_trace(path));
             let histories: Vec<_> = traces.map(|trace| DeviceHistory::new(&trace)).collect();
-            let (mut entries, resets) = kernel::entries(&guest.log);
+            let mut entries = kernel::entries(&guest.log);
             for entry in &mut entries {
                 entry.source = whose.into();
                 if entry.lane == Lane::Splat {
-                    entry.context = device::in_flight(&histories, entry.time);
+                    entry.context = device::in_flight(&histories, &guest.resets, entry.time);
                 }
             }
             timeline.entries.extend(entries);
-            timeline.resets.extend(resets);
+            let ends = |span: &Span| (span.start, span.end.unwrap_or(f64::INFINITY));
+            timeline.resets.extend(guest.resets.iter().map(ends));
             for (nic, history) in histories.into_iter().enumerate() {
                 let source = if nic == 0 {
                     whose.into()
@@ -51,7 +52,6 @@ impl Timeline {
                 timeline
                     .entries
                     .extend(history.entries.into_iter().map(sourced));
-                timeline.resets.extend(history.resets);
             }
         }
         timeline.arrange(evidence.boot.start);
@@ -71,7 +71,7 @@ impl Timeline {
             .iter_mut()
             .for_each(|entry| entry.time = (entry.time - start).max(0.0));
         let end = self.entries.last().map_or(0.0, |entry| entry.time);
-        // The device's view of a reset and the driver's overlap.
+        // Those of several NICs may overlap.
         self.resets.sort_by(|a, b| a.0.total_cmp(&b.0));
         self.resets
             .iter_mut()

@@ -1,0 +1,98 @@
+//! When a reset was under way, as a device's trace tells it.
+//!
+//! The device does not see the driver begin one. It sees what makes the driver do so, which is its
+//! own event or a request that it leaves unanswered, and it sees the next HWC. The driver's whole
+//! teardown lies between the two.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+
+use serde::Deserialize;
+
+use crate::evidence::Span;
+
+const SERVICE_EVENTS: [&str; 4] = ["reset", "fpga-reconfig", "flr", "hwc-dead"];
+const EQES: [&str; 2] = ["HWC_RESET_REQUEST", "HWC_FPGA_RECONFIG"];
+/// A driver may have given up on a reply that is this many seconds late.
+const LATE: f64 = 1.0;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Line {
+    #[serde(rename = "type")]
+    kind: String,
+    /// Only the first line has it, in seconds of Unix time.
+    start: f64,
+    time: f64,
+    name: String,
+    status: u32,
+    effect: Effect,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Effect {
+    #[serde(rename = "do")]
+    action: String,
+    delay: f64,
+}
+
+pub fn in_trace(path: &Path) -> Vec<Span> {
+    let lines = File::open(path)
+        .into_iter()
+        .flat_map(|file| BufReader::new(file).lines());
+    let lines = lines.map_while(Result::ok);
+    spans(lines.flat_map(|line| serde_json::from_str(&line)))
+}
+
+fn spans(trace: impl Iterator<Item = Line>) -> Vec<Span> {
+    let (mut spans, mut epoch, mut is_in_request) = (Vec::<Span>::new(), None, false);
+    for line in trace {
+        let time = *epoch.get_or_insert(line.start) + line.time;
+        let (kind, name) = (line.kind.as_str(), line.name.as_str());
+        let is_cause = match kind {
+            "service" => SERVICE_EVENTS.contains(&name),
+            "event" => EQES.contains(&name),
+            "fault" => is_in_request && (line.effect.action == "drop" || line.effect.delay >= LATE),
+            _ => false,
+        };
+        is_in_request = kind == "request" || (is_in_request && kind == "fault");
+        let is_new_hwc = kind == "shared-memory" && name == "ESTABLISH_HWC" && line.status == 0;
+        match spans.last_mut().filter(|span| span.end.is_none()) {
+            Some(span) if is_new_hwc => span.end = Some(time),
+            None if is_cause => spans.push(Span {
+                start: time,
+                end: None,
+            }),
+            _ => {}
+        }
+    }
+    spans
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reset_lasts_from_its_cause_to_the_next_hwc() {
+        let trace = r#"[
+            {"type": "header", "start": 100.0},
+            {"type": "shared-memory", "time": 1.0, "name": "ESTABLISH_HWC"},
+            {"type": "service", "time": 2.0, "name": "link-down"},
+            {"type": "fault", "time": 2.0, "effect": {"do": "drop"}},
+            {"type": "service", "time": 3.0, "name": "reset"},
+            {"type": "shared-memory", "time": 4.0, "name": "DESTROY_HWC"},
+            {"type": "shared-memory", "time": 5.0, "name": "ESTABLISH_HWC", "status": 1},
+            {"type": "shared-memory", "time": 6.0, "name": "ESTABLISH_HWC"},
+            {"type": "request", "time": 7.0},
+            {"type": "fault", "time": 7.0, "effect": {"do": "delay", "delay": 0.01}},
+            {"type": "reply", "time": 7.0},
+            {"type": "request", "time": 8.0},
+            {"type": "fault", "time": 8.0, "effect": {"do": "drop"}}]"#;
+        let spans = spans(serde_json::from_str::<Vec<_>>(trace).unwrap().into_iter());
+        let spans = Vec::from_iter(spans.iter().map(|span| (span.start, span.end)));
+        assert_eq!(spans, [(103.0, Some(106.0)), (108.0, None)]);
+    }
+}
