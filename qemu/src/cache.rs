@@ -1,13 +1,17 @@
 //! The cache folder. An entry is either complete or absent.
 
+pub mod shelf;
+
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
+use self::shelf::{Shelf, file_that_apt_would_remove};
 use crate::progress::say;
+use crate::recency::draft_in;
 
 const LOCK_DEADLINE: Duration = Duration::from_secs(2 * 3600);
 
@@ -24,16 +28,24 @@ const ENTRIES: &[&str] = &[
     "toolchain-",
     "userspace-",
 ];
-const FOLDERS: &[&str] = &[
-    "apt-lists",
-    "builds",
-    "checks",
-    "clock-trials",
-    "guests",
-    "kvm-trials",
-    "runs",
-    "sweeps",
-];
+
+/// Whether it is such as `qemu.1`, which ends with the number of its recipe.
+fn is_name_of_entry(name: &str) -> bool {
+    let recipe = name.rsplit_once('.').map(|(_, end)| end.parse::<u8>());
+    matches!(recipe, Some(Ok(_))) && ENTRIES.iter().any(|start| name.starts_with(start))
+}
+
+/// Whether it is such as `kernel-7.3`, and leads to a kernel's entry or to where that was.
+fn is_alias(path: &Path) -> bool {
+    let Ok(target) = path.read_link() else {
+        return false;
+    };
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.starts_with("kernel-")
+        && target.components().count() == 1
+        && is_name_of_entry(&target.to_string_lossy())
+        && (!path.exists() || path.join("packages").is_file())
+}
 
 /// A short name for a list. It is FNV-1a, which no release of Rust can change.
 pub fn digest(words: &[String]) -> String {
@@ -44,7 +56,7 @@ pub fn digest(words: &[String]) -> String {
 
 /// The lock lasts until the file is closed.
 pub(crate) fn lock_file(path: &Path, limit: Duration, on_wait: impl FnOnce()) -> Result<File> {
-    let file = File::create(path)?;
+    let file = File::options().append(true).create(true).open(path)?;
     if file.try_lock().is_ok() {
         return Ok(file);
     }
@@ -85,6 +97,11 @@ impl Cache {
     /// lock and no write.
     pub fn get(&self, name: &str, make: impl FnOnce(&Locked) -> Result<()>) -> Result<PathBuf> {
         if self.find(name).is_none() {
+            let lists = self.root.join(Shelf::AptLists.name());
+            if let Some(file) = file_that_apt_would_remove(&lists) {
+                let file = file.display();
+                bail!("apt would remove {file}; move it, or choose another --cache");
+            }
             let locked = self
                 .lock()
                 .with_context(|| format!("cannot use the cache {}", self.root.display()))?;
@@ -100,12 +117,11 @@ impl Cache {
     pub fn entries(&self) -> Vec<String> {
         let is_ours = |name: &String| {
             let path = self.root.join(name);
-            let looks_made = path.join("packages").is_file()
-                || path
-                    .read_link()
-                    .is_ok_and(|target| target.components().count() == 1);
-            FOLDERS.contains(&name.as_str())
-                || (looks_made && ENTRIES.iter().any(|start| name.starts_with(start)))
+            match self.shelf(name) {
+                Some((_, entries)) => !entries.is_empty(),
+                None if path.is_symlink() => is_alias(&path),
+                None => is_name_of_entry(name) && path.join("packages").is_file(),
+            }
         };
         let entries = fs::read_dir(&self.root).into_iter().flatten().flatten();
         let names = entries.flat_map(|entry| entry.file_name().into_string());
@@ -117,21 +133,34 @@ impl Cache {
         names
     }
 
-    /// Removes none unless all are entries.
+    fn shelf(&self, name: &str) -> Option<(Shelf, Vec<PathBuf>)> {
+        let shelf = Shelf::ALL.into_iter().find(|shelf| shelf.name() == name)?;
+        Some((shelf, shelf.entries_in(&self.root.join(name))))
+    }
+
+    /// Removes none unless all are entries. The folders of runs and sweeps have records
+    /// of their own, and are left to the caller.
     pub fn remove(&self, names: &[String]) -> Result<()> {
         let entries = self.entries();
         for name in names {
             ensure!(
-                entries.contains(name),
+                entries.contains(name) || self.shelf(name).is_some(),
                 "the cache has no entry {name:?}; see `manatest cache list`"
             );
         }
         for name in names {
-            // By a rename, so that an interruption leaves no half of an entry.
-            let locked = self.lock()?;
-            let bin = locked.staging()?;
-            fs::rename(self.root.join(name), bin.path().join(name))?;
-            bin.close()?;
+            let (locked, path) = (self.lock()?, self.root.join(name));
+            match self.shelf(name) {
+                Some((Shelf::Runs | Shelf::Sweeps, _)) => {}
+                Some((_, entries)) => entries
+                    .iter()
+                    .try_for_each(|entry| throw_away(entry, draft_in(&path)?))?,
+                None => throw_away(&path, locked.staging()?)?,
+            }
+            if entries.contains(name) {
+                // It stays if the user has something in it.
+                let _ = fs::remove_dir(path);
+            }
         }
         Ok(())
     }
@@ -142,12 +171,20 @@ impl Cache {
             say("waiting for another manatest that is filling the cache")
         })?;
         // Only an interrupted download leaves anything here.
-        let _ = fs::remove_dir_all(self.root.join("staging"));
+        for draft in Shelf::Staging.entries_in(&self.root.join(Shelf::Staging.name())) {
+            let _ = fs::remove_dir_all(draft);
+        }
         Ok(Locked {
             cache: self,
             _file: file,
         })
     }
+}
+
+/// By a rename, so that an interruption leaves no half of an entry.
+fn throw_away(entry: &Path, bin: tempfile::TempDir) -> Result<()> {
+    fs::rename(entry, bin.path().join("entry"))?;
+    Ok(bin.close()?)
 }
 
 impl Locked<'_> {
@@ -157,9 +194,7 @@ impl Locked<'_> {
 
     /// A folder for work in progress, on the same file system as the entries.
     pub fn staging(&self) -> Result<tempfile::TempDir> {
-        let parent = self.cache.root.join("staging");
-        fs::create_dir_all(&parent)?;
-        Ok(tempfile::tempdir_in(parent)?)
+        Ok(draft_in(&self.cache.root.join(Shelf::Staging.name()))?)
     }
 
     /// Has `fill` fill a folder, and then makes that the entry `name`.
@@ -176,8 +211,11 @@ impl Locked<'_> {
     pub fn alias(&self, alias: &str, entry: &str) -> Result<()> {
         let link = self.cache.root.join(alias);
         // It is still there if someone has deleted its entry.
-        let _ = fs::remove_file(&link);
-        Ok(std::os::unix::fs::symlink(entry, link)?)
+        if is_alias(&link) {
+            fs::remove_file(&link)?;
+        }
+        std::os::unix::fs::symlink(entry, &link)
+            .with_context(|| format!("cannot make {}", link.display()))
     }
 }
 
@@ -194,7 +232,7 @@ mod tests {
         let failed = cache.get("entry", |locked| {
             locked.create("entry", |path| {
                 fs::write(path.join("half"), "")?;
-                anyhow::bail!("the network is gone")
+                bail!("the network is gone")
             })
         });
         assert!(failed.is_err());
@@ -220,6 +258,43 @@ mod tests {
         assert_eq!(cache.entries(), ["qemu.1"]);
         cache.remove(&cache.entries()).unwrap();
         assert!(cache.find("qemu.1").is_none() && cache.find("linux-next").is_some());
+    }
+
+    #[test]
+    fn the_users_files_outlive_a_download_and_a_cleaning() {
+        let folder = tempfile::tempdir().unwrap();
+        let (root, cache) = (folder.path(), Cache::new(folder.path()).unwrap());
+        let shelves = Shelf::ALL.map(|shelf| format!("{}/mine/notes", shelf.name()));
+        let others = [
+            "lock",
+            "linux-6.1/Makefile",
+            "checks/0123456789abcdef/notes",
+        ];
+        let users = Vec::from_iter(shelves.iter().map(String::as_str).chain(others));
+        let ours = [
+            "guests/0123456789abcdef/seal",
+            "staging/.manatest-draft-1/half",
+        ];
+        for file in users.iter().chain(&ours) {
+            fs::create_dir_all(root.join(file).parent().unwrap()).unwrap();
+            fs::write(root.join(file), "text").unwrap();
+        }
+        std::os::unix::fs::symlink("linux-6.1", root.join("kernel-mine")).unwrap();
+        let fill = |path: &Path| Ok(fs::write(path.join("packages"), "")?);
+        let fetch = |locked: &Locked| {
+            locked.create("linux-7.3.8.1", fill)?;
+            locked.alias("kernel-7.3", "linux-7.3.8.1")
+        };
+        cache.get("kernel-7.3", fetch).unwrap();
+        assert_eq!(cache.entries(), ["guests", "kernel-7.3", "linux-7.3.8.1"]);
+        cache.remove(&cache.entries()).unwrap();
+        assert!(cache.entries().is_empty() && ours.iter().all(|it| !root.join(it).exists()));
+        for file in users.into_iter().chain(["kernel-mine/Makefile"]) {
+            assert_eq!(fs::read(root.join(file)).unwrap(), b"text", "{file}");
+        }
+        fs::write(root.join("apt-lists/notes"), "").unwrap();
+        let refusal = cache.get("kernel-7.3", fetch).unwrap_err();
+        assert!(refusal.to_string().contains("apt-lists/notes"));
     }
 
     #[test]

@@ -8,9 +8,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use crate::cache::lock_file;
+use crate::cache::shelf::Shelf;
 use crate::fingerprint::Fingerprint;
 use crate::host::Host;
-use crate::recency::{latest_first, note_use};
+use crate::recency::{draft_in, evict, hold};
 
 /// In bytes on the disk. Those that were used longest ago go first.
 const LIMIT: u64 = 4 << 30;
@@ -28,7 +29,7 @@ pub struct SavedGuests {
 impl Host {
     pub fn saved_guests(&self) -> SavedGuests {
         SavedGuests {
-            root: self.cache.root().join("guests"),
+            root: self.cache.root().join(Shelf::Guests.name()),
             limit: LIMIT,
         }
     }
@@ -45,7 +46,7 @@ impl SavedGuests {
     fn find(&self, key: &str) -> Option<PathBuf> {
         let entry = self.root.join(key);
         (fs::read_to_string(entry.join(SEAL)).ok()? == seal_of(&entry).ok()?).then_some(())?;
-        note_use(&entry);
+        hold(&entry).ok()?;
         Some(entry.join(FILES))
     }
 
@@ -63,14 +64,13 @@ impl SavedGuests {
         if let Some(files) = self.find(&key) {
             return Ok(files);
         }
-        let (entry, new) = (self.root.join(&key), self.root.join(key + ".new"));
-        for leftover in [&entry, &new] {
-            let _ = fs::remove_dir_all(leftover);
-        }
-        let made = make(&new, fill).and_then(|()| Ok(fs::rename(&new, &entry)?));
-        let _ = fs::remove_dir_all(new);
-        made?;
-        self.trim(&entry);
+        let entry = self.root.join(&key);
+        evict(&entry);
+        let new = draft_in(&self.root)?;
+        let _held = hold(new.path())?;
+        make(new.path(), fill)?;
+        fs::rename(new.path(), &entry)?;
+        self.trim();
         Ok(entry.join(FILES))
     }
 
@@ -90,14 +90,14 @@ impl SavedGuests {
     }
 
     /// A guest that is being restored has its files open, or makes them again.
-    fn trim(&self, newest: &Path) {
+    fn trim(&self) {
         let mut size = 0;
-        for entry in latest_first(&self.root) {
+        for entry in Shelf::Guests.latest_first(&self.root) {
             let files = fs::read_dir(entry.join(FILES)).into_iter().flatten();
             let files = files.flatten().flat_map(|file| file.metadata());
             size += files.map(|file| file.blocks() * 512).sum::<u64>();
-            if size > self.limit && entry != newest {
-                let _ = fs::remove_dir_all(entry);
+            if size > self.limit {
+                evict(&entry);
             }
         }
     }

@@ -8,11 +8,12 @@ use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 
 use super::kit::Kit;
+use crate::cache::shelf::Shelf;
 use crate::drivers::{SourceTree, is_c, write_tree};
 use crate::module::Module;
 use crate::owned::Process;
 use crate::progress::say;
-use crate::recency::{latest_first, note_use};
+use crate::recency::{Held, draft_in, evict, hold};
 
 /// Those that were used longest ago go first. Each takes about 60 MiB.
 const KEPT_BUILDS: usize = 16;
@@ -57,12 +58,11 @@ impl Kit {
     /// `tree` has a `Kbuild` at its top, and `targets` are the paths of its modules.
     pub fn build(&self, what: &str, tree: &SourceTree, targets: &[String]) -> Result<Build> {
         let entry = self.builds.join(hash(&self.origin, tree.iter()));
-        if !entry.exists() {
+        let held = hold(&entry).or_else(|_| {
             say(&format!("building {what}"));
             self.make(tree, targets, &entry)
-                .with_context(|| format!("cannot build {what}"))?;
-        }
-        note_use(&entry);
+                .with_context(|| format!("cannot build {what}"))
+        })?;
         let read = || {
             let modules = targets.iter().map(|target| read_module(&entry, target));
             anyhow::Ok(Build {
@@ -70,15 +70,15 @@ impl Kit {
                 warnings: fs::read_to_string(entry.join(WARNINGS))?,
             })
         };
-        read().inspect_err(|_| drop(fs::remove_dir_all(&entry)))
+        let build = read();
+        drop(held);
+        build.inspect_err(|_| evict(&entry))
     }
 
-    fn make(&self, tree: &SourceTree, targets: &[String], entry: &Path) -> Result<()> {
-        fs::create_dir_all(&self.builds)?;
-        for old in latest_first(&self.builds).iter().skip(KEPT_BUILDS - 1) {
-            let _ = fs::remove_dir_all(old);
-        }
-        let new = tempfile::tempdir_in(&self.builds)?;
+    fn make(&self, tree: &SourceTree, targets: &[String], entry: &Path) -> Result<Held> {
+        Shelf::Builds.trim(&self.builds, KEPT_BUILDS - 1);
+        let new = draft_in(&self.builds)?;
+        let held = hold(new.path())?;
         // A Makefile can do anything to the objects. So they serve only trees that have the
         // same one, and the same names of files.
         let nothing = Vec::new();
@@ -88,7 +88,9 @@ impl Kit {
             files.map(|(name, bytes)| (name, if is_c(name) { &nothing } else { bytes })),
         );
         let mut changed = tree.clone();
-        if let Some(seed) = self.closest(&family, tree) {
+        if let Some(seed) = self.closest(&family, tree)
+            && let Ok(_held) = hold(&seed)
+        {
             let mut copy = Command::new("cp");
             Process::output(copy.arg("-a").arg(seed.join(TREE)).arg(new.path()))?;
             let written = |name: &Path| new.path().join(TREE).join(name);
@@ -112,16 +114,19 @@ impl Kit {
             fs::write(new.path().join(SEED), family)?;
         }
         nix::unistd::syncfs(File::open(new.path())?)?;
-        // Another manatest may have made the same meanwhile.
-        let renamed = fs::rename(new.path(), entry);
-        Ok(renamed.or_else(|error| entry.exists().then_some(()).ok_or(error))?)
+        match fs::rename(new.path(), entry) {
+            Ok(()) => Ok(held),
+            // Another manatest may have made the same meanwhile.
+            Err(error) => Ok(hold(entry).map_err(|_| error)?),
+        }
     }
 
     /// The earlier build from which the least is left to compile.
     fn closest(&self, family: &str, tree: &SourceTree) -> Option<PathBuf> {
         let is_kin =
             |entry: &PathBuf| fs::read_to_string(entry.join(SEED)).is_ok_and(|its| its == family);
-        latest_first(&self.builds)
+        Shelf::Builds
+            .latest_first(&self.builds)
             .into_iter()
             .filter(is_kin)
             .min_by_key(|entry| {
