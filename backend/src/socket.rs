@@ -1,9 +1,9 @@
 //! Listening sockets that are private to the user and clean up after themselves.
 
-use std::fs;
+use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
@@ -13,6 +13,19 @@ use nix::sys::socket::{
     socket, sockopt,
 };
 use nix::sys::stat::{Mode, fchmod};
+use tempfile::TempDir;
+
+/// For a socket between two parts of this program.
+pub fn private_folder() -> Result<TempDir> {
+    // A socket's whole path has to fit in 107 bytes.
+    let parent = Some(std::env::temp_dir()).filter(|path| path.as_os_str().len() <= 64);
+    let parent = parent.unwrap_or_else(|| "/tmp".into());
+    tempfile::Builder::new()
+        .prefix("manasim-")
+        .permissions(Permissions::from_mode(0o700))
+        .tempdir_in(&parent)
+        .with_context(|| format!("cannot make a folder in {}", parent.display()))
+}
 
 pub struct Listener {
     socket: UnixListener,

@@ -1,20 +1,18 @@
 //! The `vfio_user` crate's server, on a thread and a socket of its own.
 
-use std::fs::Permissions;
 use std::io::Read;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use nix::errno::Errno;
-use tempfile::TempDir;
 use vmm_sys_util::sock_ctrl_msg::ScmSocket;
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::function::Function;
 use super::message::{HEADER_SIZE, Header};
+use crate::socket::private_folder;
 
 const DEADLINE: Duration = Duration::from_secs(60);
 
@@ -75,15 +73,4 @@ impl Decoder {
             Ok(reply)
         })
     }
-}
-
-fn private_folder() -> Result<TempDir> {
-    // A socket's whole path has to fit in 107 bytes.
-    let parent = Some(std::env::temp_dir()).filter(|path| path.as_os_str().len() <= 64);
-    let parent = parent.unwrap_or_else(|| "/tmp".into());
-    tempfile::Builder::new()
-        .prefix("manasim-")
-        .permissions(Permissions::from_mode(0o700))
-        .tempdir_in(&parent)
-        .with_context(|| format!("cannot make a folder in {}", parent.display()))
 }

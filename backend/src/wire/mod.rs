@@ -8,6 +8,7 @@ mod spec;
 mod stream;
 mod switch;
 mod tap;
+mod vhost_relay;
 mod vhost_user;
 
 pub use self::capture::Capture;

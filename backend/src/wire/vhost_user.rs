@@ -5,11 +5,12 @@
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
 
 use anyhow::{Result, anyhow};
-use vhost::vhost_user::VhostUserProtocolFeatures;
+use vhost::vhost_user::{VhostUserProtocolFeatures, VhostUserVirtioFeatures};
 use vhost_user_backend::{VhostUserBackendMut, VhostUserDaemon, VringRwLock, VringT};
 use virtio_bindings::virtio_config::VIRTIO_F_VERSION_1;
 use virtio_bindings::virtio_net::{virtio_net_hdr, virtio_net_hdr_v1};
@@ -22,14 +23,16 @@ use vmm_sys_util::event::{
 use vmm_sys_util::eventfd::{EFD_CLOEXEC, EFD_NONBLOCK, EventFd};
 
 use super::interface::{BACKLOG, FRAME_SIZES, Inbound, Wire};
+use super::vhost_relay::relay;
 use crate::memory::unless_missing;
-use crate::socket::Listener;
+use crate::socket::{Listener, private_folder};
 
 // The queues as the peer's driver names them. The crate takes the next number.
 const RX_QUEUE: u16 = 0;
 const TX_QUEUE: u16 = 1;
 const FRAMES_WAITING: u16 = 3;
 const MAX_QUEUE_SIZE: usize = 1024;
+const FEATURES: u64 = 1 << VIRTIO_F_VERSION_1 | VhostUserVirtioFeatures::PROTOCOL_FEATURES.bits();
 
 /// What the event loop and the crate's threads pass to each other.
 struct Mailbox {
@@ -62,7 +65,7 @@ pub struct VhostUser {
 impl VhostUser {
     pub fn listen(path: &Path) -> Result<Self> {
         let socket = Listener::bind(path)?;
-        let mut listener = socket.blocking_clone()?.into();
+        let listener = socket.blocking_clone()?;
         let mailbox = Arc::new(Mailbox {
             state: Mutex::default(),
             wake_loop: EventFd::new(EFD_NONBLOCK | EFD_CLOEXEC)?,
@@ -72,8 +75,8 @@ impl VhostUser {
         std::thread::Builder::new()
             .name("vhost-user".into())
             .spawn(move || {
-                let error = std::iter::repeat_with(|| serve_peer(&mut listener, &shared))
-                    .find_map(Result::err);
+                let error =
+                    std::iter::repeat_with(|| serve_peer(&listener, &shared)).find_map(Result::err);
                 log::error!("the vhost-user wire has failed for good: {error:?}");
             })?;
         Ok(Self {
@@ -84,7 +87,11 @@ impl VhostUser {
     }
 }
 
-fn serve_peer(listener: &mut vhost::vhost_user::Listener, mailbox: &Arc<Mailbox>) -> Result<()> {
+fn serve_peer(listener: &UnixListener, mailbox: &Arc<Mailbox>) -> Result<()> {
+    let peer = match listener.accept() {
+        Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => return Ok(()),
+        accepted => accepted?.0,
+    };
     let memory = GuestMemoryAtomic::new(GuestMemoryMmap::new());
     let backend = Backend {
         mailbox: Arc::clone(mailbox),
@@ -103,9 +110,16 @@ fn serve_peer(listener: &mut vhost::vhost_user::Listener, mailbox: &Arc<Mailbox>
             FRAMES_WAITING.into(),
         )?;
     }
-    daemon.start(listener).map_err(failed)?;
+    // The crate takes no socket that is connected already.
+    let folder = private_folder()?;
+    let path = folder.path().join("socket");
+    let private = UnixListener::bind(&path)?;
+    let to_daemon = UnixStream::connect(&path)?;
+    daemon.start(&mut private.into()).map_err(failed)?;
+    drop(folder);
     log::info!("a vhost-user wire has found its peer");
     mailbox.state().connected = true;
+    relay(&peer, &to_daemon, FEATURES)?;
     let why = daemon
         .wait()
         .map_or_else(|error| error.to_string(), |()| "it has hung up".into());
@@ -250,10 +264,8 @@ impl VhostUserBackendMut for Backend {
         MAX_QUEUE_SIZE
     }
 
-    /// With `PROTOCOL_FEATURES`, QEMU would enable the rings before it sets the
-    /// features, for which the crate drops it.
     fn features(&self) -> u64 {
-        1 << VIRTIO_F_VERSION_1
+        FEATURES
     }
 
     fn acked_features(&mut self, features: u64) {

@@ -155,19 +155,32 @@ fn a_vhost_user_wire_outlives_a_peer_that_sends_garbage() {
     peer.read_exact(&mut reply).unwrap();
     assert_eq!(
         reply[12..],
-        (1u64 << 32).to_le_bytes(),
+        (1u64 << 32 | 1 << 30).to_le_bytes(),
         "no offload is offered"
     );
 }
 
+/// As QEMU does.
+#[test]
+fn a_vhost_user_peer_may_enable_a_ring_before_it_sets_the_features() {
+    let (server, paths) = start(&["0=vhost-user"], &[]);
+    let mut peer = plug_in(&server, &paths[0]);
+    let (enable_ring, get_features) = ([18, 1, 8, 0, 1], [1u32, 1, 0]);
+    for word in enable_ring.into_iter().chain(get_features) {
+        peer.write_all(&word.to_le_bytes()).unwrap();
+    }
+    peer.read_exact(&mut [0; 20]).unwrap();
+}
+
 #[test]
 fn a_vhost_user_peer_that_shortens_its_ram_loses_only_that() {
+    use vhost::vhost_user::VhostUserFrontend;
     use vhost::{VhostBackend, VhostUserMemoryRegionInfo, VringConfigData};
     const TX_QUEUE: usize = 1;
     const SIZE: u64 = 1 << 20;
 
     let (server, paths) = start(&["0=vhost-user"], &[]);
-    let peer = vhost::vhost_user::Frontend::from_stream(plug_in(&server, &paths[0]), 2);
+    let mut peer = vhost::vhost_user::Frontend::from_stream(plug_in(&server, &paths[0]), 2);
     let (ram, kick) = (
         tempfile::tempfile().unwrap(),
         vmm_sys_util::eventfd::EventFd::new(0).unwrap(),
@@ -190,6 +203,8 @@ fn a_vhost_user_peer_that_shortens_its_ram_loses_only_that() {
     peer.set_vring_num(TX_QUEUE, rings.queue_size).unwrap();
     peer.set_vring_addr(TX_QUEUE, &rings).unwrap();
     peer.set_vring_kick(TX_QUEUE, &kick).unwrap();
+    // As cloud-hypervisor does it.
+    peer.set_vring_enable(TX_QUEUE, true).unwrap();
     // Its reply shows that all of that is done.
     peer.get_features().unwrap();
     ram.set_len(0).unwrap();
