@@ -20,6 +20,7 @@ use crate::qmp::Qmp;
 use crate::tool::Tool;
 
 const TRIAL_DEADLINE: Duration = Duration::from_secs(60);
+const JUMP_DEADLINE: Duration = Duration::from_secs(20);
 
 impl Host {
     /// Says why not, once.
@@ -73,11 +74,16 @@ fn trial(qemu: &Tool, arch: Arch) -> Result<()> {
     let process = Process::spawn(&mut command, &inherited)?;
     drop(qemus_end);
     keeper.admit(process.pid(), Role::Qemu, Some(&ticket))?;
-    let answer = Qmp::new(qmp)?.run_state(Instant::now() + TRIAL_DEADLINE);
+    let mut qmp = Qmp::new(qmp)?;
+    let answer = qmp.run_state(Instant::now() + TRIAL_DEADLINE);
     answer.context("a trial of QEMU has failed")?;
     ensure!(
         ticket.seat.is_hooked(),
         "this QEMU does not take the clock; it must be linked dynamically, and built with --enable-modules"
+    );
+    ensure!(
+        keeper.await_jump(JUMP_DEADLINE),
+        "this QEMU takes the clock, but is never seen to sleep until a timer, so the clock cannot jump"
     );
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::process::Command;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::kill;
@@ -107,6 +107,22 @@ impl Keeper {
     /// Has `alarm` called when the clock has jumped near the deadline at [`Self::seat`].
     pub fn on_jump(&self, alarm: impl Fn() + Send + 'static) {
         lock(&self.state).alarms.push(Box::new(alarm));
+    }
+
+    /// Sleeps until the clock has jumped, which shows that every party tells its deadlines and
+    /// comes to rest. Gives up after `limit` of the host's time.
+    pub fn await_jump(&self, limit: Duration) -> bool {
+        let (start, offset) = (Instant::now(), || self.own.page.offset.load(SeqCst));
+        self.own.rest_until(Some(self.own.now() + 100 * limit));
+        let mut has_jumped = false;
+        while !has_jumped && start.elapsed() < limit {
+            let before = offset();
+            std::thread::sleep(10 * LONGEST_NAP);
+            // Nothing but a jump moves the clock ahead of the host's.
+            has_jumped = offset() > before;
+        }
+        self.own.resume();
+        has_jumped
     }
 
     /// For a program that calls [`Seat::inherited`].

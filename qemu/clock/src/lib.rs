@@ -10,7 +10,15 @@
 #![doc(hidden)]
 #![allow(missing_docs)]
 
+#[cfg(test)]
+#[allow(dead_code, reason = "only its tests are wanted here")]
+#[path = "../preload/hooks.rs"]
+mod hooks;
 mod keeper;
+#[cfg(test)]
+#[allow(dead_code, reason = "the hooks need a part")]
+#[path = "../preload/libc.rs"]
+mod libc;
 mod page;
 mod party;
 mod seat;

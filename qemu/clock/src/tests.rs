@@ -59,6 +59,15 @@ impl Drop for Rig {
 }
 
 #[test]
+fn a_party_that_never_tells_a_deadline_is_seen_to_allow_no_jump() {
+    let rig = Rig::new("echo $$; read -r line", Role::Device);
+    let other = rig.keeper.invite(&mut Command::new("")).unwrap().seat;
+    assert!(!rig.keeper.await_jump(WHILE));
+    other.rest_until(None);
+    assert!(rig.keeper.await_jump(DEADLINE));
+}
+
+#[test]
 fn it_jumps_to_the_earliest_deadline_once_all_have_told_theirs() {
     let rig = Rig::new("echo $$; read -r line", Role::Device);
     let other = rig.keeper.invite(&mut Command::new("")).unwrap().seat;
