@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use nix::time::ClockId;
 
+use super::control;
 use super::root::mount_at;
 use super::{calls, replace};
 use crate::channel::{BOOT_TAG, Furnishing, SHARE_TAG, SOURCE_TAG, WORK_FOLDER};
@@ -47,7 +48,7 @@ pub fn furnish(furnishing: &Furnishing, unix_time: Duration, rescans: bool) -> R
     if let Some(share) = &furnishing.share {
         mount_at("virtiofs", SHARE_TAG, share, "")?;
     }
-    if furnishing.has_call_rules {
+    if furnishing.has_call_rules || (!rescans && has_rules_of_an_earlier_boot()) {
         calls::watch(None)?;
     }
     if rescans {
@@ -55,6 +56,14 @@ pub fn furnish(furnishing: &Furnishing, unix_time: Duration, rescans: bool) -> R
         fs::write("/sys/bus/pci/rescan", "1").context("cannot look for the NICs")?;
     }
     Ok(())
+}
+
+/// Their breakpoints are lost under KVM, and misplaced in a kernel that has moved.
+fn has_rules_of_an_earlier_boot() -> bool {
+    manasim::status(control::control_path(0).as_ref()).is_ok_and(|status| {
+        let mut faults = status.device.faults.iter();
+        faults.any(|fault| !fault.cleared && fault.rule.call_site().is_some())
+    })
 }
 
 /// All copies would choose the same ports, addresses and sequence numbers.

@@ -64,6 +64,11 @@ impl Debugger {
                 "the guest's {name} is not the module that manatest has for it"
             );
         }
+        // The guest may have booted again, which ends all holds.
+        if self.bases.iter().all(Option::is_none) {
+            self.holds.clear();
+        }
+        self.remove_breakpoints()?;
         self.update_breakpoints()
     }
 
@@ -137,10 +142,18 @@ impl Debugger {
             self.gdb.remove_breakpoint(address)?;
         }
         for &address in wanted.difference(&self.breakpoints) {
+            // Under KVM, QEMU cannot remove one from unmapped memory, and then takes it to be set.
+            self.gdb.remove_breakpoint(address)?;
             self.gdb.add_breakpoint(address)?;
         }
         self.breakpoints = wanted;
         Ok(())
+    }
+
+    /// Under KVM they are bytes in the guest's memory, which a boot or another module overwrites.
+    fn remove_breakpoints(&mut self) -> Result<()> {
+        let mut all = std::mem::take(&mut self.breakpoints).into_iter();
+        all.try_for_each(|address| self.gdb.remove_breakpoint(address))
     }
 
     fn is_in_place(&mut self, module: usize) -> Result<bool> {
@@ -162,10 +175,7 @@ impl Debugger {
         let head = self.gdb.read(address, MODULE_HEAD)?.unwrap_or_default();
         let words = head.as_chunks().0.iter().copied().map(u64::from_le_bytes);
         let pages = words.filter(|word| word % PAGE_SIZE == 0 && word >> 32 == address >> 32);
-        // Under KVM, those of a module that was here before have gone with its memory.
-        for address in std::mem::take(&mut self.breakpoints) {
-            self.gdb.remove_breakpoint(address)?;
-        }
+        self.remove_breakpoints()?;
         for module in 0..self.bases.len() {
             let mut others = pages.clone();
             while !self.is_in_place(module)? {
