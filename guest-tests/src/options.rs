@@ -8,7 +8,8 @@ use clap::builder::FalseyValueParser;
 use manasim::{Cabling, PortCount};
 use manasim_qemu::attach::MemorySize;
 use manasim_qemu::{
-    Accel, Changes, Flavour, Host, KernelChoice, Module, Settings, Topology, UserspaceChoice,
+    Accel, Changes, Flavour, Host, KernelChoice, Module, Settings, SnapshotDate, SnapshotServer,
+    Topology, UserspaceChoice, Version,
 };
 
 use crate::guest::Plan;
@@ -292,6 +293,20 @@ pub struct HostOptions {
     /// The Debian mirror [default: the one in the host's apt configuration]
     #[arg(long, value_name = "URL", env = "MANATEST_MIRROR")]
     mirror: Option<String>,
+    /// Where kernels are found that the mirror has dropped: auto, no, apt for the server that apt knows, or a URL with @SNAPSHOTID@ for the date
+    #[arg(
+        long,
+        value_name = "WHERE",
+        env = "MANATEST_SNAPSHOT",
+        default_value = "auto"
+    )]
+    snapshot: SnapshotServer,
+    /// The date of that snapshot, such as 20270101T120000Z [default: one with all kernels that this release names]
+    #[arg(long, value_name = "DATE", env = "MANATEST_SNAPSHOT_DATE")]
+    snapshot_date: Option<SnapshotDate>,
+    /// The Debian kernel of guests for which neither --kernel nor a scenario names one [default: the newest]
+    #[arg(long, value_name = "VERSION", env = "MANATEST_DEFAULT_KERNEL")]
+    default_kernel: Option<Version>,
     /// Debian's archive keys [default: those of debian-archive-keyring]
     #[arg(long, value_name = "FILE", env = "MANATEST_KEYRING")]
     keyring: Option<PathBuf>,
@@ -304,7 +319,7 @@ pub struct HostOptions {
     /// Use this virtiofsd
     #[arg(long, value_name = "PATH", env = "MANATEST_VIRTIOFSD")]
     virtiofsd: Option<PathBuf>,
-    /// kvm or tcg [default: kvm if a trial boot works]
+    /// kvm or tcg [default: tcg; for shell and bench, kvm if a trial boot works]
     #[arg(long, value_name = "ACCEL", env = "MANATEST_ACCEL")]
     accel: Option<Accel>,
 }
@@ -314,6 +329,9 @@ impl HostOptions {
         Host::new(Settings {
             cache: self.cache,
             mirror: self.mirror,
+            snapshot: self.snapshot,
+            snapshot_date: self.snapshot_date,
+            default_kernel: self.default_kernel,
             keyring: self.keyring,
             allow_expired_index: self.allow_expired_index,
             qemu: self.qemu,

@@ -11,13 +11,18 @@ use anyhow::{Context, Result};
 use crate::accel::Accel;
 use crate::arch::Arch;
 use crate::cache::Cache;
-use crate::kernel::{Kernel, Rebuilt};
+use crate::debian::{SnapshotDate, SnapshotServer};
+use crate::kernel::{Kernel, Rebuilt, Version};
 
 /// Whatever is left out is found or fetched.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     pub cache: Option<PathBuf>,
     pub mirror: Option<String>,
+    pub snapshot: SnapshotServer,
+    pub snapshot_date: Option<SnapshotDate>,
+    /// What stands in for Debian's newest.
+    pub default_kernel: Option<Version>,
     pub keyring: Option<PathBuf>,
     pub allow_expired_index: bool,
     pub qemu: Option<PathBuf>,
@@ -28,14 +33,15 @@ pub struct Settings {
 pub struct Host {
     pub(crate) settings: Settings,
     pub(crate) cache: Cache,
-    /// The suites whose index this process has brought up to date.
-    pub(crate) fresh_suites: Mutex<BTreeSet<(&'static str, Arch)>>,
+    /// The suites whose index this process has brought up to date, each with its archive.
+    pub(crate) fresh_suites: Mutex<BTreeSet<(String, &'static str, Arch)>>,
     /// So that the guests of one command share the work of indexing modules.
     pub(crate) own_kernels: Mutex<BTreeMap<PathBuf, Kernel>>,
     /// And that of building the drivers, or its failure.
     pub(crate) rebuilt: Mutex<BTreeMap<String, Result<Arc<Rebuilt>, String>>>,
     pub(crate) file_server: Mutex<Option<crate::FileServer>>,
     pub(crate) can_skip_time: Mutex<BTreeMap<Arch, bool>>,
+    pub(crate) prefers_kvm: bool,
     /// Held during a trial of KVM.
     pub(crate) trial: Mutex<()>,
 }
@@ -60,8 +66,15 @@ impl Host {
             rebuilt: Mutex::default(),
             file_server: Mutex::default(),
             can_skip_time: Mutex::default(),
+            prefers_kvm: false,
             trial: Mutex::default(),
         })
+    }
+
+    /// For a command whose guests are there to be fast. Those that give verdicts are emulated,
+    /// since only then can idle time be skipped, and a verdict is the same on every host.
+    pub fn prefer_kvm(&mut self) {
+        self.prefers_kvm = true;
     }
 
     /// Whether the user has asked for it.

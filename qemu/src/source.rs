@@ -4,17 +4,14 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use crate::arch::Arch;
 use crate::cache::{Locked, digest};
-use crate::debian::{Apt, KernelPackage, TRIXIE, TRIXIE_BACKPORTS};
+use crate::debian::{Apt, KernelPackage, Search, TRIXIE, TRIXIE_BACKPORTS};
 use crate::host::Host;
 use crate::owned::Process;
 use crate::progress::say;
-
-const GONE: &str =
-    "Debian's archive no longer has it; choose a later --kernel, or build a tree of your own";
 
 /// A folder, and the package that it came from with its version.
 pub struct KernelSource {
@@ -52,13 +49,14 @@ impl Host {
         let name = format!("{wanted}-{}.1", digest(parts));
         let entry = self.cache.get(&name, |cache| {
             say(&format!("fetching {wanted}"));
-            let suites = kernel.map_or([TRIXIE, TRIXIE_BACKPORTS], |kernel| kernel.suites);
-            let apt = Apt::new(self, cache, &suites, Arch::HOST)?;
-            if kernel.is_some() {
-                // Of a version that it lacks, apt lists nothing. For a name, it fails.
-                let has_name = apt.package_names(&package)?.contains(&package);
-                ensure!(has_name && !apt.dependencies(&wanted)?.is_empty(), GONE);
-            }
+            let search = Search {
+                host: self,
+                cache,
+                suites: vec![kernel.map_or(&[TRIXIE, TRIXIE_BACKPORTS], |kernel| &kernel.suites)],
+                arch: Arch::HOST,
+                seen: kernel.map(|kernel| kernel.fetched),
+            };
+            let apt = search.package(&wanted)?;
             apt.download_alone(&[&wanted])?;
             self.unpack_source(cache, &apt, &name, &package, parts)
         });

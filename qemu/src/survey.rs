@@ -48,9 +48,10 @@ impl Host {
                 .unwrap_or(format!("missing; only {purpose} need it")))
         };
         let kvm = match File::options().read(true).write(true).open("/dev/kvm") {
-            Ok(_) => "/dev/kvm opens, and is used if a trial boot works".to_owned(),
+            Ok(_) => "/dev/kvm opens; shell and bench use it if a trial boot works".to_owned(),
             Err(error) => format!("/dev/kvm: {error}; guests run under TCG"),
         };
+        let kernel = self.settings.default_kernel.clone().unwrap_or_default();
         let mirror = archive
             .as_ref()
             .map_or_else(Clone::clone, |archive| archive.mirror.clone());
@@ -74,7 +75,10 @@ impl Host {
                 ),
             ),
             ("sandbox", Ok(self.describe_sandbox())),
-            ("kernel", fetched("kernel-newest", "trixie-backports")),
+            (
+                "kernel",
+                fetched(&format!("kernel-{kernel}"), "trixie-backports"),
+            ),
             (
                 "guest",
                 fetched(

@@ -39,7 +39,12 @@ impl Tool {
             "{} does not have {feature}",
             program.display()
         );
-        let version = Process::output(Command::new(program).arg("--version"))?;
+        Self::of_version(program, "--version")
+    }
+
+    /// A program of the host's that tells its version when given `option`.
+    pub(crate) fn of_version(program: &Path, option: &str) -> Result<Self> {
+        let version = Process::output(Command::new(program).arg(option))?;
         Ok(Self {
             program: program.to_owned(),
             args: Vec::new(),

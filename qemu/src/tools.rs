@@ -133,8 +133,9 @@ impl Host {
     }
 
     pub(crate) fn mksquashfs(&self) -> Result<Tool> {
+        // Before 4.7.1 it has no --version.
         if let Some(program) = find_program("mksquashfs", &["/usr/sbin", "/sbin"]) {
-            return Tool::installed(&program, &["-version"], "mksquashfs");
+            return Tool::of_version(&program, "-version");
         }
         let entry = self.cache.get(SQUASHFS_ENTRY, |cache| {
             say("fetching mksquashfs, for a guest that sleeps");
@@ -163,7 +164,7 @@ impl Host {
         Ok(Unpacked::at(&self.cache.root().join(HELPERS_ENTRY)))
     }
 
-    fn fetch_tools(
+    pub(crate) fn fetch_tools(
         &self,
         cache: &Locked,
         entry: &str,

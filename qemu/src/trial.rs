@@ -25,14 +25,26 @@ use crate::tool::Tool;
 /// A working KVM takes a second or two. One that takes this long is no gain.
 const TRIAL_DEADLINE: Duration = Duration::from_secs(10);
 
+/// What a guest has of TCG.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Emulation {
+    /// Whatever the user has asked for.
+    Needed,
+    /// Unless the user has asked for KVM.
+    Wanted,
+    Indifferent,
+}
+
 impl Host {
     /// Chooses KVM only if it boots the kernel: in some VMs `/dev/kvm` opens
     /// but cannot run a guest. The result is kept until the host reboots.
-    pub fn machine(&self, qemu: Tool, kernel: Kernel, needed: Option<Accel>) -> Machine {
+    pub fn machine(&self, qemu: Tool, kernel: Kernel, needs: Emulation) -> Machine {
         let is_foreign = kernel.arch() != Arch::HOST;
-        let chosen = (is_foreign.then_some(Accel::Tcg))
-            .or(needed)
-            .or(self.settings.accel);
+        let chosen = match self.settings.accel {
+            _ if is_foreign || needs == Emulation::Needed => Some(Accel::Tcg),
+            None if !self.prefers_kvm || needs == Emulation::Wanted => Some(Accel::Tcg),
+            asked => asked,
+        };
         let accel = chosen.unwrap_or(Accel::Kvm);
         let mut machine = Machine {
             qemu,

@@ -2,20 +2,26 @@
 
 use anyhow::Result;
 use clap::ValueEnum;
-use manasim_qemu::{Changes, Host, KernelChoice};
+use manasim_qemu::{Accel, Changes, Emulation, Host, KernelChoice};
 
 use super::child::Benchmark;
 use super::report::Report;
 use super::{model, startup, sweep, traffic, verdict};
-use crate::output::print;
+use crate::output::{print, say};
 
 /// With no benchmark `chosen`, runs them all.
 pub fn bench(host: &Host, chosen: &[Benchmark], changes: &Changes, json: bool) -> Result<()> {
     let machine = host.machine(
         host.qemu(Default::default())?,
         host.changed_kernel(&KernelChoice::default(), None, changes)?,
-        None,
+        Emulation::Indifferent,
     );
+    let times_commands = [Benchmark::Sweep, Benchmark::Verdict, Benchmark::Resets]
+        .iter()
+        .any(|benchmark| chosen.is_empty() || chosen.contains(benchmark));
+    if times_commands && machine.accel == Accel::Kvm && !host.must_use_kvm() {
+        say("verdict, resets and sweep time those commands as they are by default, under TCG");
+    }
     let mut results = Vec::new();
     for &benchmark in Benchmark::value_variants() {
         match benchmark {

@@ -26,5 +26,5 @@ pub use self::command::{Choices, check};
 pub use self::compare::compare;
 #[cfg(any(test, feature = "fuzz"))]
 pub use self::compare::fuzz_comparison;
-pub use self::publish::Output;
+pub use self::publish::{Output, publish_refusal};
 pub use self::sides::Change;

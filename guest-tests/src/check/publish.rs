@@ -1,10 +1,12 @@
 //! Printing a report, and writing its files.
 
+use std::ffi::OsString;
 use std::fs;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use clap::ValueEnum;
+use clap::{Parser, ValueEnum};
+use serde_json::Value;
 
 use super::report::{Repeat, Report};
 use super::{mail, page, tools};
@@ -27,7 +29,7 @@ enum Format {
     Nipa,
 }
 
-#[derive(clap::Args)]
+#[derive(Parser)]
 pub struct Output {
     /// What standard output gets; the output folder gets them all
     #[arg(long, value_enum, default_value_t = Format::Text)]
@@ -35,6 +37,18 @@ pub struct Output {
     /// Who reports: KCIDB's origin and NIPA's executor
     #[arg(long, value_name = "NAME", default_value = "manatest", value_parser = origin)]
     origin: String,
+    /// For KCIDB: the full hash of the commit that the kernel was built from, before any patch
+    #[arg(long, value_name = "HASH", value_parser = commit)]
+    commit: Option<String>,
+}
+
+fn commit(hash: &str) -> Result<String> {
+    let is_full = hash.len() == 40 && hash.chars().all(|c| c.is_ascii_hexdigit());
+    ensure!(
+        is_full,
+        "expected all 40 digits, as `git rev-parse` prints them"
+    );
+    Ok(hash.to_ascii_lowercase())
 }
 
 fn origin(name: &str) -> Result<String> {
@@ -72,12 +86,66 @@ pub fn clear(out: &Path) {
     let _ = scenarios.try_for_each(fs::remove_file);
 }
 
+/// For a `check` or a `compare` with these `args` that has ended before it had a report. A tool
+/// takes silence for a failure of the patch, so it gets a report with no answer. Returns the status.
+pub fn publish_refusal(args: &[OsString], why: &str, status: u8) -> u8 {
+    let words = Vec::from_iter(args.iter().map(|arg| arg.to_string_lossy().into_owned()));
+    let Some(output) = Output::among(&words).filter(|it| it.format != Format::Text) else {
+        return status;
+    };
+    let mut report = Report::new();
+    report.private.add_words(words);
+    report.mishap = Some(why.to_owned());
+    let published = output.publish(&report, None);
+    if status == COULD_NOT_TEST {
+        published
+    } else {
+        status
+    }
+}
+
 impl Output {
+    /// The rest of the command line may be past parsing.
+    fn among(words: &[String]) -> Option<Self> {
+        let find = |name: &str| {
+            let joined = words
+                .iter()
+                .find(|word| word.starts_with(&format!("{name}=")));
+            let apart = words.windows(2).find(|pair| pair[0] == name);
+            (joined.cloned()).or(apart.map(|pair| pair.join("=")))
+        };
+        let format = find("--format")?;
+        let parse = |origin| {
+            Self::try_parse_from([String::new(), format.clone()].into_iter().chain(origin))
+        };
+        parse(find("--origin")).or_else(|_| parse(None)).ok()
+    }
+
+    /// KCIDB knows a revision by two hashes. One that is not known is left out, since any other
+    /// value would file the results under code that was not tested.
+    fn kcidb(&self, report: &Report) -> Value {
+        let mut all = tools::kcidb(report, &self.origin);
+        let patchset = report
+            .sides
+            .last()
+            .filter(|(_, drivers)| drivers.lines().next().is_none())
+            .map(|_| String::new());
+        for (key, hash) in [
+            ("git_commit_hash", self.commit.clone()),
+            ("patchset_hash", patchset),
+        ] {
+            if let Some(hash) = hash {
+                all["checkouts"][0][key] = hash.into();
+            }
+        }
+        all
+    }
+
     fn render(&self, report: &Report, format: Format) -> String {
         let value = match format {
             Format::Text => return mail::render(report),
             Format::B4 => tools::b4(report),
-            Format::Kcidb => tools::kcidb(report, &self.origin),
+            Format::Kcidb => self.kcidb(report),
             Format::Nipa => tools::nipa(report, &self.origin),
         };
         format!("{value:#}\n")
@@ -96,6 +164,9 @@ impl Output {
     /// Returns the exit status.
     pub(super) fn publish(&self, report: &Report, out: Option<&Path>) -> u8 {
         print(&self.render(report, self.format));
+        if self.format == Format::Kcidb && self.commit.is_none() && !report.sides.is_empty() {
+            say("KCIDB shows a checkout only under a commit; name it with --commit");
+        }
         let mut verdict = report.verdict();
         if let Some(out) = out {
             match self.save(report, out) {

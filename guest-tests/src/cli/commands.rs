@@ -320,9 +320,22 @@ struct Exec {
 }
 
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
-    let status = interrupt::clean_up_on_signals().and_then(|()| command.run());
-    ExitCode::from(status.unwrap_or_else(complain))
+    let args = Vec::from_iter(std::env::args_os());
+    let (why, status) = match Cli::try_parse_from(&args) {
+        Ok(cli) => match interrupt::clean_up_on_signals().and_then(|()| cli.command.run()) {
+            Ok(status) => return ExitCode::from(status),
+            Err(error) => (format!("{error:#}"), complain(error)),
+        },
+        Err(help) if !help.use_stderr() => help.exit(),
+        Err(error) => {
+            let _ = error.print();
+            (error.to_string(), WRONG_USAGE)
+        }
+    };
+    ExitCode::from(match args.get(1).and_then(|command| command.to_str()) {
+        Some("check" | "compare") => check::publish_refusal(&args, &why, status),
+        _ => status,
+    })
 }
 
 fn complain(error: anyhow::Error) -> u8 {
@@ -479,7 +492,8 @@ impl Command {
                 exec::exec(&host, &guest, out, args.command, args.timeout)
             }
             Self::Shell(setting) => {
-                let (host, guest, out) = setting.open()?;
+                let (mut host, guest, out) = setting.open()?;
+                host.prefer_kvm();
                 exec::shell(&host, &guest, out)
             }
             Self::Endure { choices, setting } => {
@@ -502,7 +516,9 @@ impl Command {
                 host,
             } => {
                 review(&drivers)?;
-                bench::bench(&host.open()?, &benchmarks, &drivers.changes(), json).map(|()| 0)
+                let mut host = host.open()?;
+                host.prefer_kvm();
+                bench::bench(&host, &benchmarks, &drivers.changes(), json).map(|()| 0)
             }
         }
     }

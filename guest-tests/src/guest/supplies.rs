@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use manasim_qemu::{
-    Accel, Access, FileServer, Fingerprint, Host, Machine, Module, Share, Userspace,
+    Access, Emulation, FileServer, Fingerprint, Host, Machine, Module, Share, Userspace,
 };
 
 use super::plan::Plan;
@@ -13,6 +13,7 @@ use super::{bundle, kconfig, time};
 use crate::channel;
 use crate::evidence::Drivers;
 use crate::output::say;
+use crate::scenario::TimeChoice;
 
 pub struct Supplies {
     pub machine: Machine,
@@ -60,7 +61,12 @@ impl Supplies {
         let source = source
             .map(|need| host.kernel_source(&need.series.to_string(), &need.folders))
             .transpose()?;
-        let mut machine = host.machine(qemu, kernel, plan.logs_blocks.then_some(Accel::Tcg));
+        let emulation = match plan.time {
+            _ if plan.logs_blocks => Emulation::Needed,
+            TimeChoice::Auto | TimeChoice::Skip => Emulation::Wanted,
+            TimeChoice::Real => Emulation::Indifferent,
+        };
+        let mut machine = host.machine(qemu, kernel, emulation);
         if plan.sleeps {
             // At a wake-up QEMU would load an uncompressed kernel again, over the one that sleeps.
             machine.kernel.image = machine.kernel.compressed_image.clone();

@@ -19,7 +19,7 @@ pub enum Time {
 /// Says why if that is not what was asked for.
 pub fn skips(host: &Host, plan: &Plan, machine: &Machine) -> bool {
     let obstacle = if machine.accel == Accel::Kvm {
-        "under KVM; add --accel tcg"
+        "under KVM"
     } else if plan.gdb {
         "under gdb"
     } else {

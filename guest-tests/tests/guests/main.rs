@@ -9,7 +9,10 @@ mod ci;
 mod endure;
 mod exec;
 mod explore;
+mod formats;
 mod host;
+mod host_tools;
+mod kvm;
 mod manual;
 mod no_apt;
 mod own_kernel;
@@ -18,20 +21,26 @@ mod readme;
 mod released;
 mod run;
 mod saved;
+mod snapshot;
 mod time;
 mod verdicts;
 
 use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 use std::process::{Child, Command, Output};
 
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
+/// The tests know this kernel's defects and lines, so a newer one must not take its place.
+const KERNEL: &str = "7.3.8";
+
 fn manatest() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_manatest"));
     // A caching mirror's index of forky expires within days. Its signature is still checked.
     command.env("MANATEST_ALLOW_EXPIRED_INDEX", "1");
+    command.env("MANATEST_DEFAULT_KERNEL", KERNEL);
     command
 }
 
@@ -74,6 +83,32 @@ fn in_folder(folder: &TempDir, args: &str) -> Finished {
 /// Fetches what the default guest needs, without the cost of a boot.
 fn fill_cache() {
     finish(manatest().args(["exec", "--dry-run", "--", "true"])).expect(0, &[]);
+}
+
+/// What `manatest doctor` says after `what`.
+fn doctors(what: &str) -> String {
+    let report = finish(manatest().arg("doctor")).stdout;
+    let line = report.lines().find_map(|line| line.strip_prefix(what));
+    line.unwrap().trim().to_owned()
+}
+
+/// Links the entries of the usual cache whose names have one of these starts into `cache`.
+fn borrow_entries(cache: &Path, starts: &[&str]) {
+    fs::create_dir_all(cache).unwrap();
+    for entry in fs::read_dir(doctors("cache:")).unwrap().flatten() {
+        let name = entry.file_name().into_string().unwrap();
+        if starts.iter().any(|start| name.starts_with(start)) {
+            symlink(entry.path(), cache.join(name)).unwrap();
+        }
+    }
+}
+
+/// Writes a shell script that stands in for a program of the host's. Returns a `PATH` that finds it.
+fn stand_in_for(program: &str, script: &str, folder: &Path) -> String {
+    let file = folder.join(program);
+    fs::write(&file, format!("#!/bin/sh\n{script}\n")).unwrap();
+    fs::set_permissions(&file, fs::Permissions::from_mode(0o755)).unwrap();
+    format!("{}:{}", folder.display(), std::env::var("PATH").unwrap())
 }
 
 fn read(folder: &Path, name: &str) -> String {

@@ -1,13 +1,12 @@
 //! A host with no apt, no dpkg and no keys of Debian's.
 
 use std::fs;
-use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::{fill_cache, finish, manatest};
+use crate::{borrow_entries, doctors, fill_cache, finish};
 
 /// Runs its arguments as a user who is not root, with all of those hidden.
 const ON_BARE_HOST: &str = r#"
@@ -30,12 +29,6 @@ fn on_bare_host(cache: &Path, mirror: Option<&str>) -> Command {
     command
 }
 
-fn doctors(what: &str) -> String {
-    let report = finish(manatest().arg("doctor")).stdout;
-    let line = report.lines().find_map(|line| line.strip_prefix(what));
-    line.unwrap().trim().to_owned()
-}
-
 #[test]
 fn a_host_with_no_apt_fetches_what_debian_has_signed_and_boots_a_guest() {
     fill_cache();
@@ -43,12 +36,7 @@ fn a_host_with_no_apt_fetches_what_debian_has_signed_and_boots_a_guest() {
     finish(&mut on_bare_host(cache.path(), None)).expect(125, &["Give one with --mirror"]);
 
     // The other parts would only take longer. The kernel is fetched and laid out anew.
-    for entry in fs::read_dir(doctors("cache:")).unwrap().flatten() {
-        let name = entry.file_name().into_string().unwrap();
-        if name.starts_with("qemu.") || name.starts_with("userspace-") {
-            symlink(entry.path(), cache.path().join(name)).unwrap();
-        }
-    }
+    borrow_entries(cache.path(), &["qemu.", "userspace-"]);
     let mut command = on_bare_host(cache.path(), Some(&doctors("mirror:")));
     finish(&mut command).expect(0, &["fetching apt", "fetching Linux", "mana_0"]);
 
@@ -111,5 +99,5 @@ fn a_mirror_cannot_bring_its_own_keys_nor_change_a_file() {
     finish(&mut command).expect(125, &["Packages.xz has not the hash"]);
     in_mirror("sed -i s/SHA256:/SHA255:/ dists/trixie/InRelease");
     finish(&mut command).expect(125, &["is not signed with these keys"]);
-    assert!(!cache.path().join("apt.1").exists());
+    assert!(!cache.path().join("apt.2").exists());
 }

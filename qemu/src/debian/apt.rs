@@ -27,6 +27,10 @@ pub struct Apt {
     own: Option<OwnApt>,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct SuiteIsGone(String);
+
 /// For packages that the user has.
 pub fn dpkg_deb(host: &Host, cache: &Locked) -> Result<PathBuf> {
     let own = || OwnApt::get(&Archive::locate(&host.settings)?, cache);
@@ -36,8 +40,17 @@ pub fn dpkg_deb(host: &Host, cache: &Locked) -> Result<PathBuf> {
 impl Apt {
     /// An apt that sees `suites`, and believes that nothing is installed.
     pub fn new(host: &Host, cache: &Locked, suites: &[&'static str], arch: Arch) -> Result<Self> {
-        let archive = Archive::locate(&host.settings)?;
-        let own = (!archive.has_apt).then(|| OwnApt::get(&archive, cache));
+        Self::of(&Archive::locate(&host.settings)?, host, cache, suites, arch)
+    }
+
+    pub(super) fn of(
+        archive: &Archive,
+        host: &Host,
+        cache: &Locked,
+        suites: &[&'static str],
+        arch: Arch,
+    ) -> Result<Self> {
+        let own = (!archive.has_apt).then(|| OwnApt::get(archive, cache));
         let apt = Self {
             work: cache.staging()?,
             own: own.transpose()?,
@@ -45,8 +58,12 @@ impl Apt {
         let lists = cache.cache().root().join("apt-lists");
         // With a release file that has not changed, apt would keep another architecture's old index.
         let lists = lists.join(arch.suffix().trim_start_matches('-'));
-        apt.configure(&archive, &lists, suites, arch)?;
-        let indexes = Vec::from_iter(suites.iter().map(|&suite| (suite, arch)));
+        apt.configure(archive, &lists, suites, arch)?;
+        let indexes = Vec::from_iter(
+            suites
+                .iter()
+                .map(|&suite| (archive.mirror.clone(), suite, arch)),
+        );
         let mut fresh = host
             .fresh_suites
             .lock()
@@ -158,6 +175,33 @@ impl Apt {
         Ok(names.lines().map(str::to_owned).collect())
     }
 
+    /// `package` is a name, with or without `=VERSION`.
+    pub(super) fn has(&self, package: &str) -> Result<bool> {
+        let name = package.split('=').next().unwrap_or(package);
+        // Of a version that it lacks, apt shows nothing. For a name, it fails.
+        Ok(self.package_names(name)?.iter().any(|known| known == name)
+            && !Process::output(self.command("apt-cache").args(["depends", package]))?
+                .trim()
+                .is_empty())
+    }
+
+    /// With the defaults that are built into it.
+    pub(super) fn config(&self) -> Result<String> {
+        Process::output(self.command("apt-config").arg("dump"))
+    }
+
+    /// The release file of its first suite, whose signature it has checked.
+    pub(super) fn release(&self) -> Result<String> {
+        let args = ["indextargets", "--format", "$(FILENAME)"];
+        let indexes = Process::output(self.command("apt-get").args(args))?;
+        let stem = indexes
+            .lines()
+            .find_map(|file| Some(file.rsplit_once("main_binary-")?.0));
+        let stem = stem.context("apt has no index")?;
+        let read = |name| fs::read_to_string(format!("{stem}{name}"));
+        Ok(read("InRelease").or_else(|_| read("Release"))?)
+    }
+
     /// The names of the packages that `package` needs.
     pub fn dependencies(&self, package: &str) -> Result<Vec<String>> {
         let lines = Process::output(self.command("apt-cache").args(["depends", package]))?;
@@ -202,5 +246,13 @@ fn explain_update(error: anyhow::Error) -> anyhow::Error {
     } else {
         "Check the network, or give another mirror with --mirror."
     };
-    anyhow!("{text}\n{advice}")
+    let told = format!("{text}\n{advice}");
+    let has_no_release = [
+        "does not have a Release file",
+        "no longer has a Release file",
+    ];
+    if has_no_release.iter().any(|words| text.contains(words)) {
+        return SuiteIsGone(told).into();
+    }
+    anyhow!(told)
 }

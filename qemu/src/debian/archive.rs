@@ -6,10 +6,12 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use super::snapshot::is_url;
 use crate::host::{Settings, find_program};
 use crate::owned::Process;
 
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+const ACCEPT_EXPIRED: &str = "Acquire::Check-Valid-Until \"false\";\n";
 const OWN_PARTS: &str = "\
 To run without fetching, supply your own parts:
   --qemu PATH        qemu-system-x86_64, 10.1 or later
@@ -21,6 +23,7 @@ or copy a cache folder that was filled on another host, and name it with --cache
 /// What it takes to fetch Debian's own apt.
 const BOOTSTRAP_TOOLS: [&str; 4] = ["curl", "gpgv", "tar", "xz"];
 
+#[derive(Clone)]
 pub struct Archive {
     pub mirror: String,
     /// The user's or the host's.
@@ -29,6 +32,8 @@ pub struct Archive {
     pub has_apt: bool,
     /// Lines of apt configuration about the network.
     pub acquire: String,
+    /// All of the host's, to look things up in.
+    pub apt_config: String,
 }
 
 fn missing(programs: [&str; 4]) -> Vec<&str> {
@@ -62,20 +67,30 @@ impl Archive {
             "this host names no Debian mirror. Give one with --mirror or MANATEST_MIRROR, \
              or install debootstrap to use its default.",
         )?;
-        let is_uri = mirror.contains(':') && !mirror.contains(char::is_whitespace);
-        ensure!(is_uri, "the mirror {mirror:?} is not a URL");
+        ensure!(is_url(&mirror), "the mirror {mirror:?} is not a URL");
 
         let dump = has_programs.then(|| Process::output(Command::new("apt-config").arg("dump")));
-        let mut acquire = network_settings(&dump.transpose()?.unwrap_or_default());
+        let apt_config = dump.transpose()?.unwrap_or_default();
+        let mut acquire = network_settings(&apt_config);
         if settings.allow_expired_index {
-            acquire += "Acquire::Check-Valid-Until \"false\";\n";
+            acquire += ACCEPT_EXPIRED;
         }
         Ok(Self {
             mirror,
             keyring,
             has_apt,
             acquire,
+            apt_config,
         })
+    }
+
+    /// The archive as it once was, under the same keys. Its indexes have expired long since.
+    pub fn snapshot(&self, url: &str) -> Self {
+        Self {
+            mirror: url.to_owned(),
+            acquire: self.acquire.clone() + ACCEPT_EXPIRED,
+            ..self.clone()
+        }
     }
 }
 

@@ -17,7 +17,7 @@ use crate::cache::Locked;
 use crate::owned::Process;
 use crate::progress::{Progress, say};
 
-const ENTRY: &str = "apt.1";
+const ENTRY: &str = "apt.2";
 const INDEX: &str = "main/binary-amd64/Packages.xz";
 const KEYS_PACKAGE: &str = "debian-archive-keyring";
 const KEYS: &str = "usr/share/keyrings/debian-archive-keyring.pgp";
@@ -27,12 +27,18 @@ const SIGNERS: [&str; 2] = [
     "B8E5F13176D2A7A75220028078DBA3BC47EF2265",
     "41587F7DB8C774BCCF131416762F67A0B2C39DE4",
 ];
-const PROGRAMS: [&str; 4] = ["apt-cache", "apt-get", "dpkg-deb", "gpgv"];
+const PROGRAMS: [&str; 5] = ["apt-cache", "apt-config", "apt-get", "dpkg-deb", "gpgv"];
 const METHODS: [&str; 6] = ["copy", "file", "gpgv", "http", "https", "store"];
-/// Where Debian and Arch, and Fedora and Azure Linux, keep the host's certificates.
-const CERTIFICATES: [&str; 2] = [
+/// Where hosts keep their certificates.
+const CERTIFICATES: [&str; 4] = [
+    // Debian, Ubuntu and Arch.
     "/etc/ssl/certs/ca-certificates.crt",
+    // Azure Linux, and Fedora before 44.
     "/etc/pki/tls/certs/ca-bundle.crt",
+    // Fedora.
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+    // openSUSE.
+    "/etc/ssl/ca-bundle.pem",
 ];
 
 /// A cache entry whose `bin/` and `methods/` start the programs in `root/`.

@@ -1,12 +1,13 @@
 //! Choosing one of Debian's kernels, and laying it out in the cache.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 
 use super::apt::dpkg_deb;
-use super::{Apt, BOOKWORM_BACKPORTS, TRIXIE, TRIXIE_BACKPORTS, Unpacked, unpack};
+use super::{Apt, BOOKWORM_BACKPORTS, Search, TRIXIE, TRIXIE_BACKPORTS, Unpacked, unpack};
 use crate::arch::Flavour;
 use crate::cache::{Locked, digest};
 use crate::host::Host;
@@ -166,22 +167,26 @@ fn decompress_for_boot(helpers: &Unpacked, entry: &Path, modules: &Path) -> Resu
 }
 
 fn find(host: &Host, cache: &Locked, wanted: &Version, flavour: Flavour) -> Result<(Apt, Offer)> {
-    let mut known = Vec::new();
-    for suites in [&[TRIXIE, TRIXIE_BACKPORTS][..], &[BOOKWORM_BACKPORTS]] {
-        let apt = Apt::new(host, cache, suites, flavour.arch())?;
+    let mut known = BTreeSet::new();
+    let search = Search {
+        host,
+        cache,
+        suites: vec![&[TRIXIE, TRIXIE_BACKPORTS], &[BOOKWORM_BACKPORTS]],
+        arch: flavour.arch(),
+        seen: None,
+    };
+    let found = search.find(|apt| {
         let offers = offers(&apt.package_names("linux-")?, flavour);
         known.extend(offers.iter().map(|offer| offer.version.clone()));
-        if let Some(offer) = offers
+        Ok(offers
             .into_iter()
-            .rfind(|offer| offer.version.starts_with(wanted))
-        {
-            return Ok((apt, offer));
-        }
-    }
-    known.sort();
-    known.dedup();
-    let known: Vec<_> = known.iter().map(Version::to_string).collect();
-    Err(anyhow!("the mirror has only {}", known.join(", ")))
+            .rfind(|offer| offer.version.starts_with(wanted)))
+    });
+    let known = Vec::from_iter(known.iter().map(Version::to_string)).join(", ");
+    found.map_err(|error| match known.as_str() {
+        "" => error,
+        _ => anyhow!("{error:#}\nThese kernels were found: {known}"),
+    })
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -5,11 +5,17 @@ mod archive;
 mod bootstrap;
 mod index;
 mod kernel;
+mod search;
+mod snapshot;
 mod unpack;
+
+use std::time::SystemTime;
 
 pub use self::apt::Apt;
 pub use self::archive::Archive;
 pub use self::kernel::{cached_kernel, fetch_kernel, unpack_kernel};
+pub use self::search::Search;
+pub use self::snapshot::{SnapshotDate, SnapshotServer};
 pub use self::unpack::{Unpacked, unpack};
 
 pub const TRIXIE: &str = "trixie";
@@ -24,11 +30,13 @@ pub struct KernelPackage {
     pub version: String,
     /// Its release of Debian, and that one's backports.
     pub suites: [&'static str; 2],
+    /// A time at which the archive is likely to have had its headers and its source.
+    pub fetched: SystemTime,
 }
 
 impl KernelPackage {
     /// `packages` is as [`Unpacked::packages`] gives it.
-    pub fn of(release: &str, packages: &str) -> Option<Self> {
+    pub fn of(release: &str, packages: &str, fetched: SystemTime) -> Option<Self> {
         let suites = if release.contains("+deb13") {
             [TRIXIE, TRIXIE_BACKPORTS]
         } else {
@@ -37,6 +45,7 @@ impl KernelPackage {
         Some(Self {
             version: packages.split_whitespace().nth(1)?.to_owned(),
             suites,
+            fetched,
         })
     }
 }

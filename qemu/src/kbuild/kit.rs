@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 
 use crate::arch::Arch;
 use crate::cache::Locked;
-use crate::debian::{Apt, KernelPackage, Unpacked, unpack};
+use crate::debian::{Apt, KernelPackage, Search, TRIXIE, Unpacked, unpack};
 use crate::drivers::{DRIVER_PARTS, SourceTree, read_drivers};
 use crate::host::{Host, find_program};
 use crate::kernel::{Kernel, TOP_IN_SANDBOX};
@@ -30,6 +30,14 @@ const TOOLCHAIN: [&str; 6] = [
     "?name(^libelf1)",
 ];
 const CROSS_COMPILER: &str = "gcc-aarch64-linux-gnu";
+const BUBBLEWRAP_ENTRY: &str = "toolchain-bubblewrap.1";
+const NO_SANDBOX: &str = "\
+a build must be kept from your files and the network, and this host allows no such sandbox.
+Allow user namespaces, or install bubblewrap. Ubuntu 24.04 also needs its AppArmor profile:
+  sudo apt install bubblewrap apparmor-profiles
+  sudo ln -s /usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/
+  sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict
+The trial has failed";
 const DEADLINE: Duration = Duration::from_secs(1800);
 const MAX_OUTPUT_LINES: usize = 200;
 
@@ -72,22 +80,20 @@ impl Host {
     pub(super) fn kit(&self, kernel: &Kernel) -> Result<Kit> {
         let package = package_of(kernel)?;
         let (release, arch) = (&kernel.release, kernel.arch());
+        let toolchains_name = format!("toolchain-{}{}.{RECIPE}", package.suites[0], arch.suffix());
+        let bubblewrap = self.bubblewrap(&toolchains_name)?;
+        // The rest is 300 MB.
+        try_sandbox(&bubblewrap).context(NO_SANDBOX)?;
         let source = self.drivers_source(kernel)?;
         let name = format!("linux-headers-{release}.{RECIPE}");
         let headers = self.cache.get(&name, |cache| {
             self.fetch_headers(cache, &name, kernel, package)
         });
         let headers = Unpacked::at(&headers.context("cannot fetch the kernel's headers")?);
-        let name = format!("toolchain-{}{}.{RECIPE}", package.suites[0], arch.suffix());
-        let toolchain = (self.cache).get(&name, |cache| {
-            self.fetch_toolchain(cache, &name, package.suites[0], arch)
+        let toolchain = (self.cache).get(&toolchains_name, |cache| {
+            self.fetch_toolchain(cache, &toolchains_name, package.suites[0], arch)
         });
         let toolchain = Unpacked::at(&toolchain.context("cannot fetch a compiler")?);
-        // Some hosts let only their own make a user namespace.
-        let bubblewrap = match find_program("bwrap", &[]) {
-            Some(program) => Tool::installed(&program, &["--help"], "--unshare-all")?,
-            None => toolchain.tool("usr/bin/bwrap")?,
-        };
         Ok(Kit {
             origin: headers.packages()? + &toolchain.packages()?,
             release: release.clone(),
@@ -100,6 +106,21 @@ impl Host {
         })
     }
 
+    /// Some hosts let only their own make a user namespace.
+    fn bubblewrap(&self, toolchain: &str) -> Result<Tool> {
+        if let Some(program) = find_program("bwrap", &[]) {
+            return Tool::installed(&program, &["--help"], "--unshare-all");
+        }
+        let fetch = || {
+            self.cache.get(BUBBLEWRAP_ENTRY, |cache| {
+                say("fetching bubblewrap, to see whether this host allows a sandbox");
+                self.fetch_tools(cache, BUBBLEWRAP_ENTRY, TRIXIE, &["bubblewrap"])
+            })
+        };
+        let entry = self.cache.find(toolchain).map_or_else(fetch, Ok);
+        Unpacked::at(&entry.context("cannot fetch bubblewrap")?).tool("usr/bin/bwrap")
+    }
+
     fn fetch_headers(
         &self,
         cache: &Locked,
@@ -109,9 +130,10 @@ impl Host {
     ) -> Result<()> {
         let release = &kernel.release;
         say(&format!("fetching the headers of Linux {release}"));
-        let apt = Apt::new(self, cache, &package.suites, kernel.arch())?;
         let headers = format!("linux-headers-{release}");
         let exact = |name: &String| format!("{name}={}", package.version);
+        let find = |name, arch| Search::beside(self, cache, package, arch).package(&exact(name));
+        let apt = find(&headers, kernel.arch())?;
         let needs = apt.dependencies(&exact(&headers))?;
         let download = |apt: &Apt, is_wanted: &dyn Fn(&str) -> bool| {
             let names = needs
@@ -128,7 +150,8 @@ impl Host {
             name.contains(stem) && !is_tools(name) && !name.starts_with("linux-image-")
         })?;
         // They run on the host, and serve every architecture.
-        let hosts = Apt::new(self, cache, &package.suites, Arch::HOST)?;
+        let tools = needs.iter().find(|name| is_tools(name));
+        let hosts = find(tools.context("they name no linux-kbuild")?, Arch::HOST)?;
         files.extend(download(&hosts, &is_tools)?);
         cache.create(name, |entry| {
             unpack(&apt.program("dpkg-deb"), &files, entry).map(drop)
@@ -143,7 +166,15 @@ impl Host {
         arch: Arch,
     ) -> Result<()> {
         say(&format!("fetching the compiler of Debian {suite}"));
-        let apt = Apt::new(self, cache, &[suite], Arch::HOST)?;
+        let suites = [suite];
+        let search = Search {
+            host: self,
+            cache,
+            suites: vec![&suites],
+            arch: Arch::HOST,
+            seen: None,
+        };
+        let apt = search.package("gcc")?;
         let mut packages = TOOLCHAIN.to_vec();
         packages.extend((arch == Arch::Arm64).then_some(CROSS_COMPILER));
         apt.download_with_dependencies(suite, &packages)?;
@@ -156,21 +187,33 @@ impl Host {
     }
 }
 
+/// An empty sandbox.
+fn confine(bubblewrap: &Tool) -> Command {
+    let mut command = bubblewrap.command();
+    command
+        .env_clear()
+        .env("PATH", "/usr/bin:/bin")
+        .env("LC_ALL", "C");
+    command.args([
+        "--unshare-all",
+        "--cap-drop",
+        "ALL",
+        "--die-with-parent",
+        "--new-session",
+    ]);
+    command
+}
+
+fn try_sandbox(bubblewrap: &Tool) -> Result<()> {
+    let mut command = confine(bubblewrap);
+    command.args(["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]);
+    Process::output(command.args(["/bin/sh", "-c", ":"])).map(drop)
+}
+
 impl Kit {
     /// It sees the toolchain, the headers and `folder`, and has no network.
     fn sandbox(&self, folder: &Path) -> Result<Command> {
-        let mut command = self.bubblewrap.command();
-        command
-            .env_clear()
-            .env("PATH", "/usr/bin:/bin")
-            .env("LC_ALL", "C");
-        command.args([
-            "--unshare-all",
-            "--cap-drop",
-            "ALL",
-            "--die-with-parent",
-            "--new-session",
-        ]);
+        let mut command = confine(&self.bubblewrap);
         // The headers name their own places, so they are laid among the toolchain's files.
         for (root, folder) in [
             (&self.toolchain, ""),
@@ -220,10 +263,7 @@ impl Kit {
         });
         match (ran, lines.split_first()) {
             (Ok(()), _) => Ok(lines.get(1..).unwrap_or_default().join("\n")),
-            (Err(error), None) => Err(error.context(
-                "a build must be kept from your files and the network, and this host allows no such sandbox; \
-                 allow user namespaces, or install bubblewrap",
-            )),
+            (Err(error), None) => Err(error.context("the build's sandbox has not started")),
             (Err(error), Some((_, []))) => Err(error),
             (Err(_), Some((_, output))) => bail!("\n{}", output.join("\n")),
         }

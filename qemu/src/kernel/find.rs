@@ -4,7 +4,7 @@ use std::sync::PoisonError;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Kernel, KernelChoice};
+use super::{Kernel, KernelChoice, Version};
 use crate::arch::Flavour;
 use crate::debian::{KernelPackage, cached_kernel, fetch_kernel};
 use crate::host::Host;
@@ -14,6 +14,10 @@ impl Host {
     pub fn kernel(&self, choice: &KernelChoice, flavour: Option<Flavour>) -> Result<Kernel> {
         match choice {
             KernelChoice::Debian(version) => {
+                let pinned = self.settings.default_kernel.as_ref();
+                let version = pinned
+                    .filter(|_| *version == Version::default())
+                    .unwrap_or(version);
                 // The alias keeps a short version's meaning, so that no index is needed.
                 let flavour = flavour.unwrap_or_default();
                 let alias = match flavour {
@@ -25,10 +29,11 @@ impl Host {
                         .map_or_else(|| fetch_kernel(self, cache, version, flavour), Ok)?;
                     cache.alias(&alias, &name)
                 });
-                let mut kernel = Kernel::in_cache(
-                    &entry.with_context(|| format!("cannot fetch Debian's {version} kernel"))?,
-                )?;
-                kernel.package = KernelPackage::of(&kernel.release, &kernel.origin);
+                let entry =
+                    entry.with_context(|| format!("cannot fetch Debian's {version} kernel"))?;
+                let mut kernel = Kernel::in_cache(&entry)?;
+                let fetched = entry.join("packages").metadata()?.modified()?;
+                kernel.package = KernelPackage::of(&kernel.release, &kernel.origin, fetched);
                 Ok(kernel)
             }
             KernelChoice::Own(path) => {
