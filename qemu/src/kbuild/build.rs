@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 
 use super::kit::Kit;
+use super::units::{Unit, read_units};
 use crate::cache::shelf::Shelf;
 use crate::drivers::{SourceTree, is_c, write_tree};
 use crate::module::Module;
@@ -37,6 +38,7 @@ for module; do "${tools}objcopy" --strip-debug "$module" "$module.stripped"; don
 
 pub struct Build {
     pub modules: Vec<Module>,
+    pub units: Vec<Unit>,
     /// What the compiler has said.
     pub warnings: String,
 }
@@ -67,6 +69,7 @@ impl Kit {
             let modules = targets.iter().map(|target| read_module(&entry, target));
             anyhow::Ok(Build {
                 modules: modules.collect::<Result<_>>()?,
+                units: read_units(&entry.join(TREE), targets)?,
                 warnings: fs::read_to_string(entry.join(WARNINGS))?,
             })
         };

@@ -75,9 +75,12 @@ impl Host {
         if !build.warnings.is_empty() {
             say(&format!("the compiler warns:\n{}", build.warnings));
         }
+        let unbuilt = kit.unbuilt(&patched, &build.units, kernel.config.as_ref())?;
+        unbuilt.iter().for_each(|line| say(line));
         Ok(Rebuilt {
             subjects: patches.iter().map(|patch| patch.subject.clone()).collect(),
             left_out: patched.left_out,
+            unbuilt,
             source: patched.source,
             modules: build.modules,
             warnings: build.warnings,

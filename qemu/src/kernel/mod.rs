@@ -4,9 +4,11 @@ mod config;
 mod find;
 mod image;
 mod own;
+mod same_code;
 mod symbols;
 mod version;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -20,7 +22,7 @@ pub use self::symbols::Frame;
 pub use self::version::Version;
 use crate::arch::{Arch, Flavour};
 use crate::debian::{KernelPackage, Unpacked};
-use crate::drivers::SourceTree;
+use crate::drivers::{DRIVER_FOLDERS, SourceTree};
 use crate::fingerprint::Fingerprint;
 use crate::module::Module;
 use crate::scratch::ScratchFolder;
@@ -97,6 +99,9 @@ pub struct Rebuilt {
     pub subjects: Vec<String>,
     /// A sentence for each file whose change has no effect.
     pub left_out: Vec<String>,
+    /// A sentence for each change of code or Kconfig that the build has left out. Those of a patch
+    /// stay the same when more patches follow it.
+    pub unbuilt: Vec<String>,
     pub source: SourceTree,
     pub modules: Vec<Module>,
     /// What the compiler has said.
@@ -188,6 +193,22 @@ impl Kernel {
             None => self.modules.join(place),
         };
         Module::read(&file).with_context(|| format!("cannot read {name}"))
+    }
+
+    /// Whether the drivers, and any other module that is replaced, have the code and data of those
+    /// of `other`, but for line numbers. It says nothing of the rest of the two kernels.
+    pub fn has_same_driver_code(&self, other: &Self) -> Result<bool> {
+        let replaced = self.replaced.iter().chain(&other.replaced);
+        let mut names = BTreeSet::from(DRIVER_FOLDERS.map(|(name, _)| name));
+        names.extend(replaced.map(|module| module.name.as_str()));
+        for name in names {
+            let is_same =
+                same_code::is_same_code(&self.module(name)?.file, &other.module(name)?.file);
+            if !is_same.with_context(|| format!("cannot compare the two builds of {name}"))? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// The source of a build tree: itself, or what `make O=` was run in.
