@@ -73,6 +73,7 @@ fn in_guest(
     limit: Duration,
 ) -> Result<u8> {
     let out = OutFolder::chosen_or_new(host, out)?;
+    out.reserve_logs()?;
     let plan = options.plan(&Needs::default(), &manasim::Config::default());
     if options.dry_run {
         return guest::dry_run(host, &plan, &out).map(|()| 0);

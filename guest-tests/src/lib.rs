@@ -25,6 +25,7 @@ mod interrupt;
 mod json_file;
 mod judge;
 mod kernel_log;
+mod made;
 mod options;
 mod out_folder;
 mod output;

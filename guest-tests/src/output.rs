@@ -11,6 +11,8 @@ use anyhow::{Context, Result};
 use manasim_qemu::above_bars;
 pub use manasim_qemu::say;
 
+pub use crate::made::{create_folder, write_file};
+
 /// Writes to standard output. A reader that has left changes no verdict.
 pub fn print(text: &str) {
     above_bars(|| {
@@ -41,34 +43,17 @@ pub fn unix_time() -> f64 {
         .as_secs_f64()
 }
 
-pub fn write_file(path: &Path, text: &str) -> Result<()> {
-    fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
-}
-
-pub fn create_folder(folder: &Path) -> Result<()> {
-    fs::create_dir_all(folder)
-        .with_context(|| format!("cannot make the folder {}", folder.display()))
-}
-
-/// A reader finds the old file or the new one, even if the writer is killed.
-pub fn write_whole(path: &Path, text: &str) -> Result<()> {
-    let draft = path.with_extension(format!("{}.part", std::process::id()));
-    write_file(&draft, text)?;
-    fs::rename(draft, path).with_context(|| format!("cannot write {}", path.display()))
-}
-
 pub fn copy_into(file: &Path, folder: &Path) -> Result<()> {
     create_folder(folder)?;
-    let copied = fs::copy(file, folder.join(file.file_name().unwrap_or_default()));
-    copied
-        .map(drop)
-        .with_context(|| format!("cannot copy {}", file.display()))
+    let bytes = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+    write_file(&folder.join(file.file_name().unwrap_or_default()), &bytes)
 }
 
-/// Of a folder with no others in it.
+/// It leaves out folders and links.
 pub fn copy_files(from: &Path, to: &Path) -> Result<()> {
     let files = fs::read_dir(from).with_context(|| format!("cannot read {}", from.display()))?;
     files
         .flatten()
+        .filter(|file| file.file_type().is_ok_and(|kind| kind.is_file()))
         .try_for_each(|file| copy_into(&file.path(), to))
 }

@@ -9,10 +9,11 @@ use manasim_qemu::{Host, KernelChoice, UserspaceChoice};
 use crate::coverage::Coverage;
 use crate::judge;
 use crate::options::GuestOptions;
+use crate::out_folder::OutFolder;
 use crate::output::{print, printable, say};
 use crate::pool::{self, Activity};
 use crate::results::{Record, Results};
-use crate::run::Runner;
+use crate::run::{Runner, reserve_run};
 use crate::scenario::{Scenario, Trigger, Versions};
 use crate::verdict::Verdict;
 
@@ -36,7 +37,7 @@ pub fn run(
     scenarios: &[Scenario],
     options: &GuestOptions,
     jobs: Option<NonZeroUsize>,
-    out: &Path,
+    out: &OutFolder,
 ) -> Result<u8> {
     let runner = Runner::new(host, options)?;
     scenarios
@@ -54,6 +55,17 @@ pub fn run(
                 .map(|fixed| (scenario, bug, fixed, "fixed")),
         );
     }
+    let folder = |scenario: &Scenario, side: &str| {
+        out.join(scenario.name.trim_start_matches('.')).join(side)
+    };
+    out.spare(scenarios.iter().map(|scenario| &scenario.argument));
+    for (scenario, .., side) in &runs {
+        reserve_run(scenario, &folder(scenario, side))?;
+        Results::reserve(&folder(scenario, side))?;
+    }
+    for (scenario, .., side) in &runs {
+        Results::clear(&folder(scenario, side));
+    }
     let records = pool::map(
         &runs,
         jobs.unwrap_or_else(|| runner.jobs_for(scenarios, 1)),
@@ -63,7 +75,7 @@ pub fn run(
                 scenario,
                 versions,
                 options,
-                &out.join(scenario.name.trim_start_matches('.')).join(side),
+                &folder(scenario, side),
                 activity,
             )
         },

@@ -65,7 +65,6 @@ pub use module::Module;
 pub use owned::{Process, ProcessState, Usage, abandon_everything};
 pub use progress::{above_bars, add_bar, say};
 pub use qmp::{QmpError, Shutdown};
-pub use recency::{latest_first, note_use};
 pub use saved::SavedGuests;
 pub use scratch::ScratchFolder;
 pub use share::{Access, FileServer, Share};

@@ -1,10 +1,9 @@
 //! The entries of a bounded cache: which are in use, and which go first.
 
-use std::cmp::Reverse;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::SystemTime;
 
 use tempfile::TempDir;
@@ -12,10 +11,8 @@ use tempfile::TempDir;
 /// How the name of a folder begins that is being filled or removed.
 const DRAFT: &str = ".manatest-draft-";
 
-/// While this lives, its entry is not evicted.
-pub struct Held {
-    _lock: File,
-}
+/// While this is open, its entry is not evicted.
+pub type Held = File;
 
 /// Notes a use of `entry`. It fails only if that is not there, for a cache that cannot be
 /// written or locked is still of use.
@@ -27,7 +24,7 @@ pub fn hold(entry: &Path) -> io::Result<Held> {
         return hold(entry);
     }
     let _ = folder.set_modified(SystemTime::now());
-    Ok(Held { _lock: folder })
+    Ok(folder)
 }
 
 /// Removes `entry` unless it is held. Nobody finds half of it.
@@ -51,19 +48,6 @@ pub(crate) fn is_draft(name: &str) -> bool {
     name.starts_with(DRAFT)
 }
 
-/// It cannot fail, for a cache that cannot be written is still of use.
-pub fn note_use(entry: &Path) {
-    let _ = hold(entry);
-}
-
-/// The folders in `cache`.
-pub fn latest_first(cache: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(cache).into_iter().flatten().flatten();
-    let mut entries = Vec::from_iter(entries.map(|entry| entry.path()).filter(|it| it.is_dir()));
-    entries.sort_by_cached_key(|entry| Reverse(entry.metadata().and_then(|it| it.modified()).ok()));
-    entries
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -77,7 +61,7 @@ mod tests {
         evict(&entry);
         assert!(entry.join("tree").exists());
         // A process that another test starts could keep the lock for a moment.
-        held._lock.unlock().unwrap();
+        held.unlock().unwrap();
         evict(&entry);
         assert!(hold(&entry).is_err());
         assert_eq!(fs::read_dir(cache.path()).unwrap().count(), 0);

@@ -6,7 +6,7 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use manasim_qemu::{Fingerprint, Host, Kernel, UserspaceChoice, digest, latest_first, note_use};
+use manasim_qemu::{Fingerprint, Host, Kernel, UserspaceChoice, digest};
 
 use super::cases::Case;
 use super::rig::{Rig, Run};
@@ -21,7 +21,7 @@ const KEPT_BASES: usize = 8;
 
 pub struct Base {
     /// There is none where a guest depends on the user's files.
-    folder: Option<PathBuf>,
+    folder: Option<(PathBuf, fs::File)>,
 }
 
 impl Base {
@@ -39,22 +39,14 @@ impl Base {
             host.must_use_kvm(),
             Vec::from_iter(Drivers::of(kernel).lines()),
         ));
-        let all = host.cache_root().join("checks");
-        let folder = all.join(key.to_string());
         // A cache that cannot be written only costs time.
-        let _ = fs::create_dir_all(&folder);
-        note_use(&folder);
-        for other in latest_first(&all).iter().skip(KEPT_BASES) {
-            let _ = fs::remove_dir_all(other);
-        }
-        Ok(Self {
-            folder: Some(folder),
-        })
+        let folder = host.hold_base(&key, KEPT_BASES);
+        Ok(Self { folder })
     }
 
     fn file(&self, case: &Case) -> Option<PathBuf> {
         let name = digest(&case.identity());
-        Some(self.folder.as_ref()?.join(name))
+        Some(self.folder.as_ref()?.0.join(name))
     }
 
     /// One run of each, made now unless the cache has it.

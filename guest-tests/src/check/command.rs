@@ -12,15 +12,16 @@ use super::budget::Budget;
 use super::cases::{self, Case};
 use super::changed::Changed;
 use super::order::order;
-use super::publish::{self, Output};
+use super::publish::Output;
 use super::report::{Repeat, Report, SIDES};
 use super::rig::{Rig, Run};
 use super::trial::{Trial, Trials};
 use super::{calls, leaks, sides};
 use crate::coverage::{Coverage, Method};
 use crate::judge::{Comparer, Kind};
+use crate::made;
 use crate::options::GuestOptions;
-use crate::out_folder::OutFolder;
+use crate::out_folder::{OutFolder, unused_name};
 use crate::output::{create_folder, printable, say};
 use crate::patch::{self, PatchFile};
 use crate::results::Results;
@@ -80,10 +81,14 @@ pub fn check(
         .for_each(|remark| say(&printable(remark)));
     report.remarks.extend(patch::review(&guest.drivers.patch)?);
     let out = OutFolder::chosen_or_new(host, out)?;
-    publish::clear(&out);
+    out.spare(&choices.only);
+    out.reserve_folders(SIDES)?;
+    out.clear_comparison()?;
     SIDES
         .iter()
         .for_each(|side| Results::clear(&out.join(side)));
+    // The base's logs stay, for its runs may come from the cache.
+    made::remove(&out.join(SIDES[1]));
     report.private.add(host.cache_root());
     report.private.add(&out);
     options
@@ -240,7 +245,7 @@ fn fill_in(
                     .ok_or(why.into())
             }),
     );
-    add_repeats(report, &done, &options[1]);
+    add_repeats(report, &done, &options[1], out);
     Ok(())
 }
 
@@ -262,7 +267,7 @@ fn save_results(trials: &[Trial], side: usize, out: &Path) -> Result<Coverage> {
     Ok(coverage)
 }
 
-fn add_repeats(report: &mut Report, trials: &[Trial], options: &GuestOptions) {
+fn add_repeats(report: &mut Report, trials: &[Trial], options: &GuestOptions, out: &Path) {
     let items = report.comparison.items.iter();
     let mut files = Vec::new();
     for item in items.filter(|item| item.kind <= Kind::Unconfirmed) {
@@ -271,7 +276,7 @@ fn add_repeats(report: &mut Report, trials: &[Trial], options: &GuestOptions) {
         };
         files.extend((!files.contains(&&item.pair)).then_some(&item.pair));
         let number = files.iter().take_while(|name| ***name != item.pair).count() + 1;
-        let file = Repeat::file_name(number);
+        let file = unused_name(Some(out), Repeat::file_name, number);
         let mut words = vec!["manatest".to_owned(), "run".to_owned()];
         words.extend(options.words());
         words.extend(item.sign().is_excused.then(|| "--strict".to_owned()));

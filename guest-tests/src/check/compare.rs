@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::publish::{self, Output};
+use super::publish::Output;
 use super::report::{Repeat, Report};
 use crate::evidence::Drivers;
 use crate::judge::{Comparer, Kind, Look, Pair};
-use crate::out_folder::OutFolder;
+use crate::out_folder::{OutFolder, unused_name};
 use crate::results::{Record, Results};
 use crate::run::SCENARIO_FILE;
 use crate::sweep::{FINDING, POINTS};
@@ -20,19 +20,19 @@ pub fn compare(folders: [&Path; 2], output: &Output, out: Option<PathBuf>) -> Re
     let [before, after] = folders.map(|folder| Results::load(folder).map_err(WrongUsage));
     let sides = [before?.records, after?.records];
     let out = out.map(OutFolder::take).transpose()?;
-    out.iter().for_each(|out| publish::clear(out));
-    Ok(output.publish(&report_of(sides), out.as_deref()))
+    out.iter().try_for_each(OutFolder::clear_comparison)?;
+    Ok(output.publish(&report_of(sides, out.as_deref()), out.as_deref()))
 }
 
 #[cfg(any(test, feature = "fuzz"))]
 pub fn fuzz_comparison(sides: [Vec<Record>; 2]) {
-    let report = report_of(sides);
+    let report = report_of(sides, None);
     super::mail::render(&report);
     super::page::render(&report);
     super::tools::kcidb(&report, "origin");
 }
 
-fn report_of(sides: [Vec<Record>; 2]) -> Report {
+fn report_of(sides: [Vec<Record>; 2], out: Option<&Path>) -> Report {
     let mut report = Report::new();
     report.arch = sides[1].iter().find_map(|record| record.arch);
     for (side, records) in sides.iter().enumerate() {
@@ -78,7 +78,7 @@ fn report_of(sides: [Vec<Record>; 2]) -> Report {
             let text = fs::read_to_string(record.folder.join(SCENARIO_FILE)).ok();
             let repeat = Repeat {
                 command: record.again.clone(),
-                file: text.map(|text| (Repeat::file_name(number), text)),
+                file: text.map(|text| (unused_name(out, Repeat::file_name, number), text)),
             };
             report.repeats.insert(item.id.clone(), repeat);
         }

@@ -1,14 +1,13 @@
 //! Printing a report, and writing its files.
 
 use std::ffi::OsString;
-use std::fs;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
 use serde_json::Value;
 
-use super::report::{Repeat, Report};
+use super::report::Report;
 use super::{mail, page, tools};
 use crate::output::{print, say, write_file};
 use crate::verdict::COULD_NOT_TEST;
@@ -71,19 +70,6 @@ impl Format {
             Self::Nipa => "nipa.json",
         }
     }
-}
-
-/// Takes away what an earlier check left, so that it cannot pass for this one's.
-pub fn clear(out: &Path) {
-    for name in Format::value_variants()
-        .iter()
-        .map(|format| format.file())
-        .chain([PAGE])
-    {
-        let _ = fs::remove_file(out.join(name));
-    }
-    let mut scenarios = (1..).map(|number| out.join(Repeat::file_name(number)));
-    let _ = scenarios.try_for_each(fs::remove_file);
 }
 
 /// For a `check` or a `compare` with these `args` that has ended before it had a report. A tool

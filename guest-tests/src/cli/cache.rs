@@ -7,6 +7,7 @@ use anyhow::Result;
 use clap::Subcommand;
 use manasim_qemu::Host;
 
+use crate::out_folder::OutFolder;
 use crate::output::{print, printable};
 
 #[derive(Subcommand)]
@@ -40,7 +41,12 @@ impl CacheCommand {
             }
             Self::Clean { entries, all } => {
                 names.retain(|name| all || ["runs", "sweeps"].contains(&name.as_str()));
-                host.remove_cache_entries(if entries.is_empty() { &names } else { &entries })
+                let names = if entries.is_empty() { names } else { entries };
+                host.remove_cache_entries(&names)?;
+                for run in names.iter().flat_map(|name| host.cached_outputs(name)) {
+                    OutFolder::discard(&run);
+                }
+                Ok(())
             }
         }
     }

@@ -363,8 +363,16 @@ impl Run {
             .iter()
             .try_for_each(|scenario| runner.vet(scenario))?;
         let out = OutFolder::chosen_or_new(&host, out)?;
-        if !guest.dry_run {
-            Results::clear(&out);
+        let schedule = Schedule {
+            jobs: self.jobs,
+            repeat: self.repeat,
+            shard: self.judging.shard,
+        };
+        out.spare(scenarios.iter().map(|scenario| &scenario.argument));
+        if guest.dry_run {
+            out.reserve_logs()?;
+        } else {
+            schedule.clear(&scenarios, &out)?;
         }
         runner.prepare(&scenarios, self.judging.coverage)?;
         if guest.dry_run {
@@ -373,11 +381,6 @@ impl Run {
                 .try_for_each(|scenario| runner.dry_run(scenario, &out))
                 .map(|()| 0);
         }
-        let schedule = Schedule {
-            jobs: self.jobs.unwrap_or_else(|| runner.jobs_for(&scenarios, 1)),
-            repeat: self.repeat,
-            shard: self.judging.shard,
-        };
         run::run(&runner, &scenarios, &schedule, &out)
     }
 }
@@ -411,12 +414,13 @@ impl Command {
             } => check::compare([&before, &after], &output, out),
             Self::Sweep(args) => {
                 let workload = scenario::select_workload(&args.workload).map_err(WrongUsage)?;
-                let (host, mut guest, out) = args.setting.open()?;
-                guest.pace.cold |= args.choices.no_snapshot;
-                let mut runner = args.judging.runner(&host, &guest)?;
+                let (host, guest, out) = args.setting.open()?;
+                let runner = args.judging.runner(&host, &guest)?;
                 runner.vet(&workload)?;
-                runner.prepare(std::slice::from_ref(&workload), args.judging.coverage)?;
-                sweep::sweep(runner, workload, &args.choices, args.judging.shard, out)
+                let Judging {
+                    coverage, shard, ..
+                } = args.judging;
+                sweep::sweep(runner, workload, coverage, &args.choices, shard, out)
             }
             Self::Explore {
                 choices,

@@ -1,7 +1,6 @@
 //! The choice of a trial, and the one that needs no VM.
 
 use std::num::{NonZeroU16, NonZeroU32};
-use std::path::Path;
 
 use anyhow::{Result, anyhow};
 use manasim::Footprint;
@@ -11,6 +10,7 @@ use manasim_qemu::Host;
 use super::footprints::{Outcome, check_flat};
 use super::{kills, resets};
 use crate::options::GuestOptions;
+use crate::out_folder::OutFolder;
 use crate::output::{print, printable};
 use crate::verdict::FAILED;
 
@@ -40,7 +40,12 @@ pub struct Choices {
     jobs: NonZeroU16,
 }
 
-pub fn endure(host: &Host, options: &GuestOptions, choices: &Choices, out: &Path) -> Result<u8> {
+pub fn endure(
+    host: &Host,
+    options: &GuestOptions,
+    choices: &Choices,
+    out: &OutFolder,
+) -> Result<u8> {
     let count = |usual| choices.count.map_or(usual, NonZeroU32::get);
     let outcome = match choices.trial {
         Trial::Model => model(count(100_000), choices.seed),

@@ -1,6 +1,5 @@
 //! Killing what the device is attached to, while it works.
 
-use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -10,8 +9,10 @@ use manasim_qemu::{Host, ScratchFolder};
 use super::footprints::{Outcome, check_flat};
 use crate::guest::{DeviceSetup, Guest, Plan, Time};
 use crate::kernel_log::find_splats;
+use crate::made::begin_logs;
 use crate::options::GuestOptions;
-use crate::output::{create_folder, say};
+use crate::out_folder::OutFolder;
+use crate::output::say;
 use crate::run::cable;
 use crate::scenario::{Needs, Peer, PeerKind, TimeChoice};
 
@@ -28,8 +29,6 @@ fn plain_guest(options: &GuestOptions) -> Plan {
 }
 
 fn start(host: &Host, plan: &Plan, out: &Path) -> Result<Guest> {
-    let _ = fs::remove_dir_all(out);
-    create_folder(out)?;
     let mut guest = Guest::start(host, plan, out)?;
     guest.bring_up().map(|()| guest)
 }
@@ -59,8 +58,16 @@ fn rounds(count: u32, out: &Path, mut round: impl FnMut(usize) -> Result<Footpri
     ))
 }
 
-pub fn of_qemu(host: &Host, options: &GuestOptions, count: u32, out: &Path) -> Result<Outcome> {
+pub fn of_qemu(
+    host: &Host,
+    options: &GuestOptions,
+    count: u32,
+    out: &OutFolder,
+) -> Result<Outcome> {
     let (mut plan, scratch) = (plain_guest(options), ScratchFolder::new()?);
+    out.reserve_logs()?;
+    out.reserve_folders(["guest"])?;
+    begin_logs(out)?;
     let setup = DeviceSetup::new(&plan, 0, scratch.path(), out)?;
     plan.running_devices = vec![setup.sockets.clone()];
     let device = setup.start(&Time::Real)?;
@@ -74,8 +81,14 @@ pub fn of_qemu(host: &Host, options: &GuestOptions, count: u32, out: &Path) -> R
     }))
 }
 
-pub fn of_peer(host: &Host, options: &GuestOptions, count: u32, out: &Path) -> Result<Outcome> {
+pub fn of_peer(
+    host: &Host,
+    options: &GuestOptions,
+    count: u32,
+    out: &OutFolder,
+) -> Result<Outcome> {
     let (mut plan, scratch) = (plain_guest(options), ScratchFolder::new()?);
+    out.reserve_folders(["guest", "peer0", "peer1"])?;
     let peers = [(0, PeerKind::Stream), (1, PeerKind::VhostUser)].map(|(port, kind)| {
         cable(
             &mut plan,

@@ -8,6 +8,7 @@ use manasim_qemu::Host;
 
 use super::footprints::{MAX_GROWTH_KIB, MAX_MEMORY_KIB};
 use crate::options::GuestOptions;
+use crate::out_folder::OutFolder;
 use crate::output::write_file;
 use crate::run::{self, Runner, Schedule};
 use crate::scenario::{Scenario, Shell, Step};
@@ -20,17 +21,20 @@ pub fn run(
     options: &GuestOptions,
     count: u32,
     jobs: NonZeroU16,
-    out: &Path,
+    out: &OutFolder,
 ) -> Result<u8> {
-    let file = out.join(NAME).with_extension("toml");
-    let scenario = scenario(count.div_ceil(jobs.get().into()), &file)?;
-    write_file(&file, &scenario.text)?;
+    let name = Path::new(NAME).with_extension("toml");
+    let file = out.join(&name);
+    out.reserve_files([name])?;
+    let scenarios = [scenario(count.div_ceil(jobs.get().into()), &file)?];
     let schedule = Schedule {
-        jobs: jobs.into(),
+        jobs: Some(jobs.into()),
         repeat: Some(jobs),
         shard: None,
     };
-    run::run(&Runner::new(host, options)?, &[scenario], &schedule, out)
+    schedule.clear(&scenarios, out)?;
+    write_file(&file, &scenarios[0].text)?;
+    run::run(&Runner::new(host, options)?, &scenarios, &schedule, out)
 }
 
 fn scenario(resets: u32, file: &Path) -> Result<Scenario> {

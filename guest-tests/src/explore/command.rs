@@ -1,6 +1,5 @@
 //! A whole exploration: setting it up, its workers, and its end.
 
-use std::fs;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -28,7 +27,7 @@ use crate::run::Runner;
 use crate::scenario::Architecture;
 use crate::scenario::parse_timeout;
 use crate::verdict::{Verdict, WrongUsage};
-use crate::{check, interrupt};
+use crate::{check, interrupt, made};
 
 /// Enough for a boot, or for the kernel to report a stall.
 const CPU_FOR_A_RUN: Duration = Duration::from_secs(30);
@@ -79,6 +78,14 @@ pub fn explore(
     if guest.dry_run {
         return Err(WrongUsage(anyhow!("explore has no dry run")).into());
     }
+    let out = OutFolder::chosen_or_new(host, out)?;
+    merge::reserve(&out)?;
+    out.reserve_folders([GUESTS])?;
+    // The report of an exploration that goes on stays true until the next takes its place.
+    let goes_on = merge::is_exploration(&out);
+    if !goes_on {
+        Results::clear(&out);
+    }
     let change = check::Change::of(host, guest)?;
     let runner = |options| {
         anyhow::Ok(Runner {
@@ -116,17 +123,19 @@ pub fn explore(
             .collect(),
     };
 
-    let out = OutFolder::chosen_or_new(host, out)?;
     let mut state = resume(&out, identify(&kernel, guest)?)?;
-    state.corpus = std::path::absolute(choices.corpus.clone().unwrap_or(out.join(corpus::FOLDER)))?;
+    let corpus = choices.corpus.clone().unwrap_or(out.join(corpus::FOLDER));
+    // It is only added to, so a link may lead to it.
+    let target = corpus.is_symlink().then(|| corpus.canonicalize());
+    state.corpus = target.unwrap_or_else(|| std::path::absolute(&corpus))?;
     create_folder(&state.corpus)?;
     let (programs, seconds_before) = (corpus::read(&state.corpus)?, state.seconds);
     let mut search = Search::new(state, choices.seed, places, programs);
     search.has_feedback = !choices.no_feedback;
-    if seconds_before > 0 {
+    if goes_on {
         search.coverage.add_folder(&out)?;
     }
-    Results::clear(&out);
+    made::remove(&out.join(GUESTS));
     let frame = std::slice::from_ref(&lab.frame.0);
     let jobs = choices
         .jobs
@@ -146,7 +155,7 @@ pub fn explore(
         is_over: false.into(),
     };
     let outcome = exploration.run(jobs);
-    let _ = fs::remove_dir_all(out.join(GUESTS));
+    made::remove(&out.join(GUESTS));
     let mut search = exploration.search();
     exploration.save(&mut search)?;
     outcome?;
@@ -309,7 +318,12 @@ impl Exploration<'_> {
         state
             .curve
             .extend((state.curve.last() != Some(&point)).then_some(point));
-        search.coverage.save(self.out)?;
-        search.with_pending(|state| state.save(self.out))
+        let coverage = std::mem::take(&mut search.coverage);
+        let saved = search.with_pending(|state| {
+            state.save(self.out)?;
+            report::save_unfinished(state, &coverage, self.out)
+        });
+        search.coverage = coverage;
+        saved
     }
 }

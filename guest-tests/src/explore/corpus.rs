@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use manasim_qemu::digest;
 
 use super::program::{Frame, Program, Purpose};
-use crate::output::{printable, say, write_whole};
+use crate::output::{printable, say, write_file};
 use crate::scenario::{Scenario, read_small};
 
 pub const FOLDER: &str = "corpus";
@@ -44,5 +44,9 @@ pub fn read(folder: &Path) -> Result<Vec<Program>> {
 
 pub fn write(folder: &Path, frame: &Frame, program: &Program) -> Result<()> {
     let path = folder.join(name_of(program)).with_extension("toml");
-    write_whole(&path, &frame.around(program, Purpose::Search, &path)?.text)
+    // The name tells the program, and the user may have edited its file.
+    if path.symlink_metadata().is_ok() {
+        return Ok(());
+    }
+    write_file(&path, &frame.around(program, Purpose::Search, &path)?.text)
 }

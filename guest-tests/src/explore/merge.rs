@@ -12,10 +12,18 @@ use super::{corpus, report, variants};
 use crate::coverage::Coverage;
 use crate::out_folder::OutFolder;
 use crate::output::{copy_files, copy_into, create_folder};
+use crate::results::Results;
 use crate::verdict::WrongUsage;
 
 pub fn is_exploration(folder: &Path) -> bool {
     folder.join(state::FILE).exists()
+}
+
+/// Fails if an exploration in `out` would overwrite something of the user's.
+pub fn reserve(out: &OutFolder) -> Result<(), WrongUsage> {
+    out.reserve_files([state::FILE, report::CURVE])?;
+    out.reserve_folders(["findings", "unconfirmed", variants::FOLDER])?;
+    Results::reserve(out)
 }
 
 /// An exploration in `out` can go on from there.
@@ -37,13 +45,22 @@ pub fn merge(folders: &[PathBuf], out: &Path) -> Result<u8> {
         );
     }
     let out = OutFolder::take(out.to_owned())?;
+    reserve(&out)?;
+    out.reserve_folders([corpus::FOLDER])?;
+    Results::clear(&out);
     whole.corpus = out.join(corpus::FOLDER);
     create_folder(&whole.corpus)?;
     let (mut coverage, mut sources) = (Coverage::default(), Vec::new());
     for (folder, state) in folders.iter().zip(states) {
         let own = Some(folder.join(corpus::FOLDER)).filter(|corpus| corpus.is_dir());
         for file in corpus::files_in(&own.unwrap_or(state.corpus))? {
-            copy_into(&file, &whole.corpus)?;
+            if !whole
+                .corpus
+                .join(file.file_name().unwrap_or_default())
+                .exists()
+            {
+                copy_into(&file, &whole.corpus)?;
+            }
         }
         variants::copy_all(folder, &out)?;
         coverage.add_folder(folder)?;

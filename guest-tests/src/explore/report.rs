@@ -14,6 +14,7 @@ use crate::verdict::Verdict;
 
 /// With more of its runs than this not tested, a search that finds nothing says nothing.
 const MOST_UNTESTED_PERCENT: u64 = 25;
+pub const CURVE: &str = "curve.csv";
 
 fn describe(finding: &Finding, out: &Path) -> String {
     let (shown, runs) = finding.rate;
@@ -92,16 +93,19 @@ fn of_search(state: &State, out: &Path) -> Record {
     record
 }
 
-/// Returns the exit status.
-pub fn publish(state: &State, coverage: &Coverage, out: &Path) -> Result<u8> {
+/// The report so far. It stays if the search is killed, and must then not pass for a finished one's.
+pub fn save_unfinished(state: &State, coverage: &Coverage, out: &Path) -> Result<()> {
+    let mut search = of_search(state, out);
+    search
+        .judgement
+        .add_mishap("the search has not ended".into());
+    save(state, search, coverage, out).map(drop)
+}
+
+fn save(state: &State, search: Record, coverage: &Coverage, out: &Path) -> Result<Verdict> {
     let mut records = Vec::new();
-    for finding in state
-        .findings
-        .iter()
-        .filter(|one| one.standing != Standing::OfBase)
-    {
-        print(&describe(finding, out));
-        if finding.is_confirmed() {
+    for finding in &state.findings {
+        if finding.is_confirmed() && finding.standing != Standing::OfBase {
             let folder = finding.folder_in(out);
             // It stays a finding although its logs have been removed.
             let kept = Results::load(&folder)
@@ -117,9 +121,6 @@ pub fn publish(state: &State, coverage: &Coverage, out: &Path) -> Result<u8> {
             records.push(record);
         }
     }
-    let search = of_search(state, out);
-    (search.judgement.caveats.iter().chain(&coverage.totals()))
-        .for_each(|line| say(&printable(line)));
     records.push(search);
     let verdict = records.iter().map(|record| record.judgement.verdict).max();
     Results::new(None, records).save(out, coverage)?;
@@ -128,13 +129,26 @@ pub fn publish(state: &State, coverage: &Coverage, out: &Path) -> Result<u8> {
         .iter()
         .map(|[seconds, runs, blocks]| format!("{seconds},{runs},{blocks}\n"));
     write_file(
-        &out.join("curve.csv"),
+        &out.join(CURVE),
         &("seconds,runs,blocks\n".to_owned() + &String::from_iter(curve)),
     )?;
+    Ok(verdict.unwrap_or_default())
+}
+
+/// Returns the exit status.
+pub fn publish(state: &State, coverage: &Coverage, out: &Path) -> Result<u8> {
+    let findings = state.findings.iter();
+    for finding in findings.filter(|one| one.standing != Standing::OfBase) {
+        print(&describe(finding, out));
+    }
+    let search = of_search(state, out);
+    (search.judgement.caveats.iter().chain(&coverage.totals()))
+        .for_each(|line| say(&printable(line)));
+    let verdict = save(state, search, coverage, out)?;
     say(&format!(
         "{}; see {}",
         state.progress(),
         out.join("report.html").display()
     ));
-    Ok(verdict.unwrap_or_default().exit_status())
+    Ok(verdict.exit_status())
 }

@@ -10,7 +10,7 @@ use super::findings::Finding;
 use super::knowledge::{Knowledge, Targets};
 use super::program::Program;
 use crate::json_file;
-use crate::output::write_whole;
+use crate::output::write_file;
 
 pub const FILE: &str = "exploration.json";
 const VERSION: u32 = 1;
@@ -81,7 +81,7 @@ impl State {
     }
 
     pub fn save(&self, out: &Path) -> Result<()> {
-        write_whole(&out.join(FILE), &serde_json::to_string(self)?)
+        write_file(&out.join(FILE), &serde_json::to_string(self)?)
     }
 
     pub fn progress(&self) -> String {

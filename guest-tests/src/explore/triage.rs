@@ -1,7 +1,6 @@
 //! From a problem that has been seen once to a short scenario with a measured rate.
 
 use std::cell::Cell;
-use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
@@ -12,7 +11,8 @@ use super::program::{Program, Purpose};
 use super::variants;
 use crate::coverage::Coverage;
 use crate::judge::Problem;
-use crate::output::{create_folder, printable, write_file};
+use crate::made;
+use crate::output::{create_folder, printable, say, write_file};
 use crate::results::{Record, Results};
 use crate::scenario::Scenario;
 use crate::sweep::known_as;
@@ -104,7 +104,7 @@ impl Triage<'_> {
             if runs == FEWEST_RUNS && shown + others.len() as u32 == 0 {
                 break;
             }
-            let _ = fs::remove_dir_all(&folder);
+            made::remove(&folder);
             let run = self.count(self.lab.fresh(&scenario, &folder));
             runs += 1;
             if !shows(&run, finding) {
@@ -129,8 +129,7 @@ impl Triage<'_> {
                 }
             }
             if record.is_none() {
-                let _ = fs::remove_dir_all(self.scratch.join("shown"));
-                fs::rename(&folder, self.scratch.join("shown"))?;
+                made::move_to(&folder, &self.scratch.join("shown"))?;
                 record = Some(run.record);
             }
         }
@@ -204,15 +203,19 @@ impl Triage<'_> {
         create_folder(folder.parent().unwrap_or(self.out))?;
         // A likelier way to one signature takes the name of the earlier, whose cause may be another.
         variants::keep(finding, self.out, self.out)?;
-        write_file(
-            &folder.with_extension("toml"),
-            &self.scenario(finding, &comment)?.text,
-        )?;
+        let file = folder.with_extension("toml");
+        if made::check_file(&file).is_ok() {
+            write_file(&file, &self.scenario(finding, &comment)?.text)?;
+        } else {
+            say(&format!(
+                "{} has been edited, and stays as it is",
+                file.display()
+            ));
+        }
         let Some(mut record) = shown.filter(|_| finding.is_confirmed()) else {
             return Ok(());
         };
-        let _ = fs::remove_dir_all(&folder);
-        fs::rename(self.scratch.join("shown"), &folder)?;
+        made::move_to(&self.scratch.join("shown"), &folder)?;
         record.again = self.lab.runner.command(&self.scenario(finding, "")?, None);
         (record.name, record.folder) = (finding.name(), folder.clone());
         record.judgement.verdict = Verdict::Failed;
@@ -227,8 +230,8 @@ fn shows(run: &Run, finding: &Finding) -> bool {
 
 pub fn remove_files(finding: &Finding, out: &Path) {
     let folder = finding.folder_in(out);
-    let _ = fs::remove_file(folder.with_extension("toml"));
-    let _ = fs::remove_dir_all(folder);
+    made::remove(&folder.with_extension("toml"));
+    made::remove(&folder);
 }
 
 /// Leaves out each line that it can, and makes the others plainer, until nothing more can go.

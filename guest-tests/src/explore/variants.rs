@@ -10,7 +10,7 @@ use super::corpus::files_in;
 use super::findings::{Finding, MOST_FINDINGS};
 use crate::output::{create_folder, write_file};
 
-const FOLDER: &str = "variants";
+pub const FOLDER: &str = "variants";
 
 /// Copies the file that `finding` has in `from`, if it has one.
 pub fn keep(finding: &Finding, from: &Path, out: &Path) -> Result<()> {

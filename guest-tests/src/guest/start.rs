@@ -19,6 +19,7 @@ use super::saved::{Facts, Saved};
 use super::supplies::Supplies;
 use super::time::Time;
 use crate::kernel_log::find_splats;
+use crate::made::begin_logs;
 use crate::output::{printable, say_once};
 
 const SAVE_DEADLINE: Duration = Duration::from_secs(120);
@@ -37,6 +38,7 @@ impl Guest {
     /// The same for a guest and its peer, which share one clock.
     pub fn start_together(host: &Host, plans: &[(&Plan, &Path)]) -> Result<Vec<Self>> {
         let gather = |&(plan, out)| {
+            begin_logs(out)?;
             Ok(Wanted {
                 host,
                 plan,

@@ -1,9 +1,8 @@
 //! What a guest is made of, found or fetched.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use manasim_qemu::{
     Access, Emulation, FileServer, Fingerprint, Host, Machine, Module, Share, Userspace,
 };
@@ -12,7 +11,7 @@ use super::plan::Plan;
 use super::{bundle, kconfig, time};
 use crate::channel;
 use crate::evidence::Drivers;
-use crate::output::say;
+use crate::output::{say, write_file};
 use crate::scenario::TimeChoice;
 
 pub struct Supplies {
@@ -84,8 +83,7 @@ impl Supplies {
             machine.qemu.origin,
             file_server.virtiofsd.origin,
         );
-        fs::write(out.join("versions.txt"), versions)
-            .with_context(|| format!("cannot write to {}", out.display()))?;
+        write_file(&out.join("versions.txt"), &versions)?;
 
         let read_only = |tag, path| Share {
             tag,

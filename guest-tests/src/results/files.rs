@@ -1,6 +1,5 @@
 //! The results of a command, as files and as a summary.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -11,8 +10,8 @@ use super::{html, junit, ktap, summary};
 use crate::coverage::Coverage;
 use crate::output::{say, write_file};
 use crate::pool::Shard;
-use crate::verdict::Verdict;
-use crate::{json_file, judge};
+use crate::verdict::{Verdict, WrongUsage};
+use crate::{json_file, judge, made};
 
 const VERSION: u32 = 1;
 const FILE: &str = "results.json";
@@ -45,12 +44,23 @@ impl Results {
             .with_context(|| format!("cannot read the results {}", path.display()))
     }
 
+    /// The paths of all that [`Self::save`] writes.
+    pub fn files_in(folder: &Path) -> impl Iterator<Item = PathBuf> {
+        let names = [FILE, "results.ktap", "junit.xml", REPORT].into_iter();
+        names
+            .chain(crate::coverage::FILES)
+            .map(|name| folder.join(name))
+    }
+
+    /// Fails if they would overwrite something of the user's.
+    pub fn reserve(folder: &Path) -> Result<(), WrongUsage> {
+        let checked = Self::files_in(folder).try_for_each(|file| made::check_file(&file));
+        checked.map_err(WrongUsage)
+    }
+
     /// Takes away what an earlier run left, so that it cannot pass for this one's.
     pub fn clear(out: &Path) {
-        let names = [FILE, "results.ktap", "junit.xml", REPORT];
-        for name in names.into_iter().chain(crate::coverage::FILES) {
-            let _ = fs::remove_file(out.join(name));
-        }
+        Self::files_in(out).for_each(|file| made::remove(&file));
     }
 
     pub fn ktap(&self) -> String {

@@ -22,6 +22,10 @@ pub fn merge(folders: &[PathBuf], out: &Path) -> Result<u8> {
     records.extend(siblings.difference(&shards).map(missing));
     let results = Results::new(None, records);
     let out = OutFolder::take(out.to_owned())?;
+    out.spare(folders);
+    out.spare(folders.iter().flat_map(|folder| Results::files_in(folder)));
+    Results::reserve(&out)?;
+    Results::clear(&out);
     print(&results.ktap());
     Ok(results.publish(&out, folders))
 }

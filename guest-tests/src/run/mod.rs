@@ -12,5 +12,5 @@ mod transcript;
 
 pub use self::peer::cable;
 pub use self::runner::{Runner, SCENARIO_FILE};
-pub use self::schedule::{Schedule, run};
+pub use self::schedule::{Schedule, reserve_run, run};
 pub use self::station::Station;

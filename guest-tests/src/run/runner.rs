@@ -1,6 +1,5 @@
 //! One scenario, from its boot to its record.
 
-use std::fs;
 use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::RwLock;
@@ -17,6 +16,7 @@ use crate::evidence::{self, Drivers, Evidence};
 use crate::guest::{self, Guest, Plan};
 use crate::judge::{Policy, judge};
 use crate::kernel_log::{KernelLog, find_splats};
+use crate::made;
 use crate::options::GuestOptions;
 use crate::output::{create_folder, unix_time, write_file};
 use crate::pool::Activity;
@@ -305,7 +305,7 @@ fn lay_out(out: &Path, scenario: &Scenario) -> Result<()> {
         .iter()
         .chain(&coverage::FILES)
     {
-        let _ = fs::remove_file(out.join(earlier));
+        made::remove(&out.join(earlier));
     }
     write_file(&out.join(SCENARIO_FILE), &scenario.text)
 }

@@ -6,48 +6,91 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::runner::Runner;
+use super::runner::{Runner, SCENARIO_FILE};
 use crate::output::print;
 use crate::pool::{self, Shard};
 use crate::results::{Record, Results, ktap};
 use crate::scenario::Scenario;
+use crate::verdict::WrongUsage;
+use crate::{coverage, evidence, made};
 
 pub struct Schedule {
-    pub jobs: NonZeroUsize,
+    /// By default, as many as the host has room for.
+    pub jobs: Option<NonZeroUsize>,
     pub repeat: Option<NonZeroU16>,
     pub shard: Option<Shard>,
 }
 
-pub fn run(runner: &Runner, scenarios: &[Scenario], schedule: &Schedule, out: &Path) -> Result<u8> {
-    let rounds: Vec<_> = match schedule.repeat {
-        Some(count) => (1..=count.get().into()).map(Some).collect(),
-        None => vec![None],
-    };
-    let mut folders = BTreeSet::new();
-    let mut runs = Vec::new();
-    for scenario in scenarios {
-        for &round in &rounds {
-            runs.push((
-                scenario,
-                round,
-                unique_folder(&mut folders, out, &scenario.name),
-            ));
+impl Schedule {
+    /// Each with its round and its folder.
+    fn runs<'a>(
+        &self,
+        scenarios: &'a [Scenario],
+        out: &Path,
+    ) -> Vec<(&'a Scenario, Option<u32>, PathBuf)> {
+        let rounds: Vec<_> = match self.repeat {
+            Some(count) => (1..=count.get().into()).map(Some).collect(),
+            None => vec![None],
+        };
+        let mut folders = BTreeSet::new();
+        let mut runs = Vec::new();
+        for scenario in scenarios {
+            for &round in &rounds {
+                runs.push((
+                    scenario,
+                    round,
+                    unique_folder(&mut folders, out, &scenario.name),
+                ));
+            }
         }
+        let mut numbers = 0..;
+        runs.retain(|_| {
+            self.shard
+                .zip(numbers.next())
+                .is_none_or(|(shard, number)| shard.has(number))
+        });
+        runs
     }
-    let mut numbers = 0..;
-    runs.retain(|_| {
-        schedule
-            .shard
-            .zip(numbers.next())
-            .is_none_or(|(shard, number)| shard.has(number))
-    });
 
-    Results::clear(out);
+    /// Reserves what [`run`] writes, and takes away what could pass for its results.
+    pub fn clear(&self, scenarios: &[Scenario], out: &Path) -> Result<(), WrongUsage> {
+        let runs = self.runs(scenarios, out);
+        Results::reserve(out)?;
+        for (scenario, _, folder) in &runs {
+            reserve_run(scenario, folder)?;
+        }
+        Results::clear(out);
+        for (.., folder) in &runs {
+            made::remove(&folder.join(evidence::FILE));
+        }
+        Ok(())
+    }
+}
+
+/// Fails if a run with its logs in `folder` would overwrite something of the user's.
+pub fn reserve_run(scenario: &Scenario, folder: &Path) -> Result<(), WrongUsage> {
+    let check = || {
+        made::check_logs(folder)?;
+        if scenario.content.peer.is_some() {
+            made::check_logs(&folder.join("peer"))?;
+        }
+        made::check_text(&folder.join(SCENARIO_FILE), &scenario.text)?;
+        let mut others = [evidence::FILE].into_iter().chain(coverage::FILES);
+        others.try_for_each(|name| made::check_file(&folder.join(name)))
+    };
+    check().map_err(WrongUsage)
+}
+
+/// It follows [`Schedule::clear`].
+pub fn run(runner: &Runner, scenarios: &[Scenario], schedule: &Schedule, out: &Path) -> Result<u8> {
+    let runs = schedule.runs(scenarios, out);
     print(&ktap::header(runs.len()));
     let (mut records, mut early) = (Vec::new(), BTreeMap::new());
     pool::for_each(
         &runs,
-        schedule.jobs,
+        schedule
+            .jobs
+            .unwrap_or_else(|| runner.jobs_for(scenarios, 1)),
         |(scenario, round, folder), activity| Record {
             round: *round,
             ..runner.run(scenario, folder, activity)

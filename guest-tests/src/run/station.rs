@@ -1,9 +1,10 @@
 //! One worker's guest, which goes from run to run.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::guest::Guest;
+use crate::made;
+use crate::output::say;
 
 /// `T` is what a caller remembers of a run. The guest's logs go with this unless they are kept.
 pub struct Station<T> {
@@ -56,10 +57,10 @@ impl<T> Station<T> {
     pub fn keep_logs(&mut self, place: &Path) {
         self.end_guest();
         self.keeps_logs = true;
-        if self.folder != place {
-            let _ = fs::remove_dir_all(place);
-            let _ = place.parent().map(fs::create_dir_all);
-            let _ = fs::rename(&self.folder, place);
+        if self.folder != place
+            && let Err(error) = made::move_to(&self.folder, place)
+        {
+            say(&format!("{error:#}"));
         }
     }
 }
@@ -68,7 +69,7 @@ impl<T> Drop for Station<T> {
     fn drop(&mut self) {
         self.end_guest();
         if !self.keeps_logs {
-            let _ = fs::remove_dir_all(&self.folder);
+            made::remove(&self.folder);
         }
     }
 }

@@ -1,6 +1,5 @@
 //! A whole sweep: learning its points, running them, and confirming what they find.
 
-use std::fs;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -12,13 +11,14 @@ use nix::sys::time::TimeValLike;
 
 use super::confirm::confirm;
 use super::findings::{self, POINTS};
-use super::journal::{Header, Journal};
+use super::journal::{self, Header, Journal};
 use super::point::{Kind, Point};
 use super::trial::{Trials, Tried};
 use super::workload::{USUAL_CALLS, Workload};
 use crate::calls::Sites;
 use crate::evidence::{Drivers, Evidence};
 use crate::judge::{self, Outcome, Witness};
+use crate::made;
 use crate::options::GuestOptions;
 use crate::out_folder::OutFolder;
 use crate::output::{print, printable, say};
@@ -32,6 +32,7 @@ use crate::verdict::Verdict;
 /// Most of a point is then a guest asleep.
 const JOBS_PER_CORE_IN_REAL_TIME: usize = 2;
 const CALLS_FOLDER: &str = "learn-calls";
+const FOLDERS: [&str; 5] = ["points", "findings", "guests", "learn", CALLS_FOLDER];
 
 #[derive(clap::Args)]
 pub struct Choices {
@@ -47,9 +48,6 @@ pub struct Choices {
     /// How many guests run at once [default: one for each core, or two in real time]
     #[arg(long, short, value_name = "N")]
     jobs: Option<NonZeroUsize>,
-    /// The same as --cold
-    #[arg(long)]
-    pub no_snapshot: bool,
 }
 
 struct Sweep<'a> {
@@ -60,13 +58,19 @@ struct Sweep<'a> {
 }
 
 pub fn sweep(
-    runner: Runner,
+    mut runner: Runner,
     workload: Scenario,
+    with_coverage: bool,
     choices: &Choices,
     shard: Option<Shard>,
     out: Option<PathBuf>,
 ) -> Result<u8> {
+    let (input, is_dry) = (workload.argument.clone(), runner.options.dry_run);
     let mut workload = Workload::new(workload)?;
+    let take = |path| take_folder(path, &input, is_dry);
+    // The build may fail or be killed, and earlier results must be gone by then.
+    let chosen = out.map(take).transpose()?;
+    runner.prepare(std::slice::from_ref(&workload.scenario), with_coverage)?;
     let identity = identify(
         runner.host,
         runner.options,
@@ -82,9 +86,9 @@ pub fn sweep(
         ),
     )?;
     // The same command finds the same folder, and so resumes.
-    let out = out.unwrap_or_else(|| runner.host.cache_root().join("sweeps").join(&identity));
-    let out = OutFolder::take(out)?;
-    if runner.options.dry_run {
+    let sweeps = runner.host.cache_root().join("sweeps");
+    let out = chosen.map_or_else(|| take(sweeps.join(&identity)), Ok)?;
+    if is_dry {
         let scenario = workload.at(None, "learn", &out, "")?;
         return runner.dry_run(&scenario, &out).map(|()| 0);
     }
@@ -95,7 +99,6 @@ pub fn sweep(
         jobs: choices.jobs,
     };
     let mut journal = Journal::open(&sweep.out, &identity)?;
-    Results::clear(&sweep.out);
     let header = match journal.header.take() {
         Some(header) => header,
         None => match sweep.learn(identity, choices, shard)? {
@@ -110,6 +113,20 @@ pub fn sweep(
     let status = sweep.publish(&Results::new(shard, records), &header.points);
     journal.close();
     Ok(status)
+}
+
+fn take_folder(path: PathBuf, input: &str, is_dry: bool) -> Result<OutFolder> {
+    let out = OutFolder::take(path)?;
+    out.spare([input]);
+    if is_dry {
+        out.reserve_logs()?;
+    } else {
+        out.reserve_files([journal::FILE])?;
+        out.reserve_folders(FOLDERS)?;
+        Results::reserve(&out)?;
+        Results::clear(&out);
+    }
+    Ok(out)
 }
 
 fn own_command() -> String {
@@ -192,8 +209,8 @@ impl Sweep<'_> {
         shard: Option<Shard>,
     ) -> Result<Result<Header, Box<Record>>> {
         say("running the workload once, to learn its requests");
-        for earlier in ["points", "findings", "guests", CALLS_FOLDER] {
-            let _ = fs::remove_dir_all(self.out.join(earlier));
+        for earlier in FOLDERS {
+            made::remove(&self.out.join(earlier));
         }
         let folder = self.out.join("learn");
         let mut station = Station::keeping_logs_in(&folder);
@@ -332,7 +349,7 @@ impl Sweep<'_> {
             },
         );
         let guests = trials.guests.into_inner();
-        let _ = fs::remove_dir(self.out.join("guests"));
+        made::remove(&self.out.join("guests"));
         let (seconds, count) = (start.elapsed().as_secs_f64(), left.len() as f64);
         let cpu = (cpu_used() - cpu_before).as_secs_f64() / count.max(1.0);
         let speed = (!left.is_empty()).then(|| {

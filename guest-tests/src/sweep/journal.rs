@@ -11,9 +11,10 @@ use serde::{Deserialize, Serialize};
 use super::point::Point;
 use super::trial::Tried;
 use crate::evidence::Drivers;
+use crate::made;
 use crate::scenario::TimeChoice;
 
-const FILE: &str = "unfinished.jsonl";
+pub const FILE: &str = "unfinished.jsonl";
 
 /// The first line. Each later one is what has come of a point.
 #[derive(Serialize, Deserialize)]
@@ -42,6 +43,7 @@ pub struct Journal {
 impl Journal {
     pub fn open(out: &Path, identity: &str) -> Result<Self> {
         let path = out.join(FILE);
+        made::begin_appending(&path)?;
         let file = File::options().append(true).create(true).open(&path);
         let mut file = file.with_context(|| format!("cannot write {}", path.display()))?;
         let mut bytes = fs::read(&path)?;
@@ -83,7 +85,7 @@ impl Journal {
 
     /// The next sweep in this folder starts anew.
     pub fn close(self) {
-        let _ = fs::remove_file(self.path);
+        made::remove(&self.path);
     }
 }
 

@@ -1,6 +1,5 @@
 //! Trying points, many in one guest for as long as that stays clean.
 
-use std::fs;
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -11,6 +10,7 @@ use super::point::Point;
 use super::workload::Workload;
 use crate::coverage;
 use crate::judge::{self, Check, Outcome};
+use crate::made;
 use crate::pool::Activity;
 use crate::results::Record;
 use crate::run::{Runner, SCENARIO_FILE, Station};
@@ -88,11 +88,8 @@ impl Trials<'_> {
         };
         let check = judge::of_point(&point.to_string(), &run);
         if check.outcome == Outcome::Passed {
-            let files = fs::read_dir(&folder).into_iter().flatten().flatten();
-            files
-                .filter(|file| coverage::FILES.iter().all(|name| file.file_name() != *name))
-                .for_each(|file| drop(fs::remove_file(file.path())));
-            let _ = fs::remove_dir(&folder);
+            let is_coverage = |file: &Path| coverage::FILES.iter().any(|name| file.ends_with(name));
+            made::remove_but(&folder, is_coverage);
         }
         check.into()
     }
@@ -114,8 +111,7 @@ impl Trials<'_> {
                 .iter()
                 .filter(|name| logs.join(name).exists())
             {
-                let _ = fs::create_dir_all(&folder);
-                let _ = fs::rename(logs.join(name), folder.join(name));
+                let _ = made::move_to(&logs.join(name), &folder.join(name));
             }
             return check.into();
         }

@@ -9,7 +9,7 @@ use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{in_folder, one_step, read, run_file};
+use crate::{in_folder, manatest, one_step, read, run_file};
 
 fn state(folder: &TempDir, out: &str) -> Value {
     serde_json::from_str(&read(folder.path(), &format!("{out}/exploration.json"))).unwrap()
@@ -81,6 +81,18 @@ fn a_search_finds_a_known_bug_stops_at_ctrl_c_goes_on_and_merges() {
     ];
     in_folder(&folder, "explore --jobs 1 --for 1s --out hunt").expect(1, &texts);
     assert!(state(&folder, "hunt")["runs"].as_u64() > before["runs"].as_u64());
+    let mut killed = manatest();
+    killed
+        .current_dir(folder.path())
+        .args(["explore", "--out", "hunt"]);
+    let mut killed = killed.stderr(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(killed.stderr.take().unwrap()).lines();
+    assert!(lines.any(|line| line.unwrap().contains("exploring Linux")));
+    killed.kill().unwrap();
+    killed.wait().unwrap();
+    for name in ["report.html", "results.json", "coverage.blocks"] {
+        assert!(folder.path().join("hunt").join(name).exists(), "{name}");
+    }
     in_folder(&folder, "explore --ports 3 --out hunt").expect(2, &["other drivers or options"]);
 
     in_folder(&folder, "merge --out both hunt hunt").expect(1, &["the symptom of defects/"]);

@@ -15,6 +15,7 @@ mod host_tools;
 mod kvm;
 mod manual;
 mod no_apt;
+mod own_files;
 mod own_kernel;
 mod own_qemu;
 mod readme;

@@ -191,9 +191,14 @@ fn what_was_seen_before_the_device_died_still_fails() {
 #[test]
 fn a_failure_stays_one_where_the_results_cannot_be_written() {
     let folder = TempDir::new().unwrap();
-    fs::create_dir_all(folder.path().join("out/results.json")).unwrap();
-    let mut run = command(&folder, "run --no-modprobe --out out");
-    finish(run.arg(scenario("exit-trap"))).expect(
+    let mut run = command(&folder, "run --no-modprobe --out out --share .");
+    // One that was there from the start would have the folder refused.
+    let steps = format!(
+        "mkdir {}/out/results.json; trap false EXIT",
+        folder.path().display()
+    );
+    fs::write(folder.path().join("mine.toml"), one_step(&steps, "")).unwrap();
+    finish(run.arg("mine.toml")).expect(
         1,
         &["the EXIT trap failed", "cannot write out/results.json"],
     );
