@@ -122,6 +122,8 @@ impl Coverage {
                 }
             }
         }
+        let modules = self.sources.iter_mut().filter(|(path, _)| is_module(path));
+        modules.for_each(|(_, source)| source.lines.clear());
         Some(())
     }
 
@@ -129,6 +131,8 @@ impl Coverage {
         let mut text = String::new();
         for (path, source) in &self.sources {
             text += &format!("SF:{}\n", path.display());
+            let listed = is_module(path).then(|| source.as_list());
+            let source = listed.as_ref().unwrap_or(source);
             let functions = source.functions.iter();
             text.extend(
                 functions
@@ -190,6 +194,11 @@ impl Coverage {
     }
 }
 
+/// A module with no debug information stands for its own source, and has only functions.
+fn is_module(path: &Path) -> bool {
+    path.extension().is_some_and(|end| end == "ko")
+}
+
 fn share(what: &str, counts: impl Iterator<Item = u64>) -> Option<String> {
     let (hit, all) = counts.fold((0, 0), |(hit, all), count| {
         (hit + u32::from(count > 0), all + 1)
@@ -209,6 +218,16 @@ impl Source {
         *sum = sum.saturating_add(count);
     }
 
+    /// Gives each function a line of its own, since `genhtml` refuses one that has none.
+    fn as_list(&self) -> Self {
+        let mut list = Self::default();
+        for (line, (name, &(_, count))) in (1..).zip(&self.functions) {
+            list.add_function(name, line, count);
+            list.add_line(line, count);
+        }
+        list
+    }
+
     fn lines_hit(&self) -> usize {
         self.lines.values().filter(|&&count| count > 0).count()
     }
@@ -217,6 +236,23 @@ impl Source {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_function_with_no_source_has_a_line_only_in_the_file() {
+        let name = "SF:drivers/infiniband/hw/mana/mana_ib.ko\n";
+        let (mut old, mut new) = (Coverage::default(), Coverage::default());
+        let released =
+            format!("{name}FN:1,f\nFN:1,g\nFNDA:0,f\nFNDA:3,g\nLF:0\nLH:0\nend_of_record\n");
+        old.add_lcov(&released).unwrap();
+        let expected =
+            "FN:1,f\nFN:2,g\nFNDA:0,f\nFNDA:3,g\nDA:1,0\nDA:2,3\nLF:2\nLH:1\nend_of_record\n";
+        assert_eq!(old.lcov(), format!("{name}{expected}"));
+        new.add_lcov(&old.lcov()).unwrap();
+        assert_eq!(
+            new.totals(),
+            ["coverage of mana_ib: 1 of 2 functions, 50.0%"]
+        );
+    }
 
     #[test]
     fn a_line_counts_if_any_run_reached_it() {
