@@ -36,7 +36,10 @@ pub fn roles(text: &str) -> Vec<Role> {
             .split(|c: char| !c.is_alphanumeric() && c != '_')
             .next()
             .unwrap_or_default();
-        let is_marker = code.ends_with(':')
+        // The first line of `x ? y : z` may end with its colon too.
+        let is_label =
+            (code.strip_suffix(':')).is_some_and(|name| name.trim_end() == word || word == "case");
+        let is_marker = is_label
             || code.trim_matches(['{', '}', ';', ' ']).is_empty()
             || code.trim_matches(['{', '}', ' ']) == "else";
         roles.push(if is_comment || code.is_empty() {
@@ -95,6 +98,11 @@ mod tests {
         assert_eq!(
             String::from_iter(roles(text).into_iter().map(letter)),
             "D.11...1122.34567.8.D"
+        );
+        let text = "{\n\ta = b ? C :\n\t\tD;\n\tcase E:\n\tf();\n}";
+        assert_eq!(
+            String::from_iter(roles(text).into_iter().map(letter)),
+            ".11.2."
         );
     }
 }
