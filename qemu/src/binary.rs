@@ -1,7 +1,7 @@
 //! The code of a module or a `vmlinux`, and what its debug information says of it.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::PathBuf;
 
@@ -35,7 +35,7 @@ pub struct CodeSection {
     pub bytes: Vec<u8>,
 }
 
-/// An instruction that goes to a function outside its source file.
+/// An instruction that goes to a function.
 pub struct Call {
     pub address: u64,
     pub callee: String,
@@ -129,7 +129,47 @@ impl<'a> Binary<'a> {
         code.filter_map(section).collect()
     }
 
-    /// Those of a module, as its relocations tell them.
+    /// A module's calls of its static functions. Within a section they have no relocation, so
+    /// each place is tried: other bytes hardly ever lead just to the start of a function.
+    pub fn static_calls(&self) -> Vec<Call> {
+        let functions = self.functions().into_iter();
+        let starts = BTreeMap::from_iter(functions.map(|one| (one.code.start, one.name)));
+        let (arch, mut calls) = (self.arch(), Vec::new());
+        for section in (self.0.sections()).filter(|section| section.kind() == SectionKind::Text) {
+            let (base, bytes) = (
+                self.offset_of(section.index()),
+                section.data().unwrap_or_default(),
+            );
+            let relocations = BTreeMap::from_iter(section.relocations());
+            let call = |at: usize| {
+                let (distance, is_tail) = decode_call(arch, at, bytes)?;
+                let address = base.checked_add(at as u64)?;
+                // An operand of x86 follows its opcode, and counts from its own end.
+                let (operand, bias) = if arch == Arch::X86_64 { (1, 4) } else { (0, 0) };
+                let target = match relocations.get(&(at as u64 + operand)) {
+                    Some(relocation) => {
+                        let RelocationTarget::Symbol(index) = relocation.target() else {
+                            return None;
+                        };
+                        let symbol = self.0.symbol_by_index(index).ok();
+                        let symbol = symbol.filter(|symbol| symbol.is_local())?;
+                        (self.address_of(&symbol).wrapping_add(bias))
+                            .wrapping_add_signed(relocation.addend())
+                    }
+                    None => address.wrapping_add_signed(distance),
+                };
+                Some(Call {
+                    address,
+                    callee: starts.get(&target)?.clone(),
+                    is_tail,
+                })
+            };
+            calls.extend((0..bytes.len()).filter_map(call));
+        }
+        calls
+    }
+
+    /// A module's calls of global functions, as its relocations tell them.
     pub fn calls(&self) -> Vec<Call> {
         let sections = self.0.sections();
         let code = sections.filter(|section| section.kind() == SectionKind::Text);
@@ -231,6 +271,24 @@ impl<'a> Binary<'a> {
             table.statements = starts;
             Ok(table)
         })
+    }
+}
+
+/// If a call or a jump could begin `at`: how far it goes from there, and whether it is a jump.
+fn decode_call(arch: Arch, at: usize, code: &[u8]) -> Option<(i64, bool)> {
+    const ARM_CALL: i32 = 0b100101;
+    const ARM_JUMP: i32 = 0b000101;
+    let word = |at: usize| Some(i32::from_le_bytes(*code.get(at..)?.first_chunk()?));
+    match arch {
+        Arch::X86_64 if [CALL, JUMP].contains(&code[at]) => {
+            Some((i64::from(word(at + 1)?) + 5, code[at] == JUMP))
+        }
+        Arch::Arm64 if at % 4 == 0 => {
+            let (opcode, words) = (word(at)? >> 26 & 0x3f, word(at)? << 6 >> 6);
+            let is_branch = [ARM_CALL, ARM_JUMP].contains(&opcode);
+            is_branch.then_some((i64::from(words) * 4, opcode == ARM_JUMP))
+        }
+        _ => None,
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 use manasim_device::{CallOutcome, CallSite, Ticket};
-use manasim_qemu::{Gdb, Register};
+use manasim_qemu::{DRIVER_FOLDERS, Gdb, Register};
 
 use super::fallible::Failure;
 use super::machine;
@@ -172,9 +172,10 @@ impl Debugger {
     /// The layout of a `struct module` varies, so each address in it is tried.
     fn meet_module(&mut self) -> Result<()> {
         let address = self.gdb.register(Register::FirstArgument)?;
-        let head = self.gdb.read(address, MODULE_HEAD)?.unwrap_or_default();
+        let head = self.gdb.read(address, MODULE_HEAD)?;
+        let head = head.context("the module that the guest loads cannot be read")?;
         let words = head.as_chunks().0.iter().copied().map(u64::from_le_bytes);
-        let pages = words.filter(|word| word % PAGE_SIZE == 0 && word >> 32 == address >> 32);
+        let pages = words.filter(|word| word % PAGE_SIZE == 0 && word.abs_diff(address) >> 32 == 0);
         self.remove_breakpoints()?;
         for module in 0..self.bases.len() {
             let mut others = pages.clone();
@@ -184,6 +185,11 @@ impl Debugger {
                     break;
                 }
             }
+            let (name, _) = DRIVER_FOLDERS[module];
+            ensure!(
+                self.bases[module].is_some() || !has_name(&head, name),
+                "the guest loads {name}, and its code is not found there"
+            );
         }
         Ok(())
     }
@@ -220,8 +226,33 @@ impl Debugger {
         let result = match spot.failure.context("that call cannot fail")? {
             Failure::Returns(value) => value,
             Failure::ReturnsSize => gdb.register(Register::ThirdArgument)?,
+            Failure::StoresNull => {
+                let place = gdb.register(Register::FirstArgument)?;
+                gdb.write(place, &0u64.to_le_bytes())?;
+                0
+            }
         };
         gdb.set_register(Register::Result, result)?;
         machine::pass_over_call(gdb, address, spot.is_tail)
+    }
+}
+
+/// Whether `head` is of the `struct module` of that name, which is the only text in it.
+fn has_name(head: &[u8], name: &str) -> bool {
+    let name = format!("{name}\0");
+    (0..head.len())
+        .step_by(8)
+        .any(|at| head[at..].starts_with(name.as_bytes()))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_module_is_known_by_its_whole_name() {
+        let head = [&[0xff; 24][..], b"mana_ib\0", &[0; 48]].concat();
+        assert_eq!(
+            ["mana", "mana_ib"].map(|name| super::has_name(&head, name)),
+            [false, true]
+        );
     }
 }

@@ -2,6 +2,7 @@
 
 mod debugger;
 mod fallible;
+mod infallible;
 mod machine;
 mod server;
 mod sites;

@@ -219,7 +219,7 @@ impl<C: Fn() -> f64> Server<C> {
             found => found?,
         }
         ensure!(
-            !rule.is_failure() || sites.fallible(|_| true).contains(site),
+            !rule.is_failure() || sites.can_fail(site),
             "the callee of {site} is not known to fail; `manatest sites` lists those that do"
         );
         Ok(())

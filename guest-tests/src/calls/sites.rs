@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result, bail, ensure};
 use manasim_device::CallSite;
-use manasim_qemu::{Arch, Binary, Call, CodeSection, DRIVER_FOLDERS, Function, Kernel};
+use manasim_qemu::{Arch, Binary, Call, CodeSection, DRIVER_FOLDERS, Function, Kernel, SourceLine};
 
 use super::fallible::{self, Failure};
 use super::machine::{call_size, entry_offset, has_room_for_loop};
@@ -32,17 +32,27 @@ pub struct Spot {
 }
 
 impl Spot {
+    fn may_always_fail(&self) -> bool {
+        self.failure.is_some()
+            && (self.site.callee.as_deref()).is_some_and(fallible::may_always_fail)
+    }
+
     fn is_in(&self, is_wanted: impl Fn(&str) -> bool) -> bool {
         (self.within.iter().chain([&self.site.function])).any(|name| is_wanted(name))
     }
 }
 
+#[derive(Default)]
 pub struct ModuleCode {
     pub spots: Vec<Spot>,
     /// Some of each section, by which the module is known in a guest.
     pub samples: Vec<(u64, Vec<u8>)>,
     /// Room between functions, which nothing runs.
     pub pads: Vec<u64>,
+    /// The calls of static functions that are no sites: the functions that each is in, and its callee.
+    links: Vec<(Vec<String>, String)>,
+    /// The symbols that it calls, and does not have.
+    imports: BTreeSet<String>,
 }
 
 /// In the order of [`DRIVER_FOLDERS`].
@@ -77,15 +87,28 @@ impl Sites {
         sites.filter(|site| site.callee.is_none()).collect()
     }
 
-    /// Those that can fail, in the functions that are wanted.
+    /// Whether a rule may fail it, if only with certain arguments.
+    pub fn can_fail(&self, site: &CallSite) -> bool {
+        (self.spots()).any(|spot| spot.site == *site && spot.failure.is_some())
+    }
+
+    /// The kernel's functions that are called, and of which it is not known whether they can fail.
+    pub fn unclassed(&self) -> BTreeSet<&str> {
+        let own = BTreeSet::from_iter(self.spots().map(|spot| &spot.site.function));
+        let imports = self.0.iter().flat_map(|module| &module.imports);
+        let unknown = imports.filter(|name| !own.contains(name) && !fallible::is_classed(name));
+        unknown.map(|name| fallible::look_up(name).0).collect()
+    }
+
+    /// Those that can fail with any arguments, in the functions that are wanted.
     pub fn fallible(&self, is_wanted: impl Fn(&str) -> bool) -> BTreeSet<&CallSite> {
-        let is_it = |spot: &&Spot| spot.failure.is_some() && spot.is_in(&is_wanted);
+        let is_it = |spot: &&Spot| spot.may_always_fail() && spot.is_in(&is_wanted);
         self.spots().filter(is_it).map(|spot| &spot.site).collect()
     }
 
     /// The calls that can fail, each with the end of the block that makes it.
     pub fn fallible_ends(&self) -> impl Iterator<Item = ((&str, u64), &CallSite)> {
-        let spots = self.spots().filter(|spot| spot.failure.is_some());
+        let spots = self.spots().filter(|spot| spot.may_always_fail());
         spots.map(|spot| ((&*spot.end.0, spot.end.1), &spot.site))
     }
 
@@ -93,6 +116,10 @@ impl Sites {
     pub fn with_callees(&self, functions: &BTreeSet<String>) -> BTreeSet<String> {
         let own = (self.spots()).filter(|spot| spot.is_in(|name| functions.contains(name)));
         let callees = own.filter_map(|spot| spot.site.callee.as_deref().map(source_name));
+        let links = self.0.iter().flat_map(|module| &module.links);
+        let links =
+            links.filter(|(callers, _)| callers.iter().any(|name| functions.contains(name)));
+        let callees = callees.chain(links.map(|(_, callee)| callee.as_str()));
         (callees.map(str::to_owned).chain(functions.iter().cloned())).collect()
     }
 
@@ -141,17 +168,51 @@ fn source_name(symbol: &str) -> &str {
     symbol.split('.').next().unwrap_or(symbol)
 }
 
+/// Whether it is a copy of one of the kernel's inline functions, such as `kzalloc()`, that the
+/// compiler has left out of line. Each call of it is then a site, as if it were inlined.
+fn is_fallible_wrapper(symbol: &str) -> bool {
+    let is_whole = !symbol.contains(".part") && !symbol.contains(".cold");
+    // A copy may have lost arguments, so only a failure that needs none will do.
+    let (_, failure) = fallible::look_up(source_name(symbol));
+    is_whole && matches!(failure, Some(Failure::Returns(_)))
+}
+
 impl ModuleCode {
     pub fn read(file: &[u8]) -> Result<Self> {
         let binary = Binary::parse(file)?;
-        let (functions, calls) = (binary.functions(), binary.calls());
-        let addresses = Vec::from_iter(calls.iter().map(|call| call.address));
-        let lines = binary.locate(&addresses)?;
-        let calls = calls.into_iter().zip(lines).map(|(call, lines)| {
-            let within = lines.into_iter().map(|line| line.function);
-            (call, within.collect())
-        });
-        Self::lay_out(binary.arch(), &binary.code(), functions, calls.collect())
+        let locate = |calls: Vec<Call>| {
+            let lines = binary.locate(&Vec::from_iter(calls.iter().map(|call| call.address)))?;
+            let names = |lines: Vec<SourceLine>| lines.into_iter().map(|line| line.function);
+            let within = lines.into_iter().map(|lines| Vec::from_iter(names(lines)));
+            anyhow::Ok(Vec::from_iter(calls.into_iter().zip(within)))
+        };
+        let (functions, mut calls) = (binary.functions(), locate(binary.calls())?);
+        let own = BTreeSet::from_iter(functions.iter().map(|function| &function.name));
+        let imports = calls.iter().map(|(call, _)| &call.callee);
+        let imports = imports
+            .filter(|name| !own.contains(name))
+            .cloned()
+            .collect();
+        let mut links = Vec::new();
+        for (mut call, mut within) in locate(binary.static_calls())? {
+            let is_wrapper = is_fallible_wrapper(&call.callee);
+            call.callee = source_name(&call.callee).to_owned();
+            if is_wrapper {
+                calls.push((call, within));
+            } else {
+                let caller = functions
+                    .iter()
+                    .find(|one| one.code.contains(&call.address));
+                within.extend(caller.map(|one| source_name(&one.name).to_owned()));
+                links.push((within, call.callee));
+            }
+        }
+        let code = Self::lay_out(binary.arch(), &binary.code(), functions, calls)?;
+        Ok(Self {
+            links,
+            imports,
+            ..code
+        })
     }
 
     /// The kernel puts the sections that outlast the module's start one behind the other.
@@ -162,11 +223,7 @@ impl ModuleCode {
         calls: Vec<(Call, Vec<String>)>,
     ) -> Result<Self> {
         functions.sort_by_key(|function| function.code.start);
-        let mut code = Self {
-            spots: Vec::new(),
-            samples: Vec::new(),
-            pads: Vec::new(),
-        };
+        let mut code = Self::default();
         let mut end = 0u64;
         for section in sections.iter().filter(|one| !one.name.starts_with(".init")) {
             let length = section.bytes.len() as u64;

@@ -19,6 +19,13 @@ pub fn own(base: &Kernel, changed: &Changed) -> BTreeSet<String> {
         .collect()
 }
 
+/// The kernel's functions that only the patched side calls, and that are not known to fail or not to.
+pub fn unclassed(kernels: &[Kernel; 2]) -> Result<Vec<String>> {
+    let (base, patched) = (Sites::of(&kernels[0])?, Sites::of(&kernels[1])?);
+    let new = &patched.unclassed() - &base.unclassed();
+    Ok(new.into_iter().map(str::to_owned).collect())
+}
+
 fn fallible_in(sites: &Sites, functions: &BTreeSet<String>) -> BTreeSet<String> {
     let found = sites.fallible(|name| functions.contains(name));
     found.into_iter().map(ToString::to_string).collect()

@@ -1,7 +1,7 @@
 //! `manatest sites`.
 
 use anyhow::Result;
-use manasim_qemu::Host;
+use manasim_qemu::{Host, say};
 
 use crate::calls::Sites;
 use crate::options::GuestOptions;
@@ -17,5 +17,10 @@ pub fn list_sites(host: &Host, options: &GuestOptions, of_entries: bool) -> Resu
         sites.fallible(|_| true)
     };
     wanted.iter().for_each(|site| print(&format!("{site}\n")));
+    for name in sites.unclassed() {
+        say(&format!(
+            "it is not known whether {name}() can fail, so it is never failed"
+        ));
+    }
     Ok(())
 }

@@ -22,6 +22,7 @@ mod readme;
 mod released;
 mod run;
 mod saved;
+mod sites;
 mod snapshot;
 mod time;
 mod verdicts;
