@@ -38,12 +38,12 @@ impl Counters {
         self.attribute(activity, refusal);
     }
 
-    /// Puts a refusal down to the model, or has the ledger judge the driver by it.
+    /// Puts a refusal down to the model or to the driver.
     pub fn attribute(&mut self, activity: Activity, refusal: &Refusal) {
-        match *refusal {
-            Refusal::Limit(novelty) => self.note_limit(activity, novelty, true),
-            _ => self.ledger.judge(&mut self.journal, activity, refusal),
+        if let Refusal::Limit(novelty) = *refusal {
+            self.note_limit(activity, novelty, true);
         }
+        self.ledger.judge(&mut self.journal, activity, refusal);
     }
 
     pub fn note_limit(&mut self, activity: Activity, novelty: Novelty, is_refused: bool) {

@@ -6,7 +6,7 @@ use crate::journal::{Entry, Fields, decode};
 use crate::ledger::{Activity, Exchange};
 use crate::limit::Novelty;
 use crate::protocol::catalog::{self, HWC_MSG_ID, REQUEST_HEADER};
-use crate::protocol::message::{DeviceType, MsgHeader, Opcode, Reply, Request};
+use crate::protocol::message::{DeviceType, MsgHeader, Opcode, Reply, Request, StatusCode};
 use crate::refusal::Refusal;
 use crate::session::Session;
 
@@ -59,7 +59,12 @@ impl Session {
                 format_args!("request {opcode:?}"),
                 &refusal,
             );
-            Reply::bare(refusal.status())
+            Reply::bare(match (opcode, refusal.status()) {
+                (Opcode::DESTROY_WQ_OBJ, StatusCode::INVALID_HANDLE) => {
+                    StatusCode::INVALID_WQ_HANDLE
+                }
+                (_, status) => status,
+            })
         });
         let mut bytes = reply.encode(
             &request.header,

@@ -23,8 +23,8 @@ use crate::refusal::{Refusal, require};
 const RING_SIZE: u32 = PAGE_SIZE as u32;
 const MAX_WAITING_REPLIES: usize = 1024;
 const ID_MASK: u32 = 0xff_ffff;
-/// The RQ and the CQ to which a PF's driver is told to send. A VF's names 0 for both.
-const PF_DESTINATION: [u32; 2] = [0x10, 0x20];
+/// The RQ and the CQ to which the driver is told to send.
+const DESTINATION: [u32; 2] = [0x10, 0x20];
 
 struct WaitingReply {
     due: Duration,
@@ -39,7 +39,7 @@ pub struct Hwc {
     pub sq: SqId,
     pub rq: RqId,
     pd: PdId,
-    destination: [u32; 2],
+    function: Function,
     /// Several requests may be out at once, each in a buffer of its own.
     pub is_deep: bool,
     /// The message id of the last request, if another lay behind it in the ring.
@@ -60,23 +60,21 @@ impl Hwc {
     ) -> Result<Self, Refusal> {
         let vector = gdma.check_vector("eq_msix_index", message.eq_msix_index.into())?;
         let depth = config.limits.hwc_depth.0;
-        let destination = if config.function == Function::Pf {
-            PF_DESTINATION
-        } else {
-            [0; 2]
-        };
         io.counters.ledger.note_depth(depth);
         let registration = gdma.new_registration()?;
         let [eq, cq, rq, sq] = message.ring_addresses().map(DmaRegion::single_page);
-        let queues = &mut gdma.queues;
+        let (queues, page) = (&mut gdma.queues, registration.doorbell);
 
         // The driver arms neither of these before their first use.
         let ring = NotifyRing::new(eq, RING_SIZE, true);
-        let eq = queues.eqs.insert(Eq::new(ring, vector, None))?;
+        let eq = queues.eqs.insert(Eq::new(ring, page, vector, None))?;
         let ring = NotifyRing::new(cq, RING_SIZE, true);
-        let cq = queues.cqs.insert(Cq::new(ring, Some(eq), CqKind::Other))?;
+        let cq = queues
+            .cqs
+            .insert(Cq::new(ring, Some(page), Some(eq), CqKind::Other))?;
         let work_queue = |region, max_wqe_size| Wq {
             ring: WorkRing::new(region, RING_SIZE, max_wqe_size),
+            page: Some(page),
             cq,
             client: Client::Hwc,
         };
@@ -86,7 +84,7 @@ impl Hwc {
         // This goes first, because the driver's handler re-arms the EQ with it.
         let identity = InitEqIdDb::new()
             .with_eq_id(eq.0 as u16)
-            .with_doorbell(registration.doorbell.0 as u16);
+            .with_doorbell(page.0 as u16);
         queues.post_event(io, eq, EqeType::HWC_INIT_EQ_ID_DB, identity.into())?;
         let pd = registration.access.pd;
         for (key, value) in [
@@ -99,8 +97,8 @@ impl Hwc {
             (InitKey::MAX_NUM_CQS, limits::CQ_IDS.end),
             (InitKey::PDID, pd.0),
             (InitKey::GPA_MKEY, registration.access.key.0),
-            (InitKey::PF_DEST_RQ_ID, destination[0]),
-            (InitKey::PF_DEST_CQ_ID, destination[1]),
+            (InitKey::PF_DEST_RQ_ID, DESTINATION[0]),
+            (InitKey::PF_DEST_CQ_ID, DESTINATION[1]),
         ] {
             let data = InitData::new().with_key(key.0).with_value(value);
             queues.post_event(io, eq, EqeType::HWC_INIT_DATA, data.into())?;
@@ -112,7 +110,7 @@ impl Hwc {
             sq,
             rq,
             pd,
-            destination,
+            function: config.function,
             is_deep: depth > 1,
             crowded: None,
             is_dead: false,
@@ -148,15 +146,11 @@ impl Hwc {
             return Ok(None);
         };
         let oob: HwcTxOob = zerocopy::transmute!(wqe.oob);
-        let named = [oob.vsq_id, oob.vscq_id, oob.vrq_id, oob.vrcq_id].map(|id| id & ID_MASK);
-        if named
-            != [
-                self.sq.0,
-                self.cq.0,
-                self.destination[0],
-                self.destination[1],
-            ]
-        {
+        let [source, destination] = [[oob.vsq_id, oob.vscq_id], [oob.vrq_id, oob.vrcq_id]]
+            .map(|ids| ids.map(|id| id & ID_MASK));
+        // Linux 7.3 names 0 for both on all functions but that one, and hardware answers.
+        let is_default = destination == [0; 2] && self.function != Function::Pf;
+        if source != [self.sq.0, self.cq.0] || (destination != DESTINATION && !is_default) {
             let rule = "a request names queues that the device did not hand out";
             return Err(Refusal::Breach(WqId::Sq(self.sq).object(), rule));
         }

@@ -35,6 +35,8 @@ pub enum Refusal {
     /// A rule of the hardware, and the queue on which the driver has broken it.
     #[error("{1}")]
     Breach(Object, &'static str),
+    #[error("it is rung on another doorbell page than its own")]
+    WrongPage(Object),
     #[error("it is steered to WQ object {:#x}, which is gone", .0.0)]
     DeadSteering(WqHandle),
     #[error(transparent)]
@@ -97,9 +99,11 @@ impl Refusal {
             Self::Unsupported(_) | Self::Limit(Novelty::Request(_) | Novelty::Feature(_)) => {
                 StatusCode::CMD_UNSUPPORTED
             }
-            Self::Short { .. } | Self::Invalid { .. } | Self::Breach(..) | Self::Limit(_) => {
-                StatusCode::INVALID_PARAMETER
-            }
+            Self::Short { .. }
+            | Self::Invalid { .. }
+            | Self::Breach(..)
+            | Self::WrongPage(_)
+            | Self::Limit(_) => StatusCode::INVALID_PARAMETER,
             Self::Unknown { .. } | Self::Stale { .. } | Self::DeadSteering(_) => {
                 StatusCode::INVALID_HANDLE
             }

@@ -58,7 +58,12 @@ impl Session {
         page: DoorbellPage,
         doorbell: Doorbell,
     ) -> Result<(), Refusal> {
-        self.gdma.doorbell_pages.get(page)?;
+        // A page from before a reset says more than the queue, whose id may have a new owner.
+        let allocated = self.gdma.doorbell_pages.get(page).map(drop);
+        if !matches!(allocated, Err(Refusal::Stale { .. })) {
+            self.gdma.queues.check_page(page, doorbell)?;
+        }
+        allocated?;
         if let Doorbell::PsnArm(rq, psn) = doorbell {
             return self.rdma.arm(&mut self.gdma, rq, psn);
         }

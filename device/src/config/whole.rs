@@ -121,6 +121,7 @@ impl Config {
             rdma_kernel_rc: or_profile(chosen.rdma_kernel_rc),
             newer_versions: chosen.newer_versions.unwrap_or(true),
             source_check: chosen.source_check.unwrap_or(false),
+            zero_moderation_starves: chosen.zero_moderation_starves.unwrap_or(false),
             broadcast_first: chosen.broadcast_first.unwrap_or(false),
         }
     }
@@ -160,6 +161,7 @@ pub struct CapabilityChoices {
     rdma_kernel_rc: Option<bool>,
     pub newer_versions: Option<bool>,
     pub source_check: Option<bool>,
+    zero_moderation_starves: Option<bool>,
     broadcast_first: Option<bool>,
 }
 
@@ -179,6 +181,7 @@ pub struct Capabilities {
     pub rdma_kernel_rc: bool,
     pub newer_versions: bool,
     pub source_check: bool,
+    pub zero_moderation_starves: bool,
     pub broadcast_first: bool,
 }
 

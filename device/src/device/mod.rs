@@ -22,6 +22,7 @@ use crate::pci::ConfigSpace;
 use crate::protocol::bootstrap::SmcMessage;
 use crate::protocol::queue::{Doorbell, DoorbellRegister};
 use crate::protocol::{DoorbellPage, Field};
+use crate::refusal::Refusal;
 use crate::service::{IdKind, InService};
 use crate::session::Session;
 use crate::status::{PortCounters, PortStatus, State, Status};
@@ -300,9 +301,11 @@ impl Device {
                 .is_some_and(|place| place.start < offset + data.len() && offset < place.end)
         };
         let mut values = bar::REGISTERS;
-        self.faults
+        let is_altered = self
+            .faults
             .meet_if(&mut self.counters.journal, Site::Register, &[], is_read)
             .alter(&mut self.counters.journal, values.as_mut_bytes());
+        self.counters.ledger.has_false_registers |= is_altered;
         bar::read_window(&bar::registers(function, values), offset as u64, data);
     }
 
@@ -336,10 +339,13 @@ impl Device {
                 .collect(),
         });
         let rung = match (decoded, &mut self.phase) {
+            (Err(_), _) if ledger.has_false_registers => Err(Refusal::WrongState(
+                "a fault has changed where the driver looks for doorbells",
+            )),
             (Err(refusal), _) => Err(refusal),
             (Ok(_), Phase::Idle) => return log::debug!("ignored a doorbell: there is no HWC"),
             (Ok(doorbell), Phase::InService(remains)) => {
-                return remains.ring(self.outside.now, doorbell);
+                return remains.ring(self.outside.now, page, doorbell);
             }
             (Ok(doorbell), Phase::Running(session)) => {
                 session.ring(self.outside.now, page, doorbell)

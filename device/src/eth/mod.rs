@@ -22,7 +22,7 @@ use crate::gdma::limits::MAX_WQS;
 use crate::gdma::queues::{VportIndex, WqId};
 use crate::gdma::table::{Generation, HandleKind, HandleTable};
 use crate::mac::MacAddress;
-use crate::protocol::{FilterHandle, PdId, VportHandle, WqHandle};
+use crate::protocol::{DoorbellPage, FilterHandle, PdId, VportHandle, WqHandle};
 use crate::refusal::Refusal;
 
 /// A socket for a wire.
@@ -40,6 +40,8 @@ struct Vport {
     port: Option<usize>,
     /// The PD of all its buffers, from `CONFIG_VPORT_TX`.
     pd: Option<PdId>,
+    /// The doorbell page of all its queues, from the same request.
+    page: Option<DoorbellPage>,
     steering: Steering,
     coalescing: Coalescing,
     clamp: Option<Clamp>,

@@ -136,11 +136,20 @@ impl Ethernet {
         Ok(Reply::DONE)
     }
 
-    fn configure_tx(&mut self, gdma: &Gdma, request: &ConfigVportReq) -> Result<Reply, Refusal> {
+    fn configure_tx(
+        &mut self,
+        gdma: &mut Gdma,
+        request: &ConfigVportReq,
+    ) -> Result<Reply, Refusal> {
         let vport = self.vport_index(request.vport)?;
         gdma.memory.check_pd(request.pdid)?;
         gdma.doorbell_pages.get(request.doorbell_pageid)?;
         self.vports[vport.0].pd = Some(request.pdid);
+        self.vports[vport.0].page = Some(request.doorbell_pageid);
+        // Linux 6.12 lets a program make its RQs before the request that brings its page.
+        for object in self.wq_objects.values().filter(|wq| wq.vport == vport) {
+            (gdma.queues).move_to_page(object.queue, request.doorbell_pageid)?;
+        }
         Ok(Reply::new(ConfigVportResp {
             tx_vport_offset: vport.0 as u16,
             short_form_allowed: 1,
@@ -222,19 +231,20 @@ impl Ethernet {
         let wq_plan = gdma.plan_wq(wq_region, Some(request.wq_size))?;
         let cq_plan = gdma.plan_cq(cq_region, Some(request.cq_size))?;
 
-        let cq_id = gdma.create_cq(cq_plan, eq, CqKind::Other)?;
+        let page = self.vports[vport.0].page;
+        let cq_id = gdma.create_cq(cq_plan, page, eq, CqKind::Other)?;
         let is_moderated = request.req_cq_moderation != 0 && self.capabilities.interrupt_moderation;
-        let moderation = &mut gdma.queues.cqs.get_mut(cq_id)?.moderation;
-        if is_moderated {
-            (moderation.usec, moderation.comps) =
-                (request.cq_moderation_usec, request.cq_moderation_comp);
-        }
-        let Moderation { usec, comps } = *moderation;
+        let moderation = is_moderated.then_some(Moderation {
+            usec: request.cq_moderation_usec,
+            comps: request.cq_moderation_comp,
+        });
+        gdma.queues.cqs.get_mut(cq_id)?.moderation = moderation;
+        let Moderation { usec, comps } = moderation.unwrap_or_default();
         let client = Client::Ethernet(vport);
         let queue = if is_sq {
-            WqId::Sq(gdma.create_sq(wq_plan, cq_id, client, None)?)
+            WqId::Sq(gdma.create_sq(wq_plan, page, cq_id, client, None)?)
         } else {
-            WqId::Rq(gdma.create_rq(wq_plan, cq_id, client, None)?)
+            WqId::Rq(gdma.create_rq(wq_plan, page, cq_id, client, None)?)
         };
         Ok(Reply::new(CreateWqObjResp {
             wq_id: queue.number(),

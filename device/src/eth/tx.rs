@@ -9,15 +9,15 @@ use zerocopy::transmute;
 use super::headers::{ETHER_TYPE_OFFSET, Headers, Protocol, VLAN_TAG_SIZE, vlan_tci};
 use super::offload::{Segmenter, fill_ipv4_checksum, fill_transport_checksum};
 use super::{Ethernet, VportIndex};
-use crate::gdma::Gdma;
 use crate::gdma::memory::total_size;
 use crate::gdma::queues::{Queues, WqId};
 use crate::gdma::work_ring::Wqe;
+use crate::gdma::{Gdma, PageHolder};
 use crate::host::Route;
 use crate::io::Io;
-use crate::protocol::SqId;
 use crate::protocol::eth::{CqeHeader, CqeType, LONG_PKT_FMT, TxCompOob, TxOob, TxShortOob};
 use crate::protocol::queue::SendPosition;
+use crate::protocol::{DoorbellPage, SqId};
 use crate::refusal::Refusal;
 
 /// Linux's `GSO_MAX_SIZE`, with room for headers.
@@ -65,11 +65,8 @@ impl Ethernet {
         wqe: &Wqe,
         oob: &TxOob,
     ) -> Result<(), CqeType> {
-        if oob.short.pkt_fmt() > LONG_PKT_FMT {
-            let unknown = Refusal::unknown_value("pkt_fmt", oob.short.pkt_fmt());
-            io.check::<()>("a send", Err(unknown));
-            return Err(CqeType::TX_INVALID_OOB);
-        }
+        let known = check_format(gdma, self.vports[index.0].page, oob);
+        io.check("a send", known).ok_or(CqeType::TX_INVALID_OOB)?;
         let adapter_mtu = self.adapter_mtu();
         let vport = &mut self.vports[index.0];
         let (pd, port) = vport.pd.zip(vport.port).ok_or(CqeType::TX_VPORT_DISABLED)?;
@@ -142,6 +139,19 @@ pub fn discard_send(
             complete(io, queues, port, sq, wqe.offset, outcome)
         }
         _ => Ok(()),
+    }
+}
+
+fn check_format(gdma: &Gdma, page: Option<DoorbellPage>, oob: &TxOob) -> Result<(), Refusal> {
+    // DPDK sets only the VLAN fields of a long OOB, so a program's other flags mean nothing.
+    let is_kernels =
+        || page.is_some_and(|page| matches!(gdma.doorbell_pages.get(page), Ok(PageHolder::Kernel)));
+    match oob.short.pkt_fmt() {
+        LONG_PKT_FMT if oob.long.is_encap() && is_kernels() => Err(Refusal::unknown_feature(
+            "with offloads for an encapsulated packet",
+        )),
+        ..=LONG_PKT_FMT => Ok(()),
+        other => Err(Refusal::unknown_value("pkt_fmt", other)),
     }
 }
 

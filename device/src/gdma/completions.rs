@@ -120,7 +120,8 @@ impl Queues {
         });
         if is_due || cq.held > 0 {
             let count = cq.held.saturating_add(1);
-            self.moderate(io.now, id, count)?;
+            let moderated = self.moderate(io.now, id, count);
+            io.check("a completion event", moderated);
         }
         Ok(())
     }
@@ -145,7 +146,7 @@ impl Queues {
         if is_hindered && facts.is_hwc != 0 && kind == EqeType::COMPLETION {
             io.counters.ledger.note_delivery(Delivery::Hindered);
         }
-        if is_altered && kind == EqeType::HWC_INIT_DATA {
+        if is_altered && matches!(kind, EqeType::HWC_INIT_DATA | EqeType::HWC_INIT_EQ_ID_DB) {
             io.counters.ledger.note_false_init();
         }
         let eqe = Eqe {

@@ -67,7 +67,7 @@ pub struct Gdma {
 impl Gdma {
     pub fn new(config: &Config, generation: Generation) -> Self {
         Self {
-            queues: Queues::new(generation),
+            queues: Queues::new(generation, config.capabilities().zero_moderation_starves),
             regions: Regions::new(generation),
             memory: Memory::new(generation),
             doorbell_pages: IdTable::new(generation, limits::DOORBELL_IDS, 1),
@@ -160,24 +160,34 @@ impl Gdma {
     pub fn create_cq(
         &mut self,
         plan: RingPlan,
+        page: Option<DoorbellPage>,
         eq: Option<EqId>,
         kind: CqKind,
     ) -> Result<CqId, Refusal> {
         let ring = NotifyRing::new(self.regions.table.remove(plan.region)?, plan.size, false);
-        self.queues.cqs.insert(Cq::new(ring, eq, kind))
+        self.queues.cqs.insert(Cq::new(ring, page, eq, kind))
     }
 
     /// Without an `id` it takes the next vacant one.
     pub fn create_sq(
         &mut self,
         plan: RingPlan,
+        page: Option<DoorbellPage>,
         cq: CqId,
         client: Client,
         id: Option<SqId>,
     ) -> Result<SqId, Refusal> {
         let id = id.map_or_else(|| self.queues.sqs.vacant(), Ok)?;
         let ring = self.work_ring(plan, MAX_SQE_SIZE)?;
-        self.queues.sqs.insert_at(id, Wq { ring, cq, client });
+        self.queues.sqs.insert_at(
+            id,
+            Wq {
+                ring,
+                page,
+                cq,
+                client,
+            },
+        );
         Ok(id)
     }
 
@@ -185,13 +195,22 @@ impl Gdma {
     pub fn create_rq(
         &mut self,
         plan: RingPlan,
+        page: Option<DoorbellPage>,
         cq: CqId,
         client: Client,
         id: Option<RqId>,
     ) -> Result<RqId, Refusal> {
         let id = id.map_or_else(|| self.queues.rqs.vacant(), Ok)?;
         let ring = self.work_ring(plan, MAX_RQE_SIZE)?;
-        self.queues.rqs.insert_at(id, Wq { ring, cq, client });
+        self.queues.rqs.insert_at(
+            id,
+            Wq {
+                ring,
+                page,
+                cq,
+                client,
+            },
+        );
         Ok(id)
     }
 

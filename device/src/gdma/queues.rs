@@ -18,11 +18,12 @@ use crate::io::Io;
 use crate::protocol::object::Object;
 use crate::protocol::queue::{Cqe, Doorbell, Eqe, Move};
 use crate::protocol::rnic::QpType;
-use crate::protocol::{CqId, EqId, RqId, SqId};
+use crate::protocol::{CqId, DoorbellPage, EqId, RqId, SqId};
 use crate::refusal::Refusal;
 
 pub struct Eq {
     pub ring: NotifyRing<Eqe>,
+    pub page: DoorbellPage,
     pub vector: u16,
     /// How many unread EQEs make it throttle. The HWC's has no such limit.
     pub(super) backlog: Option<u32>,
@@ -45,9 +46,15 @@ impl Eq {
         self.backlog.is_none()
     }
 
-    pub fn new(ring: NotifyRing<Eqe>, vector: u16, backlog: Option<u32>) -> Self {
+    pub fn new(
+        ring: NotifyRing<Eqe>,
+        page: DoorbellPage,
+        vector: u16,
+        backlog: Option<u32>,
+    ) -> Self {
         Self {
             ring,
+            page,
             vector,
             backlog,
             throttle: Throttle::Off,
@@ -58,8 +65,13 @@ impl Eq {
 
 pub struct Cq {
     pub ring: NotifyRing<Cqe>,
+    /// As for a [`Wq`].
+    pub page: Option<DoorbellPage>,
     pub eq: Option<EqId>,
-    pub moderation: Moderation,
+    /// `None` until the driver asks for one.
+    pub moderation: Option<Moderation>,
+    /// It owes an event, which its moderation withholds.
+    is_starved: bool,
     /// The completions that its delayed event stands for.
     pub(super) held: u32,
     /// What faults hold back.
@@ -70,13 +82,20 @@ pub struct Cq {
 }
 
 impl Cq {
-    pub fn new(ring: NotifyRing<Cqe>, eq: Option<EqId>, kind: CqKind) -> Self {
+    pub fn new(
+        ring: NotifyRing<Cqe>,
+        page: Option<DoorbellPage>,
+        eq: Option<EqId>,
+        kind: CqKind,
+    ) -> Self {
         Self {
             doorbells: CqDoorbells::new(kind, ring.entries()),
             stalled: Vec::new(),
             ring,
+            page,
             eq,
-            moderation: Moderation::default(),
+            moderation: None,
+            is_starved: false,
             held: 0,
             withheld: Vec::new(),
         }
@@ -84,7 +103,7 @@ impl Cq {
 }
 
 /// A CQ's event waits this long, or for this many completions if that is not 0.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Moderation {
     pub usec: u16,
     pub comps: u16,
@@ -101,6 +120,8 @@ pub enum Client {
 
 pub struct Wq {
     pub ring: WorkRing,
+    /// The only page on which it can be rung. One of a vPort has none until that is configured.
+    pub page: Option<DoorbellPage>,
     pub cq: CqId,
     pub client: Client,
 }
@@ -150,10 +171,11 @@ pub struct Queues {
     pub(super) unheard: Timers<CqId>,
     /// What faults hold back is due.
     pub(super) is_releasing: bool,
+    zero_moderation_starves: bool,
 }
 
 impl Queues {
-    pub fn new(generation: Generation) -> Self {
+    pub fn new(generation: Generation, zero_moderation_starves: bool) -> Self {
         Self {
             eqs: IdTable::new(generation, EQ_IDS, 1),
             cqs: IdTable::new(generation, CQ_IDS, 1),
@@ -169,6 +191,7 @@ impl Queues {
             due_throttles: BTreeSet::new(),
             unheard: Timers::new(),
             is_releasing: false,
+            zero_moderation_starves,
         }
     }
 
@@ -189,6 +212,32 @@ impl Queues {
         }
     }
 
+    /// Moves a work queue and its CQ to another doorbell page.
+    pub fn move_to_page(&mut self, id: WqId, page: DoorbellPage) -> Result<(), Refusal> {
+        let wq = self.wq_mut(id)?;
+        wq.page = Some(page);
+        let cq = wq.cq;
+        self.cqs.get_mut(cq).map(|cq| cq.page = Some(page))
+    }
+
+    /// Refuses a doorbell for a live queue of another page.
+    pub fn check_page(&self, page: DoorbellPage, doorbell: Doorbell) -> Result<(), Refusal> {
+        let of_cq = |id| (Object::of(id), self.cqs.get(id).map(|cq| cq.page));
+        let (queue, own) = match doorbell {
+            Doorbell::Sq(id, _) => (Object::of(id), self.sqs.get(id).map(|sq| sq.page)),
+            Doorbell::Rq(id, _) | Doorbell::PsnArm(id, _) => {
+                (Object::of(id), self.rqs.get(id).map(|rq| rq.page))
+            }
+            Doorbell::Cq { id, .. } => of_cq(id),
+            Doorbell::Dim(dim) => of_cq(CqId(dim.id())),
+            Doorbell::Eq { id, .. } => (Object::of(id), self.eqs.get(id).map(|eq| Some(eq.page))),
+        };
+        match own {
+            Ok(Some(own)) if own != page => Err(Refusal::WrongPage(queue)),
+            _ => Ok(()),
+        }
+    }
+
     pub fn ring(&mut self, now: Duration, doorbell: Doorbell) -> Result<(), Refusal> {
         match doorbell {
             Doorbell::Sq(id, head) => {
@@ -199,7 +248,9 @@ impl Queues {
             Doorbell::Cq { id, tail, arm } => self.ring_cq(now, id, tail, arm)?,
             Doorbell::PsnArm(..) => return Err(Refusal::WrongState("no queue pair takes the PSN")),
             Doorbell::Dim(dim) => {
-                let Moderation { usec, comps } = &mut self.cqs.get_mut(CqId(dim.id()))?.moderation;
+                let id = CqId(dim.id());
+                let cq = self.cqs.get_mut(id)?;
+                let Moderation { usec, comps } = cq.moderation.get_or_insert_default();
                 *usec = if dim.mod_usec_vld() {
                     dim.mod_usec()
                 } else {
@@ -210,6 +261,9 @@ impl Queues {
                 } else {
                     *comps
                 };
+                if cq.is_starved {
+                    self.moderate(now, id, 1)?;
+                }
             }
             Doorbell::Eq { id, tail, arm } => {
                 let eq = self.eqs.get_mut(id)?;
@@ -258,7 +312,13 @@ impl Queues {
     /// Makes an event for `count` completions due, now or when moderation allows.
     pub(super) fn moderate(&mut self, now: Duration, id: CqId, count: u32) -> Result<(), Refusal> {
         let cq = self.cqs.get_mut(id)?;
-        let Moderation { usec, comps } = cq.moderation;
+        cq.is_starved =
+            self.zero_moderation_starves && cq.moderation == Some(Moderation::default());
+        if cq.is_starved {
+            let rule = "its interrupt moderation is 0 us and 0 completions, so it starves";
+            return Err(Refusal::Breach(Object::of(id), rule));
+        }
+        let Moderation { usec, comps } = cq.moderation.unwrap_or_default();
         cq.held = count;
         if usec == 0 || (comps > 0 && count >= comps.into()) {
             self.release(id);

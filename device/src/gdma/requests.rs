@@ -140,10 +140,10 @@ impl Gdma {
         let region = self.regions.table.remove(plan.region)?;
         // The driver never arms an EQ before its first event.
         let ring = NotifyRing::new(region, plan.size, true);
-        let queue_index = self
-            .queues
-            .eqs
-            .insert(Eq::new(ring, vector, Some(backlog)))?;
+        let queue_index =
+            self.queues
+                .eqs
+                .insert(Eq::new(ring, request.doorbell_id, vector, Some(backlog)))?;
         Ok(Reply::new(CreateQueueResp { queue_index }))
     }
 

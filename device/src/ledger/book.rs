@@ -1,12 +1,12 @@
 //! The objects that the driver has made, and where its own books may differ.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use super::doubt::{Delivery, Doubt, RequestId};
 use crate::protocol::catalog::{Entry, Role};
 use crate::protocol::eth::{CreateWqObjReq, CreateWqObjResp};
-use crate::protocol::message::{Opcode, Reply, ReplyHeader, Request};
+use crate::protocol::message::{Opcode, Reply, ReplyHeader, Request, RequestHeader};
 use crate::protocol::object::Object;
 use crate::protocol::queue::QueueType;
 use crate::protocol::{DmHandle, Field, Name, RegionHandle, RqId, SqId, VportHandle};
@@ -92,6 +92,7 @@ impl Book {
             steered: None,
         };
         let Some(entry) = Entry::of(request.opcode) else {
+            self.enter_unknown(exchange.request);
             return changes;
         };
         let named = objects(entry.request_fields(), exchange.request.bytes());
@@ -124,6 +125,21 @@ impl Book {
             self.enter_override(entry, exchange, &named, &changes);
         }
         changes
+    }
+
+    /// It may be a new way to destroy the last object that it names. Handles are unique, and
+    /// too large to be met by chance. A region stays the driver's after any refusal.
+    fn enter_unknown(&mut self, request: &Request) {
+        let (words, _) = request.bytes()[size_of::<RequestHeader>()..].as_chunks();
+        let words = words.iter().rev().copied().map(u64::from_le_bytes);
+        let kinds: BTreeSet<_> = self.owned.keys().map(|object| object.0).collect();
+        let named = words
+            .filter(|&word| word > u32::MAX.into())
+            .flat_map(|word| kinds.iter().map(move |&kind| Object(kind, word)))
+            .find(|object| object.0 != RegionHandle::KIND && self.owned.contains_key(object));
+        if let Some(object) = named {
+            self.hide(object, Doubt::UnknownRequest(request.opcode()));
+        }
     }
 
     fn create(&mut self, named: &[Object], names: &[Object], changes: &mut Changes) {

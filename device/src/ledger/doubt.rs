@@ -1,4 +1,4 @@
-//! How faults keep a driver from knowing.
+//! How faults, and the limits of the model, keep a driver from knowing.
 
 use std::fmt;
 
@@ -42,6 +42,9 @@ pub enum Doubt {
     LostDoorbell,
     FalseCompletion,
     FalseInit,
+    FalseRegisters,
+    UnknownDoorbell,
+    UnknownRequest(Opcode),
     NeededBy(Object),
 }
 
@@ -70,6 +73,17 @@ impl fmt::Display for Doubt {
             Self::FalseInit => {
                 out.write_str("a fault has changed what the driver was told of the HWC")
             }
+            Self::FalseRegisters => {
+                out.write_str("a fault has changed a register that the driver has read")
+            }
+            Self::UnknownDoorbell => {
+                out.write_str("the device has ignored a doorbell that it does not know")
+            }
+            Self::UnknownRequest(opcode) => write!(
+                out,
+                "request {:#x}, which the device does not know, may have been its destroy",
+                opcode.0
+            ),
             Self::NeededBy(holder) => {
                 write!(out, "{holder} needs it, which the driver could not destroy")
             }

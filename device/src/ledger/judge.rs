@@ -62,6 +62,9 @@ pub struct Ledger {
     book: Book,
     channel: Channel,
     has_false_init: bool,
+    /// A fault has changed a register, such as the one with the doorbell pages' size.
+    pub has_false_registers: bool,
+    has_unknown_doorbell: bool,
     pub findings: Findings,
     pub doubts: Findings,
     pub audited_generation: u64,
@@ -184,7 +187,7 @@ impl Ledger {
     pub fn end_era(&mut self) {
         self.book.end_era();
         self.channel.reset();
-        self.has_false_init = false;
+        (self.has_false_init, self.has_unknown_doorbell) = (false, false);
     }
 
     /// Makes a finding of a refusal that shows a mistake in the driver's books.
@@ -202,6 +205,17 @@ impl Ledger {
                 doubt: (self.book.out_of_step.get(&queue).copied())
                     .or(self.has_false_init.then_some(Doubt::FalseInit)),
             }),
+            Refusal::WrongPage(queue) => Some(Suspicion {
+                kind: FindingKind::Protocol,
+                object: queue,
+                how: format!("is misused: {refusal}"),
+                doubt: (self.has_false_init.then_some(Doubt::FalseInit))
+                    .or(self.has_false_registers.then_some(Doubt::FalseRegisters)),
+            }),
+            Refusal::Limit(_) => {
+                self.has_unknown_doorbell |= matches!(activity, Activity::Doorbell);
+                None
+            }
             _ => None,
         };
         if let Some(suspicion) = suspicion {
@@ -316,6 +330,9 @@ impl Ledger {
             text: format!("{object}{origin} {how}"),
             count: 1,
         };
+        let is_of_ring = matches!(kind, FindingKind::Protocol | FindingKind::Overrun);
+        let doubt =
+            doubt.or((is_of_ring && self.has_unknown_doorbell).then_some(Doubt::UnknownDoorbell));
         // That a queue is gone unknown to the driver does not steer frames to it.
         let of_name = self.book.mistaken.get(&object).copied();
         if let Some(doubt) = doubt.or(of_name.filter(|_| kind != FindingKind::DeadSteering)) {

@@ -1,12 +1,13 @@
 //! The status of a reply.
 
 open_enums! {
-    /// The drivers know the first three. The others are a guess: NTSTATUS
+    /// The drivers know the first three, and hardware has given the fourth. The others are a guess: NTSTATUS
     /// values, the family that `MORE_ENTRIES` belongs to.
     enum StatusCode: u32 {
         SUCCESS = 0,
         MORE_ENTRIES = 0x105,
         CMD_UNSUPPORTED = 0xffff_ffff,
+        INVALID_WQ_HANDLE = 0x1d,
         DEVICE_BUSY = 0x8000_0011,
         UNSUCCESSFUL = 0xc000_0001,
         ACCESS_VIOLATION = 0xc000_0005,

@@ -198,14 +198,14 @@ impl Rdma {
         let plans = blueprint.plan(gdma)?;
 
         let (sq_plans, rq_plans) = plans.split_at(blueprint.sqs.len());
-        let client = Client::Rdma(qpn, kind);
+        let (client, page) = (Client::Rdma(qpn, kind), Some(blueprint.doorbell_page));
         for (&(subtype, _), &plan) in blueprint.sqs.iter().zip(sq_plans) {
             let cq = if subtype == SQ_SUBTYPE_RESPONDER {
                 recv_cq
             } else {
                 send_cq
             };
-            gdma.create_sq(plan, cq, client, Some(SqId(sq.0 + subtype)))?;
+            gdma.create_sq(plan, page, cq, client, Some(SqId(sq.0 + subtype)))?;
         }
         for (&(subtype, _), &plan) in blueprint.rqs.iter().zip(rq_plans) {
             let cq = if subtype == RQ_SUBTYPE_REQUESTER {
@@ -213,7 +213,7 @@ impl Rdma {
             } else {
                 recv_cq
             };
-            gdma.create_rq(plan, cq, client, Some(RqId(qpn.0 + subtype)))?;
+            gdma.create_rq(plan, page, cq, client, Some(RqId(qpn.0 + subtype)))?;
         }
         gdma.memory.hold_pd(pd)?;
         let mut attributes = Attributes::default();

@@ -125,7 +125,12 @@ impl Rdma {
         let entries = gdma.regions.usable_length(request.gdma_region)? / size_of::<Cqe>() as u64;
         require(entries <= MAX_ENTRIES.into(), "the number of CQEs", entries)?;
         let plan = gdma.plan_cq(request.gdma_region, None)?;
-        let cq_id = gdma.create_cq(plan, Some(request.eq_id), CqKind::Rnic)?;
+        let cq_id = gdma.create_cq(
+            plan,
+            Some(request.doorbell_page),
+            Some(request.eq_id),
+            CqKind::Rnic,
+        )?;
         Ok(Reply::new(CreateCqResp {
             cq_handle: self.cqs.insert(cq_id)?,
             cq_id,

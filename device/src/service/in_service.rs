@@ -7,6 +7,7 @@ use super::flush::flush_send;
 use crate::config::Sends;
 use crate::gdma::queues::{Client, Queues};
 use crate::io::Io;
+use crate::protocol::DoorbellPage;
 use crate::protocol::queue::Doorbell;
 use crate::protocol::rnic::QpType;
 use crate::session::Session;
@@ -46,9 +47,10 @@ impl InService {
         }
     }
 
-    pub fn ring(&mut self, now: Duration, doorbell: Doorbell) {
+    pub fn ring(&mut self, now: Duration, page: DoorbellPage, doorbell: Doorbell) {
         // The driver tears down through queues that are gone, and is right to.
-        if let Err(refusal) = self.queues.ring(now, doorbell) {
+        let checked = self.queues.check_page(page, doorbell);
+        if let Err(refusal) = checked.and_then(|()| self.queues.ring(now, doorbell)) {
             log::debug!("ignored a doorbell during the service reset: {refusal}");
         }
     }

@@ -24,7 +24,7 @@ pub struct Driver {
     pub sq: Ring,
     pub rq: Ring,
     pub hwc_key: MemKey,
-    destination: [u32; 2],
+    pub destination: [u32; 2],
     buffers: [u64; 2],
     /// That of the next request, if not the newest that its body has room for.
     pub version: Option<u16>,
@@ -399,7 +399,7 @@ impl Driver {
         let request = CreateQueueReq {
             kind: QueueType::EQ,
             pdid: registration.pdid,
-            doorbell_id: registration.db_id,
+            doorbell_id: self.doorbell_page,
             gdma_region,
             queue_size: ring.size,
             eq_pci_msix_index: vector,

@@ -9,7 +9,7 @@ use super::{configured, findings, powered};
 use crate::protocol::EqId;
 use crate::protocol::eth::*;
 use crate::protocol::gdma::{ChangeMsixReq, QueryMaxResourcesResp};
-use crate::protocol::message::{Opcode, StatusCode};
+use crate::protocol::message::{DeviceType, Opcode, StatusCode};
 use crate::protocol::queue::*;
 use crate::test_driver::frames::*;
 use crate::test_driver::hwc::{Driver, PAGE, Ring, sge};
@@ -255,5 +255,73 @@ fn the_order_of_the_statistics_is_a_setting() {
         port.receive(&mut driver, &[0xff; 60]);
         let words: [u64; 10] = driver.request(Opcode::QUERY_GF_STAT, &0u64);
         assert_eq!(words[place..place + 2], [1, 60], "{words:?}");
+    }
+}
+
+#[test]
+fn a_cq_with_a_moderation_of_zero_starves_where_that_is_set() {
+    for starves in [false, true] {
+        let (mut driver, mut port) =
+            port(&format!("capabilities.zero-moderation-starves = {starves}"));
+        // One that has asked for no moderation never starves.
+        driver.arm_cq(port.tx.cq);
+        send(&mut driver, &mut port);
+        assert_eq!(events(&mut driver, &mut port.eq).len(), 1);
+
+        let (mut request, [wq, cq]) =
+            wq_request(&mut driver, port.vport, QueueType::SQ, EqId(port.eq.id));
+        request.req_cq_moderation = 1;
+        let made: CreateWqObjResp = driver.request(Opcode::CREATE_WQ_OBJ, &request);
+        port.tx.wq = Ring {
+            id: made.wq_id,
+            ..wq
+        };
+        port.tx.cq = Ring {
+            id: made.cq_id.0,
+            ..cq
+        };
+        driver.arm_cq(port.tx.cq);
+        send(&mut driver, &mut port);
+        assert_eq!(events(&mut driver, &mut port.eq).is_empty(), starves);
+        assert_eq!(findings(&driver).contains("so it starves"), starves);
+
+        let least = DimDoorbell::new()
+            .with_id(made.cq_id.0)
+            .with_mod_usec(1)
+            .with_mod_usec_vld(true)
+            .with_mod_comps(1)
+            .with_mod_comps_vld(true);
+        driver.ring(DoorbellRegister::DIM, least.into());
+        assert_eq!(
+            events(&mut driver, &mut port.eq).len(),
+            usize::from(starves)
+        );
+    }
+}
+
+#[test]
+fn the_destroy_of_an_invalid_wq_handle_gets_the_hardwares_status() {
+    let (mut driver, _) = port("");
+    let status = driver.status_of(Opcode::DESTROY_WQ_OBJ, &[2, u64::MAX]);
+    assert_eq!(status, StatusCode(0x1d));
+}
+
+#[test]
+fn a_request_names_the_destination_that_it_was_told_or_but_on_a_pf_none() {
+    for (function, takes_none) in [("vf", true), ("pf2", true), ("pf", false)] {
+        let settings = format!("function = '{function}'");
+        let [rq, cq] = configured(&settings).destination;
+        for (named, is_taken) in [
+            ([rq, cq], true),
+            ([0, 0], takes_none),
+            ([cq, rq], false),
+            ([rq, 0], false),
+        ] {
+            let mut driver = configured(&settings);
+            driver.destination = named;
+            driver.post_request(Opcode::LIST_DEVICES, DeviceType::NONE, &[], 0);
+            assert_eq!(driver.take_reply().is_some(), is_taken);
+            assert_eq!(findings(&driver).is_empty(), is_taken);
+        }
     }
 }

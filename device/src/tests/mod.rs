@@ -2,6 +2,7 @@
 
 mod any_input;
 mod calls;
+mod doorbell_pages;
 mod doubts;
 mod ethernet;
 mod faults;

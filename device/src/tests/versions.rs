@@ -5,11 +5,13 @@ use zerocopy::{FromBytes, FromZeros, IntoBytes};
 use super::{configured, findings, limits};
 use crate::protocol::bootstrap::SmcType;
 use crate::protocol::catalog::CATALOG;
-use crate::protocol::eth::CreateWqObjReq;
+use crate::protocol::eth::{CqeType, CreateWqObjReq};
 use crate::protocol::gdma::{AllocDmReq, CreateMrReq, MrType};
 use crate::protocol::message::{DeviceType, Opcode, StatusCode};
-use crate::protocol::queue::DoorbellRegister;
-use crate::protocol::rnic::{CreateAdapterReq, CreateRcQpReq, CreateUcQpReq};
+use crate::protocol::queue::{DoorbellRegister, WqeFlags};
+use crate::protocol::rnic::{
+    CreateAdapterReq, CreateRcQpReq, CreateUcQpReq, QpState, QpType, SetQpStateReq,
+};
 use crate::test_driver::hwc::Driver;
 use crate::test_driver::port::Port;
 use crate::test_driver::rnic::Rnic;
@@ -235,4 +237,74 @@ fn unknown_flags_and_values_are_refused_as_limits() {
         assert_eq!(limits(&driver).pop(), Some((cause.into(), true)));
     }
     assert_eq!(findings(&driver), "");
+}
+
+#[test]
+fn an_unknown_request_may_have_been_the_destroy_of_what_it_names() {
+    let mut driver = Driver::new();
+    let [named, _] = [(); 2].map(|()| driver.request::<u64>(Opcode::CREATE_PD, &0u64));
+    let (_, region) = driver.region_ring(4096);
+    driver.status_of(Opcode(200), &[named, region.0]);
+    driver.shared_memory(SmcType::DESTROY_HWC, FromZeros::new_zeroed());
+    let status = driver.device.status();
+    assert_eq!((status.findings.len(), status.doubts.len()), (2, 1));
+    assert!(status.doubts[0].object.ends_with(&format!("{named:#x}")));
+}
+
+#[test]
+fn an_unknown_doorbell_casts_doubt_on_the_use_of_rings() {
+    let mut driver = Driver::new();
+    let port = Port::open(&mut driver, 0);
+    driver.ring(DoorbellRegister(0x418), 0);
+    driver.ring(DoorbellRegister::RQ, 1 << 60 | u64::from(port.rx[0].wq.id));
+    assert_eq!(findings(&driver), "");
+    assert_eq!(driver.device.status().doubts.len(), 1);
+}
+
+#[test]
+fn unknown_formats_of_a_send_are_limits() {
+    let mut driver = Driver::new();
+    let mut port = Port::open(&mut driver, 0);
+    for format in [2, 1] {
+        let mut oob = port.oob();
+        oob.short.set_pkt_fmt(format);
+        oob.long.set_is_encap(true);
+        assert_eq!(
+            port.send(&mut driver, oob, &[0; 60]),
+            Some(CqeType::TX_INVALID_OOB)
+        );
+    }
+    let expected = [
+        ("value 0x2 of a WQE's pkt_fmt".into(), true),
+        (
+            "a WQE with offloads for an encapsulated packet".into(),
+            true,
+        ),
+    ];
+    assert_eq!(limits(&driver), expected);
+}
+
+#[test]
+fn an_unknown_type_of_wqe_is_a_limit_and_a_misplaced_one_is_not() {
+    for (kind, expected) in [(7u8, None), (31, Some("value 0x1f of a WQE's wqe_type"))] {
+        let mut driver = Driver::new();
+        let mut rnic = Rnic::open(&mut driver);
+        let gsi = SetQpStateReq {
+            qp_handle: rnic.gsi.qp_handle,
+            ..FromZeros::new_zeroed()
+        };
+        for state in [QpState::INIT, QpState::RTR, QpState::RTS] {
+            rnic.set_state(&mut driver, QpType::GSI, state, &gsi);
+        }
+        (rnic.gsi_sq).put(&mut driver.machine, WqeFlags::new(), &[kind; 8], &[]);
+        driver.ring_wq(DoorbellRegister::SQ, rnic.gsi_sq);
+        assert_eq!(
+            driver.device.status().rdma.unwrap().queue_pairs[0].state,
+            "SQE"
+        );
+        assert_eq!(
+            limits(&driver).pop(),
+            expected.map(|text| (text.into(), true))
+        );
+    }
 }
