@@ -64,11 +64,7 @@ pub fn select(names: &[PathBuf], everything: bool) -> Result<Vec<Case>> {
         }
         let scenarios = scenario::select(&[name]);
         let scenarios = scenarios.or_else(|error| is_workload.then(Vec::new).ok_or(error))?;
-        cases.extend(scenarios.into_iter().map(|scenario| Case {
-            scenario,
-            sweep: None,
-            point: None,
-        }));
+        cases.extend(scenarios.into_iter().map(Case::from));
     }
     let mut chosen: Vec<Case> = Vec::new();
     for case in cases
@@ -108,6 +104,16 @@ pub fn keep_fitting(
     let remark =
         |(why, names): (_, Vec<_>)| format!("not run: {}, because {why}", names.join(", "));
     Ok(unfit.into_iter().map(remark).collect())
+}
+
+impl From<Scenario> for Case {
+    fn from(scenario: Scenario) -> Self {
+        Self {
+            scenario,
+            sweep: None,
+            point: None,
+        }
+    }
 }
 
 impl Case {
@@ -252,11 +258,7 @@ impl Case {
             let content = sweep.workload.after(predecessors, point)?;
             scenario = scenario.derive(&name, SCENARIO_FILE.as_ref(), "", &content)?;
         }
-        Ok(Self {
-            scenario,
-            sweep: None,
-            point: None,
-        })
+        Ok(scenario.into())
     }
 }
 

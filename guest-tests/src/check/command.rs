@@ -13,12 +13,13 @@ use super::cases::{self, Case};
 use super::changed::Changed;
 use super::order::order;
 use super::publish::Output;
-use super::report::{Repeat, Report, SIDES};
+use super::renames::Renames;
+use super::report::{Repeat, Report, SIDES, unseen_by};
 use super::rig::{Rig, Run};
 use super::trial::{Trial, Trials};
 use super::{calls, leaks, sides};
 use crate::coverage::{Coverage, Method};
-use crate::judge::{Comparer, Kind};
+use crate::judge::{Comparer, Kind, Side};
 use crate::made;
 use crate::options::GuestOptions;
 use crate::out_folder::{OutFolder, unused_name};
@@ -109,6 +110,7 @@ fn rig<'a>(
     options: &'a GuestOptions,
     coverage: Option<Method>,
     out: PathBuf,
+    renames: Renames,
 ) -> Result<Rig<'a>> {
     let runner = |may_miss_faults| {
         let mut runner = Runner::new(host, options)?;
@@ -119,6 +121,7 @@ fn rig<'a>(
     Ok(Rig {
         runners: [runner(false)?, runner(true)?],
         out,
+        renames,
     })
 }
 
@@ -138,13 +141,21 @@ fn fill_in(
         .or(options[0].arch);
     let kernels = [sides::kernel(host, &mut options[0])?, patched];
     report.describe(&kernels);
+    if choices.base.is_none() && kernels[0].has_same_driver_code(&kernels[1])? {
+        report.is_same_code = true;
+        return Ok(());
+    }
+    report.remarks.push(unseen_by(&kernels[1]));
     let [base, patched] = [0, 1].map(|side| Method::choose(host, &kernels[side]));
     let methods = base.and_then(|base| Ok([base, patched?]));
-    let rig = |side: usize| {
+    let rig = |side: usize, renames| {
         let method = methods.as_ref().ok().map(|methods| methods[side]);
-        rig(host, &options[side], method, out.join(SIDES[side]))
+        rig(host, &options[side], method, out.join(SIDES[side]), renames)
     };
-    let rigs = [rig(0)?, rig(1)?];
+    let rigs = [
+        rig(0, Renames::default())?,
+        rig(1, sides::renames(&kernels, &options))?,
+    ];
     if choices.only.is_empty() {
         // What only the patched side cannot run stays, and is untested.
         let check_fit = |scenario: &_| rigs[0].runners[0].check_fit(scenario, &kernels[0]);
@@ -185,18 +196,18 @@ fn fill_in(
         let seeking = leaks::seeking(changed, &planned)?;
         planned.extend(on_base(budget.leaks(seeking, remarks)));
     }
-    let looks: Vec<_> = planned.iter().map(|trial| trial.base[0].look()).collect();
-    let mut base_coverage = Coverage::default();
-    planned
-        .iter()
-        .for_each(|trial| base_coverage.add(&trial.base[0].coverage));
+    let (mut comparer, mut base_coverage) = (Comparer::new(true), Coverage::default());
+    for run in planned.iter().map(|trial| &trial.base[0]) {
+        comparer.note(Side::Base, &run.look());
+        base_coverage.add(&run.coverage);
+    }
     let unknown = Changed::default();
     let near = changed.as_ref().unwrap_or(&unknown);
     budget.fit(&mut planned, near, remarks);
     let planned = order(planned, near, choices.reaching, remarks);
 
     let (count, patience) = (planned.len(), if choices.first { 1 } else { PATIENCE });
-    let trials = Trials::new(&rigs, Comparer::new(looks.iter(), true), patience);
+    let trials = Trials::new(&rigs, comparer, patience);
     say(&format!("cases to run with the change: {count}"));
     let mut done = trials.run(planned, jobs);
     // The change may have brought requests of its own.
@@ -231,7 +242,8 @@ fn fill_in(
     }
 
     report.pairs = done.iter().map(Trial::pair).collect();
-    report.comparison = trials.comparer.compare(&report.pairs);
+    report.comparison = trials.compare(&report.pairs);
+    report.tell_limits();
     let [base, patched] = [0, 1].map(|side| save_results(&done, side, &rigs[side].out));
     let (_, patched) = (base?, patched?);
     report.lines = Some(
@@ -245,7 +257,7 @@ fn fill_in(
                     .ok_or(why.into())
             }),
     );
-    add_repeats(report, &done, &options[1], out);
+    add_repeats(report, &done, &options[1], &rigs[1].renames, out);
     Ok(())
 }
 
@@ -267,7 +279,13 @@ fn save_results(trials: &[Trial], side: usize, out: &Path) -> Result<Coverage> {
     Ok(coverage)
 }
 
-fn add_repeats(report: &mut Report, trials: &[Trial], options: &GuestOptions, out: &Path) {
+fn add_repeats(
+    report: &mut Report,
+    trials: &[Trial],
+    options: &GuestOptions,
+    renames: &Renames,
+    out: &Path,
+) {
     let items = report.comparison.items.iter();
     let mut files = Vec::new();
     for item in items.filter(|item| item.kind <= Kind::Unconfirmed) {
@@ -279,11 +297,11 @@ fn add_repeats(report: &mut Report, trials: &[Trial], options: &GuestOptions, ou
         let file = unused_name(Some(out), Repeat::file_name, number);
         let mut words = vec!["manatest".to_owned(), "run".to_owned()];
         words.extend(options.words());
-        words.extend(item.sign().is_excused.then(|| "--strict".to_owned()));
+        words.extend(item.sign.is_excused.then(|| "--strict".to_owned()));
         words.push(file.clone());
         let repeat = Repeat {
             command: shell_words(words),
-            file: Some((file, trial.case.scenario.text.clone())),
+            file: Some((file, renames.apply(&trial.case.scenario).text.clone())),
         };
         report.repeats.insert(item.id.clone(), repeat);
     }

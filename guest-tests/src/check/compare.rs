@@ -56,11 +56,13 @@ fn report_of(sides: [Vec<Record>; 2], out: Option<&Path>) -> Report {
                     report.pairs.len() - 1
                 });
             let pair = &mut report.pairs[place];
-            [&mut pair.base, &mut pair.patched][side].push(look);
+            [&mut pair.runs.base, &mut pair.runs.patched][side].push(look);
         }
     }
-    let comparer = Comparer::new(report.pairs.iter().flat_map(|pair| &pair.base), false);
+    let mut comparer = Comparer::new(false);
+    report.pairs.iter().for_each(|pair| comparer.note_all(pair));
     report.comparison = comparer.compare(&report.pairs);
+    report.tell_limits();
     let news = report
         .comparison
         .items
@@ -72,7 +74,7 @@ fn report_of(sides: [Vec<Record>; 2], out: Option<&Path>) -> Report {
                 || record
                     .judgement
                     .problems()
-                    .any(|one| one.signature == item.id)
+                    .any(|one| one.signature == item.sign.signature)
         };
         if let Some(record) = sides[1].iter().find(is_its) {
             let text = fs::read_to_string(record.folder.join(SCENARIO_FILE)).ok();
@@ -115,9 +117,9 @@ fn looks(records: &[Record]) -> Vec<(String, Look)> {
                 looks.push((name.clone(), Look::of_point(&name, point)));
             }
             let findings = records.iter().filter(|record| is_finding(record, sweep));
-            let checks = findings.flat_map(|record| &record.judgement.checks);
+            let runs = findings.map(|record| &record.judgement);
             let name = format!("sweep/{sweep}/findings");
-            looks.push((name.clone(), Look::of_findings(&name, checks)));
+            looks.push((name.clone(), Look::of_findings(&name, runs)));
         } else if !sweeps.iter().any(|sweep| is_finding(record, sweep)) {
             looks.push((
                 record.name.clone(),

@@ -27,9 +27,9 @@ pub fn render(report: &Report) -> String {
     mail.setting();
     mail.items(Kind::New);
     mail.items(Kind::Unconfirmed);
-    for (name, why) in &report.comparison.untested {
+    for why in report.untested() {
         mail.gap();
-        mail.prose("", &format!("untested: {name}: {why}"));
+        mail.prose("", &format!("untested: {why}"));
     }
     mail.items(Kind::Fixed);
     match &report.lines {
@@ -142,8 +142,8 @@ impl Text<'_> {
     }
 
     fn evidence(&mut self, item: &Item) {
-        let sign = item.sign();
-        if sign.witness.is_some() && !sign.evidence.is_empty() {
+        let sign = &item.sign;
+        if sign.witness().is_some() && !sign.evidence.is_empty() {
             self.gap();
             self.trace(
                 sign.evidence

@@ -14,6 +14,7 @@ mod outline;
 mod page;
 mod private;
 mod publish;
+mod renames;
 mod report;
 mod rig;
 mod set;

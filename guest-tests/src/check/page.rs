@@ -18,7 +18,7 @@ pub fn render(report: &Report) -> String {
         }
         @for remark in &report.remarks { p { (remark) } }
         @for text in report.mishap.iter().chain([&report.warnings]).filter(|text| !text.is_empty()) { pre { (text) } }
-        @for (name, why) in &report.comparison.untested { p.alarm { "untested: " (name) ": " (why) } }
+        @for why in report.untested() { p.alarm { "untested: " (why) } }
         @for item in report.comparison.items.iter().filter(|item| item.kind != Kind::Unchanged) { (section(report, item)) }
         @match &report.lines {
             Some(Ok([added, removed])) => {
@@ -33,7 +33,7 @@ pub fn render(report: &Report) -> String {
         table.sides {
             tr { th {} @for side in SIDES { th { (side) } } }
             @for pair in &report.pairs {
-                tr { td { (pair.name) } td { (verdicts(&pair.base)) } td { (verdicts(&pair.patched)) } }
+                tr { td { (pair.name) } td { (verdicts(&pair.runs.base)) } td { (verdicts(&pair.runs.patched)) } }
             }
         }
     };
@@ -55,7 +55,7 @@ fn section(report: &Report, item: &Item) -> Markup {
             summary { (badge(colour, &item.kind.to_string())) " " b { (item.id) } }
             p { (sightings(item).join(" ")) }
             @if let Some(repeat) = report.repeats.get(&item.id) { p { code { (repeat.command) } } }
-            table.sides { tr { @for side in [&item.base, &item.patched] {
+            table.sides { tr { @for side in [&item.showing.base, &item.showing.patched] {
                 td { @match &side.sign {
                     Some(sign) if !sign.evidence.is_empty() => pre { (sign.evidence.join("\n")) },
                     Some(_) => "It shows.",

@@ -1,6 +1,6 @@
 //! All that a check or a comparison has to say.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
 use manasim_qemu::Kernel;
@@ -8,7 +8,7 @@ use manasim_qemu::Kernel;
 use super::changed::Reached;
 use super::private::Private;
 use crate::evidence::Drivers;
-use crate::judge::{Comparison, Item, Kind, Pair};
+use crate::judge::{Comparison, Item, Kind, Pair, Sides};
 use crate::scenario::Architecture;
 use crate::verdict::Verdict;
 
@@ -26,6 +26,10 @@ pub struct Report {
     pub warnings: String,
     /// What has kept it from an answer.
     pub mishap: Option<String>,
+    /// Both sides have the same code and data, so nothing was run.
+    pub is_same_code: bool,
+    /// A sentence for each part of the change that was not built.
+    pub unbuilt: Vec<String>,
     pub pairs: Vec<Pair>,
     pub comparison: Comparison,
     /// Of the added lines and of the removed ones, or why that is not known.
@@ -56,6 +60,8 @@ impl Report {
             remarks: Vec::new(),
             warnings: String::new(),
             mishap: None,
+            is_same_code: false,
+            unbuilt: Vec::new(),
             pairs: Vec::new(),
             comparison: Comparison::default(),
             lines: None,
@@ -70,6 +76,10 @@ impl Report {
         self.sides = kernels.iter().map(side).collect();
         if let Some(built) = &kernels[1].rebuilt {
             self.remarks.extend(built.left_out.iter().cloned());
+            let on_base = kernels[0].rebuilt.iter().flat_map(|base| &base.unbuilt);
+            self.unbuilt = built.unbuilt.clone();
+            self.unbuilt
+                .retain(|why| !on_base.clone().any(|other| other == why));
             if kernels[0]
                 .rebuilt
                 .as_ref()
@@ -81,10 +91,40 @@ impl Report {
     }
 
     pub fn verdict(&self) -> Verdict {
-        let verdict = self.comparison.verdict();
-        self.mishap
-            .as_ref()
-            .map_or(verdict, |_| verdict.with_mishap())
+        let verdict = if self.is_same_code {
+            Verdict::Passed
+        } else {
+            self.comparison.verdict()
+        };
+        if self.mishap.is_some() || !self.unbuilt.is_empty() {
+            return verdict.with_mishap();
+        }
+        verdict
+    }
+
+    /// All that gives no answer but the mishap, each with its reason.
+    pub fn untested(&self) -> impl Iterator<Item = String> {
+        let cases = self.comparison.untested.iter();
+        (self.unbuilt.iter().cloned()).chain(cases.map(|(name, why)| format!("{name}: {why}")))
+    }
+
+    /// Adds the remarks on what the runs could not see.
+    pub fn tell_limits(&mut self) {
+        let looks = self.pairs.iter().flat_map(|pair| &pair.runs.patched);
+        let mut limits = BTreeSet::from_iter(looks.flat_map(|look| &look.limits));
+        let looks = self.pairs.iter().flat_map(|pair| &pair.runs.base);
+        looks
+            .flat_map(|look| &look.limits)
+            .for_each(|limit| _ = limits.remove(limit));
+        let remark = |limit| format!("{limit}, so what depends on that was not tested");
+        self.remarks.extend(limits.into_iter().map(remark));
+        let names = &self.comparison.partly_checked;
+        if !names.is_empty() {
+            let names = some_of(names.clone());
+            self.remarks.push(format!(
+                "on both sides, a fault has kept the leak check from seeing all in {names}"
+            ));
+        }
     }
 
     /// How many of the changed statements were not seen to run, and how many there are.
@@ -104,6 +144,9 @@ impl Report {
     pub fn headline(&self) -> String {
         let count = |kind| self.comparison.of(kind).count();
         let answer = match self.verdict() {
+            Verdict::Passed if self.is_same_code => {
+                return "nothing new; the patch builds to the same code".into();
+            }
             Verdict::Passed => "nothing new".into(),
             Verdict::Failed => format!("{} new", count(Kind::New)),
             Verdict::Skipped | Verdict::CouldNotTest if self.pairs.is_empty() => {
@@ -111,27 +154,35 @@ impl Report {
             }
             Verdict::Skipped | Verdict::CouldNotTest => "no answer".into(),
         };
-        let doubt = match self.missed_lines() {
-            (0, _) => String::new(),
-            (missed, all) => format!("; {missed} of {all} changed lines not seen to run"),
-        };
         let [fixed, unchanged] = [Kind::Fixed, Kind::Unchanged].map(count);
-        format!("{answer}, {fixed} fixed, {unchanged} unchanged{doubt}")
+        let tally = format!("{fixed} fixed, {unchanged} unchanged");
+        // A mail breaks this line, and the doubt must stay with the answer.
+        match self.missed_lines() {
+            (0, _) => format!("{answer}, {tally}"),
+            (missed, all) => {
+                format!("{answer}, and {missed} of {all} changed lines not seen to run; {tally}")
+            }
+        }
     }
 }
 
 /// Where an item was seen, in sentences.
 pub fn sightings(item: &Item) -> Vec<String> {
-    let Item {
-        base,
-        patched,
-        pair,
-        ..
-    } = item;
+    let Sides { base, patched } = &item.showing;
     let mut lines = vec![format!(
-        "In {pair}: {} of {} runs on the base, {} of {} patched.",
-        base.count, base.runs, patched.count, patched.runs
+        "In {}: {} of {} runs on the base, {} of {} patched.",
+        item.pair,
+        base.shown(),
+        base.counts.len(),
+        patched.shown(),
+        patched.counts.len()
     )];
+    if base.most() > 0 && patched.most() > base.most() {
+        let (most, on_base) = (patched.most(), base.most());
+        lines.push(format!(
+            "A run has {most} of them with the patch, and {on_base} on the base."
+        ));
+    }
     if item.kind <= Kind::Unconfirmed && item.is_uncovered {
         lines.push("The base ends earlier there, so the change may only have uncovered it.".into());
     }
@@ -147,12 +198,41 @@ pub fn sightings(item: &Item) -> Vec<String> {
     ];
     for (words, belongs) in groups {
         let names = item.elsewhere.iter().filter(|(kind, _)| belongs(*kind));
-        let mut names: Vec<_> = names.map(|(_, name)| name.clone()).collect();
-        if names.len() > NAMED_CASES {
-            let more = names.drain(NAMED_CASES - 1..).count();
-            names.push(format!("and {more} more"));
-        }
-        lines.extend((!names.is_empty()).then(|| format!("{words} {}.", names.join(", "))));
+        let names: Vec<_> = names.map(|(_, name)| name.clone()).collect();
+        lines.extend((!names.is_empty()).then(|| format!("{words} {}.", some_of(names))));
     }
     lines
+}
+
+fn some_of(mut names: Vec<String>) -> String {
+    if names.len() > NAMED_CASES {
+        let more = names.drain(NAMED_CASES - 1..).count();
+        names.push(format!("and {more} more"));
+    }
+    names.join(", ")
+}
+
+/// What a kernel has no means to notice, and the option that would give it those.
+pub fn unseen_by(kernel: &Kernel) -> String {
+    let checkers = [
+        ("KASAN", "most uses after free and accesses out of bounds"),
+        ("DEBUG_ATOMIC_SLEEP", "sleeping in atomic context"),
+        ("PROVE_LOCKING", "a wrong order of locks"),
+    ];
+    let has = |option| {
+        kernel
+            .config
+            .as_ref()
+            .is_some_and(|config| config.has(option))
+    };
+    let lacking = checkers.iter().filter(|(option, _)| !has(option));
+    let lacking = Vec::from_iter(lacking.map(|(option, what)| format!("{what} (no {option})")));
+    let unmeasured = "speed and the number of log messages are not compared";
+    if lacking.is_empty() {
+        return unmeasured.into();
+    }
+    format!(
+        "this kernel cannot see {}; {unmeasured}",
+        lacking.join(", ")
+    )
 }

@@ -5,11 +5,13 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::cases::Case;
+use super::renames::Renames;
 use crate::coverage::Coverage;
 use crate::judge::{self, Check, Look, Outcome};
 use crate::pool::Activity;
 use crate::results::Record;
 use crate::run::{Runner, Station};
+use crate::scenario;
 use crate::sweep::{MOST_POINTS_IN_A_GUEST, Point};
 use crate::verdict::Verdict;
 
@@ -20,6 +22,8 @@ pub struct Rig<'a> {
     /// For scenarios, and for points, whose requests need not come.
     pub runners: [Runner<'a>; 2],
     pub out: PathBuf,
+    /// Scenarios name functions as the base does.
+    pub renames: Renames,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -91,11 +95,22 @@ impl Rig<'_> {
     pub fn alone(&self, case: &Case, round: usize, activity: Activity) -> Run {
         let mut folder = case.folder_in(&self.out).into_os_string();
         folder.extend((round > 1).then(|| std::ffi::OsString::from(format!(".{round}"))));
-        let record = self
-            .runner(case)
-            .run(&case.scenario, folder.as_ref(), activity);
+        let scenario = self.renames.apply(&case.scenario);
+        let record = self.runner(case).run(&scenario, folder.as_ref(), activity);
         let round = (round > 1).then_some(round as u32);
         Run::new(case, Record { round, ..record })
+    }
+
+    /// Of the built-in scenario `name`, to see whether this side has what `case` has shown on the other.
+    pub fn beside(&self, case: &Case, name: &str, activity: Activity) -> Option<Run> {
+        let other = Case::from(scenario::select(&[name.into()]).ok()?.pop()?);
+        let mut folder = case.folder_in(&self.out).into_os_string();
+        folder.push(format!(".{}", name.replace('/', "-")));
+        let scenario = self.renames.apply(&other.scenario);
+        let record = self
+            .runner(&other)
+            .run(&scenario, folder.as_ref(), activity);
+        Some(Run::new(&other, record))
     }
 
     /// A run after other points counts only if it is clean, and as `expected`. Any other is made again alone.
@@ -115,7 +130,7 @@ impl Rig<'_> {
             history.len() < MOST_POINTS_IN_A_GUEST
                 && (history.first()).is_some_and(|first| first.is_of_same_sweep(case))
         });
-        let record = runner.run_at(station, &case.scenario, activity);
+        let record = runner.run_at(station, &self.renames.apply(&case.scenario), activity);
         let mut run = Run::new(case, record);
         if run.is_clean() && expected.is_none_or(|other| other.look().has_same_signs(&run.look())) {
             station.history.push(case.clone());

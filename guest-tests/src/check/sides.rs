@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use manasim_qemu::{Host, Kernel, KernelChoice, SourceTree, is_c, read_drivers};
 
 use super::changed::Changed;
+use super::renames::Renames;
 use crate::options::GuestOptions;
 use crate::patch::PatchFile;
 use crate::scenario::Needs;
@@ -35,6 +36,14 @@ impl Change {
 pub fn changes(kernels: &[Kernel; 2], options: &[GuestOptions; 2]) -> Result<Changed> {
     let [base, patched] = [0, 1].map(|side| source(&kernels[side], &options[side]));
     Ok(Changed::between(&base?, &patched?))
+}
+
+/// There are none if the source is not known.
+pub fn renames(kernels: &[Kernel; 2], options: &[GuestOptions; 2]) -> Renames {
+    match [0, 1].map(|side| source(&kernels[side], &options[side])) {
+        [Ok(base), Ok(patched)] => Renames::between(&base, &patched),
+        _ => Renames::default(),
+    }
 }
 
 /// The base, and then the patched side. The patches of `guest` are on both if there are others.

@@ -17,9 +17,9 @@ const MAX_EXCERPT_CHARS: usize = 16384;
 
 /// What `b4.review-series-check-cmd` prints.
 pub fn b4(report: &Report) -> Value {
-    let (missed, all) = report.missed_lines();
+    let (missed, _) = report.missed_lines();
     let status = match report.verdict() {
-        Verdict::Passed if all == 0 || missed < all => "pass",
+        Verdict::Passed if missed == 0 => "pass",
         Verdict::Failed => "fail",
         _ => "warn",
     };
@@ -105,7 +105,7 @@ pub fn nipa(report: &Report, origin: &str) -> Value {
     };
     let case = |pair: &Pair| json!({ "test": pair.name, "result": word(report.comparison.verdict_of(pair)) });
     let splats = report.comparison.of(Kind::New);
-    let splats = splats.filter(|item| item.sign().witness == Some(crate::judge::Witness::Kernel));
+    let splats = splats.filter(|item| item.sign.witness() == Some(crate::judge::Witness::Kernel));
     let time = |time| {
         format_rfc3339_seconds(time)
             .to_string()

@@ -7,7 +7,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::cases::Case;
 use super::rig::{Rig, Run, Sequel};
-use crate::judge::{Comparer, Kind, Pair, Side};
+use crate::judge::{Comparer, Comparison, Item, Kind, Pair, Side, Sides, Want};
 use crate::output::{printable, say};
 use crate::pool::{self, Activity};
 use crate::run::Station;
@@ -20,13 +20,18 @@ pub struct Trial {
 }
 
 pub struct Trials<'a> {
-    base: &'a Rig<'a>,
-    patched: &'a Rig<'a>,
-    pub comparer: Comparer,
-    /// The ids that have been confirmed as new or as fixed.
-    settled: Mutex<BTreeSet<(Kind, String)>>,
+    rigs: Sides<&'a Rig<'a>>,
+    progress: Mutex<Progress>,
     /// How many more cases may show something new before the rest are left out.
     patience: AtomicUsize,
+}
+
+struct Progress {
+    comparer: Comparer,
+    /// The ids that have been confirmed as new or as fixed.
+    settled: BTreeSet<(Kind, String)>,
+    /// The scenarios that were run for another case's sake.
+    granted: BTreeSet<Want>,
 }
 
 impl Trial {
@@ -41,8 +46,10 @@ impl Trial {
     pub fn pair(&self) -> Pair {
         Pair {
             name: self.case.name().to_owned(),
-            base: self.base.iter().map(Run::look).collect(),
-            patched: self.patched.iter().map(Run::look).collect(),
+            runs: Sides {
+                base: self.base.iter().map(Run::look).collect(),
+                patched: self.patched.iter().map(Run::look).collect(),
+            },
         }
     }
 }
@@ -50,10 +57,12 @@ impl Trial {
 impl<'a> Trials<'a> {
     pub fn new([base, patched]: &'a [Rig<'a>; 2], comparer: Comparer, patience: usize) -> Self {
         Self {
-            base,
-            patched,
-            comparer,
-            settled: Mutex::default(),
+            rigs: Sides { base, patched },
+            progress: Mutex::new(Progress {
+                comparer,
+                settled: BTreeSet::new(),
+                granted: BTreeSet::new(),
+            }),
             patience: patience.into(),
         }
     }
@@ -88,9 +97,10 @@ impl<'a> Trials<'a> {
 
     /// What went wrong only after other points is a trial of its own.
     fn one(&self, station: &mut Station<Case>, mut trial: Trial, activity: Activity) -> Vec<Trial> {
-        let (run, sequel) = self
-            .patched
-            .at(station, &trial.case, trial.base.first(), activity);
+        let (run, sequel) =
+            self.rigs
+                .patched
+                .at(station, &trial.case, trial.base.first(), activity);
         trial.patched.push(run);
         self.confirm(&mut trial, activity);
         let alone = [&trial.base[0], &trial.patched[0]].map(Run::look);
@@ -119,24 +129,59 @@ impl<'a> Trials<'a> {
         [trial].into_iter().chain(sequel).collect()
     }
 
-    fn settled(&self) -> MutexGuard<'_, BTreeSet<(Kind, String)>> {
-        self.settled.lock().unwrap_or_else(PoisonError::into_inner)
+    fn progress(&self) -> MutexGuard<'_, Progress> {
+        self.progress.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn compare(&self, pairs: &[Pair]) -> Comparison {
+        self.progress().comparer.compare(pairs)
+    }
+
+    /// Makes the runs that the comparer wants.
+    fn repeat(&self, trial: &mut Trial, activity: Activity) {
+        loop {
+            let (pair, mut progress) = (trial.pair(), self.progress());
+            progress.comparer.note_all(&pair);
+            let is_open = |item: &Item| {
+                let kind = if item.kind == Kind::Unconfirmed {
+                    Kind::New
+                } else {
+                    item.kind
+                };
+                !progress.settled.contains(&(kind, item.id.clone()))
+            };
+            let wanted = progress.comparer.wants(&pair, is_open, &progress.granted);
+            drop(progress);
+            match wanted.or(trial.base.is_empty().then_some(Want::Repeat(Side::Base))) {
+                Some(Want::Repeat(side)) => {
+                    let runs = match side {
+                        Side::Base => &mut trial.base,
+                        Side::Patched => &mut trial.patched,
+                    };
+                    runs.push(
+                        self.rigs
+                            .get(side)
+                            .alone(&trial.case, runs.len() + 1, activity),
+                    );
+                }
+                Some(Want::Scenario(side, name)) => {
+                    let run = self.rigs.get(side).beside(&trial.case, &name, activity);
+                    let mut progress = self.progress();
+                    run.iter()
+                        .for_each(|run| progress.comparer.note(side, &run.look()));
+                    progress.granted.insert(Want::Scenario(side, name));
+                }
+                None => return,
+            }
+        }
     }
 
     fn confirm(&self, trial: &mut Trial, activity: Activity) {
-        loop {
-            let wanted = self.comparer.wants(&trial.pair(), &self.settled());
-            let (rig, runs) = match wanted.or(trial.base.is_empty().then_some(Side::Base)) {
-                Some(Side::Base) => (self.base, &mut trial.base),
-                Some(Side::Patched) => (self.patched, &mut trial.patched),
-                None => break,
-            };
-            runs.push(rig.alone(&trial.case, runs.len() + 1, activity));
-        }
-        let mut has_news = false;
-        for item in self.comparer.items(&trial.pair()) {
+        self.repeat(trial, activity);
+        let (mut has_news, mut progress) = (false, self.progress());
+        for item in progress.comparer.answer(&trial.pair()).0 {
             if matches!(item.kind, Kind::New | Kind::Fixed)
-                && self.settled().insert((item.kind, item.id.clone()))
+                && progress.settled.insert((item.kind, item.id.clone()))
             {
                 say(&printable(&format!(
                     "{} in {}: {}",

@@ -11,14 +11,14 @@ use manasim_qemu::{Host, Kernel, add_bar, digest};
 
 use super::generate::{Places, block_name};
 use super::lab::{Bench, Lab};
-use super::program::Frame;
+use super::program::{Frame, Line, Program};
 use super::search::{Search, Task};
 use super::state::State;
 use super::triage::{Triage, remove_files};
 use super::{corpus, merge, report, variants};
 use crate::calls::Sites;
 use crate::coverage::Method;
-use crate::judge::Policy;
+use crate::judge::{Policy, Witness};
 use crate::options::GuestOptions;
 use crate::out_folder::OutFolder;
 use crate::output::{copy_files, create_folder, printable, say};
@@ -32,6 +32,8 @@ use crate::{check, interrupt, made};
 /// Enough for a boot, or for the kernel to report a stall.
 const CPU_FOR_A_RUN: Duration = Duration::from_secs(30);
 const SAVE_EVERY: u64 = 30;
+/// After any event, the NIC must carry traffic.
+const HARMLESS_EVENT: &str = "manasim ctl link-up";
 /// The folder of the workers' guests.
 const GUESTS: &str = "guests";
 
@@ -218,6 +220,7 @@ impl Exploration<'_> {
             );
         }
         self.search().learn(&task, run);
+        self.try_the_nic(&mut first)?;
         drop(first);
         self.start = Instant::now();
         interrupt::ask_first();
@@ -238,6 +241,20 @@ impl Exploration<'_> {
         });
         bar.finish_and_clear();
         outcome
+    }
+
+    /// Actions may fail, so on a NIC that is dead or missing they would find nothing.
+    fn try_the_nic(&self, bench: &mut Bench) -> Result<()> {
+        let task = Task::Try(Program(vec![Line::action(HARMLESS_EVENT)]));
+        let run = self.lab.warm(bench, &task.program())?;
+        let (judgement, mut search) = (&run.record.judgement, self.search());
+        let is_dead = judgement.problems().any(|one| one.witness == Witness::Step);
+        search.state.dead_nic = is_dead.then(|| judgement.causes().join("; "));
+        if is_dead {
+            search.note_problems(&task, &run);
+            self.is_over.store(true, Ordering::Relaxed);
+        }
+        Ok(())
     }
 
     /// `show` takes a line of progress, and returns whether nobody sees that.

@@ -10,7 +10,7 @@ use super::program::{Frame, Program, Purpose};
 use super::search::Search;
 use super::state::{Entry, State};
 use super::vocabulary::VOCABULARY;
-use crate::judge::Witness;
+use crate::judge::{Signature, Witness};
 use crate::scenario::Scenario;
 
 fn sample() -> Program {
@@ -43,7 +43,12 @@ fn state_with(program: &Program) -> State {
     }
     state.findings.push(Finding {
         standing: Standing::Minimal,
-        ..Finding::new(Witness::Kernel, "WARNING: f", program.clone(), 1)
+        ..Finding::new(
+            Witness::Kernel,
+            Signature::from_text("WARNING: f"),
+            program.clone(),
+            1,
+        )
     });
     state
 }
@@ -51,7 +56,9 @@ fn state_with(program: &Program) -> State {
 fn go_on(state: State, program: Program) {
     let frame = Frame::new().unwrap();
     for finding in &state.findings {
-        let name = finding.name();
+        let mut finding = finding.clone();
+        super::released::migrate(&mut finding, "/nonexistent".as_ref());
+        let name = finding.name;
         assert!(!name.contains(['/', '.']), "{name}");
     }
     let programs = vec![program, Program::default()];

@@ -4,11 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::findings::is_crash;
 use super::knowledge::Behaviour;
 use super::program::{Frame, Program, Purpose, Rule};
 use crate::coverage::Coverage;
-use crate::judge::{self, Outcome, Problem};
+use crate::judge::{self, Look, Outcome, Problem, Side};
 use crate::results::Record;
 use crate::run::{Runner, SCENARIO_FILE, Station};
 use crate::scenario::Scenario;
@@ -77,6 +76,10 @@ impl Run {
         program
     }
 
+    pub fn look(&self) -> Look {
+        Look::of_run(&self.record.name, &self.record.judgement)
+    }
+
     fn has_begun(&self) -> bool {
         let boot = self.record.judgement.checks.first();
         boot.is_some_and(|boot| boot.outcome == Outcome::Passed)
@@ -96,8 +99,7 @@ impl Lab<'_> {
             let is_first = station.history.is_empty();
             station.history.push(());
             let run = Run::new(self.runner.run_at(station, &scenario, &|_| ()));
-            let spoils = |problem: &Problem| is_crash(problem.witness, &problem.signature);
-            if run.problems.iter().any(spoils) {
+            if run.problems.iter().any(|one| one.signature.is_crash()) {
                 station.end_guest();
             }
             // The last run may have left the guest unfit for this one.
@@ -108,11 +110,9 @@ impl Lab<'_> {
         }
     }
 
-    pub fn fresh(&self, scenario: &Scenario, folder: &Path) -> Run {
-        Run::new(self.runner.run(scenario, folder, &|_| ()))
-    }
-
-    pub fn on_base(&self, scenario: &Scenario, folder: &Path) -> Option<Run> {
-        Some(Run::new(self.base.as_ref()?.run(scenario, folder, &|_| ())))
+    /// With no patch, the two sides are one.
+    pub fn fresh_on(&self, side: Side, scenario: &Scenario, folder: &Path) -> Run {
+        let base = self.base.as_ref().filter(|_| side == Side::Base);
+        Run::new(base.unwrap_or(&self.runner).run(scenario, folder, &|_| ()))
     }
 }

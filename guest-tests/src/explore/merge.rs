@@ -71,6 +71,7 @@ pub fn merge(folders: &[PathBuf], out: &Path) -> Result<u8> {
             let sum = whole.untested.entry(cause).or_default();
             *sum = sum.saturating_add(count);
         }
+        whole.dead_nic = whole.dead_nic.or(state.dead_nic);
         whole.blocks.extend(state.blocks);
         whole.device_states.extend(state.device_states);
         whole.entries.extend(state.entries);
@@ -98,8 +99,7 @@ pub fn merge(folders: &[PathBuf], out: &Path) -> Result<u8> {
         from.is_dir().then(|| copy_files(&from, &to)).transpose()?;
     }
     for (source, finding) in &sources {
-        let is_it =
-            |kept: &Finding| kept.name() == finding.name() && kept.program == finding.program;
+        let is_it = |kept: &Finding| kept.name == finding.name && kept.program == finding.program;
         if !whole.findings.iter().any(is_it) {
             variants::keep(finding, source, &out)?;
         }

@@ -12,6 +12,7 @@ mod knowledge;
 mod lab;
 mod merge;
 mod program;
+mod released;
 mod report;
 mod search;
 mod state;

@@ -124,12 +124,6 @@ impl Line {
         self.needs() >= Need::Service
     }
 
-    /// A held task is one too.
-    fn is_pause(&self) -> bool {
-        let waits = |text: &str| text == AWAIT_HOLD || text.starts_with("sleep ");
-        self.needs() == Need::Timing || self.command().is_some_and(waits)
-    }
-
     /// An event is of one kind with the rules that order it.
     pub fn kind(&self) -> &str {
         let text = match self {
@@ -247,27 +241,6 @@ impl Program {
         let faults = self.0.iter().filter(|line| line.is_fault());
         let triggers = faults.flat_map(|line| line.rule().map(|rule| &*rule.on).or(line.command()));
         triggers.collect()
-    }
-
-    /// Whether the two differ at most in their pauses, and in how they take the driver off its device.
-    /// An unbind in the service for an event is one race, however the two have come to meet.
-    pub fn is_same_race(&self, other: &Self) -> bool {
-        let [own_lines, other_lines] = [self, other].map(|program| {
-            let lines = program.0.iter().filter(|line| !line.is_pause());
-            Vec::from_iter(lines.map(|line| (line.rule(), line.kind())))
-        });
-        let events = self.events_at_unbind();
-        own_lines == other_lines || (events.is_some() && events == other.events_at_unbind())
-    }
-
-    /// The kinds of its events, if it has no worse fault, unbinds the driver, and no event can meet a new probe.
-    fn events_at_unbind(&self) -> Option<BTreeSet<&str>> {
-        let binding = |line: &Line| VOCABULARY.action_of(line.command()?)?.binding;
-        let unbinds = (self.0.iter()).any(|line| binding(line) == Some(Binding::Ends));
-        let has_rules = self.0.iter().any(|line| line.rule().is_some());
-        let unbinds = unbinds || (!has_rules && self.0.last().and_then(binding).is_some());
-        let events = self.0.iter().filter(|line| line.is_fault());
-        (unbinds && self.needs() == Need::Service).then(|| events.map(Line::kind).collect())
     }
 
     /// Whether the NIC must work afterwards with no help.

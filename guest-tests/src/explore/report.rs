@@ -20,7 +20,7 @@ fn describe(finding: &Finding, out: &Path) -> String {
     let (shown, runs) = finding.rate;
     let label = match (&finding.known_as, finding.standing) {
         (_, Standing::Untried) => "not yet tried".into(),
-        (_, Standing::Unconfirmed) if finding.is_undecided() => "undecided".into(),
+        (_, Standing::Undecided) => "undecided".into(),
         (_, Standing::Unconfirmed) => "not confirmed".into(),
         (Some(name), _) => format!("the symptom of {name}"),
         (None, _) => "finding".to_owned(),
@@ -61,6 +61,18 @@ fn of_search(state: &State, out: &Path) -> Record {
         check.outcome =
             Outcome::Error(format!("{untested} of {} runs were not tested", state.runs));
     }
+    if state
+        .findings
+        .iter()
+        .any(|one| one.standing == Standing::Undecided)
+    {
+        check.outcome = Outcome::Error("it is undecided whether the patch is to blame".into());
+    }
+    if let Some(why) = &state.dead_nic {
+        let why = format!("nothing was explored, for the NIC does not work with no fault: {why}");
+        check.outcome = Outcome::Error(why.clone());
+        check.notes.push(why);
+    }
     let mut record = Record {
         name: "explore".into(),
         summary: state.progress(),
@@ -73,12 +85,12 @@ fn of_search(state: &State, out: &Path) -> Record {
     };
     let remarks = [
         (
-            count(|one| one.standing >= Standing::Unconfirmed && !one.is_undecided()),
+            count(|one| one.standing >= Standing::Unconfirmed),
             "were seen, and no fresh guest has confirmed them",
         ),
         (
-            count(|one| !one.is_confirmed() && one.is_undecided()),
-            "are undecided, since their scenarios crash otherwise without the patch",
+            count(|one| one.standing == Standing::Undecided),
+            "are undecided: only the patched drivers have shown them, but that may be chance",
         ),
         (
             count(|one| one.standing == Standing::OfBase),
@@ -105,19 +117,19 @@ pub fn save_unfinished(state: &State, coverage: &Coverage, out: &Path) -> Result
 fn save(state: &State, search: Record, coverage: &Coverage, out: &Path) -> Result<Verdict> {
     let mut records = Vec::new();
     for finding in &state.findings {
-        if finding.is_confirmed() && finding.standing != Standing::OfBase {
+        if finding.is_confirmed() {
             let folder = finding.folder_in(out);
             // It stays a finding although its logs have been removed.
             let kept = Results::load(&folder)
                 .ok()
                 .and_then(|mut kept| kept.records.pop());
             let mut record = Record {
-                name: finding.name(),
+                name: finding.name.clone(),
                 folder,
                 ..kept.unwrap_or_default()
             };
             record.judgement.verdict = Verdict::Failed;
-            record.judgement.headline = Some(finding.signature.clone());
+            record.judgement.headline = Some(finding.signature.to_string());
             records.push(record);
         }
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, VecDeque};
 use fastrand::Rng;
 
 use super::corpus;
-use super::findings::{Finding, MOST_FINDINGS, Standing, is_crash, leading};
+use super::findings::{Finding, MOST_FINDINGS, Standing, leading};
 use super::follow::{self, News};
 use super::generate::{Generator, Places, accounts, block_name, pick_weighted, setup_for};
 use super::knowledge::Targets;
@@ -16,7 +16,6 @@ use super::vocabulary::VOCABULARY;
 use crate::coverage::Coverage;
 use crate::judge::{Problem, Witness};
 use crate::kernel_log::without_numbers;
-use crate::sweep::known_as;
 use crate::verdict::Verdict;
 
 /// Of so many programs that are passed over for their cost, the last is taken.
@@ -70,12 +69,20 @@ impl Task {
 }
 
 /// A defect that warns in many places would otherwise be minimised for each.
-fn same_defect(findings: &[Finding], run: &Run, problem: &Problem) -> Option<usize> {
+fn same_defect(findings: &[Finding], problem: &Problem) -> Option<usize> {
     if problem.witness != Witness::Kernel && !problem.is_misuse {
         return None;
     }
-    let name = known_as(&run.record.judgement, &problem.signature)?;
-    findings.iter().position(|one| one.is_confirmed_as(&name))
+    let name = problem.resembles.as_ref()?;
+    findings.iter().position(|one| one.is_confirmed_as(name))
+}
+
+/// That only costs the runs to see it on the base again.
+fn forget_one_of_base(findings: &mut Vec<Finding>) -> bool {
+    let place = findings
+        .iter()
+        .rposition(|one| one.standing == Standing::OfBase);
+    place.map(|place| findings.remove(place)).is_some()
 }
 
 impl Search {
@@ -186,7 +193,7 @@ impl Search {
                 None => knowledge.at_rest = reached.functions,
             }
         }
-        let has_crashed = (run.problems.iter()).any(|one| is_crash(one.witness, &one.signature));
+        let has_crashed = (run.problems.iter()).any(|one| one.signature.is_crash());
         if self.has_feedback && !has_crashed {
             self.follow_up(task, &program, news);
         }
@@ -270,7 +277,12 @@ impl Search {
             witness, signature, ..
         } = problem;
         let (program, findings) = (run.effective(task.program()), &mut self.state.findings);
-        let mut finding = Finding::new(*witness, signature, program.clone(), self.state.seconds);
+        let mut finding = Finding::new(
+            *witness,
+            signature.clone(),
+            program.clone(),
+            self.state.seconds,
+        );
         finding.is_misuse = problem.is_misuse;
         if let Some(pending) = self.pending.iter_mut().find(|one| one.has(signature)) {
             pending.sightings += 1;
@@ -278,14 +290,15 @@ impl Search {
         } else if let Some(at) = findings
             .iter()
             .position(|one| one.explains(signature, &program))
-            .or_else(|| same_defect(findings, run, problem))
+            .or_else(|| same_defect(findings, problem))
         {
             let old = &mut findings[at];
             // A likelier way to the same problem gives it another rank.
             let is_likelier = old.is_confirmed() && program.needs() < old.likeliest;
             if !is_likelier {
                 old.sightings = old.sightings.saturating_add(1);
-                if old.standing != Standing::Unconfirmed || !RETRIES_AT.contains(&old.sightings) {
+                let is_open = [Standing::Undecided, Standing::Unconfirmed].contains(&old.standing);
+                if !is_open || !RETRIES_AT.contains(&old.sightings) {
                     return None;
                 }
                 finding = Finding {
@@ -293,7 +306,9 @@ impl Search {
                     ..findings.remove(at)
                 };
             }
-        } else if findings.len() + self.pending.len() >= MOST_FINDINGS {
+        } else if findings.len() + self.pending.len() >= MOST_FINDINGS
+            && !forget_one_of_base(findings)
+        {
             let cause = "there was no room for another finding".to_owned();
             *self.state.untested.entry(cause).or_default() += 1;
             return None;

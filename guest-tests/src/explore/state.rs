@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::findings::Finding;
 use super::knowledge::{Knowledge, Targets};
 use super::program::Program;
+use super::released::migrate;
 use crate::json_file;
 use crate::output::write_file;
 
@@ -29,6 +30,9 @@ pub struct State {
     pub triage_runs: u64,
     /// How many of them could not be tested, by cause.
     pub untested: BTreeMap<String, u64>,
+    /// Why the NIC has not worked with no fault, when this command began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dead_nic: Option<String>,
     /// Each as its function and its end.
     pub blocks: BTreeSet<String>,
     pub device_states: BTreeSet<String>,
@@ -60,6 +64,7 @@ impl State {
             runs: 0,
             triage_runs: 0,
             untested: BTreeMap::new(),
+            dead_nic: None,
             blocks: BTreeSet::new(),
             device_states: BTreeSet::new(),
             curve: Vec::new(),
@@ -75,7 +80,7 @@ impl State {
         let mut state: Self = json_file::load(&path, VERSION)
             .with_context(|| format!("cannot read {}", path.display()))?;
         for finding in &mut state.findings {
-            finding.find_files_in(out);
+            migrate(finding, out);
         }
         Ok(state)
     }

@@ -1,21 +1,21 @@
 //! From a problem that has been seen once to a short scenario with a measured rate.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::Result;
 
-use super::findings::{Finding, Standing, is_crash};
+use super::findings::{Finding, Standing};
 use super::lab::{Bench, Lab, Run};
 use super::program::{Program, Purpose};
 use super::variants;
 use crate::coverage::Coverage;
-use crate::judge::Problem;
+use crate::judge::{Comparer, Item, Kind, Look, Pair, Problem, Side, Want};
 use crate::made;
 use crate::output::{create_folder, printable, say, write_file};
 use crate::results::{Record, Results};
-use crate::scenario::Scenario;
-use crate::sweep::known_as;
+use crate::scenario::{self, Scenario};
 use crate::verdict::Verdict;
 
 /// How many fresh guests measure a rate, if they all agree and if not.
@@ -37,17 +37,20 @@ impl Triage<'_> {
         let earlier = finding.clone();
         finding.crash_of_base = None;
         let mut shown = self.measure(&mut finding, |shown, _| shown == 0)?;
-        if shown.is_some() && self.base_shows(&mut finding)? {
-            // Each of the others must be tried on the base for itself.
-            finding.aliases.clear();
-            finding.standing = Standing::OfBase;
-        } else if finding.is_undecided() {
-            // It is tried again when the search meets it in another scenario.
-            finding.aliases.clear();
-            finding.standing = Standing::Unconfirmed;
-        } else if shown.is_some() {
+        if let Some(record) = &shown
+            && self.blames_the_patch(&mut finding, record)?
+        {
+            let whole = finding.clone();
             shown = self.shorten(bench, &mut finding)?.or(shown);
+            // What is left of it may be the base's way to the same signature.
+            if let Some(record) = shown.as_ref().filter(|_| finding.program != whole.program)
+                && !self.blames_the_patch(&mut finding, record)?
+            {
+                finding = whole;
+                shown = self.measure(&mut finding, |shown, _| shown == 0)?;
+            }
         }
+        finding.rename();
         if finding.standing != Standing::Unconfirmed {
             remove_files(&earlier, self.out);
         }
@@ -82,7 +85,7 @@ impl Triage<'_> {
     }
 
     fn scenario(&self, finding: &Finding, comment: &str) -> Result<Scenario> {
-        let summary = &printable(&finding.signature);
+        let summary = &printable(finding.signature.as_str());
         let file = finding.folder_in(self.out).with_extension("toml");
         (self.lab.frame).around(
             &finding.program,
@@ -105,27 +108,27 @@ impl Triage<'_> {
                 break;
             }
             made::remove(&folder);
-            let run = self.count(self.lab.fresh(&scenario, &folder));
+            let run = self.count(self.lab.fresh_on(Side::Patched, &scenario, &folder));
             runs += 1;
             if !shows(&run, finding) {
                 let crashes = (run.problems.iter())
-                    .filter(|one| finding.is_crash() && is_crash(one.witness, &one.signature));
-                let named = |one: &Problem| {
-                    let name = known_as(&run.record.judgement, &one.signature);
-                    (one.signature.clone(), name)
-                };
+                    .filter(|one| finding.signature.is_crash() && one.signature.is_crash());
+                let named = |one: &Problem| (one.signature.to_string(), one.resembles.clone());
                 others.extend(crashes.take(1).map(named));
                 continue;
             }
             shown += 1;
-            let own = Vec::from_iter(run.problems.iter().filter(|one| finding.is_shown_by(one)));
+            let own = Vec::from_iter(
+                run.problems
+                    .iter()
+                    .filter(|one| finding.is_shown_by(&one.signature)),
+            );
             if finding.known_as.is_none() {
-                let known = |one: &&Problem| known_as(&run.record.judgement, &one.signature);
-                finding.known_as = own.iter().find_map(known);
+                finding.known_as = own.iter().find_map(|one| one.resembles.clone());
             }
             for problem in own {
                 if !finding.has(&problem.signature) {
-                    finding.aliases.insert(problem.signature.clone());
+                    finding.aliases.insert(problem.signature.to_string());
                 }
             }
             if record.is_none() {
@@ -145,19 +148,56 @@ impl Triage<'_> {
         Ok(record)
     }
 
-    /// One that could not be tested there says nothing, so the problem stays the patch's.
-    fn base_shows(&self, finding: &mut Finding) -> Result<bool> {
-        let (scenario, folder) = (self.scenario(finding, "")?, self.scratch.join("base"));
-        for runs in 0..MOST_RUNS {
-            // A race may need more runs to crash at the same place.
-            let is_steady = finding.rate == (1, 1) && finding.crash_of_base.is_none();
-            let is_enough = is_steady && runs == FEWEST_RUNS;
-            let run = (!is_enough).then(|| self.lab.on_base(&scenario, &folder));
-            let Some(run) = run.flatten() else { break };
-            if finding.is_among(&self.count(run).problems) {
-                return Ok(true);
-            }
+    /// With no patch, that is so of any. Otherwise the finding's standing says why not.
+    fn blames_the_patch(&self, finding: &mut Finding, shown: &Record) -> Result<bool> {
+        if self.lab.base.is_none() {
+            return Ok(true);
         }
+        let (own, folder) = (self.scenario(finding, "")?, self.scratch.join("compared"));
+        let run_on = |side, scenario: &Scenario| {
+            made::remove(&folder);
+            self.count(self.lab.fresh_on(side, scenario, &folder))
+        };
+        let (mut comparer, mut granted, mut pair) =
+            (Comparer::new(true), BTreeSet::new(), Pair::default());
+        pair.runs
+            .patched
+            .push(Look::of_run(&shown.name, &shown.judgement));
+        let is_its = |item: &Item| item.signatures.iter().any(|one| finding.is_shown_by(one));
+        let mut crash_of_base = None;
+        while let Some(want) = comparer.wants(&pair, is_its, &granted) {
+            match &want {
+                Want::Repeat(side) => {
+                    let run = run_on(*side, &own);
+                    let crash = run.problems.iter().find(|one| one.signature.is_crash());
+                    if let Some(crash) = crash.filter(|_| *side == Side::Base) {
+                        crash_of_base = Some(crash.signature.to_string());
+                    }
+                    pair.runs.get_mut(*side).push(run.look());
+                }
+                Want::Scenario(side, name) => {
+                    for other in scenario::select(&[name.into()])? {
+                        comparer.note(*side, &run_on(*side, &other).look());
+                    }
+                }
+            }
+            granted.insert(want);
+        }
+        let kind = comparer
+            .answer(&pair)
+            .0
+            .into_iter()
+            .filter(is_its)
+            .map(|item| item.kind)
+            .min();
+        finding.crash_of_base = crash_of_base;
+        finding.standing = match kind {
+            Some(Kind::New) => return Ok(true),
+            Some(Kind::Unchanged | Kind::Fixed) => Standing::OfBase,
+            Some(Kind::Unconfirmed) | None => Standing::Undecided,
+        };
+        // Each of the others must be tried on the base for itself.
+        finding.aliases.clear();
         Ok(false)
     }
 
@@ -194,7 +234,7 @@ impl Triage<'_> {
         let of_base = finding.crash_of_base.iter().map(|crash| printable(crash));
         notes.extend(of_base.map(|crash| format!("Without the patch it gives: {crash}")));
         let mut scenario = self.scenario(finding, "")?;
-        scenario.argument = format!("{}.toml", finding.name());
+        scenario.argument = format!("{}.toml", finding.name);
         let again = self.lab.runner.command(&scenario, None);
         let comment = format!(
             "Found by manatest explore.\n{}\n    {again}",
@@ -217,7 +257,7 @@ impl Triage<'_> {
         };
         made::move_to(&self.scratch.join("shown"), &folder)?;
         record.again = self.lab.runner.command(&self.scenario(finding, "")?, None);
-        (record.name, record.folder) = (finding.name(), folder.clone());
+        (record.name, record.folder) = (finding.name.clone(), folder.clone());
         record.judgement.verdict = Verdict::Failed;
         record.judgement.notes.extend(notes);
         Results::new(None, vec![record]).save(&folder, &Coverage::default())
@@ -225,7 +265,7 @@ impl Triage<'_> {
 }
 
 fn shows(run: &Run, finding: &Finding) -> bool {
-    (run.problems.iter()).any(|problem| finding.is_shown_by(problem))
+    (run.problems.iter()).any(|problem| finding.is_shown_by(&problem.signature))
 }
 
 pub fn remove_files(finding: &Finding, out: &Path) {

@@ -1,73 +1,31 @@
-//! What a change has brought, mended and left: runs on a base against runs with the change.
+//! What a change has brought, fixed and left: runs on a base against runs with the change.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 
-use super::judgement::Witness;
-use super::look::{Look, Sign};
+use super::blame::{Decision, Kind, MOST_RUNS, Side, Sides, decide};
+use super::look::{Look, Nature, Sign};
+use super::pair::{Occurrence, Pair, Showing};
+use super::signature::Signature;
 use crate::verdict::Verdict;
-
-/// With all of these runs on one side and none on the other, chance has odds of 1 in 20.
-const RUNS_FOR_BLAME: usize = 3;
-/// So it has with half of these, for what does not show each time.
-const RUNS_FOR_A_RACE: usize = 8;
-const RUNS_FOR_PRAISE: usize = 2;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Side {
-    Base,
-    Patched,
-}
-
-/// The runs of one scenario, or of one point of a sweep.
-#[derive(Clone, Default)]
-pub struct Pair {
-    pub name: String,
-    pub base: Vec<Look>,
-    pub patched: Vec<Look>,
-}
-
-/// In order of precedence, where pairs disagree: the first counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
-    New,
-    /// Only the patched side has shown it, and too seldom to be blamed.
-    Unconfirmed,
-    Unchanged,
-    Fixed,
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(match self {
-            Self::New => "new",
-            Self::Unconfirmed => "unconfirmed",
-            Self::Unchanged => "unchanged",
-            Self::Fixed => "fixed",
-        })
-    }
-}
-
-/// How one side has fared with one problem.
-#[derive(Clone, Default)]
-pub struct Showing {
-    pub count: usize,
-    /// Those that have shown it, or that could have.
-    pub runs: usize,
-    pub sign: Option<Sign>,
-}
 
 /// A problem or an observation, in the pair that decides its kind.
 pub struct Item {
     pub kind: Kind,
+    /// Its label, or else its signature.
     pub id: String,
     pub pair: String,
-    pub base: Showing,
-    pub patched: Showing,
+    /// As the patched side has it, if that does.
+    pub sign: Sign,
+    pub showing: Sides<Showing>,
     /// The base ends before the place where it shows.
     pub is_uncovered: bool,
     /// Its kind in each of the other pairs.
     pub elsewhere: Vec<(Kind, String)>,
+    /// All that it has had, on either side.
+    pub signatures: Vec<Signature>,
+    runs: Sides<usize>,
+    /// The side that may show the same in the scenario which it resembles.
+    may_be_on: Option<Side>,
 }
 
 #[derive(Default)]
@@ -76,221 +34,234 @@ pub struct Comparison {
     pub items: Vec<Item>,
     /// The pairs that give no answer, and why.
     pub untested: Vec<(String, String)>,
+    /// Those in which a check could not look on either side.
+    pub partly_checked: Vec<String>,
     /// How many pairs have been run to an answer.
     pub tested: usize,
 }
 
 pub struct Comparer {
-    /// All that the base has shown, in any pair.
-    familiar: BTreeSet<String>,
+    /// The runs of each side that have shown a trace of their own, in any case.
+    traces: Sides<Vec<Look>>,
     /// More runs can be had.
     can_repeat: bool,
 }
 
-impl Showing {
-    fn of(looks: &[Look], id: &str) -> Self {
-        let signs = looks.iter().filter_map(|look| look.signs.get(id));
-        let could_see = |look: &&Look| look.blindness.is_none() || look.signs.contains_key(id);
-        Self {
-            count: signs.clone().count(),
-            runs: looks.iter().filter(could_see).count(),
-            sign: signs.into_iter().next().cloned(),
-        }
-    }
-
-    fn is_steady(&self) -> bool {
-        self.count == self.runs || self.count * 2 >= self.runs.max(RUNS_FOR_A_RACE)
-    }
-}
-
-fn ids(looks: &[Look]) -> BTreeSet<&String> {
-    looks.iter().flat_map(|look| look.signs.keys()).collect()
-}
-
-fn reach(looks: &[Look]) -> usize {
-    looks.iter().map(|look| look.reach).max().unwrap_or(0)
-}
-
-/// A change to what the compiler inlines changes the callers in a splat's signature.
-fn has_twin(id: &str, sign: &Sign, own: &[Look], other: &[Look]) -> bool {
-    let head = |id: &str| id.split_once(" < ").map(|(head, _)| head.to_owned());
-    let (own, other) = (ids(own), ids(other));
-    sign.witness == Some(Witness::Kernel)
-        && head(id).is_some()
-        && other.difference(&own).any(|twin| head(twin) == head(id))
-}
-
-impl Item {
-    pub fn sign(&self) -> Sign {
-        (self.patched.sign.clone())
-            .or(self.base.sign.clone())
-            .unwrap_or_default()
-    }
+/// What a pair needs before its items are final.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Want {
+    /// One run of this built-in scenario, for [`Comparer::note`].
+    Scenario(Side, String),
+    Repeat(Side),
 }
 
 impl Comparer {
-    pub fn new<'a>(base: impl Iterator<Item = &'a Look>, can_repeat: bool) -> Self {
+    pub fn new(can_repeat: bool) -> Self {
         Self {
-            familiar: base.flat_map(|look| look.signs.keys().cloned()).collect(),
+            traces: Sides::default(),
             can_repeat,
         }
     }
 
-    pub fn items(&self, pair: &Pair) -> Vec<Item> {
-        let (on_base, on_patched) = (ids(&pair.base), ids(&pair.patched));
-        // A problem that is gone may have kept the driver from a path, or have sent it down one.
-        let has_other_course = on_base.difference(&on_patched).any(|id| {
-            let sign = Showing::of(&pair.base, id).sign.unwrap_or_default();
-            sign.witness.is_some() && !sign.is_known
-        });
-        // The base may have ended before it got to what it shows elsewhere.
-        let is_uncovered = has_other_course && reach(&pair.base) < reach(&pair.patched);
-        let has_news = on_patched.difference(&on_base).any(|id| {
-            let sign = Showing::of(&pair.patched, id).sign.unwrap_or_default();
-            sign.witness.is_some()
-                && !sign.is_known
-                && !(is_uncovered && self.familiar.contains(*id))
-        });
-        let item = |id: &&String| {
-            let mut item = Item {
-                kind: Kind::Unchanged,
-                id: (*id).clone(),
-                pair: pair.name.clone(),
-                base: Showing::of(&pair.base, id),
-                patched: Showing::of(&pair.patched, id),
-                is_uncovered,
-                elsewhere: Vec::new(),
-            };
-            let sign = item.sign();
-            // A report that varies by itself tells nothing.
-            let is_constant = |looks: &[Look]| {
-                let texts = |step| {
-                    BTreeSet::from_iter(looks.iter().filter_map(|look| look.reports.get(step)))
-                };
-                sign.step.as_ref().is_none_or(|step| texts(step).len() == 1)
-            };
-            (is_constant(&pair.base) && is_constant(&pair.patched)).then_some(())?;
-            if sign.is_known && has_other_course {
-                (item.patched.count > 0).then_some(())?;
-            } else if item.base.count == 0 && !has_twin(id, &sign, &pair.patched, &pair.base) {
-                item.kind = self.of_newcomer(&item)?;
-            } else if item.patched.count == 0 {
-                // What ends a run early hides all that would have followed.
-                let is_hidden = item.patched.runs == 0 || reach(&pair.patched) < reach(&pair.base);
-                (!is_hidden && !has_news).then_some(())?;
-                item.kind = if item.base.is_steady() {
-                    Kind::Fixed
-                } else {
-                    Kind::Unchanged
-                };
-            }
-            (sign.witness.is_some() || item.kind != Kind::Unchanged).then_some(item)
-        };
-        on_base.union(&on_patched).filter_map(item).collect()
+    pub fn note_all(&mut self, pair: &Pair) {
+        for side in [Side::Base, Side::Patched] {
+            pair.runs
+                .get(side)
+                .iter()
+                .for_each(|look| self.note(side, look));
+        }
     }
 
-    fn of_newcomer(&self, item: &Item) -> Option<Kind> {
-        let Item { base, patched, .. } = item;
-        let is_familiar = self.familiar.contains(&item.id);
-        let enough = match (self.can_repeat, patched.count == patched.runs) {
-            (false, _) => 1,
-            (true, true) => RUNS_FOR_BLAME,
-            (true, false) => RUNS_FOR_A_RACE,
+    pub fn note(&mut self, side: Side, look: &Look) {
+        let traces = self.traces.get_mut(side);
+        let is_noted = |sign: &Sign| {
+            traces
+                .iter()
+                .any(|other| other.has(look.seen(&sign.signature)))
         };
-        Some(
-            if is_familiar && (item.is_uncovered || !patched.is_steady()) {
-                Kind::Unchanged
-            } else if patched.is_steady() && base.runs.min(patched.runs) >= enough {
-                Kind::New
-            } else if item.sign().witness.is_none() && patched.count < patched.runs {
+        if look
+            .signs
+            .iter()
+            .any(|sign| sign.signature.has_trace() && !is_noted(sign))
+        {
+            traces.push(look.clone());
+        }
+    }
+
+    fn items(&self, pair: &Pair) -> Vec<Item> {
+        let problems = pair.problems();
+        problems
+            .iter()
+            .filter_map(|problem| self.item(pair, problem))
+            .collect()
+    }
+
+    fn item(&self, pair: &Pair, problem: &[Occurrence]) -> Option<Item> {
+        let [base, patched] = [Side::Base, Side::Patched].map(|side| pair.showing(side, problem));
+        let sign = patched.sign.clone().or(base.sign.clone())?;
+        let counts = Sides {
+            base: &base.counts[..],
+            patched: &patched.counts[..],
+        };
+        let Decision { mut kind, mut runs } = decide(counts, self.can_repeat);
+        let is_uncovered = pair.has_opened_path();
+        let mut may_be_on = None;
+        if sign.witness().is_none() {
+            let is_steady = |side: &Showing| {
+                !side.counts.is_empty() && side.counts.iter().all(|&count| count == side.most())
+            };
+            let is_news =
+                kind <= Kind::Unconfirmed || (kind == Kind::Fixed && sign.nature != Nature::Gap);
+            if !is_news || !is_steady(&base) || !is_steady(&patched) || report_varies(pair, &sign) {
                 return None;
+            }
+        } else if patched.counts.is_empty() {
+            return None;
+        } else if is_uncovered && kind != Kind::Unchanged && sign.signature.has_trace() {
+            // This case has no like course on the other side, so that side's other cases stand in.
+            let side = if kind == Kind::Fixed {
+                Side::Patched
             } else {
-                Kind::Unconfirmed
-            },
-        )
+                Side::Base
+            };
+            let has_it = |look: &Look| problem.iter().any(|one| look.has(one.seen));
+            let is_the_ending = kind == Kind::Fixed && sign.label.as_ref() == Some(&pair.name);
+            if !is_the_ending && self.traces.get(side).iter().any(has_it) {
+                (kind, runs) = (Kind::Unchanged, Sides::default());
+            } else if !is_the_ending {
+                may_be_on = Some(side);
+            }
+        }
+        if kind == Kind::New && sign.signature.is_crash() && pair.crashes_on_both_sides() {
+            runs.base = MOST_RUNS.base;
+            if pair.has_racy_crash() {
+                (kind, runs) = (Kind::Unconfirmed, Sides::default());
+            }
+        }
+        Some(Item {
+            kind,
+            id: (sign.label.clone()).unwrap_or_else(|| sign.signature.to_string()),
+            pair: pair.name.clone(),
+            sign,
+            showing: Sides { base, patched },
+            is_uncovered,
+            elsewhere: Vec::new(),
+            signatures: problem
+                .iter()
+                .map(|one| one.sign.signature.clone())
+                .collect(),
+            runs,
+            may_be_on,
+        })
     }
 
-    /// The side on which a pair must be run once more. Other pairs have confirmed the `settled` ids
-    /// as new or as fixed.
-    pub fn wants(&self, pair: &Pair, settled: &BTreeSet<(Kind, String)>) -> Option<Side> {
-        let items = self.items(pair);
-        let is_settled = |item: &&Item| {
-            let kind = if item.kind == Kind::Unconfirmed {
-                Kind::New
-            } else {
-                item.kind
-            };
-            settled.contains(&(kind, item.id.clone()))
+    /// For the items that `matter`. What was `granted` is not wanted again.
+    pub fn wants(
+        &self,
+        pair: &Pair,
+        matter: impl Fn(&Item) -> bool,
+        granted: &BTreeSet<Want>,
+    ) -> Option<Want> {
+        let mut items = self.items(pair);
+        items.retain(matter);
+        let elsewhere = |item: &Item| {
+            let scenario = item
+                .sign
+                .resembles
+                .clone()
+                .filter(|name| *name != pair.name);
+            Some(Want::Scenario(item.may_be_on?, scenario?))
         };
-        let open = items.iter().filter(|item| !is_settled(item));
-        let runs = open.map(|item| match item.kind {
-            Kind::Unconfirmed if item.patched.count == item.patched.runs => [RUNS_FOR_BLAME; 2],
-            Kind::Unconfirmed if item.patched.is_steady() => [RUNS_FOR_A_RACE; 2],
-            Kind::Unconfirmed => [RUNS_FOR_BLAME, RUNS_FOR_A_RACE],
-            Kind::Fixed => [RUNS_FOR_PRAISE; 2],
-            Kind::New | Kind::Unchanged => [0; 2],
-        });
-        let [base, patched] = runs.fold([0; 2], |most, runs| {
-            [most[0].max(runs[0]), most[1].max(runs[1])]
-        });
-        let sides = [
-            (Side::Patched, pair.patched.len(), patched),
-            (Side::Base, pair.base.len(), base),
-        ];
-        let behind = sides.into_iter().filter(|(_, done, wanted)| done < wanted);
-        behind
-            .min_by_key(|(_, done, _)| *done)
-            .map(|(side, ..)| side)
+        let scenario = items
+            .iter()
+            .filter_map(elsewhere)
+            .find(|want| !granted.contains(want));
+        let done = |side| pair.runs.get(side).len();
+        let is_behind = |&side: &Side| items.iter().any(|item| done(side) < *item.runs.get(side));
+        let behind = [Side::Patched, Side::Base].into_iter().filter(is_behind);
+        scenario.or(behind.min_by_key(|&side| done(side)).map(Want::Repeat))
     }
 
     pub fn compare(&self, pairs: &[Pair]) -> Comparison {
         let (mut comparison, mut by_id) = (Comparison::default(), BTreeMap::<_, Vec<_>>::new());
         for (order, pair) in pairs.iter().enumerate() {
-            for item in self.items(pair) {
+            let (items, blindness) = self.answer(pair);
+            for item in items {
                 by_id
                     .entry(item.id.clone())
                     .or_default()
                     .push((order, item));
             }
-            let blind = |looks: &[Look], side| {
-                let why = looks
-                    .first()
-                    .map_or(Some("it was not run".into()), |look| look.blindness.clone());
-                let are_all = looks.iter().all(|look| look.blindness.is_some());
-                why.filter(|_| are_all).map(|why| format!("{side}, {why}"))
-            };
-            // A run that is clean needs no base.
-            let needs_base = !ids(&pair.patched).is_empty();
-            let base = blind(&pair.base, "on the base").filter(|_| needs_base);
-            match blind(&pair.patched, "with the change").or(base) {
-                Some(why) => comparison.untested.push((pair.name.clone(), why)),
-                None => {
-                    comparison.tested += usize::from(pair.patched[0].verdict != Verdict::Skipped)
+            let patched = &pair.runs.patched;
+            if let Some(why) = blindness {
+                comparison.untested.push((pair.name.clone(), why));
+            } else if patched.iter().any(|look| look.verdict != Verdict::Skipped) {
+                comparison.tested += 1;
+                if patched.iter().all(|look| !look.gaps.is_empty()) {
+                    comparison.partly_checked.push(pair.name.clone());
                 }
             }
         }
         let mut items = Vec::new();
         for mut sightings in by_id.into_values() {
-            sightings
-                .sort_by_key(|(order, item)| (item.kind, usize::MAX - item.patched.runs, *order));
+            sightings.sort_by_key(|(order, item)| {
+                (
+                    item.kind,
+                    usize::MAX - item.showing.patched.counts.len(),
+                    *order,
+                )
+            });
             let (order, mut first) = sightings.remove(0);
-            first.elsewhere = sightings
-                .into_iter()
-                .map(|(_, item)| (item.kind, item.pair))
-                .collect();
+            for (_, other) in sightings {
+                let is_told = |(_, name): &(Kind, String)| *name == other.pair;
+                if other.pair != first.pair && !first.elsewhere.iter().any(is_told) {
+                    first.elsewhere.push((other.kind, other.pair));
+                }
+            }
             items.push((order, first));
         }
         items.sort_by_key(|(order, item)| {
-            (
-                item.kind,
-                item.sign().witness.is_none(),
-                *order,
-                item.sign().witness,
-            )
+            let witness = item.sign.witness();
+            (item.kind, witness.is_none(), *order, witness)
         });
         comparison.items = items.into_iter().map(|(_, item)| item).collect();
         comparison
     }
+
+    /// Its items, and why it is untested.
+    pub fn answer(&self, pair: &Pair) -> (Vec<Item>, Option<String>) {
+        let (mut items, mut blindness) = (self.items(pair), pair.blindness());
+        for gap in items.extract_if(.., |item| item.sign.nature == Nature::Gap) {
+            if gap.kind <= Kind::Unconfirmed {
+                blindness.get_or_insert(format!("with the change, it is {}", gap.id));
+            }
+        }
+        let limits =
+            |side| BTreeSet::from_iter(pair.runs.get(side).iter().flat_map(|look| &look.limits));
+        if let Some(limit) = limits(Side::Patched).difference(&limits(Side::Base)).next() {
+            for observation in items.extract_if(.., |item| item.sign.witness().is_none()) {
+                blindness
+                    .get_or_insert(format!("it differs in \"{}\", but {limit}", observation.id));
+            }
+        }
+        (items, blindness)
+    }
+}
+
+/// A report that varies by itself tells nothing.
+fn report_varies(pair: &Pair, sign: &Sign) -> bool {
+    let Nature::Report(step) = &sign.nature else {
+        return false;
+    };
+    let varies = |side| {
+        let reports = pair
+            .runs
+            .get(side)
+            .iter()
+            .filter_map(|look| look.reports.get(step));
+        BTreeSet::from_iter(reports).len() > 1
+    };
+    varies(Side::Base) || varies(Side::Patched)
 }
 
 impl Comparison {
@@ -327,6 +298,7 @@ impl Comparison {
         {
             Verdict::CouldNotTest
         } else if pair
+            .runs
             .patched
             .iter()
             .all(|look| look.verdict == Verdict::Skipped)

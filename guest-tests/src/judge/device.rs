@@ -5,6 +5,7 @@ use manasim_device::{FindingKind, State};
 
 use super::case::Case;
 use super::judgement::{Check, Outcome, Problem, Witness};
+use super::signature::Signature;
 use crate::evidence::DeviceReport;
 use crate::kernel_log::without_numbers;
 
@@ -62,7 +63,7 @@ pub fn ledgers(case: &Case) -> Check {
             "the ledger is in doubt of {} things that a fault hid from the driver",
             doubts.len()
         );
-        check.outcome = Outcome::Skipped(why);
+        check.skip_for(why);
     }
     add_some(&mut check.notes, findings);
     add_some(&mut check.notes, doubts);
@@ -70,7 +71,7 @@ pub fn ledgers(case: &Case) -> Check {
     check
 }
 
-fn signature(finding: &Finding) -> String {
+fn signature(finding: &Finding) -> Signature {
     let number = finding
         .made_by
         .as_ref()
@@ -79,7 +80,7 @@ fn signature(finding: &Finding) -> String {
         || finding.text.clone(),
         |number| finding.text.replace(&number, ""),
     );
-    format!("finding: {}", without_numbers(&text))
+    Signature::plain(format!("finding: {}", without_numbers(&text)))
 }
 
 /// With `is_excusable`, a rule that never fired is noted and is no error.
@@ -129,7 +130,7 @@ pub fn confirm_audit(case: &Case, check: &mut Check) {
             check.notes.push(format!("{whose}{text}"));
             check.problems.push(Problem::new(
                 Witness::Ledger,
-                text.into(),
+                Signature::plain(text.into()),
                 vec![format!("{whose}{text}")],
             ));
         } else {
@@ -138,6 +139,6 @@ pub fn confirm_audit(case: &Case, check: &mut Check) {
         }
     }
     if let Some(why) = blind.or((!was_used).then_some("no driver has used the device")) {
-        check.outcome = Outcome::Skipped(why.into());
+        check.skip_for(why.into());
     }
 }

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::baseline::Baseline;
+use super::case::Case;
 use super::judgement::{Check, Excuse, Outcome, Problem};
 use super::known::KnownDefects;
 use super::symptom;
-use crate::scenario::Bug;
 
 pub struct Policy {
     pub known: KnownDefects,
@@ -35,17 +35,30 @@ fn problems(checks: &mut [Check]) -> impl Iterator<Item = &mut Problem> {
 }
 
 /// Returns whether the bug shows.
-pub fn apply(policy: &Policy, bug: Option<&Bug>, checks: &mut [Check]) -> bool {
+pub fn apply(policy: &Policy, case: &Case, checks: &mut [Check]) -> bool {
+    let bug = case.scenario.content.bug.as_ref();
     let all: Vec<_> = checks.iter().flat_map(|check| &check.problems).collect();
-    let marks = bug.and_then(|bug| symptom::problems_of(bug, &all));
+    let marks = bug.and_then(|bug| symptom::problems_of(bug, &all, &case.functions));
+    if all.iter().any(|problem| problem.resembles.is_none()) {
+        let names = symptom::look_alikes(&all, &case.functions);
+        for (problem, name) in problems(checks).zip(names) {
+            problem.resembles = problem.resembles.take().or(name);
+        }
+    }
     for (problem, &is_its) in problems(checks).zip(marks.iter().flatten()) {
         problem.is_of_bug = is_its;
+        if is_its {
+            problem.label = Some(case.scenario.name.clone());
+        }
     }
     let is_open = bug.is_some_and(|bug| bug.fixed.is_none()) && !policy.strict;
     for problem in problems(checks) {
         let known = problem.excuse.filter(|_| !policy.strict);
         let open = (is_open && problem.is_of_bug).then_some(Excuse::OpenDefect);
-        let listed = policy.baseline.has(problem).then_some(Excuse::Baseline);
+        let listed = policy
+            .baseline
+            .has(problem, &case.functions)
+            .then_some(Excuse::Baseline);
         problem.excuse = open.or(known).or(listed);
     }
     // A death follows a panic, which follows an oops.
@@ -53,7 +66,7 @@ pub fn apply(policy: &Policy, bug: Option<&Bug>, checks: &mut [Check]) -> bool {
         let mut causes = BTreeMap::new();
         for problem in problems(checks) {
             causes.insert(
-                problem.signature.clone(),
+                problem.signature.to_string(),
                 (problem.excuse, problem.is_of_bug),
             );
         }
@@ -72,9 +85,8 @@ pub fn apply(policy: &Policy, bug: Option<&Bug>, checks: &mut [Check]) -> bool {
 /// Gives a check the outcome that its problems call for.
 pub fn settle(check: &mut Check) {
     // The notes tell of these, and nothing has failed.
-    check
-        .problems
-        .retain(|problem| problem.excuse != Some(Excuse::KnownDefect));
+    let is_known = |problem: &mut Problem| problem.excuse == Some(Excuse::KnownDefect);
+    check.known = check.problems.extract_if(.., is_known).collect();
     let listed = check
         .problems
         .iter()

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::signature::{Functions, Signature};
 use crate::verdict::Verdict;
 
 const SHOWN_CAUSES_OF_A_CHECK: usize = 8;
@@ -19,6 +20,9 @@ pub struct Judgement {
     pub more_causes: Vec<String>,
     /// What a reader must know even of a pass: what was not checked, and a defect that did not show.
     pub caveats: Vec<String>,
+    /// What the driver has asked for that the device does not know.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub limits: Vec<String>,
     /// The known defects that showed.
     pub defects: Vec<String>,
     /// What went wrong has the symptom of the scenario's bug.
@@ -33,6 +37,15 @@ pub struct Check {
     pub outcome: Outcome,
     pub notes: Vec<String>,
     pub problems: Vec<Problem>,
+    /// Those of known defects, which have failed nothing.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub known: Vec<Problem>,
+    /// Of the drivers that have given the problems.
+    #[serde(skip_serializing_if = "Functions::is_unknown")]
+    pub functions: Functions,
+    /// Why it may have missed a mistake of the driver.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gaps: Vec<String>,
     /// When a step began, in seconds of Unix time.
     pub start: f64,
     /// Its notes are what the step has observed.
@@ -61,11 +74,17 @@ pub enum Outcome {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Problem {
     pub witness: Witness,
-    /// The same whenever the same thing goes wrong: it has no address, id or time.
-    pub signature: String,
-    /// What a baseline of an earlier release may call it.
-    #[serde(skip)]
-    pub(super) former_signature: Option<String>,
+    #[serde(flatten)]
+    pub signature: Signature,
+    /// How many warnings or objects it stands for.
+    #[serde(default = "once")]
+    pub count: u32,
+    /// The id of the known defect that it is, or the name of the scenario whose bug it is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
+    /// A built-in scenario that shows the like. That does not prove the same cause.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resembles: Option<String>,
     /// A headline, and then all that is known of it.
     pub evidence: Vec<String>,
     /// What a symptom is matched against. It leaves out the names that the scenario chose.
@@ -101,12 +120,18 @@ pub enum Excuse {
     Baseline,
 }
 
+fn once() -> u32 {
+    1
+}
+
 impl Problem {
-    pub fn new(witness: Witness, signature: String, evidence: Vec<String>) -> Self {
+    pub fn new(witness: Witness, signature: Signature, evidence: Vec<String>) -> Self {
         Self {
             witness,
             signature,
-            former_signature: None,
+            count: 1,
+            label: None,
+            resembles: None,
             facts: evidence.clone(),
             evidence,
             is_misuse: false,
@@ -117,7 +142,9 @@ impl Problem {
     }
 
     pub fn headline(&self) -> &str {
-        self.evidence.first().unwrap_or(&self.signature)
+        self.evidence
+            .first()
+            .map_or(self.signature.as_str(), String::as_str)
     }
 }
 
@@ -149,6 +176,12 @@ impl Check {
     pub(super) fn could_not_look(&mut self, why: String) {
         self.outcome = Outcome::Error("could not look".into());
         self.notes.push(why);
+    }
+
+    /// It passes without having looked.
+    pub(super) fn skip_for(&mut self, why: String) {
+        self.outcome = Outcome::Skipped(why.clone());
+        self.gaps.push(why);
     }
 
     pub fn new_problems(&self) -> impl Iterator<Item = &Problem> {
@@ -190,6 +223,13 @@ impl Judgement {
 
     pub fn problems(&self) -> impl Iterator<Item = &Problem> {
         self.checks.iter().flat_map(|check| &check.problems)
+    }
+
+    /// Of the drivers that have given its problems.
+    pub fn functions(&self) -> &Functions {
+        let mut all = self.checks.iter().map(|check| &check.functions);
+        all.find(|functions| !functions.is_unknown())
+            .unwrap_or(Functions::UNKNOWN)
     }
 
     /// Why it did not pass, a line for each cause.

@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 
 use super::case::Case;
 use super::judgement::{Check, Excuse, Outcome, Problem, Witness};
-use super::known::Defect;
+use super::known::{Defect, KNOWN_DEFECT, Sighting};
+use super::signature::Signature;
 use crate::evidence::{GuestEvidence, LeakScan};
-use crate::kernel_log::{KernelLog, Splat, find_splats, frame_in};
+use crate::kernel_log::{KernelLog, Splat, SplatKind, find_splats, frame_in};
 
-/// The signature of a known defect is this and its id.
-pub const KNOWN_DEFECT: &str = "known defect ";
 const SHOWN_LINES: usize = 40;
 const SHOWN_SPLATS: usize = 20;
 const FLOODED: &str = "the console was flooded, so the rest of the kernel log is lost";
@@ -25,108 +24,151 @@ pub struct KernelFindings {
 pub fn logs(case: &Case) -> KernelFindings {
     let mut check = Check::new("the kernel reports no trouble", Outcome::Passed);
     let mut seen = BTreeMap::<&str, (&Defect, usize)>::new();
-    let (mut panic, mut gaps) = (None, Vec::new());
+    let mut gaps = Vec::new();
     for (guest, whose) in case.guests() {
         let all = find_splats(&guest.log.lines);
-        gaps.extend(gap(guest, &all).map(|why| format!("{whose}{why}")));
+        let gap = gap(guest, &all);
+        gaps.extend(gap.iter().map(|why| format!("{whose}{why}")));
         if guest.log.overflowed {
+            let signature = Signature::plain(FLOODED.into());
             check.notes.push(FLOODED.into());
-            check.problems.push(Problem::new(
+            (check.problems).push(Problem::new(
                 Witness::Kernel,
-                FLOODED.into(),
+                signature,
                 vec![FLOODED.into()],
             ));
         }
-        let mut new = Vec::new();
+        let steps = case.scenario.content.steps.iter().zip(&case.evidence.steps);
+        let panicking = steps.filter(|(step, _)| step.expect.panic && whose.is_empty());
+        let mut panicking = Vec::from_iter(panicking.map(|(_, run)| run.start..=run.finish));
+        let mut held = Vec::new();
         for splat in &all {
             let arrived = guest.log.stamps[splat.lines.start].arrived;
+            let step = panicking.iter().position(|step| step.contains(&arrived));
             // No driver has run in a guest that did not boot.
-            if !guest.has_booted || case.mishap_by(arrived).is_some() {
-                check.notes.push(format!(
-                    "{whose}not held against the driver: {}",
-                    splat.title
-                ));
-            } else if let Some(defect) = case.known.explain(splat) {
-                seen.entry(&defect.id).or_insert((defect, 0)).1 += 1;
+            let is_ours = !guest.has_booted || case.mishap_by(arrived).is_some();
+            // The log may have lost the title of a known warning.
+            if is_ours || (splat.kind == SplatKind::Trace && gap.is_some()) {
+                let note = format!("{whose}not held against the driver: {}", splat.title);
+                check.notes.push(note);
+            } else if let Some(step) = step.filter(|_| splat.is_panic()) {
+                panicking.remove(step);
+                check
+                    .notes
+                    .push(format!("{whose}as a step expects: {}", splat.title));
             } else {
-                new.push(splat);
+                let defect = case
+                    .known
+                    .explain(&Sighting::new(splat, guest, &case.functions));
+                if let Some(defect) = defect {
+                    seen.entry(&defect.id).or_insert((defect, 0)).1 += 1;
+                }
+                held.push((splat, defect));
             }
         }
-        panic = panic.or(new
-            .iter()
-            .find(|splat| splat.is_panic())
-            .map(|splat| splat.signature()));
-        add_splats(&mut check, &new, &guest.log, whose);
+        add_problems(&mut check, &held, &guest.log, whose);
         check.notes.extend(guest.log.unplaced.iter().cloned());
     }
     for (id, (defect, count)) in &seen {
-        let title = format!("known defect {id}, in {count} warnings");
-        check.notes.push(format!("{title}:"));
+        check
+            .notes
+            .push(format!("{KNOWN_DEFECT}{id}, in {count} warnings:"));
         check
             .notes
             .extend(defect.explanation.lines().map(|line| format!("    {line}")));
-        check.problems.push(Problem {
-            excuse: Some(Excuse::KnownDefect),
-            ..Problem::new(Witness::Kernel, format!("{KNOWN_DEFECT}{id}"), vec![title])
-        });
     }
     gaps.into_iter().for_each(|why| check.could_not_look(why));
+    let mut signatures = check.problems.iter().map(|problem| &problem.signature);
+    let panic = signatures.find(|signature| signature.kind() == Some(SplatKind::Panic));
     KernelFindings {
+        panic: panic.map(Signature::to_string),
         check,
         defects: seen.into_keys().map(str::to_owned).collect(),
-        panic,
     }
 }
 
-/// Those from the same line by the same path are one problem.
-fn add_splats(check: &mut Check, splats: &[&Splat], log: &KernelLog, whose: &str) {
-    let key = |splat: &Splat| {
+/// The splats from the same line by the same path are one problem.
+fn add_problems(
+    check: &mut Check,
+    splats: &[(&Splat, Option<&Defect>)],
+    log: &KernelLog,
+    whose: &str,
+) {
+    let key = |&(splat, defect): &(&Splat, Option<&Defect>)| {
         let site = splat
             .warn_site
             .as_ref()
             .and_then(|(file, _)| splat.title.split(' ').find(|word| word.starts_with(file)));
-        let path: Vec<_> = splat
-            .stack
-            .iter()
-            .map(|frame| frame.function.clone())
-            .collect();
-        (splat.signature(), site.map(str::to_owned), path)
+        let path = Vec::from_iter(splat.stack.iter().map(|frame| frame.function.clone()));
+        (
+            splat.words(),
+            site.map(str::to_owned),
+            path,
+            defect.is_some(),
+        )
     };
-    let mut counts = BTreeMap::<_, usize>::new();
+    let mut counts = BTreeMap::<_, u32>::new();
     splats
         .iter()
         .for_each(|splat| *counts.entry(key(splat)).or_default() += 1);
+    let signatures = Vec::from_iter(splats.iter().map(|(splat, _)| Signature::of_splat(splat)));
     let mut last_oops = None;
-    for splat in splats {
-        last_oops = splat.is_oops.then(|| splat.signature()).or(last_oops);
-        let Some(count) = counts.remove(&key(splat)) else {
+    for (entry @ &(splat, defect), signature) in splats.iter().zip(&signatures) {
+        last_oops = splat.is_oops.then_some(signature).or(last_oops);
+        let Some(count) = counts.remove(&key(entry)) else {
             continue;
         };
-        let frames = splat.stack.iter().map(|frame| {
-            let line = log.decoded(frame.line);
-            frame_in(&line).unwrap_or(&line).to_owned()
+        let known = defect.map_or(String::new(), |defect| {
+            format!("{KNOWN_DEFECT}{}: ", defect.id)
         });
-        let below = splat
-            .message(log)
-            .into_iter()
-            .map(str::to_owned)
-            .chain(frames);
-        let mut evidence = vec![format!("{whose}{}", splat.title)];
-        evidence.extend(below.map(|line| format!("    {line}")));
-        if check.problems.len() < SHOWN_SPLATS {
+        let mut evidence = vec![format!("{whose}{known}{}", splat.title)];
+        evidence.extend(trace_of(splat, log));
+        if defect.is_none() && check.new_problems().count() < SHOWN_SPLATS {
             check
                 .notes
                 .extend(evidence.iter().take(SHOWN_LINES).cloned());
-            check
-                .notes
+            (check.notes)
                 .extend((count > 1).then(|| format!("    and {} more like it", count - 1)));
         }
+        let oops = last_oops.filter(|_| splat.is_panic_on_oops());
         check.problems.push(Problem {
-            former_signature: Some(splat.former_signature()),
-            follows: last_oops.clone().filter(|_| splat.is_panic_on_oops()),
-            ..Problem::new(Witness::Kernel, splat.signature(), evidence)
+            count,
+            follows: oops
+                .or(holder_for(signature, &signatures))
+                .map(Signature::to_string),
+            excuse: defect.map(|_| Excuse::KnownDefect),
+            label: defect.map(|defect| defect.id.clone()),
+            resembles: defect.map(|defect| defect.scenario.clone()),
+            ..Problem::new(Witness::Kernel, signature.clone(), evidence)
         });
     }
+}
+
+fn trace_of(splat: &Splat, log: &KernelLog) -> Vec<String> {
+    let frames = splat.stack.iter().map(|frame| {
+        let line = log.decoded(frame.line);
+        frame_in(&line).unwrap_or(&line).to_owned()
+    });
+    let message = splat.message(log).into_iter().map(str::to_owned);
+    message
+        .chain(frames)
+        .map(|line| format!("    {line}"))
+        .collect()
+}
+
+/// For a task that waits for a lock, the one that hangs in the drivers and so may have it.
+/// Which others come to wait is chance.
+fn holder_for<'a>(waiter: &Signature, all: &'a [Signature]) -> Option<&'a Signature> {
+    let may_have_it = |holder: &&Signature| {
+        holder.is_hung_task()
+            && holder.driver_function().is_some()
+            && (!holder.is_hung_at_a_lock() || waiter.driver_function().is_none())
+    };
+    let holders = all
+        .iter()
+        .filter(|_| waiter.is_hung_at_a_lock())
+        .filter(may_have_it);
+    holders.min_by_key(|holder| holder.is_hung_at_a_lock())
 }
 
 /// Why the log may lack a splat.

@@ -1,56 +1,142 @@
 //! One run, as a comparison sees it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use super::judgement::{Check, Judgement, Outcome, Witness};
-use super::kernel::KNOWN_DEFECT;
+use super::judgement::{Check, Excuse, Judgement, Outcome, Problem, Witness};
+use super::known::KNOWN_DEFECT;
+use super::sameness::Seen;
+use super::series::NOT_CHECKED;
+use super::signature::{Functions, Signature};
+use crate::kernel_log::{SplatKind, without_numbers};
 use crate::verdict::Verdict;
 
 #[derive(Clone, Default)]
 pub struct Look {
     pub verdict: Verdict,
-    /// By their known ids, or else their signatures.
-    pub(super) signs: BTreeMap<String, Sign>,
-    /// Why it may have missed something.
+    /// What the driver has asked for that the device does not know.
+    pub limits: Vec<String>,
+    pub(super) signs: Vec<Sign>,
+    functions: Arc<Functions>,
+    /// Why it gives no verdict.
     pub(super) blindness: Option<String>,
-    /// How many checks it got to.
-    pub(super) reach: usize,
+    /// Why its ledger may have missed something.
+    pub(super) gaps: BTreeSet<String>,
+    /// There is none if each step has passed.
+    pub(super) ending: Option<Ending>,
     /// What steps have reported, by their names.
     pub(super) reports: BTreeMap<String, BTreeSet<String>>,
 }
 
-/// A problem, or an observation.
-#[derive(Clone, Default)]
+/// What has kept a run from going on.
+#[derive(Clone)]
+pub(super) struct Ending {
+    /// How many checks came before.
+    pub place: usize,
+    /// A crash, or else the step's own failure.
+    pub cause: Signature,
+    pub headline: String,
+    /// It is a known defect's, a scenario's bug, or in the baseline.
+    pub is_known: bool,
+}
+
+/// Something that two sides can differ in.
+#[derive(Clone)]
 pub struct Sign {
+    pub signature: Signature,
+    pub nature: Nature,
+    pub count: u32,
+    /// As in [`Problem`].
+    pub label: Option<String>,
+    pub resembles: Option<String>,
     pub evidence: Vec<String>,
-    /// None for an observation.
-    pub witness: Option<Witness>,
-    /// The step that has reported it.
-    pub step: Option<String>,
     /// Only `--strict` fails on it.
     pub is_excused: bool,
-    /// It is a known defect, which comes with whatever takes the driver down its path.
-    pub is_known: bool,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Nature {
+    Problem(Witness),
+    /// A line of the report of the step with this name.
+    Report(String),
+    Skip,
+    /// A check could not look.
+    Gap,
+}
+
+impl Sign {
+    fn new(nature: Nature, text: String) -> Self {
+        Self {
+            signature: Signature::plain(text),
+            nature,
+            count: 1,
+            label: None,
+            resembles: None,
+            evidence: Vec::new(),
+            is_excused: false,
+        }
+    }
+
+    fn of_problem(problem: &Problem, scenario: &str) -> Self {
+        Self {
+            signature: problem.signature.clone(),
+            nature: Nature::Problem(problem.witness),
+            count: problem.count,
+            label: (problem.label.clone()).or(problem.is_of_bug.then(|| scenario.to_owned())),
+            resembles: problem.resembles.clone(),
+            evidence: problem.evidence.clone(),
+            is_excused: problem.excuse.is_some(),
+        }
+    }
+
+    pub fn witness(&self) -> Option<Witness> {
+        match self.nature {
+            Nature::Problem(witness) => Some(witness),
+            _ => None,
+        }
+    }
+
+    /// The kernel repeats some reports for as long as the trouble lasts, so their number is that of the minutes.
+    pub(super) fn is_countable(&self) -> bool {
+        use SplatKind::{Complaint, HungTask, Stall};
+        self.witness().is_some()
+            && !matches!(self.signature.kind(), Some(Complaint | HungTask | Stall))
+    }
 }
 
 impl Look {
     pub fn of_run(name: &str, run: &Judgement) -> Self {
-        let mut look = Self::of_checks(name, &run.checks);
-        look.verdict = run.verdict;
+        let mut look = Self {
+            verdict: run.verdict,
+            limits: run.limits.clone(),
+            functions: run.functions().clone().into(),
+            ending: Ending::of(&run.checks),
+            ..Self::default()
+        };
+        run.checks.iter().for_each(|check| look.add(name, check));
+        // The results of the first releases have only the ids.
         for id in &run.defects {
-            look.signs.entry(id.clone()).or_insert(Sign {
-                witness: Some(Witness::Kernel),
-                is_excused: true,
-                is_known: true,
-                ..Sign::default()
-            });
+            if !look
+                .signs
+                .iter()
+                .any(|sign| sign.label.as_ref() == Some(id))
+            {
+                look.signs.push(Sign {
+                    label: Some(id.clone()),
+                    is_excused: true,
+                    ..Sign::new(
+                        Nature::Problem(Witness::Kernel),
+                        format!("{KNOWN_DEFECT}{id}"),
+                    )
+                });
+            }
         }
         let causes = || run.causes().join("; ");
         match run.verdict {
             Verdict::CouldNotTest => look.blindness = Some(causes()),
             Verdict::Skipped => {
-                let id = format!("{name} is skipped: {}", causes());
-                look.signs.insert(id, Sign::default());
+                let text = format!("{name} is skipped: {}", causes());
+                look.signs.push(Sign::new(Nature::Skip, text));
             }
             Verdict::Passed | Verdict::Failed => {}
         }
@@ -68,63 +154,142 @@ impl Look {
     }
 
     /// Of the runs of a sweep's findings, however many there are.
-    pub fn of_findings<'a>(name: &str, checks: impl Iterator<Item = &'a Check>) -> Self {
-        let all = Check {
-            problems: checks.flat_map(Check::new_problems).cloned().collect(),
-            ..Check::default()
-        };
-        Self::of_checks(name, &[all])
-    }
-
-    fn of_checks(name: &str, checks: &[Check]) -> Self {
+    pub fn of_findings<'a>(name: &str, runs: impl Iterator<Item = &'a Judgement>) -> Self {
         let mut look = Self {
             verdict: Verdict::Passed,
             ..Self::default()
         };
-        for check in checks {
-            look.reach += usize::from(check.outcome != Outcome::not_reached());
-            if let Outcome::Error(why) = &check.outcome {
-                let why = check.notes.last().unwrap_or(why);
-                look.blindness = Some(format!("{}: {why}", check.name));
+        for run in runs {
+            if !run.functions().is_unknown() {
+                look.functions = run.functions().clone().into();
             }
-            for problem in check.problems.iter().filter(|one| one.follows.is_none()) {
-                let known = problem.signature.strip_prefix(KNOWN_DEFECT);
-                let id = known.or(problem.is_of_bug.then_some(name));
-                let id = id.unwrap_or(&problem.signature).to_owned();
-                let sign = look.signs.entry(id).or_default();
-                sign.evidence.extend(problem.evidence.iter().cloned());
-                sign.witness = sign.witness.or(Some(problem.witness));
-                sign.is_known = known.is_some();
-                sign.is_excused = problem.excuse.is_some();
-            }
-            if check.is_report {
-                look.reports
-                    .insert(check.name.clone(), check.notes.iter().cloned().collect());
-                for line in check.notes.iter().filter(|line| !line.trim().is_empty()) {
-                    let sign = Sign {
-                        evidence: check.notes.clone(),
-                        step: Some(check.name.clone()),
-                        ..Sign::default()
-                    };
-                    look.signs
-                        .insert(format!("{name}: {}: {}", check.name, line.trim()), sign);
+            for problem in run.checks.iter().flat_map(Check::new_problems) {
+                let is_there = look
+                    .signs
+                    .iter()
+                    .any(|sign| sign.signature.is_same(&problem.signature));
+                if !is_there && problem.follows.is_none() {
+                    look.signs.push(Sign {
+                        count: 1,
+                        ..Sign::of_problem(problem, name)
+                    });
                 }
             }
         }
         look
     }
 
-    pub fn drop_observations(&mut self) {
-        self.signs.retain(|_, sign| sign.witness.is_some());
+    fn add(&mut self, name: &str, check: &Check) {
+        if let Outcome::Error(why) = &check.outcome {
+            let why = check.notes.last().unwrap_or(why);
+            self.blindness = Some(format!("{}: {why}", check.name));
+        }
+        let problems = check.problems.iter().chain(&check.known);
+        let causes = problems.filter(|problem| problem.follows.is_none());
+        self.signs
+            .extend(causes.map(|problem| Sign::of_problem(problem, name)));
+        for why in &check.gaps {
+            self.gaps.insert(why.clone());
+            let text = format!("{NOT_CHECKED}{}", without_numbers(why));
+            self.signs.push(Sign::new(Nature::Gap, text));
+        }
+        if check.is_report {
+            self.reports
+                .insert(check.name.clone(), check.notes.iter().cloned().collect());
+            for line in check.notes.iter().filter(|line| !line.trim().is_empty()) {
+                let text = format!("{name}: {}: {}", check.name, line.trim());
+                self.signs.push(Sign {
+                    evidence: check.notes.clone(),
+                    ..Sign::new(Nature::Report(check.name.clone()), text)
+                });
+            }
+        }
     }
 
+    pub(super) fn seen<'a>(&'a self, signature: &'a Signature) -> Seen<'a> {
+        signature.in_build(&self.functions)
+    }
+
+    pub(super) fn has(&self, seen: Seen) -> bool {
+        self.signs
+            .iter()
+            .any(|sign| self.seen(&sign.signature).is_same(seen))
+    }
+
+    pub(super) fn crash(&self) -> Option<Seen<'_>> {
+        let cause = self.ending.as_ref().map(|ending| &ending.cause);
+        cause
+            .filter(|cause| cause.is_crash())
+            .map(|cause| self.seen(cause))
+    }
+
+    /// Whether it has got past the place where `other` has ended.
+    pub(super) fn goes_further_than(&self, other: &Self) -> bool {
+        let place = |look: &Self| {
+            look.ending
+                .as_ref()
+                .map_or(usize::MAX, |ending| ending.place)
+        };
+        place(self) > place(other) && self.verdict != Verdict::Skipped
+    }
+
+    pub(super) fn ends_as(&self, other: &Self) -> bool {
+        match (&self.ending, &other.ending) {
+            (Some(own), Some(its)) => self.seen(&own.cause).is_same(other.seen(&its.cause)),
+            (own, its) => {
+                let is_skipped = |look: &Self| look.verdict == Verdict::Skipped;
+                own.is_none() && its.is_none() && is_skipped(self) == is_skipped(other)
+            }
+        }
+    }
+
+    pub fn drop_observations(&mut self) {
+        self.signs.retain(|sign| sign.witness().is_some());
+    }
+
+    /// Whether a comparison of the two would find nothing.
     pub fn has_same_signs(&self, other: &Self) -> bool {
-        self.signs.keys().eq(other.signs.keys())
+        let total = |look: &Self| {
+            look.signs
+                .iter()
+                .map(|sign| u64::from(sign.count))
+                .sum::<u64>()
+        };
+        let is_within =
+            |a: &Self, b: &Self| a.signs.iter().all(|sign| b.has(a.seen(&sign.signature)));
+        total(self) == total(other) && is_within(self, other) && is_within(other, self)
     }
 
     /// Whether it shows a problem that none of `others` does.
     pub fn has_problem_beyond(&self, others: [&Self; 2]) -> bool {
-        let mut problems = self.signs.iter().filter(|(_, sign)| sign.witness.is_some());
-        problems.any(|(id, _)| others.iter().all(|other| !other.signs.contains_key(id)))
+        let mut problems = self.signs.iter().filter(|sign| sign.witness().is_some());
+        problems.any(|sign| {
+            !others
+                .iter()
+                .any(|other| other.has(self.seen(&sign.signature)))
+        })
+    }
+}
+
+impl Ending {
+    fn of(checks: &[Check]) -> Option<Self> {
+        let problems = || checks.iter().flat_map(|check| &check.problems);
+        let is_of_a_step = |problem: &&Problem| problem.witness == Witness::Step;
+        let place = checks
+            .iter()
+            .position(|check| check.problems.iter().any(|one| is_of_a_step(&one)));
+        let mut causes = problems().filter(|problem| problem.follows.is_none());
+        let crash = causes.find(|problem| problem.signature.is_crash());
+        // A point's one check lacks the death that has followed its crash.
+        let crash = crash.filter(|_| place.is_some() || checks.len() == 1);
+        let cause = crash.or(problems().find(is_of_a_step))?;
+        Some(Self {
+            place: place.unwrap_or(0),
+            cause: cause.signature.clone(),
+            headline: cause.headline().to_owned(),
+            is_known: cause.is_of_bug
+                || cause.resembles.is_some()
+                || cause.excuse == Some(Excuse::Baseline),
+        })
     }
 }

@@ -3,6 +3,7 @@
 //! It is pure: a scenario, its evidence and a policy give a judgement.
 
 mod baseline;
+mod blame;
 mod case;
 mod comparison;
 mod device;
@@ -11,7 +12,10 @@ mod judgement;
 mod kernel;
 mod known;
 mod look;
+mod pair;
+mod sameness;
 mod series;
+mod signature;
 mod steps;
 mod symptom;
 #[cfg(test)]
@@ -19,12 +23,14 @@ mod tests;
 mod whole;
 
 pub use self::baseline::Baseline;
-pub use self::comparison::{Comparer, Comparison, Item, Kind, Pair, Side};
+pub use self::blame::{Kind, Side, Sides};
+pub use self::comparison::{Comparer, Comparison, Item, Want};
 pub use self::excuse::Policy;
 #[cfg(test)]
 pub use self::judgement::Excuse;
 pub use self::judgement::{Check, Judgement, Outcome, Problem, Witness};
 pub use self::look::Look;
+pub use self::pair::Pair;
 pub use self::series::{finding, leaves_guest_clean, of_pair, of_point, of_points, overall};
-pub use self::symptom::bug_shows;
+pub use self::signature::Signature;
 pub use self::whole::judge;

@@ -2,8 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::judgement::{Check, Excuse, Judgement, Outcome, Problem};
+use super::judgement::{Check, Judgement, Outcome, Problem};
 use crate::verdict::Verdict;
+
+/// How a caveat begins that tells of a check which could not look.
+pub const NOT_CHECKED: &str = "not fully checked: ";
 
 /// A shard may well get nothing that applies. The merge looks at them all.
 pub fn overall(verdicts: impl Iterator<Item = Verdict>, is_shard: bool) -> Verdict {
@@ -28,17 +31,20 @@ pub fn of_pair(with_bug: &Judgement, with_fix: &Judgement) -> Verdict {
 
 /// A point's whole run as one check. Its problems are the causes, the closest first.
 pub fn of_point(name: &str, run: &Judgement) -> Check {
-    let mut problems: Vec<_> = run
-        .problems()
-        .filter(|problem| problem.follows.is_none())
-        .cloned()
-        .collect();
+    let mut problems = Vec::<Problem>::new();
+    for problem in run.problems().filter(|problem| problem.follows.is_none()) {
+        match problems
+            .iter_mut()
+            .find(|one| one.signature == problem.signature)
+        {
+            Some(first) => first.count = first.count.saturating_add(problem.count),
+            None => problems.push(problem.clone()),
+        }
+    }
     problems.sort_by_key(|problem| problem.witness);
-    let mut seen = BTreeSet::new();
-    problems.retain(|problem| seen.insert(problem.signature.clone()));
     let mut notes: Vec<_> = problems
         .iter()
-        .map(|problem| problem.signature.clone())
+        .map(|problem| problem.signature.to_string())
         .collect();
     notes.extend(run.caveats.iter().cloned());
     let outcome = match run.verdict {
@@ -51,9 +57,13 @@ pub fn of_point(name: &str, run: &Judgement) -> Check {
             Outcome::Error(run.causes().join("; "))
         }
     };
+    let checks = || run.checks.iter();
     Check {
         notes,
         problems,
+        known: checks().flat_map(|check| check.known.clone()).collect(),
+        functions: run.functions().clone(),
+        gaps: checks().flat_map(|check| check.gaps.clone()).collect(),
         ..Check::new(name, outcome)
     }
 }
@@ -86,14 +96,14 @@ pub fn of_points(checks: Vec<Check>) -> Judgement {
 pub fn finding(signature: &str, seen: &[&Check], again: Judgement) -> Judgement {
     let is_confirmed = again
         .problems()
-        .any(|problem| problem.signature == signature);
+        .any(|problem| problem.signature.as_str() == signature);
     let others = seen
         .iter()
         .copied()
         .chain(&again.checks)
         .flat_map(Check::new_problems);
-    let others =
-        others.filter(|problem| problem.follows.is_none() && problem.signature != signature);
+    let others = others
+        .filter(|problem| problem.follows.is_none() && problem.signature.as_str() != signature);
     let others: BTreeSet<_> = others
         .map(|problem| format!("seen with it: {}", problem.signature))
         .collect();
@@ -115,6 +125,5 @@ pub fn finding(signature: &str, seen: &[&Check], again: Judgement) -> Judgement 
 /// Whether a run speaks for its point although others came before it, and another may follow.
 /// Each known defect is a leak of memory or a missing lock, which leaves the next run as it was.
 pub fn leaves_guest_clean(run: &Judgement) -> bool {
-    let is_known = |problem: &Problem| problem.excuse == Some(Excuse::KnownDefect);
-    run.verdict == Verdict::Passed && run.problems().all(is_known)
+    run.verdict == Verdict::Passed && run.problems().next().is_none()
 }

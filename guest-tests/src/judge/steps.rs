@@ -2,6 +2,7 @@
 
 use super::case::Case;
 use super::judgement::{Check, Outcome, Problem, Witness};
+use super::signature::Signature;
 use crate::evidence::{Diagnosis, End, Failure, Role, StepRun};
 
 const SHOWN_TASKS: usize = 4;
@@ -84,7 +85,7 @@ pub fn check(case: &Case, name: &str, run: &StepRun, terms: Terms, panic: Option
         (_, Some(failure)) => format!("`{}` failed", failure.command.text),
         (_, None) => why,
     };
-    let signature = format!("{}: {name}: {how}", case.evidence.family);
+    let signature = Signature::plain(format!("{}: {name}: {how}", case.evidence.family));
     let is_hung = matches!(run.end, End::TimedOut(_) | End::NotUnplugged);
     if let Some(diagnosis) = run.diagnosis.as_ref().filter(|_| is_hung) {
         how.extend(

@@ -1,13 +1,27 @@
 //! Which problems a scenario's `[bug]` describes.
 
+use std::sync::LazyLock;
+
 use super::judgement::{Problem, Witness};
-use crate::scenario::{Bug, Symptom, Texts};
+use super::signature::Functions;
+use crate::scenario::{self, Bug, Symptom, Texts};
+
+/// The bugs of the built-in scenarios. An open defect is likelier than one that has been fixed.
+static BUILT_IN: LazyLock<Vec<(String, Bug)>> = LazyLock::new(|| {
+    let scenarios = scenario::all_built_in().into_iter().flatten();
+    let mut bugs = Vec::from_iter(scenarios.filter_map(|one| Some((one.name, one.content.bug?))));
+    bugs.sort_by_key(|(name, bug)| (bug.fixed.is_some(), name.clone()));
+    bugs
+});
 
 /// The same fault as x86 and as arm64 report it.
 const PAGE_FAULT: [&str; 2] = [
     "unable to handle page fault",
     "Unable to handle kernel paging request",
 ];
+
+/// It begins the name of the module, which ends each frame.
+const ANY_DRIVER_FRAME: &str = " [mana";
 
 fn states(problem: &Problem, text: &str) -> bool {
     let texts = if PAGE_FAULT.contains(&text) {
@@ -16,8 +30,8 @@ fn states(problem: &Problem, text: &str) -> bool {
         &[text]
     };
     // Only its signature tells which frame of a report is the innermost.
-    let signature = (problem.witness == Witness::Kernel).then_some(&problem.signature);
-    let mut lines = problem.facts.iter().chain(signature);
+    let signature = (problem.witness == Witness::Kernel).then_some(problem.signature.as_str());
+    let mut lines = problem.facts.iter().map(String::as_str).chain(signature);
     lines.any(|line| texts.iter().any(|text| line.contains(text)))
 }
 
@@ -62,8 +76,31 @@ fn parts_of(symptom: &Symptom, problems: &[&Problem]) -> Option<Vec<Texts>> {
     }
 }
 
+/// A function that the drivers no longer have, after a rename or other inlining, stands for any of theirs.
+fn for_build(bug: &Bug, functions: &Functions) -> Bug {
+    let mut bug = bug.clone();
+    let symptom = match &mut bug.symptom {
+        Symptom::Texts(texts) => std::slice::from_mut(texts),
+        Symptom::Problems(groups) => groups,
+    };
+    for Texts(texts) in symptom
+        .iter_mut()
+        .chain(&mut bug.instead)
+        .chain(&mut bug.also)
+    {
+        // What has nothing else to go by would fit any trace.
+        if !texts.iter().all(|text| functions.has_lost(text)) {
+            for text in texts.iter_mut().filter(|text| functions.has_lost(text)) {
+                *text = ANY_DRIVER_FRAME.into();
+            }
+        }
+    }
+    bug
+}
+
 /// If the bug shows, whether each problem is its own.
-pub fn problems_of(bug: &Bug, problems: &[&Problem]) -> Option<Vec<bool>> {
+pub fn problems_of(bug: &Bug, problems: &[&Problem], functions: &Functions) -> Option<Vec<bool>> {
+    let bug = &for_build(bug, functions);
     let has_stand_in = bug.instead.iter().any(|texts| shows(texts, problems));
     let parts = parts_of(&bug.symptom, problems).or(has_stand_in.then(Vec::new))?;
     let is_its = |problem: &&Problem| {
@@ -73,10 +110,18 @@ pub fn problems_of(bug: &Bug, problems: &[&Problem]) -> Option<Vec<bool>> {
     Some(problems.iter().map(is_its).collect())
 }
 
-/// Whether `bug` shows in `problems`, and describes the one with `signature`.
-pub fn bug_shows(bug: &Bug, problems: &[&Problem], signature: &str) -> bool {
-    let mut marked = problems
-        .iter()
-        .zip(problems_of(bug, problems).unwrap_or_default());
-    marked.any(|(problem, is_its)| is_its && problem.signature == signature)
+/// For each problem, a built-in scenario whose bug describes it.
+pub fn look_alikes(problems: &[&Problem], functions: &Functions) -> Vec<Option<String>> {
+    let mut names = vec![None; problems.len()];
+    for (name, bug) in BUILT_IN.iter() {
+        let marks = problems_of(bug, problems, functions).unwrap_or_default();
+        for ((problem, is_its), known_as) in problems.iter().zip(marks).zip(&mut names) {
+            // A step fails in the same words for many causes.
+            let is_vague = problem.witness == Witness::Step && bug.fixed.is_some();
+            if is_its && !is_vague {
+                known_as.get_or_insert_with(|| name.clone());
+            }
+        }
+    }
+    names
 }

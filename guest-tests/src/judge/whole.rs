@@ -2,7 +2,8 @@
 
 use super::case::Case;
 use super::excuse::{self, Policy};
-use super::judgement::{Check, Judgement, Outcome};
+use super::judgement::{Check, Judgement, Outcome, Problem, Witness};
+use super::series::NOT_CHECKED;
 use super::steps::{self, Terms};
 use super::{device, kernel};
 use crate::evidence::{End, Evidence, StepRun};
@@ -16,26 +17,34 @@ pub fn judge(scenario: &Scenario, evidence: &Evidence, policy: &Policy) -> Judge
     let step_count = checks.len();
     checks.extend([kernel.check, device::ledgers(&case)]);
     checks.extend(kernel::leak_scans(&case));
-    let shows_bug = excuse::apply(policy, scenario.content.bug.as_ref(), &mut checks);
-    checks
-        .iter_mut()
-        .zip(case.runs())
-        .for_each(|(check, run)| allow_for_starvation(&case, check, run));
+    let shows_bug = excuse::apply(policy, &case, &mut checks);
+    let limits = case.limits();
+    for (check, run) in checks.iter_mut().zip(case.runs()) {
+        allow_for_starvation(&case, check, run);
+        allow_for_limits(&limits, check, run);
+    }
+    // Any one of them will do for a comparison.
+    if let Some(check) = checks.iter_mut().find(|check| !check.problems.is_empty()) {
+        check.functions = case.functions.clone();
+    }
     // What a check could not see matters beside its problems too.
     let caveat = |check: &Check| match &check.outcome {
         Outcome::Skipped(why) if check.outcome != Outcome::not_reached() => {
-            Some(format!("not fully checked: {why}"))
+            Some(format!("{NOT_CHECKED}{why}"))
         }
         _ => None,
     };
     let mut caveats: Vec<_> = checks[step_count - 1..].iter().filter_map(caveat).collect();
     let gone = evidence.guests.iter().flat_map(|guest| &guest.calls.gone);
-    caveats.extend(gone.map(|why| format!("not fully checked: {why}")));
+    caveats.extend(gone.map(|why| format!("{NOT_CHECKED}{why}")));
+    caveats.extend(limits.iter().cloned());
     checks.iter_mut().for_each(excuse::settle);
 
     let mut audit = checks.remove(step_count - 1);
     if let Some(why) = &scenario.content.no_audit {
         audit.outcome = Outcome::Skipped(why.0.clone());
+    } else if let End::Skipped(why) = &evidence.audit.run.end {
+        audit.gaps.push(why.clone());
     }
     let is_skipped = evidence
         .steps
@@ -54,6 +63,7 @@ pub fn judge(scenario: &Scenario, evidence: &Evidence, policy: &Policy) -> Judge
         verdict: worst.unwrap_or_default(),
         checks,
         caveats,
+        limits,
         defects: kernel.defects,
         shows_bug,
         ..Judgement::default()
@@ -111,6 +121,20 @@ fn allow_for_starvation(case: &Case, check: &mut Check, run: &StepRun) {
         check.problems.clear();
         check.notes.push(why);
         check.outcome = Outcome::Error("the guest was starved of CPU".into());
+    }
+}
+
+/// Hardware may know what the device does not, and the step may have passed there.
+fn allow_for_limits(limits: &[String], check: &mut Check, run: &StepRun) {
+    let is_unexplained = |problem: &Problem| problem.witness == Witness::Step && !problem.is_of_bug;
+    let has_lived = !matches!(run.end, End::Died(_) | End::NotLoaded { .. });
+    if !limits.is_empty() && has_lived && check.new_problems().any(is_unexplained) {
+        check.problems.clear();
+        check.notes.push(format!(
+            "the step has failed, but {}",
+            limits.join(", and ")
+        ));
+        check.outcome = Outcome::Error("the device has met its limit".into());
     }
 }
 

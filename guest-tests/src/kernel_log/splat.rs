@@ -1,25 +1,23 @@
-//! Finding the kernel's reports of its own trouble.
+//! One report that the kernel has made of its own trouble.
 
 use std::ops::Range;
 
+use super::kinds::{self, KMEMLEAK, SplatKind};
 use super::lines::KernelLog;
 use super::markers::is_marker;
-use super::service::ServiceWork;
+use super::words::without_numbers;
 
-/// A WARN, BUG, oops, panic, hung task or lockup, or the report of a checker.
+/// A WARN, BUG, oops, panic, hung task or lockup, the report of a checker, or any other call trace.
 #[derive(Debug)]
 pub struct Splat {
+    pub kind: SplatKind,
     pub title: String,
     /// Where it is in the log.
     pub lines: Range<usize>,
     /// The source file and function of a WARN.
-    pub warn_site: Option<(String, String)>,
+    pub warn_site: Option<(String, StackFrame)>,
     /// The call trace, innermost first, without the guesses.
     pub stack: Vec<StackFrame>,
-    /// A driver had begun a reset cycle and not ended it.
-    pub in_reset: bool,
-    /// One had begun at all.
-    pub after_reset: bool,
     /// The kernel could not go on where it was.
     pub is_oops: bool,
 }
@@ -27,50 +25,16 @@ pub struct Splat {
 #[derive(Debug)]
 pub struct StackFrame {
     pub function: String,
+    /// There is none for the kernel's own image.
+    pub module: Option<String>,
     /// Where it is in the log.
     pub line: usize,
 }
 
-/// How the first line of a report begins.
-const OPENINGS: &[&str] = &[
-    "WARNING: ",
-    "BUG: ",
-    "BUG ",
-    "kernel BUG at ",
-    "Oops: ",
-    "general protection fault",
-    ARM_FAULT,
-    ARM_OOPS,
-    "SError Interrupt on CPU",
-    PANIC,
-    HUNG_TASK,
-    "INFO: trying to register non-static key",
-    "watchdog: BUG: ",
-    "watchdog: CPU",
-    "watchdog: Watchdog detected hard LOCKUP",
-    "NMI watchdog: Watchdog detected hard LOCKUP",
-    "rcu: INFO: ",
-    "UBSAN: ",
-    "RTNL: assertion failed",
-    "unregister_netdevice: waiting for",
-    "kmemleak: unreferenced object",
-];
-const HUNG_TASK: &str = "INFO: task ";
-const ARM_FAULT: &str = "Unable to handle kernel ";
-const ARM_OOPS: &str = "Internal error: ";
-/// Such a trace has no line that closes it.
-const ARM_TRACE: &str = "Call trace:";
+pub(super) const ARM_TRACE: &str = "Call trace:";
+pub(super) const END: &str = "---[ end ";
+const CUT_HERE: &str = "[ cut here ]";
 const INT3: &str = "cc";
-const CLOSINGS: &[&str] = &["---[ end ", "</TASK>"];
-/// kmemleak begins each line with this, and ends its reports with nothing.
-const KMEMLEAK: &str = "kmemleak: ";
-const PANIC: &str = "Kernel panic - ";
-const OOPSES: &[&str] = &[
-    "Oops: ",
-    "general protection fault",
-    "kernel BUG at ",
-    ARM_OOPS,
-];
 /// The reports other than a WARN that `/sys/kernel/warn_count` counts.
 const COUNTED: &[&str] = &[
     "BUG: KASAN",
@@ -79,7 +43,6 @@ const COUNTED: &[&str] = &[
     "UBSAN: ",
     "BUG: scheduling while atomic",
 ];
-const CUT_HERE: &str = "[ cut here ]";
 /// What follows a report's own words.
 const DUMPS: &[&str] = &[
     "Modules linked in",
@@ -96,54 +59,6 @@ const MAX_MESSAGE_LINES: usize = 8;
 /// A line that is further from a report's title is no part of its message.
 const MESSAGE_SECONDS: f64 = 0.5;
 
-pub fn find_splats(lines: &[String]) -> Vec<Splat> {
-    let mut splats: Vec<Splat> = Vec::new();
-    let (mut is_open, mut service) = (false, ServiceWork::default());
-    let mut is_in_arm_trace = false;
-    for (index, line) in lines.iter().enumerate() {
-        service.follow(line);
-        let current = splats.last_mut().filter(|_| is_open);
-        // An oops follows the line that gives its cause.
-        let continues = (line.starts_with("Oops: ") || line.starts_with(ARM_OOPS))
-            && current.as_ref().is_some_and(|splat| {
-                (splat.title.contains("BUG") || splat.title.starts_with(ARM_FAULT))
-                    && splat.stack.is_empty()
-            });
-        if OPENINGS.iter().any(|opening| line.starts_with(opening)) && !continues {
-            (is_open, is_in_arm_trace) = (true, false);
-            splats.push(Splat {
-                title: line.clone(),
-                lines: index..index + 1,
-                warn_site: warn_site(line),
-                stack: Vec::new(),
-                in_reset: service.is_resetting(),
-                after_reset: service.has_reset(),
-                is_oops: OOPSES.iter().any(|start| line.starts_with(start)),
-            });
-        } else if is_in_arm_trace && (line.is_empty() || line == ARM_TRACE) {
-            is_open = false;
-        } else if let Some(splat) = current {
-            is_in_arm_trace |= line == ARM_TRACE;
-            splat.is_oops |= continues;
-            // The call trace leaves out the function that the CPU was in.
-            let frame =
-                frame_in(line).filter(|_| !line.starts_with("RIP") || splat.stack.is_empty());
-            let function = frame.and_then(function_at_start);
-            is_open = !CLOSINGS
-                .iter()
-                .any(|closing| line.trim_start().starts_with(closing));
-            if function.is_some() || !is_open {
-                splat.lines.end = index + 1;
-            }
-            splat.stack.extend(function.map(|function| StackFrame {
-                function,
-                line: index,
-            }));
-        }
-    }
-    splats
-}
-
 /// A line of a call trace, from its function on.
 pub fn frame_in(line: &str) -> Option<&str> {
     let line = line.strip_prefix(KMEMLEAK).unwrap_or(line);
@@ -155,12 +70,21 @@ pub fn frame_in(line: &str) -> Option<&str> {
 }
 
 impl Splat {
-    pub fn is_leak(&self) -> bool {
-        self.title.starts_with(KMEMLEAK)
+    /// What sort of report it is, with no number, task or wording of a driver's.
+    pub fn words(&self) -> String {
+        let title = self.title.split([',', '(', '[']).next().unwrap_or_default();
+        let words = match self.kind {
+            SplatKind::Warning if self.warn_site.is_some() => "WARNING".into(),
+            SplatKind::HungTask => "hung task".into(),
+            SplatKind::Trace => "call trace".into(),
+            SplatKind::Complaint => kinds::complaint_in(&self.title).unwrap_or(title).into(),
+            _ => without_numbers(title.split(" in process ").next().unwrap_or(title)),
+        };
+        words.trim_end_matches(':').to_owned()
     }
 
     pub fn is_panic(&self) -> bool {
-        self.title.starts_with(PANIC)
+        self.kind == SplatKind::Panic
     }
 
     /// Whether it is the panic with which `oops=panic` answers an oops.
@@ -180,15 +104,6 @@ impl Splat {
             || COUNTED.iter().any(|start| self.title.starts_with(start))
     }
 
-    /// Whether it says only that a CPU made no progress for a time.
-    pub fn is_stall(&self) -> bool {
-        self.title.contains("watchdog: ") || self.title.starts_with("rcu: INFO: ")
-    }
-
-    pub fn is_hung_task(&self) -> bool {
-        self.title.starts_with(HUNG_TASK)
-    }
-
     /// The kernel's own words on it, besides the title.
     pub fn message<'a>(&self, log: &'a KernelLog) -> Vec<&'a str> {
         let title = self.lines.start;
@@ -199,7 +114,7 @@ impl Splat {
             .rev()
             .take_while(is_near);
         let cut = earlier
-            .take_while(|&line| !log.lines[line].starts_with(CLOSINGS[0]))
+            .take_while(|&line| !log.lines[line].starts_with(END))
             .find(|&line| log.lines[line].contains(CUT_HERE));
         // Whoever calls BUG() prints the reason first.
         let reason = cut
@@ -233,123 +148,31 @@ impl Splat {
         self.title.starts_with("Oops: int3:")
             && code.is_some_and(|(executed, _)| !executed.ends_with(INT3))
     }
-
-    /// Whether the stack has these functions in this order, with any others between them.
-    pub fn passes_through(&self, functions: &[String]) -> bool {
-        let mut stack = self.stack.iter();
-        functions
-            .iter()
-            .all(|wanted| stack.any(|frame| frame.function == *wanted))
-    }
 }
 
-/// The name in `name.cold+0x1a/0x90`, without the compiler's suffix.
-fn function_at_start(text: &str) -> Option<String> {
-    let (symbol, _) = text.split(' ').next()?.split_once("+0x")?;
-    symbol.split('.').next().map(str::to_owned)
+impl StackFrame {
+    /// Reads `name.cold+0x1a/0x90 [module]`, and leaves out the compiler's suffix.
+    pub(super) fn at_start_of(text: &str, line: usize) -> Option<Self> {
+        let mut words = text.split(' ');
+        let (symbol, _) = words.next()?.split_once("+0x")?;
+        let module = words.next().and_then(|word| word.strip_prefix('['));
+        Some(Self {
+            function: symbol.split('.').next()?.to_owned(),
+            module: module.map(|name| name.trim_end_matches([']', ',']).to_owned()),
+            line,
+        })
+    }
 }
 
 /// Reads both `CPU: 0 PID: 1 at FILE:LINE FUNCTION+0x..` and, since Linux 6.19,
 /// `FILE:LINE at FUNCTION+0x.., CPU#0`.
-fn warn_site(title: &str) -> Option<(String, String)> {
-    let words = title.strip_prefix("WARNING: ")?.split(' ');
-    let file = words.clone().find_map(|word| {
+pub(super) fn warn_site(title: &str, line: usize) -> Option<(String, StackFrame)> {
+    let text = title.strip_prefix("WARNING: ")?;
+    let file = text.split(' ').find_map(|word| {
         let (file, line) = word.rsplit_once(':')?;
         line.parse::<u32>().ok().map(|_| file)
     })?;
-    Some((file.to_owned(), words.clone().find_map(function_at_start)?))
-}
-
-#[cfg(test)]
-pub mod tests {
-    use super::*;
-
-    pub fn splats(log: &str) -> Vec<Splat> {
-        find_splats(&log.lines().map(String::from).collect::<Vec<_>>())
-    }
-
-    fn functions(splat: &Splat) -> Vec<&str> {
-        splat
-            .stack
-            .iter()
-            .map(|frame| frame.function.as_str())
-            .collect()
-    }
-
-    #[test]
-    fn only_an_int3_that_is_not_in_memory_is_stale() {
-        for (title, code, expected) in [
-            ("Oops: int3: 0000 [#1]", "ff ff 0f <1f> 44", true),
-            ("Oops: int3: 0000 [#1]", "ff c3 cc <cc> cc", false),
-            ("Oops: invalid opcode: 0000 [#1]", "ff ff 90 <0f> 0b", false),
-        ] {
-            let log = [title, &format!("Code: {code}"), "---[ end trace"].map(String::from);
-            assert_eq!(find_splats(&log)[0].is_of_stale_code(&log), expected);
-        }
-    }
-
-    #[test]
-    fn both_forms_of_a_warn_give_its_site_and_stack() {
-        for title in [
-            "WARNING: CPU: 1 PID: 7 at net/core/xdp.c:146 xdp_rxq_info_unreg.part.0+0x2c/0x40 [m]",
-            "WARNING: net/core/xdp.c:146 at xdp_rxq_info_unreg+0x2c/0x40 [m], CPU#1: ip/7",
-        ] {
-            let log = format!(
-                "{title}\nCall Trace:\n <TASK>\n ? guess+0x1/0x2\n inner.cold+0x1/0x2 [m]\n \
-                 outer+0x3/0x4\n </TASK>\n later+0x1/0x2"
-            );
-            let [splat] = &splats(&log)[..] else {
-                panic!("expected one splat")
-            };
-            assert_eq!(
-                splat.warn_site,
-                Some(("net/core/xdp.c".into(), "xdp_rxq_info_unreg".into()))
-            );
-            assert_eq!(functions(splat), ["inner", "outer"]);
-        }
-    }
-
-    #[test]
-    fn an_arm64_oops_has_its_cause_and_a_trace_ends_before_the_next() {
-        let log = "Unable to handle kernel NULL pointer dereference at virtual address 0000000000000010\n\
-                   Mem abort info:\nInternal error: Oops: 0000000096000004 [#1]  SMP\npc : here+0x1/0x2\n\
-                   Call trace:\n here+0x1/0x2 [mana] (P)\n f+0x1/0x2\n---[ end trace 0 ]---\n\
-                   INFO: task ip:99 blocked for more than 120 seconds.\n\
-                   Call trace:\n __switch_to+0x1/0x2 (T)\n g+0x1/0x2\nCall trace:\n other+0x1/0x2";
-        let [oops, hang] = &splats(log)[..] else {
-            panic!("expected two splats")
-        };
-        assert!(oops.is_oops);
-        assert_eq!(functions(oops), ["here", "f"]);
-        assert_eq!(hang.signature(), "hung task: g");
-    }
-
-    #[test]
-    fn an_oops_and_its_cause_are_one_report() {
-        let log = "BUG: kernel NULL pointer dereference, address: 0\n#PF: error_code(0)\n\
-                   Oops: Oops: 0000 [#1] SMP\nRIP: 0010:here+0x1/0x2\n f+0x1/0x2\n---[ end trace 0 ]---\n\
-                   Kernel panic - not syncing: Fatal exception";
-        assert_eq!(functions(&splats(log)[0]), ["here", "f"]);
-        let titles: Vec<_> = splats(log).into_iter().map(|splat| splat.title).collect();
-        assert_eq!(
-            titles,
-            [log.lines().next().unwrap(), log.lines().last().unwrap()]
-        );
-    }
-
-    #[test]
-    fn other_trouble_is_found_and_ordinary_lines_are_not() {
-        for title in [
-            "INFO: task ip:99 blocked for more than 120 seconds.",
-            "watchdog: BUG: soft lockup - CPU#0 stuck for 22s! [a:1]",
-            "WARNING: possible circular locking dependency detected",
-            "kernel BUG at mm/slub.c:1!",
-            "Oops: general protection fault, probably for non-canonical address",
-        ] {
-            assert_eq!(splats(title).len(), 1, "{title}");
-        }
-        assert!(
-            splats("RETBleed: WARNING: Spectre v2\nmana: Failed to fence RQ 0: -110").is_empty()
-        );
-    }
+    let mut starts = text.match_indices(' ').map(|(at, _)| at + 1);
+    let frame = starts.find_map(|at| StackFrame::at_start_of(&text[at..], line))?;
+    Some((file.to_owned(), frame))
 }

@@ -47,7 +47,7 @@ pub fn lines(records: &[Record]) -> Vec<String> {
         let signatures: Vec<_> = record
             .judgement
             .problems()
-            .map(|problem| &problem.signature)
+            .map(|problem| problem.signature.as_str())
             .collect();
         // With no problem to go by, another cause is news.
         let reasons = Some(causes.clone()).filter(|_| signatures.is_empty());

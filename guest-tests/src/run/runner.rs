@@ -12,10 +12,9 @@ use super::station::Station;
 use super::steps::Stepper;
 use super::{capacity, diagnosis, peer};
 use crate::coverage::{self, Coverage, Method};
-use crate::evidence::{self, Drivers, Evidence};
+use crate::evidence::{self, Drivers, Evidence, GuestEvidence};
 use crate::guest::{self, Guest, Plan};
 use crate::judge::{Policy, judge};
-use crate::kernel_log::{KernelLog, find_splats};
 use crate::made;
 use crate::options::GuestOptions;
 use crate::output::{create_folder, unix_time, write_file};
@@ -267,7 +266,7 @@ impl<'a> Runner<'a> {
         let (counters, mut survivor) =
             stepper.finish(&mut evidence, self.coverage == Some(Method::Gcov));
         for (guest, folder) in evidence.guests.iter_mut().zip(&folders) {
-            self.decode_news(&mut guest.log, &machine.kernel, folder);
+            self.decode_news(guest, &machine.kernel, folder);
         }
 
         record.judgement = judge(scenario, &evidence, &self.policy);
@@ -289,11 +288,9 @@ impl<'a> Runner<'a> {
     }
 
     /// Gives lines to the frames from the first splat on that is not a known one.
-    fn decode_news(&self, log: &mut KernelLog, kernel: &Kernel, folder: &Path) {
-        let splats = find_splats(&log.lines);
-        let is_news = |splat: &&_| self.policy.known.explain(splat).is_none();
-        if let Some(first) = splats.iter().find(is_news) {
-            guest::decode_frames(log, first.lines.start, kernel, folder);
+    fn decode_news(&self, seen: &mut GuestEvidence, kernel: &Kernel, folder: &Path) {
+        if let Some(first) = self.policy.known.first_other_splat(seen) {
+            guest::decode_frames(&mut seen.log, first, kernel, folder);
         }
     }
 }

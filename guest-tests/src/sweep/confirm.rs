@@ -8,12 +8,11 @@ use super::findings::{FINDING, Finding};
 use super::point::Point;
 use super::trial::SEQUEL_FOLDER;
 use super::workload::Workload;
-use crate::judge::{self, Judgement, Problem, Witness};
+use crate::judge;
 use crate::output::{create_folder, printable, write_file};
 use crate::pool::Activity;
 use crate::results::Record;
 use crate::run::Runner;
-use crate::scenario::{self, Scenario};
 
 /// How many runs are made for one that shows a finding again.
 const ATTEMPTS: usize = 3;
@@ -44,7 +43,10 @@ pub fn confirm(
     for (tried, (predecessors, point)) in (1..).zip(attempts(finding)).take(ATTEMPTS) {
         record = try_point(predecessors, point).unwrap_or_else(|error| Record::untested(&error));
         let run = &mut record.judgement;
-        if run.problems().any(|problem| problem.signature == signature) {
+        if run
+            .problems()
+            .any(|problem| problem.signature.as_str() == signature)
+        {
             run.notes
                 .push(format!("confirmed by run {tried} of its file"));
             needed = predecessors;
@@ -57,7 +59,9 @@ pub fn confirm(
             logs.display()
         ));
     }
-    let known = known_as(&record.judgement, signature);
+    let known = (record.judgement.problems())
+        .filter(|problem| problem.signature.as_str() == signature)
+        .find_map(|problem| problem.resembles.clone());
     let (points, checks): (Vec<_>, Vec<_>) = finding
         .sightings
         .iter()
@@ -96,25 +100,4 @@ fn attempts<'a>(finding: &'a Finding) -> impl Iterator<Item = (&'a [Point], &'a 
         let last = (all.len() > 1).then(|| &all[all.len() - 1..]);
         last.into_iter().chain([all]).map(|some| (some, seen.point))
     })
-}
-
-/// The name of a built-in scenario whose bug describes the problem with `signature`.
-pub fn known_as(run: &Judgement, signature: &str) -> Option<String> {
-    let problems: Vec<_> = run.problems().collect();
-    // A step fails in the same words for many causes.
-    let is_vague = |one: &&Problem| one.signature == signature && one.witness == Witness::Step;
-    let is_vague = problems.iter().any(is_vague);
-    let shown = |known: Scenario| {
-        let bug = known.content.bug?;
-        let is_fixed = bug.fixed.is_some();
-        let shows = judge::bug_shows(&bug, &problems, signature) && !(is_vague && is_fixed);
-        shows.then_some((is_fixed, known.name))
-    };
-    // An open defect is likelier than one that has been fixed.
-    let likeliest = scenario::all_built_in()
-        .ok()?
-        .into_iter()
-        .filter_map(shown)
-        .min();
-    likeliest.map(|(_, name)| name)
 }

@@ -57,11 +57,11 @@ pub fn group<'a>(points: &'a [Point], tried: &'a [Tried]) -> Vec<Finding<'a>> {
 mod tests {
     use super::*;
 
-    use crate::judge::{Excuse, Problem, Witness};
+    use crate::judge::{Excuse, Problem, Signature, Witness};
 
     fn check(problems: &[(Witness, &str)]) -> Check {
         let problem = |&(witness, signature): &(Witness, &str)| {
-            Problem::new(witness, signature.into(), Vec::new())
+            Problem::new(witness, Signature::plain(signature.into()), Vec::new())
         };
         Check {
             problems: problems.iter().map(problem).collect(),
@@ -91,7 +91,7 @@ mod tests {
             let mut checks = checks.clone();
             for problem in checks.iter_mut().flat_map(|check| &mut check.problems) {
                 problem.excuse = known
-                    .contains(&&*problem.signature)
+                    .contains(&problem.signature.as_str())
                     .then_some(Excuse::Baseline);
             }
             let describe = |finding: &Finding| {

@@ -9,7 +9,6 @@ mod trial;
 mod workload;
 
 pub use self::command::{Choices, sweep};
-pub use self::confirm::known_as;
 pub use self::findings::{FINDING, POINTS};
 pub use self::point::{Kind as Fault, Point};
 pub use self::trial::MOST_POINTS_IN_A_GUEST;

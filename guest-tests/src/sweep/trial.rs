@@ -127,12 +127,12 @@ impl Trials<'_> {
             alone
                 .problems
                 .iter()
-                .any(|problem| problem.signature == signature)
+                .any(|problem| problem.signature.as_str() == signature)
         };
         let is_news = check
             .new_problems()
             .next()
-            .is_some_and(|first| !shows_alone(&first.signature));
+            .is_some_and(|first| !shows_alone(first.signature.as_str()));
         if is_news {
             spoiled.keep_logs(&folder.join(SEQUEL_FOLDER));
         }

@@ -3,139 +3,219 @@
 use std::collections::BTreeSet;
 
 use crate::judge::{
-    Check, Comparer, Comparison, Judgement, Kind, Look, Outcome, Pair, Problem, Side, Witness,
+    Check, Comparer, Comparison, Judgement, Look, Outcome, Pair, Problem, Side, Sides, Signature,
+    Want, Witness,
 };
 use crate::verdict::Verdict;
 
-/// Each word is a splat. But `?` is a mishap, `!` ends the run early, and `=x` is a report of x.
+/// A run of two steps. Each word is a problem:
+///
+/// - `W f`: a warning in f. `BUG f`: a crash in the second step, and `EARLY f` one in the first.
+/// - `leak`, or `leak*9` for nine. `step`: the first step fails.
+/// - `@id` after any of these makes it a known defect's, which the scenario `id` shows too.
+///
+/// But `?` is a mishap, `doubt` a ledger that could not look, `limit` one of the device, and `=x` a report of x.
 fn look(words: &str) -> Look {
     let mut run = Judgement {
         verdict: Verdict::Passed,
-        checks: vec![Check::new("step", Outcome::Passed); 2],
+        checks: vec![Check::new("step", Outcome::Passed); 3],
         ..Judgement::default()
     };
     for word in words.split(',').filter(|word| !word.is_empty()) {
-        let first = &mut run.checks[0];
-        match word.strip_prefix('=') {
-            Some(text) => (first.is_report, first.notes) = (true, vec![text.into()]),
-            None if word == "?" => run.add_mishap("QEMU has died".into()),
-            None if word == "!" => run.checks[1].outcome = Outcome::not_reached(),
-            None => first
-                .problems
-                .push(Problem::new(Witness::Kernel, word.into(), Vec::new())),
-        }
+        let (word, id) = word
+            .split_once('@')
+            .map_or((word, None), |(word, id)| (word, Some(id.to_owned())));
+        let (word, count) = word.split_once('*').unwrap_or((word, "1"));
+        let problem = |witness, text: &str| Problem {
+            count: count.parse().unwrap(),
+            label: id.clone(),
+            resembles: id.clone(),
+            ..Problem::new(witness, Signature::from_text(text), Vec::new())
+        };
+        let (step, problem) = match word.split_once(' ') {
+            Some(("W", path)) => (2, problem(Witness::Kernel, &format!("WARNING: {path}"))),
+            Some((when, path)) => {
+                let death = Problem {
+                    follows: Some("a panic".into()),
+                    ..problem(Witness::Step, "death")
+                };
+                run.checks[usize::from(when == "BUG")].problems.push(death);
+                (2, problem(Witness::Kernel, &format!("BUG: {path}")))
+            }
+            None if word == "leak" => (2, problem(Witness::Ledger, word)),
+            None if word == "step" => (0, problem(Witness::Step, word)),
+            None => {
+                match word {
+                    "?" => run.add_mishap("QEMU has died".into()),
+                    "doubt" => run.checks[2].skip_for("in doubt".into()),
+                    "limit" => run.limits.push("the device does not know it".into()),
+                    _ => {
+                        (run.checks[0].is_report, run.checks[0].notes) =
+                            (true, vec![word[1..].into()])
+                    }
+                }
+                continue;
+            }
+        };
+        run.checks[step].problems.push(problem);
     }
     Look::of_run("s", &run)
 }
 
-/// Each side's runs go round its list. The base has shown "old" elsewhere, where it is fixed.
+/// Each side's runs go round its list. In other cases the base has shown a warning in `old` and a
+/// leak, and both sides have one in `kept` if they are asked for the scenario `k`.
 fn check(base: &[&str], patched: &[&str]) -> (Comparison, [usize; 2]) {
-    let comparer = Comparer::new([look("old"), look(base[0])].iter(), true);
+    let (mut comparer, mut granted) = (Comparer::new(true), BTreeSet::new());
+    comparer.note(Side::Base, &look("W old,leak"));
+    let lists = Sides { base, patched };
     let mut pair = Pair {
         name: "s".into(),
-        base: vec![look(base[0])],
-        patched: vec![look(patched[0])],
+        runs: Sides {
+            base: vec![look(base[0])],
+            patched: vec![look(patched[0])],
+        },
     };
-    while let Some(side) = comparer.wants(&pair, &BTreeSet::from([(Kind::Fixed, "old".into())])) {
-        let (looks, runs) = match side {
-            Side::Base => (&mut pair.base, base),
-            Side::Patched => (&mut pair.patched, patched),
-        };
-        looks.push(look(runs[looks.len() % runs.len()]));
+    while let Some(want) = comparer.wants(&pair, |_| true, &granted) {
+        match &want {
+            Want::Repeat(side) => {
+                let (looks, list) = (pair.runs.get_mut(*side), lists.get(*side));
+                looks.push(look(list[looks.len() % list.len()]));
+            }
+            Want::Scenario(side, name) => {
+                comparer.note(*side, &look(if name == "k" { "W kept" } else { "" }))
+            }
+        }
+        granted.insert(want);
     }
-    let runs = [pair.base.len(), pair.patched.len()];
+    let runs = [pair.runs.base.len(), pair.runs.patched.len()];
     (comparer.compare(&[pair]), runs)
 }
 
+/// Returns how many runs each side has had.
 #[track_caller]
-fn expect(base: &[&str], patched: &[&str], items: &str, status: u8, runs: [usize; 2]) {
-    let (comparison, made) = check(base, patched);
+fn expect(base: &[&str], patched: &[&str], items: &str, status: u8) -> [usize; 2] {
+    let (comparison, runs) = check(base, patched);
     let sorted = comparison
         .items
         .iter()
         .map(|item| format!("{} {}", item.kind, item.id));
-    let sorted = Vec::from_iter(sorted).join("; ");
+    let untested = comparison.untested.iter().map(|_| "untested".to_owned());
+    let sorted = Vec::from_iter(sorted.chain(untested))
+        .join("; ")
+        .replace("WARNING: ", "")
+        .replace("BUG: ", "");
     assert_eq!(
-        (&*sorted, comparison.verdict().exit_status(), made),
-        (items, status, runs)
+        (&*sorted, comparison.verdict().exit_status()),
+        (items, status)
     );
+    runs
 }
 
 #[test]
 fn what_is_new_is_repeated_on_both_sides_before_it_is_blamed() {
-    expect(&["a"], &["a"], "unchanged a", 0, [1, 1]);
-    expect(&["a"], &["a,b"], "new b; unchanged a", 1, [3, 3]);
-    expect(&[""], &["old"], "new old", 1, [3, 3]);
-    expect(&["", "", "b"], &["b"], "unchanged b", 0, [3, 3]);
+    assert_eq!(expect(&["W a"], &["W a"], "unchanged a", 0), [1, 1]);
+    assert_eq!(
+        expect(&["W a"], &["W a,W b"], "new b; unchanged a", 1),
+        [4, 4]
+    );
+    expect(&[""], &["W old"], "new old", 1);
+    expect(&["", "", "W b"], &["W b"], "unchanged b", 0);
 }
 
 #[test]
 fn a_race_needs_more_runs_and_a_rare_one_gives_no_answer() {
-    expect(&[""], &["b", ""], "new b", 1, [8, 8]);
-    expect(&[""], &["b", "", "", "", ""], "unconfirmed b", 125, [3, 8]);
-    expect(&[""], &["old", ""], "unchanged old", 0, [1, 2]);
+    expect(&[""], &["W b", ""], "new b", 1);
+    assert_eq!(
+        expect(&[""], &["W b", "", "", "", ""], "unconfirmed b", 125),
+        [12, 8]
+    );
+    expect(&[""], &["W old", ""], "new old", 1);
+}
+
+#[test]
+fn more_of_the_same_is_new_whatever_its_label() {
+    expect(&["leak@d"], &["leak*9@d"], "new d", 1);
+    expect(&["W a*2@k"], &["W a*2@k,W a@k"], "new k", 1);
+    expect(&["leak*9"], &["leak"], "unchanged leak", 0);
+    expect(&["W a*3", "W a*7"], &["W a*5"], "unchanged a", 0);
+}
+
+#[test]
+fn a_label_changes_no_verdict() {
+    expect(&["W a@k"], &["W a"], "unchanged a", 0);
+    expect(&["W a@d"], &["W b@d"], "new d", 1);
+    expect(&[""], &["W kept@k"], "new k", 1);
+}
+
+#[test]
+fn a_twin_that_comes_by_another_path_is_new() {
+    let items = "new mana_f < mana_mtu; fixed mana_f < mana_open";
+    expect(
+        &["W mana_f < mana_open"],
+        &["W mana_f < mana_mtu"],
+        items,
+        1,
+    );
 }
 
 #[test]
 fn nothing_is_fixed_by_chance_by_an_earlier_end_or_by_a_mishap() {
-    expect(&["a"], &[""], "fixed a", 0, [2, 2]);
-    expect(&["a", ""], &[""], "unchanged a", 0, [2, 2]);
-    expect(&["a"], &["", "a"], "unchanged a", 0, [1, 2]);
-    expect(&["a"], &["b,!"], "new b", 1, [3, 3]);
-    expect(&["a"], &["?"], "", 125, [1, 1]);
+    assert_eq!(expect(&["W a"], &[""], "fixed a", 0), [2, 2]);
+    expect(&["W a", ""], &[""], "unchanged a", 0);
+    expect(&["W a"], &["", "W a"], "unchanged a", 0);
+    expect(&["W a"], &["step"], "new step", 1);
+    expect(&["leak,step@s"], &["BUG b"], "new b; fixed s", 1);
+    expect(&["W a"], &["?"], "untested", 125);
 }
 
 #[test]
-fn a_base_that_could_not_look_blames_nobody() {
-    expect(&["?"], &["b"], "unconfirmed b", 125, [3, 3]);
-    expect(&["a,!"], &["old"], "unchanged old; fixed a", 0, [2, 2]);
+fn a_check_that_could_not_look_neither_praises_nor_blames() {
+    expect(&["?"], &["W b"], "unconfirmed b; untested", 125);
+    expect(&["leak"], &["doubt"], "untested", 125);
+    expect(&[""], &["doubt"], "untested", 125);
+    expect(&["doubt"], &["leak"], "unconfirmed leak", 125);
+    assert_eq!(check(&["doubt"], &["doubt"]).0.partly_checked, ["s"]);
 }
 
 #[test]
-fn other_callers_alone_make_no_new_splat() {
+fn what_ends_early_on_both_sides_is_untested_unless_a_known_defect_ends_it() {
+    expect(&["step"], &["step"], "unchanged step; untested", 125);
+    expect(&["BUG a"], &["BUG a"], "unchanged a; untested", 125);
+    expect(&["BUG a@s"], &["BUG a@s"], "unchanged s", 0);
+}
+
+#[test]
+fn on_the_path_that_a_fix_opens_only_a_trace_that_the_base_has_elsewhere_is_not_new() {
+    expect(&["EARLY a@s"], &["leak"], "new leak; fixed s", 1);
+    expect(&["EARLY a@s"], &["W b"], "new b; fixed s", 1);
+    expect(&["EARLY a@s"], &["W b@gone"], "new gone; fixed s", 1);
+    expect(&["EARLY a@s"], &["W old"], "unchanged old; fixed s", 0);
     expect(
-        &["W: f < g < h"],
-        &["W: f < h"],
-        "unchanged W: f < h",
+        &["step@s,W kept@k"],
+        &["W kept*2@k"],
+        "unchanged k; fixed s",
         0,
-        [1, 1],
     );
-    let both = "new W: f < h; unchanged W: f < g";
-    expect(&["W: f < g"], &["W: f < g,W: f < h"], both, 1, [3, 3]);
+    expect(&["step@s"], &["W kept@k"], "unchanged k; fixed s", 0);
+    expect(&["step@s,W kept@k"], &[""], "unchanged k; fixed s", 0);
+}
+
+#[test]
+fn a_crash_is_undecided_where_a_race_of_the_base_may_end_anywhere() {
+    expect(&["BUG a"], &["BUG b"], "new b", 1);
+    expect(&["BUG a", "BUG c"], &["BUG b"], "unconfirmed b", 125);
+    expect(&["BUG a", "BUG c"], &["EARLY b"], "new b", 1);
 }
 
 #[test]
 fn only_an_observation_that_differs_steadily_is_told() {
-    expect(&["=1"], &["=1"], "", 0, [1, 1]);
-    expect(
-        &["=1"],
-        &["=2"],
-        "new s: step: 2; fixed s: step: 1",
-        1,
-        [3, 3],
-    );
-    assert!(
-        check(&["=1", "=2", "=3"], &["=4", "=5", "=6"])
-            .0
-            .items
-            .is_empty()
-    );
+    expect(&["=1"], &["=1"], "", 0);
+    expect(&["=1"], &["=2"], "new s: step: 2; fixed s: step: 1", 1);
+    expect(&["=1", "=2", "=3"], &["=4", "=5", "=6"], "", 0);
 }
 
 #[test]
-fn a_known_defect_on_the_way_that_a_fix_opens_or_closes_is_not_its_doing() {
-    expect(
-        &["a"],
-        &["known defect k"],
-        "unchanged k; fixed a",
-        0,
-        [2, 2],
-    );
-    expect(&["a,known defect k"], &[""], "fixed a", 0, [2, 2]);
-    expect(&[""], &["known defect k"], "new k", 1, [3, 3]);
-}
-
-#[test]
-fn a_workload_that_goes_on_past_an_error_uncovers_nothing() {
-    expect(&["!"], &["old"], "new old", 1, [3, 3]);
+fn a_limit_of_the_device_explains_an_observation_but_no_splat() {
+    expect(&["=1"], &["=2,limit"], "untested", 125);
+    expect(&[""], &["W a,limit"], "new a", 1);
 }

@@ -1,7 +1,7 @@
 //! What excuses a problem excuses no other.
 
 use super::{KERNEL, Saved, lenient, saved, strict, with_baseline, with_baseline_of};
-use crate::evidence::End;
+use crate::evidence::{DeviceReport, End};
 use crate::judge::{Baseline, Outcome, Policy, of_pair, of_point, of_points};
 use crate::verdict::Verdict::{CouldNotTest, Failed, Passed, Skipped};
 
@@ -17,7 +17,66 @@ fn a_known_defect_is_named_and_fails_only_if_strict() {
     let judgement = run.judged().expect(Passed, &[]);
     assert_eq!(judgement.defects, ["mad-pd-leak-on-reset"]);
     run.under(&strict())
-        .expect(Failed, &["known defect mad-pd"]);
+        .expect(Failed, &["known defect mad-pd"; 3]);
+}
+
+#[test]
+fn a_baseline_may_name_a_known_defect() {
+    let policy = with_baseline(
+        "version = 1\nknown = ['known defect mad-pd-leak-on-reset']",
+        strict(),
+    );
+    saved("known-warning").under(&policy).expect(Passed, &[]);
+}
+
+#[test]
+fn a_function_that_the_drivers_have_lost_narrows_no_symptom() {
+    let shows = |functions: &[&str], symptom| {
+        let mut run = saved("device-killed").with_bug(&format!("symptom = [{symptom}]"));
+        run.guest().driver_functions = functions.iter().map(|name| name.to_string()).collect();
+        run.judged().shows_bug
+    };
+    let narrow = "['rdma_restrack_clean', 'mana_old']";
+    assert!(shows(&["mana_probe"], narrow));
+    assert!(!shows(&["mana_old"], narrow) && !shows(&[], narrow));
+    assert!(!shows(&["mana_probe"], "['mana_old']"));
+}
+
+#[test]
+fn a_limit_of_the_device_explains_a_failed_step_but_no_leak() {
+    let limit = serde_json::json!({ "text": "the device does not know it", "is_refused": false });
+    let with_limit = |name| {
+        let mut run = saved(name);
+        if let DeviceReport::Status(status) = &mut run.guest().devices[0] {
+            status
+                .limits
+                .push(serde_json::from_value(limit.clone()).unwrap());
+        }
+        run.judged()
+    };
+    with_limit("hang").expect(CouldNotTest, &["but the device does not know it"]);
+    with_limit("leak").expect(Failed, &["DMA region"]);
+    let passed = with_limit("known-warning").expect(Passed, &[]);
+    assert_eq!(passed.caveats, ["the device does not know it"]);
+}
+
+#[test]
+fn only_a_step_that_expects_a_panic_excuses_one() {
+    let judged = |expects_panic: bool| {
+        let mut run = saved("leak-then-panic");
+        let place = run
+            .evidence
+            .steps
+            .iter()
+            .position(|step| matches!(step.end, End::Died(_)))
+            .unwrap();
+        run.evidence.steps[place].end = End::AsExpected;
+        let expect = &mut run.scenario.content.steps[place].expect;
+        (expect.panic, expect.reboot) = (expects_panic, !expects_panic);
+        run.judged()
+    };
+    judged(false).expect(Failed, &["Kernel panic"]);
+    judged(true).expect(Passed, &[]);
 }
 
 #[test]

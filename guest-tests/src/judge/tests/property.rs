@@ -26,6 +26,8 @@ const SPLATS: &[&str] = &[
     "watchdog: BUG: soft lockup - CPU#0 stuck for 26s! [novel:1]",
     "kmemleak: unreferenced object 0x1 (size 8):",
     "Kernel panic - not syncing: novel",
+    "novel words\nCall Trace:",
+    "page_pool_release_retry() stalled pool shutdown: id 9",
 ];
 
 #[derive(Clone, Debug)]

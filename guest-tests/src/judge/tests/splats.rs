@@ -25,7 +25,7 @@ fn each_kind_fails_under_its_own_signature() {
         (
             "kmemleak",
             &[
-                "WARNING: ib_dealloc_pd < mana_ib_remove < mana_rdma_remove",
+                "WARNING: ib_dealloc_pd < mana_ib_remove < remove_adev",
                 "WARNING: rdma_restrack_clean < ",
                 "kmemleak: unreferenced object: _kzalloc_noprof < mana_ib_probe",
             ],
@@ -58,7 +58,7 @@ fn each_kind_fails_under_its_own_signature() {
         let check = judgement.check(KERNEL);
         let found: Vec<_> = check
             .new_problems()
-            .map(|problem| &problem.signature)
+            .map(|problem| problem.signature.as_str())
             .collect();
         let agree = found.iter().zip(expected).all(|(a, b)| a.starts_with(b));
         assert!(agree && found.len() == expected.len(), "{found:#?}");
