@@ -95,15 +95,21 @@ fn check_free(record: &mut Record, path: &Path) -> Result<()> {
 }
 
 fn check_below(record: &mut Record, folder: &Path) -> Result<()> {
-    children(folder).iter().try_for_each(|path| {
-        if names::is_usual(name_of(path)) {
-            check_free(record, path)
-        } else if !path.is_symlink() {
-            check_below(record, path)
-        } else {
-            Ok(())
+    let is_of_search =
+        folder.parent() == Some(&record.root) && names::OF_SEARCH.contains(&name_of(folder));
+    for path in children(folder) {
+        let name = name_of(&path);
+        if is_of_search && !names::is_of_search(name) {
+            continue;
         }
-    })
+        if names::is_usual(name) {
+            check_free(record, &path)?;
+        } else if is_of_search || !path.is_symlink() && path.is_dir() {
+            check_way(record, &path)?;
+            check_below(record, &path)?;
+        }
+    }
+    Ok(())
 }
 
 fn logs_in(folder: &Path) -> Vec<PathBuf> {
@@ -377,6 +383,7 @@ mod tests {
             ("findings/1/versions.txt", "# manatest\n0.1.0", false),
             ("findings/1/device.toml", "version = 1", false),
             ("findings/1/console.log", "Linux", false),
+            ("findings/1/scenario.toml", "version = 1", false),
             ("findings/1/notes.txt", "mine", true),
             ("findings/2.toml", "mine", true),
             ("findings/copy.toml", "# Found by a sweep: it", true),

@@ -28,6 +28,16 @@ pub fn is_numbered(name: &str, start: &str, end: &str) -> bool {
     number.is_some_and(|number| number.bytes().all(|byte| byte.is_ascii_digit()))
 }
 
+/// The folders in which a sweep or an exploration names each entry.
+pub const OF_SEARCH: &[&str] = &["findings", "guests", "points", "unconfirmed", "variants"];
+
+/// Whether an entry of one of those could have this name: a number, a point or a finding.
+pub fn is_of_search(name: &str) -> bool {
+    let end = name.rsplit('-').next().unwrap_or(name);
+    let is_digest = end != name && end.len() == 4 && end.bytes().all(|it| it.is_ascii_hexdigit());
+    name == "first" || is_digest || is_numbered(end, "", "") || is_numbered(name, "", ".toml")
+}
+
 /// That of a new problem, which `check` and `compare` write.
 pub fn is_new_scenario(name: &str) -> bool {
     is_numbered(name, "new-", ".toml")

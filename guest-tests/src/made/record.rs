@@ -217,7 +217,7 @@ impl Record {
         };
         let all = children(folder);
         let names = Vec::from_iter(all.iter().filter(is_older).map(|it| name_of(it).to_owned()));
-        for name in released::recognise(folder, &names) {
+        for name in released::recognise(folder, folder == self.root, &names) {
             let path = folder.join(name);
             self.keep_only(&path, Fact::of_file(&path).ok());
             self.facts

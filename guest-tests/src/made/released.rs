@@ -8,7 +8,8 @@ use std::path::Path;
 use super::names::{OF_CHECK, OF_RUN, RESULTS, is_log, is_new_scenario, is_numbered};
 
 /// Those of `names`, which are files of `folder`, that manatest has written.
-pub fn recognise<'a>(folder: &Path, names: &'a [String]) -> Vec<&'a String> {
+/// `is_top` says that it is the output folder itself.
+pub fn recognise<'a>(folder: &Path, is_top: bool, names: &'a [String]) -> Vec<&'a String> {
     let has = |wanted: &str| names.iter().any(|name| name == wanted);
     let says = |name: &str, start: &str, word: &str| {
         let mut head = Vec::new();
@@ -18,7 +19,8 @@ pub fn recognise<'a>(folder: &Path, names: &'a [String]) -> Vec<&'a String> {
         is_read && head.starts_with(start) && head.contains(word)
     };
     let is_in = |name: &str| folder.file_name().is_some_and(|own| own == name);
-    let of_guest = has("device.toml") && says("versions.txt", "# manatest\n", "");
+    let has_begun = says("versions.txt", "# manatest\n", "");
+    let of_guest = has_begun && has("device.toml");
     let of_run = of_guest && has("steps.log");
     let of_results = says("results.json", "{", "\"records\"");
     let of_search = says("exploration.json", "{", "\"identity\"");
@@ -35,7 +37,8 @@ pub fn recognise<'a>(folder: &Path, names: &'a [String]) -> Vec<&'a String> {
                 || folder.join(name).metadata().is_ok_and(|it| it.len() == 0)
         }
         // A run that has ended before its first step leaves no transcript.
-        "scenario.toml" if of_guest && folder.join("../results.json").exists() => true,
+        "scenario.toml" if has_begun && !is_top => true,
+        "versions.txt" => has_begun,
         name if OF_RUN.contains(&name) => of_run,
         name if RESULTS.contains(&name) => of_results,
         name if is_log(name) => of_guest,

@@ -46,7 +46,7 @@ fn a_folder_where_something_would_be_overwritten_is_refused_as_it_is() {
         ("exec true", "device.toml"),
         ("shell", "kernel.log"),
         ("sweep link-up", "findings/1.toml"),
-        ("sweep link-up", "points/a/console.log"),
+        ("sweep link-up", "points/fail-CREATE_QUEUE-1/console.log"),
         ("sweep link-up", "unfinished.jsonl"),
         ("explore", "curve.csv"),
         ("explore", "guests"),
@@ -127,8 +127,8 @@ fn a_sweep_among_the_users_folders_leaves_them() {
     let folder = TempDir::new().unwrap();
     let users = [
         "findings/notes.txt",
-        "guests/vm/disk.img",
-        "points/a.csv",
+        "guests/vm/console.log",
+        "points/results.json",
         "learn/c.md",
     ];
     users.iter().for_each(|name| put(&folder, name, "mine"));
