@@ -68,7 +68,14 @@ pub enum ToGuest {
     Diagnose {
         job: u32,
     },
-    /// It ends as a job does.
+    /// Asks for `WorkersIdle`. It ends as a job does, and so do the next two.
+    AwaitWorkers {
+        job: u32,
+    },
+    /// Asks for `PoolsSeen`.
+    AwaitPools {
+        job: u32,
+    },
     Debrief {
         job: u32,
         scan: bool,
@@ -179,6 +186,13 @@ pub enum FromGuest {
     Diagnosis(DiagnosisPart),
     Counters(Counters),
     Debriefed(LeakScan),
+    /// No worker of the kernel is in the driver's code, and the driver has this many functions.
+    WorkersIdle {
+        job: u32,
+        bound: usize,
+    },
+    /// The kernel log has a line for each page pool that has stalled, unless they cannot be seen.
+    PoolsSeen(Result<(), String>),
 }
 
 #[derive(Serialize, Deserialize)]

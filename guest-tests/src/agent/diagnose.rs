@@ -3,12 +3,12 @@
 use std::cmp::Reverse;
 use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::SystemTime;
 
 use anyhow::Result;
 
-use super::files::text_of;
+use super::files::{numbered, stat, text_of};
 use super::shell;
 use crate::channel::{DiagnosisPart, FromGuest, Sender, WORK_FOLDER};
 use crate::evidence::Task;
@@ -30,19 +30,6 @@ pub fn diagnose(job: u32, boot: SystemTime, host: &Sender) -> Result<()> {
     send(DiagnosisPart::Blocked(blocked()))?;
     send(DiagnosisPart::Files(files(boot)))?;
     send(DiagnosisPart::Processes(processes()))
-}
-
-fn numbered(folder: &Path) -> impl Iterator<Item = (u32, PathBuf)> + use<> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.filter_map(|entry| Some((entry.file_name().to_str()?.parse().ok()?, entry.path())))
-}
-
-/// A task's name, state and parent.
-fn stat(task: &Path) -> Option<[String; 3]> {
-    let text = text_of(task.join("stat"));
-    let (name, rest) = text.split_once('(')?.1.rsplit_once(") ")?;
-    let mut fields = rest.split(' ');
-    Some([name, fields.next()?, fields.next()?].map(str::to_owned))
 }
 
 fn blocked() -> Vec<Task> {

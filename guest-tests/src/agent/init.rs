@@ -13,7 +13,8 @@ use nix::unistd::{ForkResult, fork};
 
 use super::port::Port;
 use super::{
-    control, cpus, debrief, deputy, diagnose, disks, furnish, job, leftovers, replace, root,
+    control, cpus, debrief, deputy, diagnose, disks, furnish, job, leftovers, pools, replace, root,
+    workers,
 };
 use crate::channel::{AGENT_PORT, FromGuest, Furnishing, Sender, ToGuest, control_port, receive};
 use crate::evidence::LeakScan;
@@ -74,6 +75,15 @@ fn ready(outcome: Result<(), impl Display>) -> FromGuest {
     FromGuest::Ready(outcome.map_err(|error| format!("{error:#}")))
 }
 
+/// The agent goes on serving meanwhile, so that the host can ask why the answer does not come.
+fn answer_later(job: u32, host: &Sender, answer: impl FnOnce() -> FromGuest + Send + 'static) {
+    let host = host.clone();
+    std::thread::spawn(move || {
+        host.send(&answer())
+            .and_then(|()| job::finish(job, 0, &host))
+    });
+}
+
 fn serve(mut port: Port, host: &Sender, changes: &File) -> Result<()> {
     let (mut input, mut group) = (None, None);
     let (mut boot, mut furnished) = (SystemTime::now(), Furnishing::default());
@@ -104,6 +114,14 @@ fn serve(mut port: Port, host: &Sender, changes: &File) -> Result<()> {
                 let host = host.clone();
                 std::thread::spawn(move || diagnose::diagnose(job, boot, &host));
             }
+            (ToGuest::AwaitWorkers { job }, _) => answer_later(job, host, move || {
+                workers::wait_until_idle();
+                let bound = workers::bound_functions();
+                FromGuest::WorkersIdle { job, bound }
+            }),
+            (ToGuest::AwaitPools { job }, _) => answer_later(job, host, || {
+                FromGuest::PoolsSeen(pools::report_stalled().map_err(|why| format!("{why:#}")))
+            }),
             (
                 ToGuest::Debrief {
                     job,

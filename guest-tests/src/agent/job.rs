@@ -233,6 +233,6 @@ pub fn finish(job: u32, status: u8, host: &Sender) -> Result<()> {
     }))
 }
 
-fn log_in_kernel(line: &str) -> Result<()> {
+pub fn log_in_kernel(line: &str) -> Result<()> {
     fs::write("/dev/kmsg", format!("<6>{line}\n")).context("cannot write to the kernel log")
 }

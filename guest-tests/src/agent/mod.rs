@@ -13,9 +13,12 @@ mod init;
 mod job;
 mod leftovers;
 mod modules;
+mod netlink;
+mod pools;
 mod port;
 mod replace;
 mod root;
 mod shell;
+mod workers;
 
 pub use self::init::main;

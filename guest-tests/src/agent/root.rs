@@ -143,7 +143,7 @@ fn finish() -> Result<()> {
     raise_loopback().context("cannot bring lo up")
 }
 
-fn raise_loopback() -> Result<()> {
+pub fn raise_loopback() -> Result<()> {
     use std::os::fd::AsRawFd;
 
     use nix::libc::{IFF_UP, SIOCSIFFLAGS, ifreq};

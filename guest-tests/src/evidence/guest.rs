@@ -14,6 +14,9 @@ pub struct GuestEvidence {
     pub log: KernelLog,
     pub warn_counts: Vec<WarnCount>,
     pub leak_scan: LeakScan,
+    /// Why the audit could not look for page pools that have stalled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pools_unseen: Option<String>,
     pub devices: Vec<DeviceReport>,
     pub calls: CallEvidence,
     /// When a reset was under way, by the clock of a line's arrival. Each holds the driver's whole teardown.

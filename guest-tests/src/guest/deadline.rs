@@ -41,6 +41,14 @@ impl Deadline {
         Self { shared, ..self }
     }
 
+    pub(super) fn put_off(self, more: Duration) -> Self {
+        Self {
+            limit: self.limit + more,
+            shared: self.shared.map(|end| end + more),
+            ..self
+        }
+    }
+
     /// For waits in which the shared clock does not jump.
     pub fn instant(self) -> Instant {
         self.start + self.limit

@@ -17,6 +17,7 @@ mod plan;
 mod processes;
 mod questions;
 mod resets;
+mod rest;
 mod reuse;
 mod running;
 mod saved;

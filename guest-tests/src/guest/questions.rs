@@ -8,6 +8,7 @@ use crate::evidence::{Diagnosis, LeakScan};
 
 const DIAGNOSIS_DEADLINE: Duration = Duration::from_secs(20);
 const DEBRIEF_DEADLINE: Duration = Duration::from_secs(60);
+const POOLS_DEADLINE: Duration = Duration::from_secs(150);
 /// Both drivers have some twenty objects.
 const MAX_COUNTERS: usize = 100;
 
@@ -34,6 +35,20 @@ impl Guest {
             }
         }
         diagnosis
+    }
+
+    /// Waits for the page pools of ports that are gone. Those that stall are then in the log.
+    pub fn await_pools(&mut self, sink: Sink) -> Result<(), Stop> {
+        let (job, deadline) = (self.next_job(), self.deadline(POOLS_DEADLINE));
+        self.tell(&ToGuest::AwaitPools { job });
+        self.evidence.pools_unseen = loop {
+            match self.next_message(deadline, sink)? {
+                Some(FromGuest::PoolsSeen(seen)) => break seen.err(),
+                Some(FromGuest::Booted) => return Err(Stop::GuestDied),
+                _ => {}
+            }
+        };
+        self.wait_for_exit(deadline, sink).map(drop)
     }
 
     /// Has kmemleak report to the log, and returns the drivers' gcov counters if wanted.

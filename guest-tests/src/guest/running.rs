@@ -20,6 +20,7 @@ use super::device::Device;
 use super::parts::Parts;
 use super::plan::Plan;
 use super::processes::{Processes, Waits};
+use super::rest::Patience;
 use super::time::Time;
 use super::{checkers, furnishing, late_cpus, resets};
 use crate::calls::{CallLog, Server};
@@ -27,7 +28,7 @@ use crate::channel::{
     self, Exit, FromGuest, Furnishing, Input, Job, Sender, Setup, Stream, ToGuest,
 };
 use crate::evidence::{GuestEvidence, LeakScan, Mishap, WarnCount};
-use crate::kernel_log::{ServiceEvent, ServiceWork, end_marker, find_splats, is_marker};
+use crate::kernel_log::{end_marker, find_splats, is_marker};
 use crate::output::say;
 
 const BOOT_DEADLINE: Duration = Duration::from_secs(180);
@@ -85,7 +86,7 @@ pub struct Guest {
     events: Receiver<Event>,
     notify: SyncSender<Event>,
     last_look: Instant,
-    console: Console,
+    pub(super) console: Console,
     pub time: Time,
     allowance: Allowance,
     setup: Setup,
@@ -112,8 +113,7 @@ pub struct Guest {
     job_start: usize,
     /// The end marker that the console has yet to show.
     overdue: Option<String>,
-    /// What the log says up to a line.
-    service: (ServiceWork, usize),
+    pub(super) patience: Patience,
 }
 
 impl Guest {
@@ -201,7 +201,7 @@ impl Guest {
             earlier_warnings: 0,
             job_start: 0,
             overdue: None,
-            service: Default::default(),
+            patience: Patience::default(),
         };
         guest.watch(&guest);
         Ok(guest)
@@ -384,7 +384,7 @@ impl Guest {
         let exit = loop {
             match self.next_message(deadline, sink)? {
                 Some(FromGuest::Exited(exit)) if exit.job == self.jobs => break exit,
-                Some(FromGuest::Booted) => return Err(Stop::GuestDied),
+                Some(FromGuest::Booted) => return Err(self.explain_boot()),
                 _ => {}
             }
         };
@@ -451,35 +451,7 @@ impl Guest {
         self.wait_until(has_come, deadline, sink).map(|()| from)
     }
 
-    /// Waits until the drivers have ended all service work that they have told of.
-    /// Returns whether some may go on under the PCI core's lock.
-    pub(super) fn wait_for_service(
-        &mut self,
-        deadline: Deadline,
-        sink: Sink,
-    ) -> Result<bool, Stop> {
-        let is_over = |guest: &mut Self| {
-            let (log, (work, next)) = (guest.console.log(), &mut guest.service);
-            log.lines[*next..].iter().for_each(|line| work.follow(line));
-            *next = log.lines.len();
-            !work.is_busy()
-        };
-        self.wait_until(is_over, deadline, sink)?;
-        Ok(self.service.0.take_rescanning())
-    }
-
-    /// Fails if the drivers have told of service work since the last wait for it.
-    pub(super) fn forget_silent_service(&mut self) -> bool {
-        let (log, (work, next)) = (self.console.log(), &mut self.service);
-        let is_silent =
-            (log.lines[*next..].iter()).all(|line| ServiceEvent::in_line(line).is_none());
-        if is_silent {
-            *work = ServiceWork::default();
-        }
-        is_silent
-    }
-
-    fn wait_until(
+    pub(super) fn wait_until(
         &mut self,
         mut is_done: impl FnMut(&mut Self) -> bool,
         deadline: Deadline,
@@ -570,7 +542,7 @@ impl Guest {
         log.lagged = overdue.is_some_and(|marker| !log.lines.contains(&marker));
         let warn_counts = std::mem::take(&mut self.evidence.warn_counts);
         self.earlier_warnings += warn_counts.last().map_or(0, |last| last.count);
-        self.service = Default::default();
+        self.patience = Patience::default();
         let devices = &self.processes.borrow().devices;
         let traces = devices.iter().map(|device| &device.trace);
         let evidence = GuestEvidence {
@@ -662,6 +634,17 @@ impl Guest {
         Ok(self.time.rest(until, wait))
     }
 
+    /// Tells why the guest has booted in the middle of a job.
+    fn explain_boot(&self) -> Stop {
+        let is_asleep = is_asleep(&self.console.log().lines[self.job_start..]);
+        if is_asleep && !self.has_panicked(self.job_start) {
+            // A driver's crash is logged. The way back from sleep is up to QEMU and its firmware.
+            let why = "the guest booted anew in place of waking, and its kernel had not panicked";
+            return Stop::Broken(why.into());
+        }
+        Stop::GuestDied
+    }
+
     /// Tells why QEMU has ended.
     fn explain_exit(&self) -> Stop {
         let ended = self
@@ -669,6 +652,20 @@ impl Guest {
             .and_then(|()| self.processes.borrow_mut().await_qemu());
         ended.map_or_else(Stop::from, |()| Stop::GuestDied)
     }
+}
+
+/// Whether the kernel has gone to sleep in these lines, and has not come back.
+fn is_asleep(log: &[String]) -> bool {
+    let power = log.iter().filter(|line| line.starts_with("PM: "));
+    let mut turns = power.filter_map(|line| {
+        let says = |word| {
+            ["suspend", "hibernation"]
+                .iter()
+                .any(|kind| line.contains(&format!("{kind} {word}")))
+        };
+        (says("entry") || says("exit")).then(|| says("entry"))
+    });
+    turns.next_back().unwrap_or(false)
 }
 
 /// What stands unless the guest is asked for a scan.

@@ -39,7 +39,6 @@ pub fn let_go(guest: &mut Guest, requests: &mut Vec<u64>, sink: Sink) -> Result<
             json!({ "command": "hwc-timeout", "ms": HWC_TIMEOUT_MS }),
         );
     }
-    // By the end of this job, the driver has told of any work that it has been given.
     let script = |commands| format!("set -e\n{}{commands}", Guest::LET_GO);
     let ended = guest.run(
         "end the steps' programs",
@@ -59,9 +58,11 @@ pub fn let_go(guest: &mut Guest, requests: &mut Vec<u64>, sink: Sink) -> Result<
     }
     let remove = script("await_programs\nremove_functions");
     let status = guest.run("the leak audit", &["bash", "-c", &remove], sink);
-    match status.map_err(while_waiting_for("the driver to let go"))? {
-        // A request that times out in the removal starts service on a device that is gone.
-        0 => (guest.wait_for_rest(guest.deadline(REST_DEADLINE), sink)).map_err(not_at_rest),
-        got => Err(End::Status { got, wanted: 0 }),
+    let got = status.map_err(while_waiting_for("the driver to let go"))?;
+    if got != 0 {
+        return Err(End::Status { got, wanted: 0 });
     }
+    // A request that times out in the removal starts service on a device that is gone.
+    (guest.wait_for_rest(guest.deadline(REST_DEADLINE), sink)).map_err(not_at_rest)?;
+    (guest.await_pools(sink)).map_err(while_waiting_for("the page pools to be freed"))
 }

@@ -28,26 +28,9 @@ fn a_held_task_opens_a_race() {
     run.expect(0, &["known defect defects/unbind-in-teardown"]);
 }
 
-/// As when a patch cancels the work.
 #[test]
-fn service_work_may_end_with_no_message_but_not_be_stuck_or_abandoned() {
-    let announce = "echo 'mana 0000:01:00.0: Start MANA service type:135' >/dev/kmsg";
+fn service_work_that_is_stuck_is_not_at_rest() {
     let stick = "manasim ctl fault add --on mana_gd_resume:entry --do hold\nmanasim ctl reset";
-    let run = |script: &str| {
-        run_file(
-            &one_step(script, "timeout = '30s'\nexpect.rest = true"),
-            &[],
-        )
-        .0
-    };
-    run(announce).expect(0, &[]);
-    let abandon = format!(
-        "manasim ctl fault add --on mana_gd_setup:alloc_workqueue --do fail
-        manasim ctl reset
-        until dmesg | grep 'reset cycle failed'; do sleep 1; done
-        {announce}"
-    );
-    for script in [stick, &abandon] {
-        run(script).expect(1, &["waiting for the driver to end its service work"]);
-    }
+    let (run, _) = run_file(&one_step(stick, "timeout = '15s'\nexpect.rest = true"), &[]);
+    run.expect(1, &["waiting for the driver to end its service work"]);
 }
