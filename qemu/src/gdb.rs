@@ -137,7 +137,6 @@ impl Gdb {
         self.order(&format!("Z0,{address:x},1"))
     }
 
-    /// Under KVM it has gone with its memory if that has been freed.
     pub fn remove_breakpoint(&mut self, address: u64) -> Result<()> {
         self.ask(&format!("z0,{address:x},1")).map(drop)
     }

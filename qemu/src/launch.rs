@@ -192,7 +192,8 @@ pub struct VmSetup<'a> {
     pub scratch: &'a Path,
     /// More options for QEMU.
     pub options: &'a [String],
-    /// The socket of its gdb stub.
+    /// The socket of its gdb stub. Under KVM it is made only for the user's gdb: a breakpoint is
+    /// then a byte of the guest's code, and one that KVM does not catch is an oops.
     pub gdb: &'a Path,
     /// It does not run before a client of that says so.
     pub waits_for_gdb: bool,
@@ -283,11 +284,13 @@ impl Launch {
         ]);
         command.args(["-qmp", "chardev:qmp"]);
         let mut inherited = vec![OwnedFd::from(qmps_end)];
-        let stub = UnixListener::bind(setup.gdb)?;
-        let chardev = format!("socket,id=gdb,fd={},server=on,wait=off", stub.as_raw_fd());
-        command.args(["-chardev", &chardev, "-gdb", "chardev:gdb"]);
-        command.args(setup.waits_for_gdb.then_some("-S"));
-        inherited.push(stub.into());
+        if setup.waits_for_gdb || setup.machine.accel == Accel::Tcg {
+            let stub = UnixListener::bind(setup.gdb)?;
+            let chardev = format!("socket,id=gdb,fd={},server=on,wait=off", stub.as_raw_fd());
+            command.args(["-chardev", &chardev, "-gdb", "chardev:gdb"]);
+            command.args(setup.waits_for_gdb.then_some("-S"));
+            inherited.push(stub.into());
+        }
         for (name, end) in setup.ports {
             command.arg("-chardev").arg(match end {
                 PortEnd::Socket(path) => socket_chardev(&name, &path),

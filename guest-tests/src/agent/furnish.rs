@@ -58,7 +58,7 @@ pub fn furnish(furnishing: &Furnishing, unix_time: Duration, rescans: bool) -> R
     Ok(())
 }
 
-/// Their breakpoints are lost under KVM, and misplaced in a kernel that has moved.
+/// Their breakpoints are in the wrong places if the kernel has moved.
 fn has_rules_of_an_earlier_boot() -> bool {
     manasim::status(control::control_path(0).as_ref()).is_ok_and(|status| {
         let mut faults = status.device.faults.iter();

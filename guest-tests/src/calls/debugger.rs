@@ -68,7 +68,6 @@ impl Debugger {
         if self.bases.iter().all(Option::is_none) {
             self.holds.clear();
         }
-        self.remove_breakpoints()?;
         self.update_breakpoints()
     }
 
@@ -142,18 +141,10 @@ impl Debugger {
             self.gdb.remove_breakpoint(address)?;
         }
         for &address in wanted.difference(&self.breakpoints) {
-            // Under KVM, QEMU cannot remove one from unmapped memory, and then takes it to be set.
-            self.gdb.remove_breakpoint(address)?;
             self.gdb.add_breakpoint(address)?;
         }
         self.breakpoints = wanted;
         Ok(())
-    }
-
-    /// Under KVM they are bytes in the guest's memory, which a boot or another module overwrites.
-    fn remove_breakpoints(&mut self) -> Result<()> {
-        let mut all = std::mem::take(&mut self.breakpoints).into_iter();
-        all.try_for_each(|address| self.gdb.remove_breakpoint(address))
     }
 
     fn is_in_place(&mut self, module: usize) -> Result<bool> {
@@ -176,7 +167,6 @@ impl Debugger {
         let head = head.context("the module that the guest loads cannot be read")?;
         let words = head.as_chunks().0.iter().copied().map(u64::from_le_bytes);
         let pages = words.filter(|word| word % PAGE_SIZE == 0 && word.abs_diff(address) >> 32 == 0);
-        self.remove_breakpoints()?;
         for module in 0..self.bases.len() {
             let mut others = pages.clone();
             while !self.is_in_place(module)? {

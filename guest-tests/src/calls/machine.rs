@@ -11,17 +11,6 @@ const X86_BUSY_LOOP: [u8; 4] = [0xf3, 0x90, 0xeb, 0xfc];
 /// `wfi` and a branch back. An interrupt that is masked ends the wait too.
 const ARM_LOOP: [u8; 8] = [0x7f, 0x20, 0x03, 0xd5, 0xff, 0xff, 0xff, 0x17];
 
-const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
-
-/// How far into a function that begins with `code` its entry is watched. With Intel's IBT, a CPU
-/// that an indirect call has brought there must meet the `endbr64` before it is sent elsewhere.
-pub fn entry_offset(arch: Arch, code: &[u8]) -> u64 {
-    match arch {
-        Arch::X86_64 if code.starts_with(&ENDBR64) => ENDBR64.len() as u64,
-        _ => 0,
-    }
-}
-
 /// Whether a loop fits at the start of so many bytes between two functions.
 pub fn has_room_for_loop(arch: Arch, gap: u64) -> bool {
     match arch {
@@ -64,15 +53,4 @@ pub fn pass_over_call(gdb: &mut Gdb, address: u64, is_tail: bool) -> Result<()> 
         (Arch::Arm64, true) => gdb.register(Register::WayBack)?,
     };
     gdb.set_register(Register::ProgramCounter, next)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_entry_is_behind_the_landing_pad_of_indirect_calls() {
-        assert_eq!(entry_offset(Arch::X86_64, b"\xf3\x0f\x1e\xfa\xe8"), 4);
-        assert_eq!(entry_offset(Arch::X86_64, b"\xe8\0\0\0\0"), 0);
-    }
 }

@@ -155,6 +155,10 @@ impl<C: Fn() -> f64> Server<C> {
         if self.debugger.is_none() {
             let stub = self.sockets.stub.as_ref();
             let stub = stub.context("rules on the drivers' code do not work under --gdb")?;
+            ensure!(
+                stub.exists(),
+                "rules on the drivers' code do not work under KVM; give --accel tcg"
+            );
             let mut gdb = Gdb::connect(stub, self.kernel.arch())?;
             gdb.resume()?;
             self.debugger = Some(Debugger::new(gdb, sites));

@@ -8,7 +8,7 @@ use manasim_device::CallSite;
 use manasim_qemu::{Arch, Binary, Call, CodeSection, DRIVER_FOLDERS, Function, Kernel, SourceLine};
 
 use super::fallible::{self, Failure};
-use super::machine::{call_size, entry_offset, has_room_for_loop};
+use super::machine::{call_size, has_room_for_loop};
 
 /// What compilers add to every function.
 const INSTRUMENTS: [&str; 5] = ["__fentry__", "__x86_", "__asan_", "__ubsan_", "__SCT__"];
@@ -241,12 +241,7 @@ impl ModuleCode {
                 |one: &&Function| whole.contains(&one.code.start) && one.code.end <= whole.end;
             let own = Vec::from_iter(functions.iter().filter(is_own));
             for function in &own {
-                let bytes = &section.bytes[(function.code.start - section.address) as usize..];
-                let entry = function
-                    .code
-                    .start
-                    .saturating_add(entry_offset(arch, bytes));
-                let entry = is_entry(function, &functions).then_some((entry, None));
+                let entry = is_entry(function, &functions).then_some((function.code.start, None));
                 let inside = calls.iter().filter(|(call, _)| {
                     function.code.contains(&call.address)
                         && !INSTRUMENTS.iter().any(|name| call.callee.starts_with(name))

@@ -280,10 +280,7 @@ impl Sweep<'_> {
         let kernel = self.runner.kernel_of(&self.workload.scenario)?;
         let sites = Sites::of(&kernel).and_then(|sites| {
             let is_emulated = Evidence::load(&run.folder)?.is_emulated;
-            ensure!(
-                is_asked_for || is_emulated,
-                "under KVM they need --faults call"
-            );
+            ensure!(is_emulated, "calls cannot be failed under KVM");
             Ok(sites)
         });
         let sites = match sites {

@@ -148,6 +148,7 @@ fn a_tap_wire_reaches_the_host_and_the_capture_shows_it() {
         host,
         env!("CARGO_BIN_EXE_manatest"),
     ]);
+    command.env("MANATEST_DEFAULT_KERNEL", crate::KERNEL);
     finish(command.arg(out.path()).arg(guest))
         .expect(0, &["192.0.2.2 > 192.0.2.1: ICMP echo reply"]);
 }

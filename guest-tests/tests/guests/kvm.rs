@@ -5,57 +5,28 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::{KERNEL, borrow_entries, finish, manatest};
+use crate::{KERNEL, borrow_entries, finish, manatest, one_step};
 
-/// Under KVM a breakpoint is a byte in the guest's memory, which an unload or a boot overwrites.
-const CALLS: &str = r#"version = 1
-library = 1
-[[step]]
-name = "a call fails"
-run = '''
-manasim ctl fault add --on mana_create_rxq:kvmalloc --do fail
-if ip link set eth0 up; then exit 1; fi
-'''
-expect.kernel-log = ["failed to allocate queues: -12"]
-
-[[step]]
-name = "a task is held where an indirect call has brought it"
-run = '''
-manasim ctl fault add --on mana_open:entry --do hold
-ip link set eth0 up &
-await device_is '.held_tasks == 1'
-manasim ctl fault clear
-wait $!
-'''
-
-[[step]]
-name = "a rule outlasts an unload"
-run = '''
-manasim ctl fault add --on mana_create_rxq:kvmalloc --do fail
-rmmod mana_ib mana
-modprobe dummy numdummies=0
-modprobe mana
-if ip link set eth0 up; then exit 1; fi
-manasim ctl fault add --on mana_create_rxq:kvmalloc --do fail
-'''
-expect.kernel-log = ["failed to allocate queues: -12"]
-
-[[step]]
-name = "the guest reboots"
-run = "echo b >/proc/sysrq-trigger"
-expect.reboot = true
-
-[[step]]
-name = "a rule has outlasted that"
-run = "if ip link set eth0 up; then exit 1; fi"
-expect.kernel-log = ["failed to allocate queues: -12"]
-"#;
+const FAILED_CALL: &str = "manasim ctl fault add --on mana_create_rxq:kvmalloc --do fail
+    if ip link set eth0 up; then exit 1; fi";
+/// A rule of the scenario's is armed during the boot.
+const HOLD: &str = "[[device.fault]]\non = 'mana_open:entry'\ndo = 'hold'";
+const REBOOT: &str = "expect.reboot = true\n[[step]]\nname = 'up'\nrun = 'ip link set eth0 up'";
 
 #[test]
 #[ignore = "its guests run in a guest, which takes a quarter of an hour"]
-fn a_reset_a_failed_call_a_hold_a_reboot_and_a_suspend_work_under_kvm() {
+fn a_reset_a_reboot_and_a_suspend_pass_under_kvm_and_rules_on_code_are_refused() {
     let folder = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-    fs::write(folder.path().join("calls.toml"), CALLS).unwrap();
+    for (name, text) in [
+        ("call.toml", one_step(FAILED_CALL, "")),
+        ("hold.toml", one_step("ip link set eth0 up", HOLD)),
+        (
+            "reboot.toml",
+            one_step("echo b >/proc/sysrq-trigger", REBOOT),
+        ),
+    ] {
+        fs::write(folder.path().join(name), text).unwrap();
+    }
     // The inner host has no network, and none of the outer one's programs.
     let mut fetch = manatest();
     finish(fetch.args(["run", "--dry-run", "sleep/suspend"])).expect(0, &[]);
@@ -76,7 +47,7 @@ fn a_reset_a_failed_call_a_hold_a_reboot_and_a_suspend_work_under_kvm() {
     let inner = format!(
         r#"modprobe kvm_amd; cd "$MANATEST_SHARE"
         ./manatest run --cache cache --out out --kernel {KERNEL} --accel kvm --memory 512M --cpus 1 \
-            --timeout-factor 10 --jobs 1 calls.toml service-reset sleep/suspend"#
+            --timeout-factor 10 --jobs 1 call.toml hold.toml reboot.toml service-reset sleep/suspend"#
     );
     let mut outer = manatest();
     outer.args([
@@ -90,14 +61,14 @@ fn a_reset_a_failed_call_a_hold_a_reboot_and_a_suspend_work_under_kvm() {
         .args(["--accel=tcg", "--timeout=2h", "--share"])
         .arg(folder.path());
     let finished = finish(outer.args(["--", "sh", "-ec", &inner]));
-    if finished.status != Some(0) {
-        eprintln!("the logs are in {}/out", folder.keep().display());
-    }
     let texts = [
-        "under kvm",
-        "\nok 1 calls\n",
-        "\nok 2 service-reset\n",
-        "\nok 3 sleep/suspend\n",
+        "3 passed, 0 failed, 0 skipped, 2 not tested",
+        "\nok 3 reboot\n",
+        "\nok 4 service-reset\n",
+        "\nok 5 sleep/suspend\n",
     ];
-    finished.expect(0, &texts);
+    let ktap = finished.expect(125, &texts).stdout;
+    for refused in ktap.split("# Subtest: ").skip(1).take(2) {
+        assert!(refused.contains("do not work under KVM"), "{refused}");
+    }
 }

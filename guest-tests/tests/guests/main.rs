@@ -19,6 +19,7 @@ mod own_files;
 mod own_kernel;
 mod own_qemu;
 mod readme;
+mod reboot;
 mod released;
 mod run;
 mod saved;

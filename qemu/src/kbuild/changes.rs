@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, PoisonError};
 
 use anyhow::{Result, anyhow, ensure};
+use sha2::{Digest, Sha256};
 
 use super::apply::Patch;
 use crate::arch::Flavour;
@@ -21,6 +22,16 @@ pub struct Changes {
     pub rebuild: bool,
     pub patches: Vec<Patch>,
     pub modules: Vec<Module>,
+}
+
+fn patchset_hash(patches: &[Patch]) -> String {
+    if patches.is_empty() {
+        return String::new();
+    }
+    let hash = |text: &str| hex::encode(Sha256::digest(text));
+    hash(&String::from_iter(
+        patches.iter().map(|patch| hash(&patch.diff) + "\n"),
+    ))
 }
 
 impl Host {
@@ -78,6 +89,7 @@ impl Host {
         let unbuilt = kit.unbuilt(&patched, &build.units, kernel.config.as_ref())?;
         unbuilt.iter().for_each(|line| say(line));
         Ok(Rebuilt {
+            patchset_hash: patchset_hash(patches),
             subjects: patches.iter().map(|patch| patch.subject.clone()).collect(),
             left_out: patched.left_out,
             unbuilt,
@@ -113,5 +125,22 @@ impl Host {
             .kit(kernel)?
             .build(&targets.join(" and "), &tree, &targets)?;
         Ok(build.modules)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_patchset_has_the_hash_that_kcidbs_own_command_gives() {
+        let patch = |diff: &str| Patch {
+            subject: String::new(),
+            diff: diff.into(),
+        };
+        // From `sha256sum a b | cut -c-64 | sha256sum`.
+        let hash = "7b77b1b66500ed66bdb3e5f10e78f55ab6d4b404fa676ec1bee2ab5b31346a80";
+        assert_eq!(patchset_hash(&[patch("a\n"), patch("b\n")]), hash);
+        assert_eq!(patchset_hash(&[]), "");
     }
 }

@@ -97,6 +97,8 @@ pub struct Kernel {
 pub struct Rebuilt {
     /// Of the patches.
     pub subjects: Vec<String>,
+    /// Of their diffs, by the rule of KernelCI's KCIDB. It is empty if there are none.
+    pub patchset_hash: String,
     /// A sentence for each file whose change has no effect.
     pub left_out: Vec<String>,
     /// A sentence for each change of code or Kconfig that the build has left out. Those of a patch
