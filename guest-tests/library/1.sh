@@ -17,6 +17,14 @@ await() {
     until "$@" >/dev/null 2>&1; do _manatest_nap "0.$((++_manatest_tries > 20 ? 5 : 1))"; done
 }
 
+within() {
+    local _manatest_end=$((SECONDS + $1))
+    until "${@:2}" >/dev/null 2>&1; do
+        ((SECONDS < _manatest_end)) || { echo "timed out after $1 s: ${*:2}" >&2 && return 1; }
+        _manatest_nap 1
+    done
+}
+
 device_is() { manasim ctl status --json | jq -e "$1"; }
 
 await_more() {
@@ -41,6 +49,25 @@ never_logged() {
     if grep -F -e "$1" <<<"$log"; then exit 1; fi
 }
 
+skip_without_functions() {
+    local name
+    for name; do
+        grep -w -m 1 "$name" /proc/kallsyms >/dev/null || skip "this build of the driver has no $name()"
+    done
+}
+
+all_or_nothing() {
+    local _manatest_shown
+    _manatest_shown=$("$1")
+    if "${@:2}"; then
+        echo "${*:2}: done"
+        [ "$("$1")" != "$_manatest_shown" ] || false "it succeeded, and nothing has changed"
+    else
+        echo "${*:2}: refused"
+        [ "$("$1")" = "$_manatest_shown" ] || false "it failed, and something has changed"
+    fi
+}
+
 unbind() { echo 0000:01:00.0 >/sys/bus/pci/drivers/mana/unbind; }
 
 # Service work holds a reference to the module, however it ends.
@@ -53,6 +80,41 @@ through_service() {
     "$@"
     await grep -v -x "$idle" /sys/module/mana/refcnt
     until [ "$(</sys/module/mana/refcnt)" = "$idle" ]; do _manatest_nap 0.5; done
+}
+
+# These two start no program, so that the time between two looks can be skipped.
+_manatest_count_devices() {
+    local device
+    _manatest_devices=0
+    for device in /sys/bus/auxiliary/devices/mana* /sys/class/infiniband/* /sys/class/infiniband_verbs/uverbs*; do
+        [ ! -e "$device" ] || ((++_manatest_devices))
+    done
+    _manatest_references=0
+    [ ! -e /sys/module/mana/refcnt ] || read -r _manatest_references </sys/module/mana/refcnt
+}
+
+# Where service work holds a reference to the module, that tells of its very end.
+_manatest_is_whole() {
+    _manatest_count_devices
+    ((_manatest_devices >= $1 && _manatest_references <= $2))
+}
+
+_manatest_runs_after() {
+    local status
+    status=$(manasim ctl status --json)
+    [[ $status == *'"state":"running"'* && $status =~ \"generation\":([0-9]+) ]] && ((BASH_REMATCH[1] > $1))
+}
+
+recover_from() {
+    local _manatest_devices _manatest_references _manatest_whole _manatest_generation
+    _manatest_count_devices
+    _manatest_whole=("$_manatest_devices" "$_manatest_references")
+    [[ $(manasim ctl status --json) =~ \"generation\":([0-9]+) ]]
+    _manatest_generation=${BASH_REMATCH[1]}
+    "$@"
+    until _manatest_is_whole "${_manatest_whole[@]}" && _manatest_runs_after "$_manatest_generation"; do _manatest_nap 1; done
+    # The devices that were counted may have been the old ones.
+    until _manatest_is_whole "${_manatest_whole[@]}"; do _manatest_nap 1; done
 }
 
 # The driver finds out by a timeout, which is shortened first.

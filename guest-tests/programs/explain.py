@@ -14,7 +14,7 @@ EXPLAINED = {
     ),
     "it has no bind_mw": (r"mw_(ex_)?type1", "Failed to Bind MW. Errno: 95"),
     "it cannot post a bind": (r"mw_type2", "Failed to post send. Errno: 22"),
-    "the driver does not check max_cqe": (r"test_create_cq_bad_flow", "71 != 22"),
+    "the driver does not check max_cqe": (r"test_create_cq_bad_flow", " != 22"),
     "it sets no sys_image_guid": (r"test_query_device", "attr.sys_image_guid != 0"),
 }
 

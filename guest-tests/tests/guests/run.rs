@@ -192,8 +192,8 @@ fn service_reset_fails_without_the_reset() {
     let text = shown("service-reset")
         .replace("    manasim ctl reset\n", "")
         .replace(
-            "run = \"reset_under_contexts\"\n",
-            "run = \"reset_under_contexts\"\ntimeout = \"10s\"\n",
+            "run = \"recover_from reset_under_contexts\"\n",
+            "run = \"recover_from reset_under_contexts\"\ntimeout = \"10s\"\n",
         );
     run_file(&text, &[])
         .0
