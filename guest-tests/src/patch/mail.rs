@@ -4,16 +4,43 @@ use anyhow::Result;
 use mail_parser::mailbox::mbox::MessageIterator;
 use mail_parser::{Message, MessageParser, MimeHeaders};
 
+/// The trailers that name what a patch is to be applied on, as git, b4 and Patchew write them.
+const PREREQUISITES: [&str; 7] = [
+    "prerequisite-patch-id",
+    "prerequisite-change-id",
+    "prerequisite-message-id",
+    "depends-on",
+    "depends on",
+    "based-on",
+    "based on",
+];
+
+/// What the tags of a subject say of the posting that it belongs to.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Revision {
+    pub version: Option<u32>,
+    pub is_rfc: bool,
+    pub is_resend: bool,
+}
+
 #[derive(Default)]
 pub struct Mail {
     pub subject: String,
     /// The subject without its tags.
     pub title: String,
     pub is_reply: bool,
-    pub version: u32,
+    pub revision: Revision,
     /// Such as 2 of 5. A cover letter is 0.
     pub place: Option<(u32, u32)>,
     pub diff: Option<String>,
+    pub prerequisites: Vec<String>,
+    pub author: Option<String>,
+    pub date: Option<i64>,
+    pub id: Option<String>,
+    /// The id of the mail that it answers.
+    pub parent: Option<String>,
+    /// Which of a folder's files it is in. A maildir counts as one.
+    pub mailbox: usize,
 }
 
 /// `name` is the subject of a diff that is no mail.
@@ -34,12 +61,11 @@ pub fn read(name: &str, bytes: &[u8]) -> Result<Vec<Mail>> {
         messages.push(bytes.to_vec());
     }
     let mail = |bytes: &Vec<u8>| match parse(bytes) {
-        Some(message) => Mail::new(message.subject().unwrap_or_default(), &texts_of(&message)),
-        None => Mail {
-            subject: name.to_owned(),
-            diff: diff_in(&String::from_utf8_lossy(bytes)),
-            ..Mail::default()
-        },
+        Some(message) => Mail::new(&message),
+        None => Mail::plain(
+            name.to_owned(),
+            &[String::from_utf8_lossy(bytes).into_owned()],
+        ),
     };
     Ok(messages.iter().map(mail).collect())
 }
@@ -68,14 +94,35 @@ fn diff_in(text: &str) -> Option<String> {
     (lines.windows(2).any(has_header)).then(|| lines.join("\n") + "\n")
 }
 
+fn is_prerequisite(line: &&str) -> bool {
+    line.split_once(':').is_some_and(|(key, value)| {
+        PREREQUISITES.contains(&&*key.to_ascii_lowercase()) && !value.trim().is_empty()
+    })
+}
+
 impl Mail {
-    fn new(subject: &str, texts: &[String]) -> Self {
-        let subject = Vec::from_iter(subject.split_whitespace()).join(" ");
+    fn plain(subject: String, texts: &[String]) -> Self {
         let diffs: String = texts.iter().filter_map(|text| diff_in(text)).collect();
-        let mut mail = Self {
-            version: 1,
+        let lines = texts.iter().flat_map(|text| text.lines());
+        Self {
+            subject,
             diff: (!diffs.is_empty()).then_some(diffs),
+            prerequisites: lines.filter(is_prerequisite).map(str::to_owned).collect(),
             ..Self::default()
+        }
+    }
+
+    fn new(message: &Message) -> Self {
+        let subject = message.subject().unwrap_or_default();
+        let subject = Vec::from_iter(subject.split_whitespace()).join(" ");
+        let author = message.from().and_then(|from| from.first());
+        let author = author.and_then(|author| author.name().or(author.address()));
+        let mut mail = Self {
+            author: author.map(str::to_lowercase),
+            date: message.date().map(|date| date.to_timestamp()),
+            id: message.message_id().map(str::to_owned),
+            parent: message.in_reply_to().as_text().map(str::to_owned),
+            ..Self::plain(subject.clone(), &texts_of(message))
         };
         let mut rest = subject.as_str();
         loop {
@@ -95,15 +142,17 @@ impl Mail {
             }
         }
         mail.title = rest.to_owned();
-        Self { subject, ..mail }
+        mail
     }
 
     fn note(&mut self, tag: &str) {
         let tag = tag.to_ascii_lowercase();
-        let version = tag.trim_start_matches("patch").strip_prefix('v');
-        self.version = version
-            .and_then(|text| text.parse().ok())
-            .unwrap_or(self.version);
+        let revision = &mut self.revision;
+        revision.is_rfc |= tag.starts_with("rfc") || tag.ends_with("rfc");
+        revision.is_resend |= tag.contains("resend") || tag.contains("repost");
+        let version = tag.trim_start_matches("rfc").trim_start_matches("patch");
+        let version = version.trim_start_matches('-').strip_prefix('v');
+        revision.version = (version.and_then(|text| text.parse().ok())).or(revision.version);
         let place = |(number, count): (&str, &str)| number.parse().ok().zip(count.parse().ok());
         self.place = tag.split_once('/').and_then(place).or(self.place);
     }

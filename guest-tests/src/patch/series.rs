@@ -6,21 +6,26 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use flate2::read::MultiGzDecoder;
 use manasim_qemu::Patch;
 
 use super::mail::{self, Mail};
+use super::revisions::{latest_postings, left_out};
 
 const MAX_SIZE: u64 = 32 << 20;
 const MAX_PATCHES: usize = 500;
 const STANDARD_INPUT: &str = "-";
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+/// The folders of one that have whole mails.
+const MAILDIR: [&str; 2] = ["cur", "new"];
 
 /// A file or a folder that the user has named.
 #[derive(Clone)]
 pub struct PatchFile {
     pub path: PathBuf,
     pub patches: Vec<Patch>,
-    /// A sentence for each message that is not applied.
-    left_out: Vec<String>,
+    /// A sentence for each message that is not applied, and for each that needs other patches.
+    remarks: Vec<String>,
     /// Of the numbered patches: the series' length, and their numbers.
     places: Vec<(u32, u32)>,
 }
@@ -28,14 +33,17 @@ pub struct PatchFile {
 impl PatchFile {
     pub fn load(path: &str) -> Result<Self> {
         let (path, mut room) = (Path::new(path), MAX_SIZE);
-        let mut files = vec![path.to_owned()];
-        if path.is_dir() {
-            let entries = fs::read_dir(path)?.map(|entry| Ok(entry?.path()));
-            files = entries.collect::<Result<_>>()?;
-            files.sort();
-        }
+        let maildir = MAILDIR.map(|name| path.join(name));
+        let is_maildir = maildir.iter().any(|folder| folder.is_dir());
+        let files = if is_maildir {
+            files_in(maildir.iter().filter(|folder| folder.is_dir()))?
+        } else if path.is_dir() {
+            files_in([&path.to_owned()])?
+        } else {
+            vec![path.to_owned()]
+        };
         let (mut mails, mut left_out) = (Vec::new(), Vec::new());
-        for file in files {
+        for (number, file) in files.into_iter().enumerate() {
             let name = file.file_name().unwrap_or_default().to_string_lossy();
             let is_backup = name.starts_with(['.', '#']) || name.ends_with('~');
             if file != path && (file.is_dir() || is_backup) {
@@ -50,7 +58,13 @@ impl PatchFile {
             } else {
                 &name
             };
-            mails.extend(mail::read(name, &bytes)?);
+            let mailbox = if is_maildir { 0 } else { number };
+            let own = mail::read(name, &bytes)?.into_iter();
+            mails.extend(own.map(|mail| Mail { mailbox, ..mail }));
+        }
+        if is_maildir {
+            // The names of its files mean nothing.
+            mails.sort_by_key(|mail| mail.date);
         }
         ensure!(
             path.is_dir()
@@ -60,15 +74,14 @@ impl PatchFile {
             "it is neither a unified diff nor a mail"
         );
         let mut file = Self::of(mails)?;
-        file.left_out.extend(left_out);
+        file.remarks.extend(left_out);
         file.path = path.to_owned();
         Ok(file)
     }
 
     pub(super) fn of(mails: Vec<Mail>) -> Result<Self> {
-        let mut left_out = Vec::new();
-        let mut leave =
-            |mail: &Mail, why| left_out.push(format!("\"{}\" is left out: {why}", mail.subject));
+        let mut remarks = Vec::new();
+        let mut leave = |mail: &Mail, why| remarks.push(left_out(mail, why));
         let mut kept: Vec<&Mail> = Vec::new();
         for mail in &mails {
             match (mail.is_reply, mail.place, &mail.diff) {
@@ -76,7 +89,6 @@ impl PatchFile {
                 (true, _, Some(_)) if mails.len() == 1 => kept.push(mail),
                 (true, ..) => leave(mail, "it is a reply"),
                 (_, Some((0, _)), _) => leave(mail, "it is a cover letter"),
-                (_, Some(_), None) => anyhow::bail!("\"{}\" has no diff", mail.subject),
                 (_, None, None) => leave(mail, "it has no diff"),
                 _ if kept
                     .iter()
@@ -91,46 +103,28 @@ impl PatchFile {
                 "it has more than {MAX_PATCHES} patches"
             );
         }
-        let series_of = |mail: &Mail| (mail.version, mail.place.map(|(_, count)| count));
-        let is_redone = |old: &Mail| {
-            kept.iter()
-                .any(|new| new.version > old.version && new.title == old.title)
-        };
-        let outdated: BTreeSet<_> = kept
-            .iter()
-            .filter(|mail| is_redone(mail))
-            .map(|mail| series_of(mail))
-            .collect();
-        for mail in kept.extract_if(.., |mail| outdated.contains(&series_of(mail))) {
-            leave(mail, "there is a later version");
+        let postings = latest_postings(&mails, &kept, &mut remarks)?;
+        for posting in &postings {
+            let all = posting.cover.iter().chain(posting.patches.values());
+            remarks.extend(all.filter(|mail| !mail.prerequisites.is_empty()).map(|mail| {
+                format!(
+                    "\"{}\" has prerequisites, which are applied only if you give them before it: {}",
+                    mail.subject,
+                    mail.prerequisites.join(", ")
+                )
+            }));
         }
-        // Mails arrive in any order. Series, and patches with no number, keep theirs.
-        let first = |mail: &Mail| {
-            kept.iter()
-                .position(|other| series_of(other) == series_of(mail))
-        };
-        let mut ordered = BTreeMap::new();
-        for (index, &mail) in kept.iter().enumerate() {
-            let number = mail.place.filter(|&(_, count)| count > 1);
-            let key = number.map_or((Some(index), 0), |(number, _)| (first(mail), number));
-            if let Some(twin) = ordered.insert(key, mail) {
-                anyhow::bail!(
-                    "\"{}\" and \"{}\" have the same number; give each series as a file of its own",
-                    twin.subject,
-                    mail.subject
-                );
-            }
-        }
-        let patch = |mail: &&Mail| Patch {
-            subject: mail.subject.clone(),
-            diff: mail.diff.clone().unwrap_or_default(),
+        let meant = postings.iter().flat_map(|posting| posting.patches.values());
+        let patch = |mail: &&Mail| {
+            let (subject, diff) = (mail.subject.clone(), mail.diff.clone());
+            let diff = diff.with_context(|| format!("\"{subject}\" has no diff"))?;
+            Ok(Patch { subject, diff })
         };
         Ok(Self {
             path: PathBuf::new(),
-            patches: ordered.values().map(patch).collect(),
-            left_out,
-            places: kept
-                .iter()
+            patches: meant.clone().map(patch).collect::<Result<_>>()?,
+            remarks,
+            places: meant
                 .filter_map(|mail| mail.place)
                 .map(|(number, count)| (count, number))
                 .collect(),
@@ -138,25 +132,46 @@ impl PatchFile {
     }
 }
 
+fn files_in<'a>(folders: impl IntoIterator<Item = &'a PathBuf>) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for folder in folders {
+        for entry in fs::read_dir(folder)? {
+            files.push(entry?.path());
+        }
+    }
+    files.sort();
+    Ok(files)
+}
+
+/// Unpacks gzip. What it returns is taken from `room`.
 fn read(file: &Path, room: &mut u64) -> Result<Vec<u8>> {
-    let source: Box<dyn Read> = if file == Path::new(STANDARD_INPUT) {
-        Box::new(io::stdin())
-    } else {
-        Box::new(File::open(file)?)
+    let limit = *room;
+    let read_all = |source: &mut dyn Read| {
+        let mut bytes = Vec::new();
+        source.take(limit + 1).read_to_end(&mut bytes)?;
+        ensure!(
+            bytes.len() as u64 <= limit,
+            "patches can have {} MiB in all",
+            MAX_SIZE >> 20
+        );
+        Ok(bytes)
     };
-    let mut bytes = Vec::new();
-    source.take(*room + 1).read_to_end(&mut bytes)?;
-    *room = (room.checked_sub(bytes.len() as u64))
-        .with_context(|| format!("patches can have {} MiB in all", MAX_SIZE >> 20))?;
+    let mut bytes = if file == Path::new(STANDARD_INPUT) {
+        read_all(&mut io::stdin())?
+    } else {
+        read_all(&mut File::open(file)?)?
+    };
+    if bytes.starts_with(&GZIP_MAGIC) {
+        let unpacked = read_all(&mut MultiGzDecoder::new(&*bytes));
+        bytes = unpacked.context("cannot unpack its gzip")?;
+    }
+    *room -= bytes.len() as u64;
     Ok(bytes)
 }
 
 /// Returns a sentence for all that is left out or missing. Fails if there are files, and no patch.
 pub fn review(files: &[PatchFile]) -> Result<Vec<String>> {
-    let mut remarks: Vec<_> = files
-        .iter()
-        .flat_map(|file| file.left_out.clone())
-        .collect();
+    let mut remarks: Vec<_> = files.iter().flat_map(|file| file.remarks.clone()).collect();
     ensure!(
         files.is_empty() || files.iter().any(|file| !file.patches.is_empty()),
         "there is no patch in {}{}",
