@@ -204,7 +204,7 @@ pub fn sightings(item: &Item) -> Vec<String> {
     lines
 }
 
-fn some_of(mut names: Vec<String>) -> String {
+pub fn some_of(mut names: Vec<String>) -> String {
     if names.len() > NAMED_CASES {
         let more = names.drain(NAMED_CASES - 1..).count();
         names.push(format!("and {more} more"));

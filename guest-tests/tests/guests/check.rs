@@ -11,7 +11,7 @@ use crate::manual::examples;
 use crate::{Finished, finish, in_folder, manatest, one_step, read, run_file};
 
 /// A folder with the drivers' source in `linux/`, and the patches that are made from it.
-fn patches() -> TempDir {
+pub fn patches() -> TempDir {
     let folder = TempDir::new().unwrap();
     in_folder(&folder, "source linux").expect(0, &[]);
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/patches/make.py");
