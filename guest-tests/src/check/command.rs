@@ -187,7 +187,9 @@ fn fill_in(
         Err(_) => remarks.push(format!("{NO_CALLS}, for no change is known")),
     }
     for name in calls::unclassed(&kernels).unwrap_or_default() {
-        remarks.push(format!("the new call of {name}() was not failed, for it is not known whether it can fail"));
+        remarks.push(format!(
+            "the new call of {name}() was not failed, for it is not known whether it can fail"
+        ));
     }
     let mut found = points(&planned, |trial| &trial.base)?;
     let known = BTreeSet::from_iter(found.iter().map(|case| case.name().to_owned()));
@@ -247,10 +249,16 @@ fn fill_in(
     let is_missed = |trial: &&Trial| {
         trial.case.site().is_some() && trial.patched[0].record.judgement.verdict == Verdict::Skipped
     };
-    let missed = BTreeSet::from_iter(done.iter().filter(is_missed).flat_map(|trial| trial.case.site()));
+    let missed = BTreeSet::from_iter(
+        done.iter()
+            .filter(is_missed)
+            .flat_map(|trial| trial.case.site()),
+    );
     if !missed.is_empty() {
         let sites = some_of(missed.into_iter().map(str::to_owned).collect());
-        report.remarks.push(format!("a call that was to be failed did not come with the patch: {sites}"));
+        report.remarks.push(format!(
+            "a call that was to be failed did not come with the patch: {sites}"
+        ));
     }
 
     report.pairs = done.iter().map(Trial::pair).collect();

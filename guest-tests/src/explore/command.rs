@@ -251,8 +251,16 @@ impl Exploration<'_> {
         let is_dead = judgement.problems().any(|one| one.witness == Witness::Step);
         search.state.dead_nic = is_dead.then(|| judgement.causes().join("; "));
         if is_dead {
-            search.note_problems(&task, &run);
             self.is_over.store(true, Ordering::Relaxed);
+        }
+        // A splat says whose fault that is, and so is worth a finding.
+        if is_dead
+            && run
+                .problems
+                .iter()
+                .any(|one| one.witness == Witness::Kernel)
+        {
+            search.note_problems(&task, &run);
         }
         Ok(())
     }

@@ -12,11 +12,11 @@ use super::program::{Program, Purpose};
 use super::variants;
 use crate::coverage::Coverage;
 use crate::judge::{Comparer, Item, Kind, Look, Pair, Problem, Side, Want};
-use crate::made;
 use crate::output::{create_folder, printable, say, write_file};
 use crate::results::{Record, Results};
 use crate::scenario::{self, Scenario};
 use crate::verdict::Verdict;
+use crate::{interrupt, made};
 
 /// How many fresh guests measure a rate, if they all agree and if not.
 const FEWEST_RUNS: u32 = 3;
@@ -166,6 +166,10 @@ impl Triage<'_> {
         let is_its = |item: &Item| item.signatures.iter().any(|one| finding.is_shown_by(one));
         let mut crash_of_base = None;
         while let Some(want) = comparer.wants(&pair, is_its, &granted) {
+            if interrupt::has_come() {
+                finding.standing = Standing::Untried;
+                return Ok(false);
+            }
             match &want {
                 Want::Repeat(side) => {
                     let run = run_on(*side, &own);

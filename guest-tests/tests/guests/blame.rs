@@ -69,7 +69,7 @@ fn no_patch_is_blamed_or_passed_wrongly() {
         run.expect(0, &["known defects seen: mad-pd-leak-on-reset"]);
     }
     let search = in_folder(&folder, "explore --for 20s --patch dead-probe.patch");
-    search.expect(1, &["the NIC does not work with no fault"]);
+    search.expect(125, &["the NIC does not work with no fault"]);
 }
 
 #[test]
