@@ -2,7 +2,7 @@
 
 use manasim_qemu::KernelConfig;
 
-use crate::kernel_log::find_splats;
+use crate::kernel_log::{Splat, SplatKind, find_splats};
 
 /// A freed `struct device` gets no poison, since a CPU would spin on its locks.
 const POISON: &str = "slub_debug=Z,kmalloc-1k;ZP,kmalloc-*";
@@ -24,11 +24,12 @@ pub fn poison(config: Option<&KernelConfig>, kernel_args: &[String]) -> Option<&
 /// Most checkers speak once, or once for each place, and cannot be armed anew. The agent can do that
 /// for a `WARN_ONCE()`, and kmemleak goes on by itself.
 pub fn may_have_fallen_silent(log: &[String]) -> bool {
-    let repeats = |title: &str| {
-        let is_warn = title.starts_with("WARNING: ") && title.contains(" CPU");
-        is_warn || title.contains("unreferenced object")
+    let repeats = |splat: &Splat| match splat.kind {
+        // A report of lockdep names no CPU.
+        SplatKind::Warning => splat.title.contains(" CPU"),
+        kind => kind == SplatKind::Leak,
     };
-    find_splats(log).iter().any(|splat| !repeats(&splat.title))
+    !find_splats(log).iter().all(repeats)
 }
 
 #[cfg(test)]

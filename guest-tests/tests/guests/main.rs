@@ -27,6 +27,7 @@ mod sites;
 mod snapshot;
 mod time;
 mod verdicts;
+mod witnesses;
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
