@@ -283,7 +283,7 @@ fn decode_call(arch: Arch, at: usize, code: &[u8]) -> Option<(i64, bool)> {
         Arch::X86_64 if [CALL, JUMP].contains(&code[at]) => {
             Some((i64::from(word(at + 1)?) + 5, code[at] == JUMP))
         }
-        Arch::Arm64 if at % 4 == 0 => {
+        Arch::Arm64 if at.is_multiple_of(4) => {
             let (opcode, words) = (word(at)? >> 26 & 0x3f, word(at)? << 6 >> 6);
             let is_branch = [ARM_CALL, ARM_JUMP].contains(&opcode);
             is_branch.then_some((i64::from(words) * 4, opcode == ARM_JUMP))

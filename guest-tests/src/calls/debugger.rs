@@ -167,7 +167,7 @@ impl Debugger {
         let head = head.context("the module that the guest loads cannot be read")?;
         let words = head.as_chunks().0.iter().copied().map(u64::from_le_bytes);
         let pages = words.filter(|word| word % PAGE_SIZE == 0 && word.abs_diff(address) >> 32 == 0);
-        for module in 0..self.bases.len() {
+        for (module, (name, _)) in DRIVER_FOLDERS.iter().enumerate() {
             let mut others = pages.clone();
             while !self.is_in_place(module)? {
                 self.bases[module] = others.next();
@@ -175,7 +175,6 @@ impl Debugger {
                     break;
                 }
             }
-            let (name, _) = DRIVER_FOLDERS[module];
             ensure!(
                 self.bases[module].is_some() || !has_name(&head, name),
                 "the guest loads {name}, and its code is not found there"
