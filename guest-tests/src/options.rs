@@ -301,7 +301,7 @@ pub struct HostOptions {
         default_value = "auto"
     )]
     snapshot: SnapshotServer,
-    /// The date of that snapshot, such as 20270101T120000Z [default: one with all kernels that this release names]
+    /// The date of that snapshot, such as 20270101T060000Z [default: one with all kernels that this release names]
     #[arg(long, value_name = "DATE", env = "MANATEST_SNAPSHOT_DATE")]
     snapshot_date: Option<SnapshotDate>,
     /// The Debian kernel of guests for which neither --kernel nor a scenario names one [default: the newest]

@@ -114,8 +114,8 @@ impl Output {
         let patchset = report
             .sides
             .last()
-            .filter(|(_, drivers)| drivers.lines().next().is_none())
-            .map(|_| String::new());
+            .filter(|(kernel, _)| !kernel.is_empty())
+            .and_then(|(_, drivers)| drivers.patchset_hash());
         for (key, hash) in [
             ("git_commit_hash", self.commit.clone()),
             ("patchset_hash", patchset),

@@ -15,12 +15,18 @@ pub struct Drivers {
     /// The SHA-256 of each, by its name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub modules: BTreeMap<String, String>,
+    /// Only if they were built here, and the patches are all that was changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patchset_hash: Option<String>,
 }
 
 impl Drivers {
     pub fn of(kernel: &Kernel) -> Self {
         let modules = kernel.replaced.iter();
+        let built = kernel.rebuilt.as_ref();
+        let all_built = built.filter(|built| built.modules.len() == kernel.replaced.len());
         Self {
+            patchset_hash: all_built.map(|built| built.patchset_hash.clone()),
             patches: kernel
                 .rebuilt
                 .iter()
@@ -30,6 +36,14 @@ impl Drivers {
                 .map(|module| (module.name.clone(), module.sha256.clone()))
                 .collect(),
         }
+    }
+
+    /// As KCIDB has it: empty for no patch. A module of the user's may have any patch in it.
+    pub fn patchset_hash(&self) -> Option<String> {
+        if *self == Self::default() {
+            return Some(String::new());
+        }
+        self.patchset_hash.clone()
     }
 
     pub fn lines(&self) -> impl Iterator<Item = String> {

@@ -2,10 +2,10 @@
 
 use std::fs;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::in_folder;
+use crate::{in_folder, read};
 
 #[test]
 fn an_early_error_is_no_answer_in_the_tools_own_format() {
@@ -58,5 +58,22 @@ fn kcidb_gets_only_hashes_that_are_known() {
     let named = checkout(&format!(" --commit {commit}"));
     assert_eq!(named["git_commit_hash"], commit);
     assert_eq!(named["patchset_hash"], "");
+
+    let results: Value = serde_json::from_str(&read(folder.path(), "results.json")).unwrap();
+    let hash = "ab".repeat(32);
+    for (drivers, wanted) in [
+        (
+            json!({ "patches": ["fix"], "patchset_hash": hash }),
+            json!(hash),
+        ),
+        (json!({ "patches": ["fix"] }), Value::Null),
+        (json!({ "modules": { "mana": hash } }), Value::Null),
+    ] {
+        let mut results = results.clone();
+        let record = results["records"][0].as_object_mut().unwrap();
+        record.extend(drivers.as_object().unwrap().clone());
+        fs::write(folder.path().join("results.json"), results.to_string()).unwrap();
+        assert_eq!(checkout("")["patchset_hash"], wanted);
+    }
     in_folder(&folder, "compare . . --commit 0123abc").expect(2, &["all 40 digits"]);
 }

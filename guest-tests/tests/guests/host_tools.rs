@@ -44,14 +44,7 @@ fn a_sandbox_that_is_denied_is_told_of_before_anything_is_fetched() {
 
 #[test]
 fn only_a_shell_takes_kvm_unasked() {
-    let dry = finish(manatest().args(["exec", "--dry-run", "--time=real", "true"]));
-    let usual = dry.expect(0, &[]).stdout;
-    let (qemu, _) = usual
-        .lines()
-        .last()
-        .unwrap()
-        .split_once(" -nodefaults")
-        .unwrap();
+    let qemu = crate::usual_qemu();
     // With this QEMU, the trial of KVM goes well on any host that can open the device.
     let script = format!(
         r#"case $* in *'-accel kvm'*) exec echo 'Failed to execute /init' ;; esac

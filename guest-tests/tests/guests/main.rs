@@ -107,6 +107,14 @@ fn borrow_entries(cache: &Path, starts: &[&str]) {
     }
 }
 
+/// The shell's words that start the usual QEMU.
+fn usual_qemu() -> String {
+    let dry = finish(manatest().args(["exec", "--dry-run", "--time=real", "true"]));
+    let commands = dry.expect(0, &[]).stdout;
+    let last = commands.lines().last().unwrap();
+    last.split_once(" -nodefaults").unwrap().0.to_owned()
+}
+
 /// Writes a shell script that stands in for a program of the host's. Returns a `PATH` that finds it.
 fn stand_in_for(program: &str, script: &str, folder: &Path) -> String {
     let file = folder.join(program);

@@ -20,7 +20,7 @@ mkdir -m 700 gnupg
 trap 'gpgconf --kill all' EXIT
 gpg --batch --passphrase '' --quick-generate-key archive ed25519
 gpg --export >keys.gpg
-release=$KERNEL+deb13-amd64 series=${KERNEL%.*} past=past/20270101T120000Z
+release=$KERNEL+deb13-amd64 series=${KERNEL%.*} past=past/20270101T060000Z
 source=linux-source-$series
 
 mkdir -p "$past" "linux-image-$release"/{boot,"lib/modules/$release"} "$source/usr/src" \
@@ -125,7 +125,7 @@ fn a_dropped_kernel_with_its_source_and_headers_comes_from_the_mirrors_snapshot(
     let archives = Archives::new();
     let run = |args| archives.run(&format!("{}/mirror", archives.server), args);
     run("source new --snapshot=no").expect(125, &["the mirror does not have it"]);
-    run("source new").expect(0, &["looking in the snapshot", "/past/20270101T120000Z/"]);
+    run("source new").expect(0, &["looking in the snapshot", "/past/20270101T060000Z/"]);
     assert_eq!(
         read(archives.path(), "new/include/uapi/rdma/mana-abi.h"),
         "of the past\n"

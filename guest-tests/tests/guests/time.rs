@@ -148,13 +148,7 @@ fn a_qemu_that_cannot_take_the_clock_is_told_of() {
             .args(more);
         finish(command.arg("true"))
     };
-    let usual = dry(&["--time=real"]).expect(0, &[]).stdout;
-    let (qemu, _) = usual
-        .lines()
-        .last()
-        .unwrap()
-        .split_once(" -nodefaults")
-        .unwrap();
+    let qemu = crate::usual_qemu();
     let folder = TempDir::new().unwrap();
     for (name, start, skips) in [("plain", "", true), ("deaf", "unset LD_PRELOAD", false)] {
         let script = folder.path().join(name);

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 /// apt's mark for the date in a server's URL.
 const DATE_MARK: &str = "@SNAPSHOTID@";
 /// The archive then had every kernel that the scenarios, the tests and the manual name.
-const KNOWN_DATE: &str = "20270101T120000Z";
+const KNOWN_DATE: &str = "20270101T060000Z";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum SnapshotServer {
@@ -42,7 +42,7 @@ pub(super) fn is_url(text: &str) -> bool {
     text.contains(':') && !text.contains(char::is_whitespace)
 }
 
-/// As in 20270101T120000Z.
+/// As in 20270101T060000Z.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SnapshotDate(String);
 
@@ -187,8 +187,8 @@ mod tests {
 
     #[test]
     fn a_date_has_the_form_that_the_server_takes() {
-        let date = SnapshotDate::of(humantime::parse_rfc3339("2027-01-01T12:00:00Z").unwrap());
-        assert_eq!(date.at("x:/@SNAPSHOTID@/"), "x:/20270101T120000Z/");
+        let date = SnapshotDate::of(humantime::parse_rfc3339("2027-01-01T06:00:00Z").unwrap());
+        assert_eq!(date.at("x:/@SNAPSHOTID@/"), "x:/20270101T060000Z/");
         assert!("2027-01-01".parse::<SnapshotDate>().is_err());
     }
 }
