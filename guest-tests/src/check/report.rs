@@ -122,7 +122,7 @@ impl Report {
         if !names.is_empty() {
             let names = some_of(names.clone());
             self.remarks.push(format!(
-                "on both sides, a fault has kept the leak check from seeing all in {names}"
+                "on neither side could the leak check see all in {names}"
             ));
         }
     }

@@ -278,7 +278,7 @@ impl Exploration<'_> {
         };
         while let Some(task) = self.next() {
             if let Task::Settle(finding) = task {
-                let finding = triage.settle(&mut bench, finding)?;
+                let finding = triage.settle(&mut bench, *finding)?;
                 let mut search = self.search();
                 search.state.triage_runs += triage.runs.take();
                 if finding.is_confirmed() {

@@ -149,9 +149,9 @@ impl Finding {
         // What is the base's must not pass its signature on to the patch's finding, nor take that one's.
         let are_of_one_side =
             (self.standing == Standing::OfBase) == (other.standing == Standing::OfBase);
-        are_of_one_side && self.explains(&other.signature, &other.program)
-            || are_of_one_side && other.explains(&self.signature, &self.program)
-            || are_confirmed && (is_same_defect || is_same_run)
+        let is_explained = self.explains(&other.signature, &other.program)
+            || other.explains(&self.signature, &self.program);
+        (are_of_one_side && is_explained) || (are_confirmed && (is_same_defect || is_same_run))
     }
 
     /// Two known defects stay apart, although one run may show both.

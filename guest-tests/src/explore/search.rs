@@ -38,7 +38,7 @@ pub enum Task {
     /// One from the corpus, which this exploration has not run.
     Replay(Program),
     Try(Program),
-    Settle(Finding),
+    Settle(Box<Finding>),
 }
 
 pub struct Search {
@@ -90,7 +90,8 @@ impl Search {
         let is_unfinished =
             |one: &mut Finding| [Standing::Confirmed, Standing::Untried].contains(&one.standing);
         let pending = Vec::from_iter(state.findings.extract_if(.., is_unfinished));
-        let mut waiting = VecDeque::from_iter(pending.iter().cloned().map(Task::Settle));
+        let mut waiting =
+            VecDeque::from_iter(pending.iter().map(|one| Task::Settle(one.clone().into())));
         let actions = VOCABULARY.actions.iter().flat_map(|action| &action.run);
         let actions = actions.map(String::as_str);
         let unknown = actions.filter(|command| !state.knowledge.actions.contains_key(*command));
@@ -314,7 +315,8 @@ impl Search {
             return None;
         }
         self.pending.push(finding.clone());
-        self.waiting.push_front(Task::Settle(finding.clone()));
+        self.waiting
+            .push_front(Task::Settle(finding.clone().into()));
         Some(finding)
     }
 

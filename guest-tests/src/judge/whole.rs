@@ -37,6 +37,10 @@ pub fn judge(scenario: &Scenario, evidence: &Evidence, policy: &Policy) -> Judge
     let mut caveats: Vec<_> = checks[step_count - 1..].iter().filter_map(caveat).collect();
     let gone = evidence.guests.iter().flat_map(|guest| &guest.calls.gone);
     caveats.extend(gone.map(|why| format!("{NOT_CHECKED}{why}")));
+    let unseen = evidence.guests.iter().flat_map(|guest| &guest.pools_unseen);
+    let unseen = Vec::from_iter(unseen.map(|why| format!("no leak check of page pools: {why}")));
+    caveats.extend(unseen.iter().map(|why| format!("{NOT_CHECKED}{why}")));
+    checks[step_count - 1].gaps.extend(unseen);
     caveats.extend(limits.iter().cloned());
     checks.iter_mut().for_each(excuse::settle);
 

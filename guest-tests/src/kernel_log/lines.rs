@@ -8,26 +8,6 @@ const BOOT_BANNER: &str = "Linux version ";
 /// The last words of a kernel that was booted only to bring a hibernated one back.
 const RESTORED: &str = "PM: Image loading done";
 
-/// Something that is kept for the running kernel, and for one that has hibernated before it.
-#[derive(Default)]
-pub struct OfBoot<T> {
-    pub current: T,
-    earlier: T,
-}
-
-impl<T: Default> OfBoot<T> {
-    /// Returns whether a kernel begins with this line.
-    pub fn follow(&mut self, line: &str) -> bool {
-        let begins = line.starts_with(BOOT_BANNER);
-        if begins {
-            self.earlier = std::mem::take(&mut self.current);
-        } else if line.starts_with(RESTORED) {
-            self.current = std::mem::take(&mut self.earlier);
-        }
-        begins
-    }
-}
-
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct KernelLog {
@@ -77,13 +57,15 @@ impl KernelLog {
 
     /// Where the boot begins in which line `end` was yet to come.
     pub fn boot_before(&self, end: usize) -> usize {
-        let mut start = OfBoot::default();
+        let (mut current, mut hibernated) = (0, 0);
         for (number, line) in self.lines.iter().enumerate().take(end) {
-            if start.follow(line) {
-                start.current = number;
+            if line.starts_with(BOOT_BANNER) {
+                (current, hibernated) = (number, current);
+            } else if line.starts_with(RESTORED) {
+                current = hibernated;
             }
         }
-        start.current
+        current
     }
 }
 

@@ -5,7 +5,6 @@ mod kinds;
 mod lines;
 mod markers;
 mod sections;
-mod service;
 mod splat;
 mod words;
 
@@ -16,6 +15,5 @@ pub use self::kinds::{SplatKind, opened_by};
 pub use self::lines::{KernelLog, Stamp};
 pub use self::markers::{end_marker, is_marker, label_in, start_marker};
 pub use self::sections::{Placement, find_placements};
-pub use self::service::{ServiceEvent, ServiceWork};
 pub use self::splat::{Splat, StackFrame, frame_in};
 pub use self::words::{is_identifier, without_numbers};

@@ -31,7 +31,10 @@ fn folder() -> TempDir {
 }
 
 fn check(folder: &TempDir, only: &str, patch: &str) -> Finished {
-    in_folder(folder, &format!("check --out out --only {only} {patch}.patch"))
+    in_folder(
+        folder,
+        &format!("check --out out --only {only} {patch}.patch"),
+    )
 }
 
 #[test]
@@ -49,15 +52,50 @@ fn no_patch_is_blamed_or_passed_wrongly() {
     let limit = "the device does not know version 2";
     for (only, patch, status, text) in [
         ("service-reset", "rename", 0, "nothing new"),
-        ("service-reset", "reworded-messages", 0, "\nunchanged: mad-pd"),
-        ("defects/late-reply", "false-fixed", 0, "\nunchanged: defects/late-reply"),
-        ("defects/no-vectors", "fix-other-errno", 0, "\nfixed: defects/no-vectors"),
-        ("defects/failed-attach", "fix-by-retry", 0, "\nfixed: defects/failed-attach"),
+        (
+            "service-reset",
+            "reworded-messages",
+            0,
+            "\nunchanged: mad-pd",
+        ),
+        (
+            "defects/late-reply",
+            "false-fixed",
+            0,
+            "\nunchanged: defects/late-reply",
+        ),
+        (
+            "defects/no-vectors",
+            "fix-other-errno",
+            0,
+            "\nfixed: defects/no-vectors",
+        ),
+        (
+            "defects/failed-attach",
+            "fix-by-retry",
+            0,
+            "\nfixed: defects/failed-attach",
+        ),
         ("defects/eq-region-leak", "more-leaks", 1, "1 on the base"),
-        ("defects/no-ports,queue.toml", "fix-hides-leak", 1, "\nnew: finding: DMA region"),
-        ("jumbo.toml", "twin-warning", 1, "\nnew: WARNING: mana_create_rxq"),
+        (
+            "defects/no-ports,queue.toml",
+            "fix-hides-leak",
+            1,
+            "\nnew: finding: DMA region",
+        ),
+        (
+            "jumbo.toml",
+            "twin-warning",
+            1,
+            "\nnew: WARNING: mana_create_rxq",
+        ),
         ("ping.toml", "module-does-not-load", 1, "did not load"),
-        ("typo.toml", "bug-in-xmit", 125, "it ends early on both sides"),
+        (
+            "typo.toml",
+            "bug-in-xmit",
+            125,
+            "it ends early on both sides",
+        ),
         ("ping.toml", "new-file-never-built", 125, "\nuntested: "),
         ("eth/link", "newer-request", 0, limit),
         ("shaper", "unchecked-kzalloc", 1, "\nnew: BUG: "),
@@ -85,6 +123,11 @@ printf 'Call Trace:\\n' >/dev/kmsg";
     let (run, folder) = run_file(&one_step(steps, ""), &[]);
     run.expect(1, &["  ok 2 it\n"]);
     let baseline = in_folder(&folder, "baseline out").expect(0, &[]).stdout;
-    let listed = Vec::from_iter(baseline.lines().filter(|line| line.ends_with(',')).map(str::trim));
+    let listed = Vec::from_iter(
+        baseline
+            .lines()
+            .filter(|line| line.ends_with(','))
+            .map(str::trim),
+    );
     assert_eq!(listed, [r#""call trace","#, r#""the OOM killer has run","#]);
 }

@@ -3,6 +3,7 @@
 //! They use the user's cache, and fill it if it is empty. A guest that cannot boot fails its test.
 
 mod arm64;
+mod blame;
 mod calls;
 mod check;
 mod ci;
