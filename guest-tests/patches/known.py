@@ -123,6 +123,22 @@ FIXES = {
             "synchronize_rcu();",
         ),
     ],
+    "late-reply": [
+        Edit(
+            "mana_hwc_send_request",
+            "hwc_msg_id = ",
+            "after",
+            "if (!req_msg->activity_id)\n\treq_msg->activity_id = get_random_u32();",
+        ),
+        Edit(
+            "mana_hwc_handle_resp",
+            "caller_ctx + msg_id",
+            "before",
+            "struct gdma_req_hdr *asked = hwc->txq->msg_buf->reqs[msg_id].buf_va;\n"
+            "if (resp_msg->activity_id != asked->activity_id) {\n"
+            "\tmana_hwc_post_rx_wqe(hwc->rxq, rx_req);\n\treturn;\n}",
+        ),
+    ],
     "lost-link": [
         Edit("mana_probe", "mana_attach(", "after", "netif_carrier_on(ac->ports[i]);")
     ],

@@ -236,6 +236,8 @@ fn each_fix_mends_its_defect() {
                     .to_owned(),
             )
         })
+        // These are hard cases, and not named after a defect.
+        .filter(|name| !["other-errno", "by-retry", "hides-leak"].contains(&name.as_str()))
         .collect();
     assert!(names.len() >= 10);
     for name in names {
