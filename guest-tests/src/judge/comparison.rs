@@ -231,9 +231,16 @@ impl Comparer {
     /// Its items, and why it is untested.
     pub fn answer(&self, pair: &Pair) -> (Vec<Item>, Option<String>) {
         let (mut items, mut blindness) = (self.items(pair), pair.blindness());
-        for gap in items.extract_if(.., |item| item.sign.nature == Nature::Gap) {
-            if gap.kind <= Kind::Unconfirmed {
-                blindness.get_or_insert(format!("with the change, it is {}", gap.id));
+        // A skip takes nothing away where the base has failed.
+        let has_base_failed = pair.runs.base.iter().any(|look| look.ending.is_some());
+        let is_blind = |item: &mut Item| match item.sign.nature {
+            Nature::Gap => true,
+            Nature::Skip => has_base_failed,
+            Nature::Problem(_) | Nature::Report(_) => false,
+        };
+        for blind in items.extract_if(.., is_blind) {
+            if blind.kind <= Kind::Unconfirmed {
+                blindness.get_or_insert(format!("with the change: {}", blind.id));
             }
         }
         let limits =

@@ -23,6 +23,9 @@ pub struct Judgement {
     /// What the driver has asked for that the device does not know.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub limits: Vec<String>,
+    /// A line for each optional rule whose site these drivers lack.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub missing_sites: Vec<String>,
     /// The known defects that showed.
     pub defects: Vec<String>,
     /// What went wrong has the symptom of the scenario's bug.

@@ -22,6 +22,8 @@ pub struct Look {
     pub(super) blindness: Option<String>,
     /// Why its ledger may have missed something.
     pub(super) gaps: BTreeSet<String>,
+    /// Its rules at these have provoked nothing.
+    pub(super) missing_sites: BTreeSet<String>,
     /// There is none if each step has passed.
     pub(super) ending: Option<Ending>,
     /// What steps have reported, by their names.
@@ -109,6 +111,7 @@ impl Look {
         let mut look = Self {
             verdict: run.verdict,
             limits: run.limits.clone(),
+            missing_sites: run.missing_sites.iter().cloned().collect(),
             functions: run.functions().clone().into(),
             ending: Ending::of(&run.checks),
             ..Self::default()

@@ -178,6 +178,7 @@ fn could_show(side: Side, look: &Look, sign: &Sign, other: &Look) -> bool {
         (Side::Patched, Nature::Problem(witness)) => {
             let has_audit = has_ledger && (look.crash().is_none() || other.crash().is_some());
             (look.ends_as(other) || look.goes_further_than(other))
+                && look.missing_sites.is_subset(&other.missing_sites)
                 && (*witness != Witness::Ledger || has_audit)
         }
     }

@@ -36,7 +36,12 @@ pub fn judge(scenario: &Scenario, evidence: &Evidence, policy: &Policy) -> Judge
     };
     let mut caveats: Vec<_> = checks[step_count - 1..].iter().filter_map(caveat).collect();
     let gone = evidence.guests.iter().flat_map(|guest| &guest.calls.gone);
-    caveats.extend(gone.map(|why| format!("{NOT_CHECKED}{why}")));
+    let missing_sites = Vec::from_iter(gone.cloned());
+    caveats.extend(
+        missing_sites
+            .iter()
+            .map(|why| format!("{NOT_CHECKED}{why}")),
+    );
     let unseen = evidence.guests.iter().flat_map(|guest| &guest.pools_unseen);
     let unseen = Vec::from_iter(unseen.map(|why| format!("no leak check of page pools: {why}")));
     caveats.extend(unseen.iter().map(|why| format!("{NOT_CHECKED}{why}")));
@@ -68,6 +73,7 @@ pub fn judge(scenario: &Scenario, evidence: &Evidence, policy: &Policy) -> Judge
         checks,
         caveats,
         limits,
+        missing_sites,
         defects: kernel.defects,
         shows_bug,
         ..Judgement::default()

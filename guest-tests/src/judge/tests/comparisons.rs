@@ -15,6 +15,7 @@ use crate::verdict::Verdict;
 /// - `@id` after any of these makes it a known defect's, which the scenario `id` shows too.
 ///
 /// But `?` is a mishap, `doubt` a ledger that could not look, `limit` one of the device, and `=x` a report of x.
+/// `skip` skips the run, and `no-site` is a rule that finds none.
 fn look(words: &str) -> Look {
     let mut run = Judgement {
         verdict: Verdict::Passed,
@@ -48,6 +49,8 @@ fn look(words: &str) -> Look {
                 match word {
                     "?" => run.add_mishap("QEMU has died".into()),
                     "doubt" => run.checks[2].skip_for("in doubt".into()),
+                    "skip" => run.verdict = Verdict::Skipped,
+                    "no-site" => run.missing_sites.push("it is gone".into()),
                     "limit" => run.limits.push("the device does not know it".into()),
                     _ => {
                         (run.checks[0].is_report, run.checks[0].notes) =
@@ -166,6 +169,9 @@ fn nothing_is_fixed_by_chance_by_an_earlier_end_or_by_a_mishap() {
     expect(&["W a"], &["step"], "new step", 1);
     expect(&["leak,step@s"], &["BUG b"], "new b; fixed s", 1);
     expect(&["W a"], &["?"], "untested", 125);
+    expect(&["W a"], &["no-site"], "", 0);
+    expect(&["BUG a@s"], &["skip"], "untested", 125);
+    expect(&["W a"], &["skip"], "new s is skipped: ", 1);
 }
 
 #[test]
