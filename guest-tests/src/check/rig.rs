@@ -32,6 +32,7 @@ pub struct Run {
     pub coverage: Coverage,
     /// Those of a workload that has run with no fault.
     pub points: Vec<Point>,
+    is_point: bool,
     fails_a_call: bool,
 }
 
@@ -68,12 +69,15 @@ impl Run {
             record,
             coverage,
             points,
+            is_point: case.point.is_some(),
             fails_a_call: case.site().is_some(),
         }
     }
 
     pub fn look(&self) -> Look {
         let mut look = Look::of_run(&self.record.name, &self.record.judgement);
+        // A point whose own fault blinds the audit still shows what the driver does about that fault.
+        look.blind_audit.take_if(|_| self.is_point);
         // Timers and the stack's own packets decide how often some calls are made.
         if self.fails_a_call && look.verdict == Verdict::Skipped {
             look.drop_observations();

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::device::AUDIT;
 use super::judgement::{Check, Excuse, Judgement, Outcome, Problem, Witness};
 use super::known::KNOWN_DEFECT;
 use super::sameness::Seen;
@@ -22,6 +23,8 @@ pub struct Look {
     pub(super) blindness: Option<String>,
     /// Why its ledger may have missed something.
     pub(super) gaps: BTreeSet<String>,
+    /// Why there was no leak check at all, although its scenario has one.
+    pub blind_audit: Option<String>,
     /// Its rules at these have provoked nothing.
     pub(super) missing_sites: BTreeSet<String>,
     /// There is none if each step has passed.
@@ -191,6 +194,9 @@ impl Look {
         let causes = problems.filter(|problem| problem.follows.is_none());
         self.signs
             .extend(causes.map(|problem| Sign::of_problem(problem, name)));
+        if check.name == AUDIT && matches!(check.outcome, Outcome::Skipped(_)) {
+            self.blind_audit = check.gaps.first().cloned();
+        }
         for why in &check.gaps {
             self.gaps.insert(why.clone());
             let text = format!("{NOT_CHECKED}{}", without_numbers(why));

@@ -145,6 +145,18 @@ impl Pair {
         blind(patched, "with the change")
             .or(blind(base, "on the base").filter(|_| needs_base))
             .or_else(|| self.early_end())
+            .or_else(|| self.blind_audit())
+    }
+
+    /// A known defect may keep the audit from looking.
+    fn blind_audit(&self) -> Option<String> {
+        let patched = &self.runs.patched;
+        let is_blind = |look: &Look| look.blind_audit.is_some() && look.ending.is_none();
+        let why = patched.first()?.blind_audit.as_ref()?;
+        patched
+            .iter()
+            .all(is_blind)
+            .then(|| format!("there was no leak check: {why}"))
     }
 
     /// What follows such an end has run on neither side.

@@ -33,13 +33,13 @@ impl Signature {
     /// Whether the two agree up to the drivers' function that has gone wrong and its caller. Who has
     /// called that, such as an unbind or a reset, makes another problem but seldom another cause.
     pub fn has_same_place(&self, other: &Self) -> bool {
-        fn place(report: &Report) -> impl Iterator<Item = &str> {
-            let depth = report.driver_frames().next().map_or(usize::MAX, |_| 2);
+        fn place(report: &Report) -> impl Iterator<Item = &String> {
+            let depth = if report.has_drivers() { 2 } else { usize::MAX };
             report
-                .frames
+                .path()
                 .iter()
                 .take(depth)
-                .map(|frame| frame.function.as_str())
+                .map(|frame| &frame.function)
         }
         let reports = self.report.as_ref().zip(other.report.as_ref());
         self.as_str() == other.as_str()
@@ -144,8 +144,14 @@ impl<'a> Path<'a> {
         if !is_abridged && a.file != b.file && (!is_same_function || own_place.is_of_drivers()) {
             return false;
         }
+        // A driver's function that ends in a tail call leaves only the one that has called it.
+        if !is_abridged && a.has_drivers() != b.has_drivers() {
+            let is_entry =
+                |frame: &Frame| [&a.entry, &b.entry].contains(&&Some(frame.function.clone()));
+            return is_same_function && a.frames.iter().chain(&b.frames).any(is_entry);
+        }
         let [own, its] =
-            [a, b].map(|report| Vec::from_iter(report.frames.iter().map(|frame| &frame.function)));
+            [a, b].map(|report| Vec::from_iter(report.path().iter().map(|frame| &frame.function)));
         let parts = capture_diff_slices(Algorithm::Myers, &own, &its);
         let has_common_frame = parts.iter().any(|part| part.tag() == DiffTag::Equal);
         if !has_common_frame && !is_abridged && a.entry != b.entry {
@@ -189,8 +195,7 @@ impl<'a> Path<'a> {
 
     /// For the frames after the last that both have.
     fn has_same_end(&self, own: &[Frame], other: &Self, its: &[Frame]) -> bool {
-        let has_drivers = |report: &Report| report.driver_frames().next().is_some();
-        if self.may_leave_out(own) || other.may_leave_out(its) && has_drivers(other.report) {
+        if self.may_leave_out(own) || other.may_leave_out(its) && other.report.has_drivers() {
             return true;
         }
         // The text of an earlier release may go on with the task that was interrupted.
@@ -199,7 +204,7 @@ impl<'a> Path<'a> {
         };
         (self.report.is_abridged && is_cut(other, its))
             || (other.report.is_abridged && is_cut(self, own))
-            || (its.is_empty() && !has_drivers(self.report))
+            || (its.is_empty() && !self.report.has_drivers())
     }
 }
 
@@ -249,6 +254,8 @@ pub mod tests {
             ("f g h Open", "f h Open"),
             ("f g h Open", "f g Open"),
             ("Free old g Open", "Free Helper new g Open"),
+            ("Free A B C Remove Unbind", "Free A B C f Remove Unbind"),
+            ("Free A B C Exit", "Free A B C Close"),
             ("f Xmit Ping", "f Xmit Timer"),
             ("f handle_softirqs g", "f handle_softirqs h"),
         ] {

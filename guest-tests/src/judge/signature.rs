@@ -35,6 +35,8 @@ const LOCKS: [&str; 3] = ["__mutex_lock", "rwsem_down_", "rt_mutex_"];
 /// How many callers the text names: of the drivers, or else of the kernel.
 const NAMED_DRIVER_CALLERS: usize = 2;
 const NAMED_CORE_CALLERS: usize = 3;
+/// Among these a tail call may have hidden the drivers.
+const KEPT_CORE_CALLERS: usize = 12;
 
 /// It has no line number, task or address.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -146,7 +148,7 @@ impl Report {
                 let callers = path[1..].iter().filter(|frame| frame.is_of_drivers());
                 path[..1].iter().chain(callers).cloned().collect()
             }
-            None => path.iter().take(1 + NAMED_CORE_CALLERS).cloned().collect(),
+            None => path.iter().take(1 + KEPT_CORE_CALLERS).cloned().collect(),
         };
         let file = splat.warn_site.as_ref().map(|(file, _)| file.clone());
         Self {
@@ -188,6 +190,20 @@ impl Report {
 
     pub fn driver_frames(&self) -> impl Iterator<Item = &Frame> {
         self.frames.iter().filter(|frame| frame.is_of_drivers())
+    }
+
+    pub fn has_drivers(&self) -> bool {
+        self.driver_frames().next().is_some()
+    }
+
+    /// The frames that tell it from others. Far callers in the kernel vary with the task.
+    pub fn path(&self) -> &[Frame] {
+        let depth = if self.has_drivers() {
+            usize::MAX
+        } else {
+            1 + NAMED_CORE_CALLERS
+        };
+        &self.frames[..depth.min(self.frames.len())]
     }
 
     fn text(&self) -> String {

@@ -15,7 +15,7 @@ use crate::verdict::Verdict;
 /// - `@id` after any of these makes it a known defect's, which the scenario `id` shows too.
 ///
 /// But `?` is a mishap, `doubt` a ledger that could not look, `limit` one of the device, and `=x` a report of x.
-/// `skip` skips the run, and `no-site` is a rule that finds none.
+/// `skip` skips the run, `no-audit` blinds the audit, and `no-site` is a rule that finds none.
 fn look(words: &str) -> Look {
     let mut run = Judgement {
         verdict: Verdict::Passed,
@@ -49,6 +49,10 @@ fn look(words: &str) -> Look {
                 match word {
                     "?" => run.add_mishap("QEMU has died".into()),
                     "doubt" => run.checks[2].skip_for("in doubt".into()),
+                    "no-audit" => {
+                        run.checks[2].name = crate::judge::device::AUDIT.into();
+                        run.checks[2].skip_for("the HWC is dead".into());
+                    }
                     "skip" => run.verdict = Verdict::Skipped,
                     "no-site" => run.missing_sites.push("it is gone".into()),
                     "limit" => run.limits.push("the device does not know it".into()),
@@ -179,6 +183,7 @@ fn a_check_that_could_not_look_neither_praises_nor_blames() {
     expect(&["?"], &["W b"], "unconfirmed b; untested", 125);
     expect(&["leak"], &["doubt"], "untested", 125);
     expect(&[""], &["doubt"], "untested", 125);
+    expect(&["no-audit"], &["no-audit"], "untested", 125);
     expect(&["doubt"], &["leak"], "unconfirmed leak", 125);
     assert_eq!(check(&["doubt"], &["doubt"]).0.partly_checked, ["s"]);
 }
