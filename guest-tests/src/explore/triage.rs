@@ -51,7 +51,8 @@ impl Triage<'_> {
             }
         }
         finding.rename();
-        if finding.standing != Standing::Unconfirmed {
+        // The logs of the first sighting are all that is known of one that is still open.
+        if finding.standing <= Standing::OfBase {
             remove_files(&earlier, self.out);
         }
         self.keep(&mut finding, shown)?;

@@ -54,6 +54,12 @@ fn no_patch_is_blamed_or_passed_wrongly() {
         ("service-reset", "rename", 0, "nothing new"),
         (
             "service-reset",
+            "rename.patch false-fixed",
+            0,
+            "\nunchanged: mad-pd",
+        ),
+        (
+            "service-reset",
             "reworded-messages",
             0,
             "\nunchanged: mad-pd",
