@@ -12,7 +12,7 @@ from pathlib import Path
 
 Name = tuple[str, ...]
 
-USE = re.compile(r"\b(pub(?:\([^)]*\))? )?use ([^;]+);")
+USE = re.compile(r"^ *(pub(?:\([^)]*\))? )?use ([^;]+);", re.MULTILINE)
 INLINE = re.compile(r"\b\w+(?:::\w+)+")
 GROUP = re.compile(r"([\w:]*)\{([^{}]*)\}")
 

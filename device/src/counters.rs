@@ -4,7 +4,8 @@ use std::fmt;
 
 use crate::journal::{Entry, Journal};
 use crate::ledger::{Activity, Ledger};
-use crate::limit::{LimitsMet, Novelty};
+use crate::limit::Novelty;
+use crate::limits_met::LimitsMet;
 use crate::refusal::Refusal;
 use crate::status::PortCounters;
 

@@ -18,7 +18,7 @@ impl Session {
         let mut request = Request::new(&message)?;
         let (opcode, known) = (request.opcode(), catalog::Entry::of(request.opcode()));
         let envelope = known
-            .ok_or(Refusal::Limit(Novelty::Request(opcode)))
+            .ok_or(Refusal::Limit(Novelty::Request(opcode.0)))
             .and_then(|known| self.read_version(&mut request, known));
         io.counters.requests += 1;
         let (number, name) = (io.counters.requests, || format!("{opcode:?}"));

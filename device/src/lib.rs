@@ -27,6 +27,7 @@ mod io;
 mod journal;
 mod ledger;
 mod limit;
+mod limits_met;
 mod link;
 mod mac;
 mod pci;

@@ -6,11 +6,6 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::journal::{Entry, Journal};
-use crate::protocol::message::Opcode;
-
-const MAX_LIMITS: usize = 100;
-
 /// A request, version, flag or value that the device does not know.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -24,7 +19,7 @@ pub struct Limit {
 /// The part of a message that is new to the device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Novelty {
-    Request(Opcode),
+    Request(u32),
     Version(u16),
     ReplyVersion(u16),
     Flags { field: &'static str, bits: u64 },
@@ -36,7 +31,7 @@ impl Novelty {
     /// Names it as a part of `message`.
     pub fn text(self, message: impl fmt::Display) -> String {
         let what = match self {
-            Self::Request(opcode) => format!("request {:#x}", opcode.0),
+            Self::Request(opcode) => format!("request {opcode:#x}"),
             Self::Version(version) => format!("version {version} of {message}"),
             Self::ReplyVersion(version) => format!("version {version} of the reply to {message}"),
             Self::Flags { field, bits } => {
@@ -47,25 +42,5 @@ impl Novelty {
             Self::Feature(feature) => format!("{message} {feature}"),
         };
         format!("the device does not know {what}")
-    }
-}
-
-/// The first limits that the driver has met, each once.
-#[derive(Default)]
-pub struct LimitsMet(pub Vec<Limit>);
-
-impl LimitsMet {
-    pub fn note(&mut self, journal: &mut Journal, text: String, is_refused: bool) {
-        let limit = Limit { text, is_refused };
-        let place = self.0.iter().position(|known| known.text == limit.text);
-        match place {
-            Some(place) if is_refused && !self.0[place].is_refused => {
-                self.0[place].is_refused = true;
-            }
-            None if self.0.len() < MAX_LIMITS => self.0.push(limit.clone()),
-            _ => return,
-        }
-        log::warn!("limit: {}", limit.text);
-        journal.record(|| Entry::Limit(limit));
     }
 }

@@ -24,6 +24,7 @@ mod kernel;
 mod launch;
 mod log;
 mod module;
+mod outputs;
 mod owned;
 mod progress;
 mod qmp;

@@ -13,6 +13,7 @@ mod jobs;
 mod kconfig;
 mod late_cpus;
 mod parts;
+mod patience;
 mod plan;
 mod processes;
 mod questions;

@@ -8,6 +8,7 @@ use std::time::Duration;
 use manasim_device::State;
 
 use super::deadline::Deadline;
+use super::patience::Devices;
 use super::running::{Guest, Sink, Stop};
 use crate::channel::{FromGuest, ToGuest};
 
@@ -18,23 +19,6 @@ const WITHOUT_DEVICE: Duration = Duration::from_secs(35);
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// The driver core's words, since Linux 6.9 and before.
 const FAILED_PROBES: [&str; 2] = [": probe with driver mana failed", "mana: probe of "];
-
-/// What the driver has been given time for already.
-#[derive(Default)]
-pub(super) struct Patience {
-    /// The failed probes up to this line of the log.
-    line: usize,
-    /// Devices that stayed like this.
-    devices: Option<Devices>,
-}
-
-#[derive(Clone, Copy, Default, PartialEq)]
-struct Devices {
-    all: usize,
-    running: usize,
-    /// How often they have been set up.
-    generations: u64,
-}
 
 impl Guest {
     pub fn wait_for_rest(&mut self, deadline: Deadline, sink: Sink) -> Result<(), Stop> {

@@ -5,9 +5,7 @@ use std::cmp::Reverse;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::fingerprint::Fingerprint;
-use crate::host::Host;
-use crate::recency::{Held, evict, hold, is_draft};
+use crate::recency::{evict, is_draft};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Shelf {
@@ -128,27 +126,6 @@ impl Shelf {
     }
 }
 
-impl Host {
-    /// Our folders in `runs/` or `sweeps/`, the oldest run first.
-    pub fn cached_outputs(&self, shelf: &str) -> Vec<PathBuf> {
-        let mut shelves = [Shelf::Runs, Shelf::Sweeps].into_iter();
-        let found = shelves.find(|one| one.name() == shelf);
-        found.map_or(Vec::new(), |one| {
-            one.entries_in(&self.cache_root().join(shelf))
-        })
-    }
-
-    /// The folder for the runs of one base. Only the `kept` that were used last stay.
-    pub fn hold_base(&self, key: &Fingerprint, kept: usize) -> Option<(PathBuf, Held)> {
-        let all = self.cache_root().join(Shelf::Checks.name());
-        let folder = all.join(key.to_string());
-        fs::create_dir_all(&folder).ok()?;
-        let held = hold(&folder).ok()?;
-        Shelf::Checks.trim(&all, kept);
-        Some((folder, held))
-    }
-}
-
 /// An update of the index removes every file of its folder that apt does not know.
 pub(crate) fn file_that_apt_would_remove(lists: &Path) -> Option<PathBuf> {
     let mut all = children(lists).chain(children(&lists.join("arm64")));
@@ -159,7 +136,7 @@ pub(crate) fn file_that_apt_would_remove(lists: &Path) -> Option<PathBuf> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::recency::draft_in;
+    use crate::recency::{draft_in, hold};
 
     #[test]
     fn trimming_spares_the_users_folders_and_a_build_that_is_under_way() {
