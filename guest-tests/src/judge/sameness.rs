@@ -148,7 +148,9 @@ impl<'a> Path<'a> {
         if !is_abridged && a.has_drivers() != b.has_drivers() {
             let is_entry =
                 |frame: &Frame| [&a.entry, &b.entry].contains(&&Some(frame.function.clone()));
-            return is_same_function && a.frames.iter().chain(&b.frames).any(is_entry);
+            // Where two CPUs warn at once, one of them is left with no trace.
+            let is_bare = a.frames.len().min(b.frames.len()) == 1 && a.kind == SplatKind::Warning;
+            return is_same_function && (is_bare || a.frames.iter().chain(&b.frames).any(is_entry));
         }
         let [own, its] =
             [a, b].map(|report| Vec::from_iter(report.path().iter().map(|frame| &frame.function)));
@@ -190,7 +192,18 @@ impl<'a> Path<'a> {
         let is_inlined_in_core = self.report.file.is_some()
             && (own.is_empty() || its.is_empty())
             && !own.iter().chain(its).any(Frame::is_of_drivers);
-        is_inlined_in_core || (is_one_missing && has_moved(self, own) && has_moved(other, its))
+        // What a freed object has become decides which callee of a function of the kernel's trips over it.
+        let is_victim = |path: &Self, frames: &[Frame]| {
+            let report = path.report;
+            report.kind == SplatKind::BadAccess
+                && !report.has_drivers()
+                && frames.len() < report.path().len()
+        };
+        let are_victims =
+            is_victim(self, own) && is_victim(other, its) && own.len().max(its.len()) == 1;
+        is_inlined_in_core
+            || are_victims
+            || (is_one_missing && has_moved(self, own) && has_moved(other, its))
     }
 
     /// For the frames after the last that both have.
@@ -256,6 +269,7 @@ pub mod tests {
             ("Free old g Open", "Free Helper new g Open"),
             ("Free A B C Remove Unbind", "Free A B C f Remove Unbind"),
             ("Free A B C Exit", "Free A B C Close"),
+            ("Free", "Free A f Work"),
             ("f Xmit Ping", "f Xmit Timer"),
             ("f handle_softirqs g", "f handle_softirqs h"),
         ] {
@@ -305,6 +319,21 @@ pub mod tests {
         let kasan = |name| format!("BUG: KASAN: double-free in {name}+0x1/0x2");
         for (a, b, expected) in [
             (splat(null, "f g"), splat(poison, "f g"), true),
+            (
+                splat(poison, "Stop Both Store"),
+                splat(poison, "Remove Both Store"),
+                true,
+            ),
+            (
+                splat(poison, "Stop Both Store"),
+                splat(poison, "Remove Other Store"),
+                false,
+            ),
+            (
+                splat(poison, "Stop f Store"),
+                splat(poison, "Remove f Store"),
+                false,
+            ),
             (splat(&bug(372), "f g"), splat(&bug(373), "f g"), true),
             (splat(&bug(372), "f g"), splat(null, "f g"), false),
             (
