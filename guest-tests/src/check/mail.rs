@@ -21,9 +21,9 @@ struct Text<'a> {
 pub fn render(report: &Report) -> String {
     let mut mail = Text {
         report,
-        text: String::new(),
+        // It is not broken, for a reader may go by this line alone.
+        text: format!("manatest: {}\n", report.headline()),
     };
-    mail.prose("", &format!("manatest: {}", report.headline()));
     mail.setting();
     mail.items(Kind::New);
     mail.items(Kind::Unconfirmed);

@@ -154,15 +154,12 @@ impl Report {
             }
             Verdict::Skipped | Verdict::CouldNotTest => "no answer".into(),
         };
+        let doubt = match self.missed_lines() {
+            (0, _) => String::new(),
+            (missed, all) => format!("; {missed} of {all} changed lines not seen to run"),
+        };
         let [fixed, unchanged] = [Kind::Fixed, Kind::Unchanged].map(count);
-        let tally = format!("{fixed} fixed, {unchanged} unchanged");
-        // A mail breaks this line, and the doubt must stay with the answer.
-        match self.missed_lines() {
-            (0, _) => format!("{answer}, {tally}"),
-            (missed, all) => {
-                format!("{answer}, and {missed} of {all} changed lines not seen to run; {tally}")
-            }
-        }
+        format!("{answer}, {fixed} fixed, {unchanged} unchanged{doubt}")
     }
 }
 

@@ -41,7 +41,8 @@ fn check(folder: &TempDir, only: &str, patch: &str) -> Finished {
 fn a_comment_passes_and_a_change_that_is_not_built_gives_no_answer() {
     let folder = folder();
     check(&folder, "ping.toml", "line-shift").expect(0, &["builds to the same code"]);
-    check(&folder, "ping.toml", "kconfig-only").expect(125, &["\nuntested: ", "MANA_INFINIBAND"]);
+    assert!(read(folder.path(), "out/b4.json").contains(r#""status": "pass""#));
+    check(&folder, "ping.toml", "kconfig-only").expect(125, &["\nuntested: ", "hw/mana/Kconfig"]);
     assert!(read(folder.path(), "out/b4.json").contains(r#""status": "warn""#));
 }
 

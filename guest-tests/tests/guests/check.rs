@@ -52,7 +52,7 @@ fn assert_fit_for_mail(check: &Finished, folder: &Path) {
     let is_trace =
         |line: &str| line.starts_with("    ") && (line.contains("+0x") || line.contains(": "));
     let is_wide = |line: &&str| line.chars().count() > 72 && !is_trace(line);
-    assert_eq!(check.stdout.lines().find(is_wide), None);
+    assert_eq!(check.stdout.lines().skip(1).find(is_wide), None);
     assert!(
         !check.stdout.contains(folder.to_str().unwrap()),
         "{}",
@@ -82,7 +82,8 @@ fn a_fix_and_a_regression_are_told_apart() {
         &format!("check {only} --out fix fix-eq-region-leak.patch"),
     )
     .expect(0, &texts);
-    assert!(read(folder.path(), "fix/b4.json").contains(r#""status": "pass""#));
+    // One of its lines has no code of its own, so it is not seen to run.
+    assert!(read(folder.path(), "fix/b4.json").contains(r#""status": "warn""#));
     // The guest panics in the probe, before anything could have asked it.
     let blocks = read(
         folder.path(),
