@@ -58,6 +58,8 @@ pub enum ToGuest {
     },
     /// Takes back the files of an earlier run, before another `Furnish`.
     Tidy,
+    /// Asks for `Map`.
+    Map,
     /// Asks for `State`.
     Survey,
     Run(Job),
@@ -90,6 +92,8 @@ pub struct Setup {
     pub late_cpus: bool,
     pub virtio_iommu: bool,
     pub nics: u8,
+    /// The kernel's functions that a [`KernelMap`] is to have.
+    pub symbols: Vec<String>,
 }
 
 /// What differs between the copies of a saved guest.
@@ -105,13 +109,9 @@ pub struct Furnishing {
     /// Modules for the work folder.
     pub own_modules: Vec<String>,
     pub replacements: Vec<Replacement>,
-    /// The kernel logs where it puts each module.
-    pub tells_sections: bool,
-    /// The device begins with rules on the drivers' code.
-    pub has_call_rules: bool,
 }
 
-/// Asks for breakpoints at the sites of the first device's rules.
+/// Asks the host to watch the sites of the first device's rules.
 #[derive(Serialize, Deserialize)]
 pub struct Watch {
     /// One to add first, as JSON.
@@ -124,10 +124,10 @@ pub type Watched = Result<Option<u64>, String>;
 
 #[derive(Serialize, Deserialize)]
 pub struct KernelMap {
-    /// The address of `do_init_module()`.
-    pub loader: u64,
-    /// Each of [`manasim_qemu::DRIVER_FOLDERS`], with that of its code if it is loaded.
-    pub drivers: [(String, Option<u64>); 2],
+    /// With their addresses.
+    pub symbols: Vec<(String, u64)>,
+    /// That of the code of each of [`manasim_qemu::DRIVER_FOLDERS`], if it is loaded.
+    pub drivers: [Option<u64>; 2],
 }
 
 /// A module that takes the place of the kernel's own.
@@ -172,6 +172,7 @@ pub enum FromGuest {
     Booted,
     /// In place of `Booted`: there is an image of a hibernated guest, which does not come back.
     NotRestored(String),
+    Map(Result<KernelMap, String>),
     /// A line for each thing that a run can leave behind.
     State(BTreeSet<String>),
     /// The outcome of `SetUp`, `Furnish` or `Tidy`.

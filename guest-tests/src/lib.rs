@@ -9,7 +9,6 @@
 
 mod agent;
 mod bench;
-mod calls;
 mod channel;
 mod check;
 mod cli;
@@ -40,6 +39,7 @@ mod sweep;
 mod terminal;
 mod timeline;
 mod verdict;
+mod watch;
 
 use std::env;
 use std::process::ExitCode;

@@ -23,6 +23,7 @@ type Reader<'a> = EndianSlice<'a, LittleEndian>;
 /// A module's sections all begin at 0, so each is given an address of its own here.
 pub struct Binary<'a>(File<'a>);
 
+#[derive(Clone)]
 pub struct Function {
     pub name: String,
     pub code: Range<u64>,

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use manasim_clock::{Keeper, Role, Ticket};
+use manasim_plugin::Plugin;
 
 use crate::accel::Accel;
 use crate::arch::Flavour;
@@ -22,9 +23,9 @@ use crate::qmp::Qmp;
 use crate::ram::Ram;
 use crate::share::{FileServer, Share};
 use crate::shell::command_line;
-use crate::tool::Tool;
+use crate::tool::{PLUGIN_NEED, Tool};
 use crate::vm::Vm;
-use crate::{blocks, board, emulation};
+use crate::{board, emulation};
 
 /// QEMU would migrate a guest without its device's state, and has no option to
 /// forbid that. So a migration is made to need keys, of this name, that it lacks.
@@ -192,26 +193,23 @@ pub struct VmSetup<'a> {
     pub scratch: &'a Path,
     /// More options for QEMU.
     pub options: &'a [String],
-    /// The socket of its gdb stub. Under KVM it is made only for the user's gdb: a breakpoint is
-    /// then a byte of the guest's code, and one that KVM does not catch is an oops.
-    pub gdb: &'a Path,
-    /// It does not run before a client of that says so.
-    pub waits_for_gdb: bool,
+    /// The socket of a gdb stub. The VM does not run before a client of that says so.
+    pub gdb: Option<&'a Path>,
     /// The folder that [`Vm::save`] has filled. The VM then waits for [`Vm::restore`].
     pub snapshot: Option<&'a Path>,
     /// For a machine that skips time.
     pub clock: Option<&'a Keeper>,
     /// What its guest's clock is to show at first.
     pub guest_time: Duration,
-    /// A file for the code of modules that TCG translates, which is what runs.
-    pub block_log: Option<&'a Path>,
 }
 
 /// A VM that is ready to start.
 pub struct Launch {
+    /// Or what the VM lacks for one.
+    pub plugin: Result<Plugin, &'static str>,
     qemu: Command,
     ram: Ram,
-    /// QEMU's ends of the ports, of QMP and of gdb's socket.
+    /// QEMU's ends of the ports, of QMP, of the plugin and of gdb's socket.
     inherited: Vec<OwnedFd>,
     file_servers: Vec<(Command, UnixListener)>,
     qmp: UnixStream,
@@ -284,11 +282,10 @@ impl Launch {
         ]);
         command.args(["-qmp", "chardev:qmp"]);
         let mut inherited = vec![OwnedFd::from(qmps_end)];
-        if setup.waits_for_gdb || setup.machine.accel == Accel::Tcg {
-            let stub = UnixListener::bind(setup.gdb)?;
+        if let Some(socket) = setup.gdb {
+            let stub = UnixListener::bind(socket)?;
             let chardev = format!("socket,id=gdb,fd={},server=on,wait=off", stub.as_raw_fd());
-            command.args(["-chardev", &chardev, "-gdb", "chardev:gdb"]);
-            command.args(setup.waits_for_gdb.then_some("-S"));
+            command.args(["-chardev", &chardev, "-gdb", "chardev:gdb", "-S"]);
             inherited.push(stub.into());
         }
         for (name, end) in setup.ports {
@@ -314,11 +311,18 @@ impl Launch {
             ticket.seat.set_guest_time(setup.guest_time);
             clock = Some((keeper.clone(), ticket));
         }
-        if let Some(log) = setup.block_log {
-            blocks::add_log(&mut command, &setup.machine.kernel, log);
-        }
+        let plugin = if setup.machine.accel != Accel::Tcg {
+            Err("TCG; give --accel tcg")
+        } else if !setup.machine.qemu.takes_plugin() {
+            Err(PLUGIN_NEED)
+        } else {
+            let (plugin, files) = Plugin::add_to(&mut command)?;
+            inherited.extend(files);
+            Ok(plugin)
+        };
         command.args(setup.options);
         Ok(Self {
+            plugin,
             qemu: command,
             ram,
             inherited,

@@ -1,13 +1,21 @@
 //! A program that runs on the host.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use manasim_plugin::Plugin;
 
 use crate::fingerprint::Fingerprint;
 use crate::owned::Process;
+
+pub const PLUGIN_NEED: &str = "a QEMU that takes plugins of version 7, as 11.1 does";
+const TRIAL_DEADLINE: Duration = Duration::from_secs(60);
 
 /// A program, and what it takes to start it.
 #[derive(Clone, Debug)]
@@ -29,6 +37,31 @@ impl Tool {
     pub fn add_to(&self, print: &mut Fingerprint) {
         print.add((&self.origin, &self.args));
         print.add_file(&self.program);
+    }
+
+    /// For a QEMU.
+    pub fn takes_plugin(&self) -> bool {
+        static KNOWN: Mutex<BTreeMap<Vec<OsString>, bool>> = Mutex::new(BTreeMap::new());
+        let trial = || {
+            let mut command = self.command();
+            command.args([
+                "-nodefaults",
+                "-no-user-config",
+                "-display",
+                "none",
+                "-machine",
+                "none",
+            ]);
+            let library =
+                Plugin::add_trial_to(command.stdout(Stdio::null()).stderr(Stdio::null()))?;
+            let status = Process::spawn(&mut command, &[library.as_fd()])?.wait(TRIAL_DEADLINE)?;
+            anyhow::Ok(status.success())
+        };
+        let name = [&[self.program.clone().into()], &self.args[..]].concat();
+        let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+        *known
+            .entry(name)
+            .or_insert_with(|| trial().unwrap_or(false))
     }
 
     /// A program of the host's, if it shows `feature` when run with `query`.

@@ -62,15 +62,21 @@ impl Host {
     }
 
     pub fn qemu(&self, arch: Arch) -> Result<Tool> {
-        if let Some(qemu) = self.hosts_qemu(arch)? {
-            return Ok(qemu);
+        match self.hosts_qemu(arch)? {
+            Some(qemu) if self.settings.qemu.is_some() || qemu.takes_plugin() => Ok(qemu),
+            // It still runs all that does not watch the drivers' code.
+            Some(qemu) => Ok(self.fetched_qemu(arch).unwrap_or(qemu)),
+            None => self.fetched_qemu(arch),
         }
+    }
+
+    fn fetched_qemu(&self, arch: Arch) -> Result<Tool> {
         let (name, package) = match arch {
             Arch::X86_64 => (QEMU_ENTRY, "qemu-system-x86"),
             Arch::Arm64 => (ARM_QEMU_ENTRY, "qemu-system-arm"),
         };
         let entry = self.cache.get(name, |cache| {
-            say("fetching QEMU, because this host has none with vfio-user-pci");
+            say("fetching QEMU, because this host has none with vfio-user-pci and plugins of version 7");
             self.fetch_tools(cache, name, TRIXIE_BACKPORTS, &[package])
         });
         let unpacked = Unpacked::at(&entry.context("cannot fetch QEMU")?);

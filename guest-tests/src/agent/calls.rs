@@ -1,5 +1,6 @@
-//! Having the host watch the sites of rules on the drivers' code.
+//! Telling the host where the kernel and the drivers are, so that it can watch their code.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::sync::{Mutex, OnceLock, PoisonError};
@@ -11,38 +12,69 @@ use super::files::text_of;
 use super::port::Port;
 use crate::channel::{self, CALLS_PORT, KernelMap, Sender, Watch, Watched};
 
-const LOADER: &str = " do_init_module";
+/// The kernel's functions that the host wants to know.
+pub static WANTED: OnceLock<HashSet<String>> = OnceLock::new();
 
-/// Returns once the breakpoints are set, with the id of `rule` if there is one to add.
+/// Returns once the code is watched, with the id of `rule` if there is one to add.
 pub fn watch(rule: Option<String>) -> Result<Option<u64>> {
     static PORT: Mutex<Option<Port>> = Mutex::new(None);
     let mut slot = PORT.lock().unwrap_or_else(PoisonError::into_inner);
     let port = slot.take().map_or_else(|| Port::open(CALLS_PORT), Ok)?;
     let port = slot.insert(port);
-    let map = map().map_err(|error| format!("{error:#}"));
-    Sender::new(port.clone()).send(&Watch { rule, map })?;
+    Sender::new(port.clone()).send(&Watch { rule, map: map() })?;
     channel::receive::<Watched>(port)?.map_err(anyhow::Error::msg)
 }
 
-fn map() -> Result<KernelMap> {
-    static ADDRESS: OnceLock<Option<u64>> = OnceLock::new();
-    let loader = ADDRESS.get_or_init(find_loader);
-    let modules = text_of("/proc/modules");
-    let base = |name: &str| {
-        let mut lines = modules.lines().map(|line| line.split(' '));
-        let mut words = lines.find(|words| words.clone().next() == Some(name))?;
-        u64::from_str_radix(words.find_map(|word| word.strip_prefix("0x"))?, 16).ok()
+/// Reading the symbols takes a second, so they are kept for as long as the same other modules are loaded.
+pub fn map() -> Result<KernelMap, String> {
+    type Symbols = Vec<(String, u64)>;
+    static KEPT: Mutex<Option<(Symbols, Symbols)>> = Mutex::new(None);
+    let module = |line: &str| {
+        let start = line.split(' ').find_map(|word| word.strip_prefix("0x"))?;
+        Some((
+            line.split(' ').next()?.to_owned(),
+            u64::from_str_radix(start, 16).ok()?,
+        ))
     };
-    Ok(KernelMap {
-        loader: loader.context("rules on the drivers' code need CONFIG_KALLSYMS=y")?,
-        drivers: DRIVER_FOLDERS.map(|(name, _)| (name.to_owned(), base(name))),
-    })
+    let mut modules = Vec::from_iter(text_of("/proc/modules").lines().filter_map(module));
+    let drivers = DRIVER_FOLDERS.map(|(driver, _)| {
+        let place = modules.iter().position(|(name, _)| name == driver)?;
+        Some(modules.remove(place).1)
+    });
+    let mut kept = KEPT.lock().unwrap_or_else(PoisonError::into_inner);
+    let symbols = match kept.take() {
+        Some((others, symbols)) if others == modules => symbols,
+        _ => read_symbols().map_err(|error| format!("{error:#}"))?,
+    };
+    *kept = Some((modules, symbols.clone()));
+    Ok(KernelMap { symbols, drivers })
 }
 
-fn find_loader() -> Option<u64> {
-    let symbols = BufReader::new(File::open("/proc/kallsyms").ok()?).lines();
-    let mut symbols = symbols.map_while(Result::ok);
-    let line = symbols.find(|line| line.ends_with(LOADER))?;
-    let address = u64::from_str_radix(line.split(' ').next()?, 16).ok();
-    address.filter(|&address| address != 0)
+fn read_symbols() -> Result<Vec<(String, u64)>> {
+    let file = File::open("/proc/kallsyms")
+        .context("watching the drivers' code needs CONFIG_KALLSYMS=y")?;
+    let wanted = WANTED.get().context("the guest is not set up")?;
+    let symbol = |line: String| {
+        let mut words = line.split([' ', '\t']);
+        let (address, kind, name) = (words.next()?, words.next()?, words.next()?);
+        // A copy of an inline function is local. So is the loader, and all that a module has.
+        let is_copy = kind == "t" && words.next().is_none() && name.contains("alloc");
+        let address = u64::from_str_radix(address, 16).ok();
+        let address = address.filter(|&address| address != 0 && !is_copy && wanted.contains(name));
+        Some((name.to_owned(), address?))
+    };
+    let lines = BufReader::with_capacity(1 << 16, file)
+        .lines()
+        .map_while(Result::ok);
+    let is_of_drivers = |line: &String| {
+        DRIVER_FOLDERS.iter().any(|(name, _)| {
+            line.strip_suffix(']')
+                .and_then(|line| line.strip_suffix(name))
+                .is_some_and(|line| line.ends_with('['))
+        })
+    };
+    Ok(lines
+        .filter(|line| !is_of_drivers(line))
+        .filter_map(symbol)
+        .collect())
 }

@@ -10,9 +10,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use nix::time::ClockId;
 
-use super::control;
+use super::replace;
 use super::root::mount_at;
-use super::{calls, replace};
 use crate::channel::{BOOT_TAG, Furnishing, SHARE_TAG, SOURCE_TAG, WORK_FOLDER};
 
 pub fn furnish(furnishing: &Furnishing, unix_time: Duration, rescans: bool) -> Result<()> {
@@ -35,10 +34,6 @@ pub fn furnish(furnishing: &Furnishing, unix_time: Duration, rescans: bool) -> R
             .with_context(|| format!("cannot write {}", name.display()))?;
     }
     replace::replace(&furnishing.replacements).context("cannot put the modules in place")?;
-    if furnishing.tells_sections {
-        fs::write("/proc/dynamic_debug/control", "func move_module +p")
-            .context("coverage needs a kernel with CONFIG_DYNAMIC_DEBUG=y")?;
-    }
     if furnishing.boot_files {
         mount_at("virtiofs", BOOT_TAG, "/boot", "")?;
     }
@@ -48,22 +43,11 @@ pub fn furnish(furnishing: &Furnishing, unix_time: Duration, rescans: bool) -> R
     if let Some(share) = &furnishing.share {
         mount_at("virtiofs", SHARE_TAG, share, "")?;
     }
-    if furnishing.has_call_rules || (!rescans && has_rules_of_an_earlier_boot()) {
-        calls::watch(None)?;
-    }
     if rescans {
         reseed(unix_time).context("cannot reseed the kernel's random numbers")?;
         fs::write("/sys/bus/pci/rescan", "1").context("cannot look for the NICs")?;
     }
     Ok(())
-}
-
-/// Their breakpoints are in the wrong places if the kernel has moved.
-fn has_rules_of_an_earlier_boot() -> bool {
-    manasim::status(control::control_path(0).as_ref()).is_ok_and(|status| {
-        let mut faults = status.device.faults.iter();
-        faults.any(|fault| !fault.cleared && fault.rule.call_site().is_some())
-    })
 }
 
 /// All copies would choose the same ports, addresses and sequence numbers.

@@ -13,8 +13,8 @@ use nix::unistd::{ForkResult, fork};
 
 use super::port::Port;
 use super::{
-    control, cpus, debrief, deputy, diagnose, disks, furnish, job, leftovers, pools, replace, root,
-    workers,
+    calls, control, cpus, debrief, deputy, diagnose, disks, furnish, job, leftovers, pools,
+    replace, root, workers,
 };
 use crate::channel::{AGENT_PORT, FromGuest, Furnishing, Sender, ToGuest, control_port, receive};
 use crate::evidence::LeakScan;
@@ -41,6 +41,7 @@ fn init() -> Result<()> {
     let ToGuest::SetUp(setup) = receive(&mut port)? else {
         bail!("the host did not begin with the setup");
     };
+    calls::WANTED.get_or_init(|| setup.symbols.iter().cloned().collect());
     let proxy = |nic| control::Proxy::new(nic, Port::open(&control_port(nic))?);
     let set_up = || {
         let changes = root::enter(&setup)?;
@@ -103,6 +104,7 @@ fn serve(mut port: Port, host: &Sender, changes: &File) -> Result<()> {
             }
             (ToGuest::ModulePart { name, bytes }, _) => replace::receive(&name, &bytes)?,
             (ToGuest::Tidy, _) => host.send(&ready(leftovers::tidy()))?,
+            (ToGuest::Map, _) => host.send(&FromGuest::Map(calls::map()))?,
             (ToGuest::Survey, _) => host.send(&FromGuest::State(leftovers::survey(changes)))?,
             (ToGuest::Run(job), _) => (input, group) = job::start(job, host, &furnished)?,
             (ToGuest::Input(bytes), _) if bytes.is_empty() => input = None,

@@ -9,7 +9,7 @@ use manasim_qemu::Kernel;
 use super::cases::Case;
 use super::changed::{Changed, Nearness};
 use super::trial::Trial;
-use crate::calls::Sites;
+use crate::watch::Sites;
 
 /// The sites in the changed functions themselves, wherever those are inlined.
 pub fn own(base: &Kernel, changed: &Changed) -> BTreeSet<String> {
@@ -27,17 +27,18 @@ pub fn unclassed(kernels: &[Kernel; 2]) -> Result<Vec<String>> {
 }
 
 fn fallible_in(sites: &Sites, functions: &BTreeSet<String>) -> BTreeSet<String> {
-    let found = sites.fallible(|name| functions.contains(name));
-    found.into_iter().map(ToString::to_string).collect()
+    let found = sites.fallible().into_iter();
+    found
+        .filter(|site| functions.contains(&site.function))
+        .map(ToString::to_string)
+        .collect()
 }
 
 /// For each workload that reaches the change, a case that learns its calls. The nearest are first.
 pub fn counting(kernels: &[Kernel; 2], changed: &Changed, planned: &[Trial]) -> Result<Vec<Case>> {
     let sites_of = |kernel| -> Result<BTreeSet<_>> {
         let sites = Sites::of(kernel)?;
-        // A function's paths for errors mostly follow the failure of one that it calls.
-        let near = sites.with_callees(&sites.with_callees(&changed.functions));
-        Ok(fallible_in(&sites, &near))
+        Ok(fallible_in(&sites, &changed.functions))
     };
     let (base, patched) = (sites_of(&kernels[0])?, sites_of(&kernels[1])?);
     let (all, optional) = (Vec::from_iter(&base | &patched), &base ^ &patched);

@@ -3,10 +3,10 @@
 use anyhow::Result;
 use manasim_qemu::{Host, say};
 
-use crate::calls::Sites;
 use crate::options::GuestOptions;
 use crate::output::print;
 use crate::scenario::Needs;
+use crate::watch::Sites;
 
 pub fn list_sites(host: &Host, options: &GuestOptions, of_entries: bool) -> Result<()> {
     let plan = options.plan(&Needs::default(), &manasim::Config::default());
@@ -14,7 +14,7 @@ pub fn list_sites(host: &Host, options: &GuestOptions, of_entries: bool) -> Resu
     let wanted = if of_entries {
         sites.entries()
     } else {
-        sites.fallible(|_| true)
+        sites.fallible()
     };
     wanted.iter().for_each(|site| print(&format!("{site}\n")));
     for name in sites.unclassed() {

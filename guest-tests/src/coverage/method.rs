@@ -1,22 +1,23 @@
 //! How a kernel's coverage can be had.
 
 use anyhow::{Result, anyhow, ensure};
-use manasim_qemu::{DRIVER_FOLDERS, Host, Kernel};
+use manasim_qemu::{Host, Kernel, PLUGIN_NEED};
 
 use super::gcov;
+use crate::watch::Sites;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Method {
     /// The drivers count for themselves.
     Gcov,
-    /// QEMU tells which code it translates.
+    /// QEMU's plugin tells which code runs.
     Blocks,
 }
 
 impl Method {
     pub fn blocks(host: &Host, kernel: &Kernel) -> Result<Self> {
         let checked = check_for_blocks(host, kernel).map(|()| Self::Blocks);
-        checked.map_err(|lacking| anyhow!("QEMU's coverage needs {lacking}"))
+        checked.map_err(|lacking| anyhow!("watching the drivers' code needs {lacking}"))
     }
 
     /// Fails, before any boot, if there is none.
@@ -34,14 +35,15 @@ impl Method {
 
 fn check_for_blocks(host: &Host, kernel: &Kernel) -> Result<()> {
     ensure!(!host.must_use_kvm(), "TCG");
+    ensure!(host.qemu(kernel.arch())?.takes_plugin(), PLUGIN_NEED);
     let config = kernel.config.as_ref();
     ensure!(
-        config.is_none_or(|config| config.has("DYNAMIC_DEBUG")),
-        "CONFIG_DYNAMIC_DEBUG=y"
+        config.is_none_or(|config| config.has("KALLSYMS")),
+        "CONFIG_KALLSYMS=y"
     );
-    let are_modules = DRIVER_FOLDERS
-        .iter()
-        .all(|(name, _)| kernel.module(name).is_ok());
-    ensure!(are_modules, "both drivers as uncompressed modules");
+    ensure!(
+        Sites::of(kernel).is_ok(),
+        "both drivers as uncompressed modules"
+    );
     Ok(())
 }

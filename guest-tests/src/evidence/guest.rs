@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use manasim::{Finding, Status};
+use manasim_device::CallSite;
 use serde::{Deserialize, Serialize};
 
 use crate::kernel_log::KernelLog;
@@ -17,6 +18,8 @@ pub struct GuestEvidence {
     /// Why the audit could not look for page pools that have stalled.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pools_unseen: Option<String>,
+    #[serde(skip_serializing_if = "MemoryCheck::is_not_made")]
+    pub memory: MemoryCheck,
     pub devices: Vec<DeviceReport>,
     pub calls: CallEvidence,
     /// When a reset was under way, by the clock of a line's arrival. Each holds the driver's whole teardown.
@@ -27,6 +30,29 @@ pub struct GuestEvidence {
     /// they are unknown, and may be after a run with neither a splat nor a failed step.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub driver_functions: BTreeSet<String>,
+}
+
+/// What came of the leak check of the drivers' memory.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum MemoryCheck {
+    #[default]
+    NotMade,
+    Blind(String),
+    Done(Vec<MemoryLeak>),
+}
+
+impl MemoryCheck {
+    fn is_not_made(&self) -> bool {
+        matches!(self, Self::NotMade)
+    }
+}
+
+/// Objects from one call of an allocator that outlast the drivers' devices.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct MemoryLeak {
+    pub site: CallSite,
+    pub count: u32,
 }
 
 /// Of rules on the drivers' code.

@@ -8,5 +8,7 @@ mod step;
 
 pub use self::drivers::Drivers;
 pub use self::file::{Audit, Evidence, FILE, Mishap};
-pub use self::guest::{CallEvidence, DeviceReport, GuestEvidence, LeakScan, Span, WarnCount};
+pub use self::guest::{
+    CallEvidence, DeviceReport, GuestEvidence, LeakScan, MemoryCheck, MemoryLeak, Span, WarnCount,
+};
 pub use self::step::{Command, Diagnosis, End, Failure, Role, ShellReport, StepRun, Task};

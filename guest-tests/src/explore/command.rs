@@ -16,7 +16,6 @@ use super::search::{Search, Task};
 use super::state::State;
 use super::triage::{Triage, remove_files};
 use super::{corpus, merge, report, variants};
-use crate::calls::Sites;
 use crate::coverage::Method;
 use crate::judge::{Policy, Witness};
 use crate::options::GuestOptions;
@@ -27,6 +26,7 @@ use crate::run::Runner;
 use crate::scenario::Architecture;
 use crate::scenario::parse_timeout;
 use crate::verdict::{Verdict, WrongUsage};
+use crate::watch::Sites;
 use crate::{check, interrupt, made};
 
 /// Enough for a boot, or for the kernel to report a stall.
@@ -114,14 +114,17 @@ pub fn explore(
     lab.frame.0.content.guest.arch = Architecture::of(&kernel);
     let sites = Sites::of(&kernel)?;
     let places = Places {
-        fallible: sites.fallible(|_| true).into_iter().cloned().collect(),
-        block_ends: (sites.fallible_ends())
-            .map(|(end, site)| (block_name(end), site.clone()))
+        fallible: sites.fallible().into_iter().cloned().collect(),
+        block_ends: (sites.fallible_calls())
+            .filter_map(|(last, site)| {
+                let (function, offset) = sites.function_at(last)?;
+                Some((block_name((&function.name, offset + 1)), site.clone()))
+            })
             .collect(),
         entries: sites.entries().into_iter().cloned().collect(),
         favoured: change
             .iter()
-            .flat_map(|change| sites.hosts_of(&change.functions))
+            .flat_map(|change| change.functions.clone())
             .collect(),
     };
 

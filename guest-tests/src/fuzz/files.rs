@@ -2,9 +2,9 @@
 
 use manasim_qemu::Binary;
 
-use crate::calls::ModuleCode;
 use crate::options::GuestOptions;
 use crate::scenario::{self, Scenario};
+use crate::watch::ModuleCode;
 
 /// Reads the input as a config file and as a scenario. Each is refused with its line, or is usable.
 pub fn files(input: &[u8]) {
@@ -40,7 +40,7 @@ fn any_damaged_module_is_read_or_refused() {
     rustc.args(["-g", "-O", "--emit=obj", "../fuzz/module.rs", "-o"]);
     assert!(rustc.arg(file.path()).status().unwrap().success());
     let sample = std::fs::read(file.path()).unwrap();
-    let spots = ModuleCode::read(&sample).unwrap().spots;
+    let spots = &ModuleCode::read(&sample).unwrap().areas[0].spots;
     assert!(spots.iter().any(|spot| spot.failure.is_some()));
     manasim::fuzz::on_damage(&sample, 20_000, module);
 }

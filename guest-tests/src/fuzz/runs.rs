@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use arbitrary::Unstructured;
-use manasim_qemu::{Arch, Block, Frame};
+use manasim_qemu::Frame;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -12,7 +12,7 @@ use super::edits::edit;
 use crate::coverage::{self, Coverage};
 use crate::evidence::{self, Evidence};
 use crate::judge::{Policy, judge};
-use crate::kernel_log::{KernelLog, find_placements, frame_in};
+use crate::kernel_log::{KernelLog, frame_in};
 use crate::results::{Record, Results};
 use crate::run::SCENARIO_FILE;
 use crate::scenario::Scenario;
@@ -36,10 +36,6 @@ pub fn console(input: &[u8]) {
     }
     for line in &log.lines {
         frame_in(line).and_then(|frame| Frame::parse(frame, false));
-    }
-    find_placements(&log.lines);
-    for arch in [Arch::X86_64, Arch::Arm64] {
-        Block::all_in(&text, arch).for_each(drop);
     }
 
     let run = Path::new(SAVED).join("known-warning");

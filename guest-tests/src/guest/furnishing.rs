@@ -21,8 +21,6 @@ pub fn furnishing(plan: &Plan, kernel: &Kernel) -> Furnishing {
         files: plan.files.clone(),
         own_modules: plan.own_modules.clone(),
         replacements: kernel.replaced.iter().map(replacement).collect(),
-        tells_sections: plan.logs_blocks,
-        has_call_rules: plan.device.has_call_rules(),
     }
 }
 

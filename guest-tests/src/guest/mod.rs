@@ -1,6 +1,5 @@
 //! A running guest with its devices, as the host sees it.
 
-mod block_log;
 mod bundle;
 mod checkers;
 mod console;
@@ -25,6 +24,7 @@ mod saved;
 mod start;
 mod supplies;
 mod time;
+mod watching;
 
 pub use self::bundle::add_to as add_program_to;
 pub use self::deadline::Deadline;

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::os::unix::net::{UnixDatagram, UnixStream};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -11,7 +11,6 @@ use manasim_qemu::{
     command_line, shell_words,
 };
 
-use super::block_log::BlockLog;
 use super::device::{DeviceSetup, RELEASES};
 use super::plan::Plan;
 use super::saved::Saved;
@@ -19,7 +18,7 @@ use super::supplies::Supplies;
 use super::time::Time;
 use super::{bundle, checkers, late_cpus};
 use crate::output::{create_folder, print};
-use crate::{calls, channel};
+use crate::{channel, watch};
 
 /// Verdicts are read from the console, so nothing may keep a line off it.
 const KERNEL_ARGS: [&str; 5] = [
@@ -52,12 +51,13 @@ pub struct Parts {
     pub devices: Vec<DeviceSetup>,
     pub launch: Launch,
     pub agent: UnixStream,
-    pub calls: calls::Sockets,
+    pub calls: watch::Sockets,
     pub time: Time,
     /// What it starts from in place of a boot.
     pub saved: Option<Saved>,
     pub own_modules: Vec<Module>,
-    pub block_log: Option<BlockLog>,
+    /// That of the first device.
+    pub control: PathBuf,
 }
 
 /// Fetches what is missing, and prints the commands that would be run.
@@ -167,13 +167,11 @@ impl Parts {
         }
         let ((for_calls, ports_end), stub) = (UnixStream::pair()?, scratch.path().join("gdb"));
         ports.push((channel::CALLS_PORT.to_owned(), PortEnd::Stream(ports_end)));
-        let calls = calls::Sockets {
+        let calls = watch::Sockets {
             agent: for_calls,
             releases: UnixDatagram::bind(scratch.path().join(RELEASES))?,
-            control: (sockets.first().map(|first| first.control.clone())).unwrap_or_default(),
-            stub: (!plan.gdb).then(|| stub.clone()),
         };
-        let block_log = plan.logs_blocks.then(|| BlockLog::new(arch)).transpose()?;
+        let control = (sockets.first().map(|first| first.control.clone())).unwrap_or_default();
         let launch = Launch::new(VmSetup {
             machine: &machine,
             file_server: &supplies.file_server,
@@ -190,14 +188,12 @@ impl Parts {
             ports,
             scratch: scratch.path(),
             options: &plan.qemu_options,
-            gdb: &stub,
-            waits_for_gdb: plan.gdb,
+            gdb: plan.gdb.then_some(&stub),
             snapshot: saved.as_ref().map(|saved| saved.folder.as_path()),
             clock: time.keeper(),
             guest_time: saved
                 .as_ref()
                 .map_or(Duration::ZERO, |saved| saved.facts.guest_time),
-            block_log: block_log.as_ref().map(BlockLog::file).as_deref(),
         })?;
         Ok(Self {
             machine,
@@ -209,7 +205,7 @@ impl Parts {
             time,
             saved,
             own_modules: supplies.own_modules.clone(),
-            block_log,
+            control,
         })
     }
 }

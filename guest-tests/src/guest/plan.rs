@@ -25,8 +25,10 @@ pub struct Plan {
     pub changes: Changes,
     /// Modules to build from the `files` of these names, for the work folder.
     pub own_modules: Vec<String>,
-    /// It tells which code of its modules has run, which only TCG can.
+    /// The drivers' code is watched from the start, which only TCG can do.
     pub logs_blocks: bool,
+    /// The plugin counts the guest's instructions too.
+    pub counts_work: bool,
     pub userspace: UserspaceChoice,
     /// Debian packages besides the usual ones.
     pub packages: Vec<String>,
@@ -79,6 +81,7 @@ impl Default for Plan {
             changes: Changes::default(),
             own_modules: Vec::new(),
             logs_blocks: false,
+            counts_work: false,
             userspace: UserspaceChoice::Debian(Suite::default()),
             packages: Vec::new(),
             kernel_source: None,

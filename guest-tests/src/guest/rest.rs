@@ -84,7 +84,7 @@ impl Guest {
         log.lines[from..].iter().any(tells)
     }
 
-    fn pause(&mut self, time: Duration, sink: Sink) -> Result<(), Stop> {
+    pub(super) fn pause(&mut self, time: Duration, sink: Sink) -> Result<(), Stop> {
         match self.wait_until(|_| false, self.exact_deadline(time), sink) {
             Err(Stop::TimedOut) => Ok(()),
             other => other,

@@ -29,12 +29,13 @@ impl Guest {
                 .renew()
                 .map_err(|error| Stop::Broken(format!("{error:#}")))?;
         }
+        let begun = self.watcher.begin_run(self.has_call_rules);
+        begun.map_err(|error| Stop::Broken(format!("{error:#}")))?;
         // These are still in place. A guest with a shared folder is not reused.
         let furnishing = Furnishing {
             kernel_source: false,
             boot_files: false,
             replacements: Vec::new(),
-            tells_sections: false,
             ..self.furnishing.clone()
         };
         self.furnish(furnishing, true, sink)?;

@@ -13,7 +13,6 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use manasim_qemu::{Accel, Arch, Machine, Module, QmpError, Vm};
 
-use super::block_log::BlockLog;
 use super::console::Console;
 use super::deadline::{Allowance, Deadline};
 use super::device::Device;
@@ -23,13 +22,13 @@ use super::plan::Plan;
 use super::processes::{Processes, Waits};
 use super::time::Time;
 use super::{checkers, furnishing, late_cpus, resets};
-use crate::calls::{CallLog, Server};
 use crate::channel::{
     self, Exit, FromGuest, Furnishing, Input, Job, Sender, Setup, Stream, ToGuest,
 };
 use crate::evidence::{GuestEvidence, LeakScan, Mishap, WarnCount};
 use crate::kernel_log::{end_marker, find_splats, is_marker};
 use crate::output::say;
+use crate::watch::{self, Watcher};
 
 const BOOT_DEADLINE: Duration = Duration::from_secs(180);
 /// How long the console may lag behind the agent.
@@ -93,8 +92,10 @@ pub struct Guest {
     pub(super) furnishing: Furnishing,
     /// It gets them after each boot.
     modules: Vec<Module>,
-    pub block_log: Option<BlockLog>,
-    pub call_log: CallLog,
+    pub watcher: Watcher,
+    /// Its drivers' code is to be watched before they run.
+    pub is_watched: bool,
+    pub(super) has_call_rules: bool,
     /// Of a guest that is to run several scenarios.
     pub(super) first_state: Option<BTreeSet<String>>,
     /// How many warnings the kernel had counted when its evidence was last taken.
@@ -130,20 +131,26 @@ impl Guest {
             time,
             saved,
             own_modules,
-            block_log,
+            control,
         } = parts;
         let devices = devices
             .into_iter()
             .map(|device| device.start(&time))
             .collect::<Result<_>>()?;
+        let plugin = launch.plugin.clone();
+        if let (Ok(plugin), true) = (&plugin, plan.counts_work) {
+            plugin.count_work();
+        }
         let (vm, serial) = launch.start(out)?;
         let (notify, events) = mpsc::sync_channel(16);
         let (stream, messages) = (agent.try_clone()?, notify.clone());
         time.spawn_listener(move || listen_to_agent(stream, &messages))?;
-        let (call_log, clock) = (CallLog::default(), time.clone());
-        let clock = move || clock.unix();
-        let server = Server::new(calls, machine.kernel.clone(), clock, call_log.clone());
-        time.spawn_listener(move || drop(server.serve()))?;
+        let clock = time.clone();
+        let watcher = Watcher::new(plugin, machine.kernel.clone(), control, move || {
+            clock.unix()
+        });
+        let served = watcher.clone();
+        time.spawn_listener(move || drop(watch::serve(&served, calls)))?;
         // With the queue full, the waiter is about to look anyway.
         let look = notify.clone();
         let look = move || drop(look.try_send(Event::Look));
@@ -181,11 +188,13 @@ impl Guest {
                 late_cpus: late_cpus::are_wanted(&machine, plan),
                 virtio_iommu: plan.iommu && machine.kernel.arch() == Arch::Arm64,
                 nics: plan.nics,
+                symbols: watch::hooked_symbols(),
             },
             furnishing: furnishing::furnishing(plan, &machine.kernel),
             modules: [own_modules, machine.kernel.replaced.clone()].concat(),
-            block_log,
-            call_log,
+            watcher,
+            is_watched: plan.logs_blocks || plan.device.has_call_rules(),
+            has_call_rules: plan.device.has_call_rules(),
             evidence: GuestEvidence {
                 leak_scan: leak_scan_at_first(&machine, plan),
                 ..GuestEvidence::default()
@@ -306,6 +315,9 @@ impl Guest {
         if self.processes.borrow().vm.lacks_its_clock() {
             let why = "QEMU has not taken the clock that skips idle time; use --time real";
             return Err(Stop::Broken(why.into()));
+        }
+        if self.is_watched || self.watcher.is_active() {
+            self.watch_code(sink)?;
         }
         let parts = self.modules.iter().flat_map(furnishing::parts_of);
         parts.for_each(|part| self.tell(&part));
@@ -549,7 +561,8 @@ impl Guest {
             log,
             resets: traces.flat_map(|trace| resets::in_trace(trace)).collect(),
             warn_counts,
-            calls: self.call_log.take_evidence(),
+            calls: self.watcher.take_evidence(),
+            memory: std::mem::take(&mut self.evidence.memory),
             devices: devices.iter().map(Device::report).collect(),
             ..self.evidence.clone()
         };

@@ -136,6 +136,7 @@ impl Wanted<'_> {
         let argv = [&["bash", "-c", &script, "prepare"], &plan.drivers()[..]].concat();
         let status = guest.run("the guest is saved, to start from", &argv, sink)?;
         ensure!(status == 0, "it could not give up its NICs");
+        drop(guest.kernel_map(sink)?);
         let (deadline, jobs) = (guest.deadline(SAVE_DEADLINE).instant(), guest.jobs);
         let guest_time = guest.command(|vm| vm.save(files, deadline))?;
         let evidence = guest.finish();
@@ -191,6 +192,7 @@ fn plan_for_saving(plan: &Plan, key: &mut Fingerprint) -> Option<Plan> {
         // Only a copy meets these.
         own_modules: _,
         logs_blocks: _,
+        counts_work: _,
         share: _,
         files: _,
         device: _,

@@ -4,7 +4,6 @@ mod find;
 mod kinds;
 mod lines;
 mod markers;
-mod sections;
 mod splat;
 mod words;
 
@@ -14,6 +13,5 @@ pub use self::find::tests::splats;
 pub use self::kinds::{SplatKind, opened_by};
 pub use self::lines::{KernelLog, Stamp};
 pub use self::markers::{end_marker, is_marker, label_in, start_marker};
-pub use self::sections::{Placement, find_placements};
 pub use self::splat::{Splat, StackFrame, frame_in};
 pub use self::words::{is_identifier, without_numbers};

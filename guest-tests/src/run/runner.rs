@@ -230,10 +230,7 @@ impl<'a> Runner<'a> {
         record.guest = format!("Linux {} under {}", machine.kernel.release, machine.accel);
         record.arch = Architecture::of(&machine.kernel);
         record.drivers = Drivers::of(&machine.kernel);
-        let mut block_logs: Vec<_> = guests
-            .iter_mut()
-            .flat_map(|guest| guest.block_log.take())
-            .collect();
+        let watchers = Vec::from_iter(guests.iter().map(|guest| guest.watcher.clone()));
         (record.time, record.is_restored) = (Some(guests[0].time.choice()), guests[0].is_copy);
         let exact = machine
             .kernel
@@ -276,12 +273,16 @@ impl<'a> Runner<'a> {
         if !counters.is_empty() {
             coverage = Coverage::from_counters(&machine.kernel, &counters)?;
         }
-        for (log, guest) in block_logs.iter_mut().zip(&evidence.guests) {
-            let blocks = log.take(&guest.log)?;
-            coverage.add_blocks(&machine.kernel, &log.placements, &blocks)?;
+        for watcher in watchers
+            .iter()
+            .filter(|_| self.coverage == Some(Method::Blocks))
+        {
+            coverage.add(&Coverage::of_blocks(
+                &machine.kernel,
+                &watcher.take_blocks(),
+            )?);
         }
-        if let Some((warm, mut guest)) = warm.zip(survivor.take()) {
-            guest.block_log = block_logs.pop();
+        if let Some((warm, guest)) = warm.zip(survivor.take()) {
             *warm = Some(guest);
         }
         coverage.save(&out)

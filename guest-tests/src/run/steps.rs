@@ -314,7 +314,7 @@ impl<'a> Stepper<'a> {
             .filter_map(|guest| guest.check_health().err());
         evidence.mishaps.extend(mishaps);
         let guests = self.guests.iter();
-        (evidence.mishaps).extend(guests.flat_map(|guest| guest.call_log.take_mishaps()));
+        (evidence.mishaps).extend(guests.flat_map(|guest| guest.watcher.take_mishaps()));
         evidence.mishaps.dedup();
         let has_failed = self.has_failed;
         for guest in &mut self.guests {

@@ -15,7 +15,6 @@ use super::journal::{self, Header, Journal};
 use super::point::{Kind, Point};
 use super::trial::{Trials, Tried};
 use super::workload::{USUAL_CALLS, Workload};
-use crate::calls::Sites;
 use crate::evidence::{Drivers, Evidence};
 use crate::judge::{self, Outcome, Witness};
 use crate::made;
@@ -28,6 +27,7 @@ use crate::run::{Runner, SCENARIO_FILE, Station};
 use crate::scenario::Architecture;
 use crate::scenario::{Scenario, TimeChoice};
 use crate::verdict::Verdict;
+use crate::watch::Sites;
 
 /// Most of a point is then a guest asleep.
 const JOBS_PER_CORE_IN_REAL_TIME: usize = 2;
@@ -293,10 +293,7 @@ impl Sweep<'_> {
         if (kernel.config.as_ref()).is_some_and(|config| !config.has("SLUB_DEBUG")) {
             say("leaks of kmalloc() cannot be seen without CONFIG_SLUB_DEBUG");
         }
-        let all = sites
-            .fallible(|_| true)
-            .into_iter()
-            .map(ToString::to_string);
+        let all = sites.fallible().into_iter().map(ToString::to_string);
         Ok((all.filter(|site| named.is_empty() || named.contains(&site))).collect())
     }
 

@@ -4,7 +4,7 @@
 //! It needs nothing but a few old functions of whichever libc QEMU has.
 
 #![allow(unexpected_cfgs, reason = "build.rs sets it")]
-#![cfg_attr(preloaded, no_std)]
+#![cfg_attr(carried, no_std)]
 
 mod hooks;
 mod libc;
@@ -129,7 +129,7 @@ pub unsafe extern "C" fn ppoll(
     ready
 }
 
-#[cfg(preloaded)]
+#[cfg(carried)]
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {
     unsafe extern "C" {

@@ -149,6 +149,12 @@ pub fn is_classed(symbol: &str) -> bool {
     failure.is_some() || infallible::is_listed(name)
 }
 
+/// Those behind the function that a rule calls `name`.
+pub fn symbols_of(name: &str) -> impl Iterator<Item = &'static str> {
+    let known = FALLIBLE.iter().filter(move |(known, ..)| *known == name);
+    known.flat_map(|(name, symbols, _)| symbols.iter().chain([name]).copied())
+}
+
 /// What a rule calls the function behind `symbol`, and how that fails if it can.
 pub fn look_up(symbol: &str) -> (&str, Option<Failure>) {
     let plain = symbol.trim_end_matches("_noprof");

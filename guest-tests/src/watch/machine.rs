@@ -1,7 +1,8 @@
 //! What each architecture needs, to hold a task or to pass over a call.
 
-use anyhow::{Context, Result};
-use manasim_qemu::{Arch, Gdb, Register};
+use anyhow::{Context, Result, ensure};
+use manasim_qemu::Arch;
+use manasim_qemu::plugin::{Register, StoppedCpu};
 
 const INTERRUPTS_ON: u64 = 1 << 9;
 /// `hlt` and a jump back. The task takes interrupts and can be preempted, and time can be skipped.
@@ -21,16 +22,16 @@ pub fn has_room_for_loop(arch: Arch, gap: u64) -> bool {
     }
 }
 
-/// Sends the CPU that has trapped into a loop at `pad`, with all its registers as they are.
-pub fn enter_loop(gdb: &mut Gdb, pad: u64) -> Result<()> {
-    let arch = gdb.arch;
+/// Sends the CPU into a loop at `pad`, with all its registers as they are.
+pub fn enter_loop(arch: Arch, cpu: &mut StoppedCpu, pad: u64) -> Result<()> {
     let code: &[u8] = match arch {
         Arch::Arm64 => &ARM_LOOP,
-        Arch::X86_64 if gdb.register(Register::Flags)? & INTERRUPTS_ON != 0 => &X86_IDLE_LOOP,
+        Arch::X86_64 if cpu.register(Register::Flags) & INTERRUPTS_ON != 0 => &X86_IDLE_LOOP,
         Arch::X86_64 => &X86_BUSY_LOOP,
     };
-    gdb.write(pad, code)?;
-    gdb.set_register(Register::ProgramCounter, pad)
+    ensure!(cpu.write(pad, code)?, "the module's code cannot be written");
+    cpu.jump(pad);
+    Ok(())
 }
 
 pub fn call_size(arch: Arch) -> u64 {
@@ -41,16 +42,17 @@ pub fn call_size(arch: Arch) -> u64 {
 }
 
 /// Goes on where the call at `address` would have returned.
-pub fn pass_over_call(gdb: &mut Gdb, address: u64, is_tail: bool) -> Result<()> {
-    let next = match (gdb.arch, is_tail) {
+pub fn pass_over_call(arch: Arch, cpu: &mut StoppedCpu, address: u64, is_tail: bool) -> Result<()> {
+    let way_back = cpu.register(Register::WayBack);
+    let next = match (arch, is_tail) {
         (arch, false) => address + call_size(arch),
         (Arch::X86_64, true) => {
-            let stack = gdb.register(Register::WayBack)?;
-            let top = gdb.read(stack, 8)?.context("the stack cannot be read")?;
-            gdb.set_register(Register::WayBack, stack + 8)?;
+            let top = cpu.read(way_back, 8)?.context("the stack cannot be read")?;
+            cpu.set_register(Register::WayBack, way_back + 8)?;
             u64::from_le_bytes(top[..].try_into()?)
         }
-        (Arch::Arm64, true) => gdb.register(Register::WayBack)?,
+        (Arch::Arm64, true) => way_back,
     };
-    gdb.set_register(Register::ProgramCounter, next)
+    cpu.jump(next);
+    Ok(())
 }

@@ -1,0 +1,48 @@
+//! Having the plugin watch the drivers' code.
+
+use std::time::Duration;
+
+use super::running::{Guest, Sink, Stop};
+use crate::channel::{FromGuest, KernelMap, ToGuest};
+use crate::evidence::MemoryCheck;
+
+const MAP_DEADLINE: Duration = Duration::from_secs(120);
+/// RCU and work that is put off give memory back late.
+const FREEING_TIME: Duration = Duration::from_secs(10);
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+
+impl Guest {
+    /// The agent keeps it, so a guest that is saved afterwards has it at hand.
+    pub(super) fn kernel_map(&mut self, sink: Sink) -> Result<Result<KernelMap, String>, Stop> {
+        self.tell(&ToGuest::Map);
+        let deadline = self.deadline(MAP_DEADLINE);
+        loop {
+            if let Some(FromGuest::Map(map)) = self.next_message(deadline, sink)? {
+                return Ok(map);
+            }
+        }
+    }
+
+    /// It also takes in a kernel that has booted again, and modules that have come since.
+    pub fn watch_code(&mut self, sink: Sink) -> Result<(), Stop> {
+        let map = self.kernel_map(sink)?;
+        (self.watcher.locate(map)).map_err(|error| Stop::Broken(format!("{error:#}")))
+    }
+
+    /// For a guest whose drivers have let go of their devices.
+    pub fn check_memory(&mut self, sink: Sink) -> Result<(), Stop> {
+        let (mut pause, mut waited) = (FIRST_PAUSE, Duration::ZERO);
+        self.evidence.memory = loop {
+            match self.watcher.unfreed() {
+                Ok(leaks) if leaks.is_empty() || waited >= FREEING_TIME => {
+                    break MemoryCheck::Done(leaks);
+                }
+                Ok(_) => self.pause(pause, sink)?,
+                Err(why) => break MemoryCheck::Blind(format!("{why:#}")),
+            }
+            waited += pause;
+            pause = (pause * 2).min(FREEING_TIME.saturating_sub(waited));
+        };
+        Ok(())
+    }
+}

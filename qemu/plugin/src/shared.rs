@@ -1,0 +1,125 @@
+//! The memory that the plugin shares with the host, and what they say at a stop.
+//!
+//! The library in QEMU has this file too, so it uses `core` alone.
+
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
+
+pub const AREAS: usize = 16;
+pub const AREA_SIZE: usize = 4 << 20;
+pub const HOOKS: usize = 128;
+pub const BLOCKS: usize = 1 << 20;
+pub const BUCKETS: usize = 1 << 12;
+pub const MOST_BYTES: usize = 1024;
+
+/// It is all zeros at first. Only the pages that are used take memory.
+#[repr(C)]
+pub struct Shared {
+    /// The host adds 1 to have all code translated again, for new hooks or areas.
+    pub generation: AtomicU32,
+    pub counts_work: AtomicBool,
+    /// There was no room for a block.
+    pub has_lost_blocks: AtomicBool,
+    /// There was none for an object.
+    pub has_lost_objects: AtomicBool,
+    /// Instructions of the whole guest.
+    pub executed: AtomicU64,
+    pub translated: AtomicU64,
+    /// The first with no address ends them.
+    pub hooks: [Hook; HOOKS],
+    pub areas: [Area; AREAS],
+    pub block_count: AtomicU32,
+    pub blocks: [Block; BLOCKS],
+    /// By the hash of their keys.
+    pub objects: [[Object; 8]; BUCKETS],
+    /// One of the `STOP_` values for each byte of each area.
+    pub stops: [[AtomicU8; AREA_SIZE]; AREAS],
+}
+
+/// A function of the kernel's.
+#[repr(C)]
+pub struct Hook {
+    pub address: AtomicU64,
+    pub role: AtomicU8,
+}
+
+/// The host is asked what is to happen.
+pub const ROLE_STOPS: u8 = 1;
+/// Its first argument is the start of an area that is given up.
+pub const ROLE_UNLOADS: u8 = 2;
+/// It returns a new object.
+pub const ROLE_ALLOCATES: u8 = 3;
+/// If it returns 0, its first argument is a new object.
+pub const ROLE_CLAIMS: u8 = 4;
+/// With the number of an argument added, from 0: it frees that.
+pub const ROLE_FREES: u8 = 5;
+
+/// Code that is watched. It is empty while that is not loaded.
+#[repr(C)]
+pub struct Area {
+    pub start: AtomicU64,
+    pub size: AtomicU64,
+    /// What it allocates need not be freed before it is.
+    pub is_exempt: AtomicBool,
+}
+
+/// What QEMU has translated in one piece.
+#[repr(C)]
+pub struct Block {
+    pub place: AtomicU32,
+    pub size: AtomicU32,
+    pub ends_in_branch: AtomicBool,
+    /// Since the host last took them.
+    pub marks: AtomicU8,
+}
+
+pub const MARK_RAN: u8 = 1;
+/// The conditional branch at its end has gone on to the next instruction, or has jumped.
+pub const MARK_FELL: u8 = 2;
+pub const MARK_JUMPED: u8 = 4;
+
+/// Something that watched code has allocated, and that nobody has freed.
+#[repr(C)]
+pub struct Object {
+    /// Its address, or 0 in a free slot.
+    pub key: AtomicU64,
+    /// The place to which its allocator has returned.
+    pub place: AtomicU32,
+}
+
+/// The instruction is translated so that it can be armed later.
+pub const STOP_POSSIBLE: u8 = 1;
+pub const STOP_ARMED: u8 = 2;
+
+/// A place is an area and an offset in it, as one number.
+pub const fn area_and_offset(place: u32) -> (usize, usize) {
+    (place as usize / AREA_SIZE, place as usize % AREA_SIZE)
+}
+
+#[derive(Clone, Copy)]
+#[repr(u8)]
+pub enum Register {
+    FirstArgument,
+    SecondArgument,
+    ThirdArgument,
+    Result,
+    StackPointer,
+    /// It leads to the return address: x86's stack pointer, or arm64's link register.
+    WayBack,
+    Flags,
+}
+
+pub const REGISTERS: usize = 7;
+
+/// A CPU that stops sends its address and then its registers, each as 8 bytes.
+pub const STOP_SIZE: usize = 8 * (1 + REGISTERS);
+
+/// Each order is three such words: one of these, and two operands.
+pub const ORDER_GO_ON: u64 = 0;
+/// With an address.
+pub const ORDER_JUMP: u64 = 1;
+/// With a register and its value.
+pub const ORDER_SET: u64 = 2;
+/// With an address and a length. The answer is a byte for success, and then so many bytes.
+pub const ORDER_READ: u64 = 3;
+/// Likewise, but the bytes follow the order.
+pub const ORDER_WRITE: u64 = 4;
