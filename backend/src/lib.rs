@@ -34,7 +34,7 @@ pub use cli::program::main;
 pub use {
     cli::program::run_ctl,
     config_file::{parse_versioned, to_config_file},
-    control::{Query, call, status},
+    control::{Order, Query, call, status},
     ctl::RuleOptions,
     footprint::Footprint,
     manasim_device::{Config, Finding, FindingKind, PortCount, Status},

@@ -13,7 +13,8 @@ use anyhow::{Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::evidence::{Command, LeakScan, ShellReport, Task};
+use crate::evidence::{Command, LeakScan, Outcome, ShellReport, Task};
+use crate::program::Action;
 
 /// The name of the agent's virtio serial port.
 pub const AGENT_PORT: &str = "agent";
@@ -66,7 +67,19 @@ pub enum ToGuest {
     /// Input for the running job. An empty one ends it.
     Input(Vec<u8>),
     Resize(Window),
-    Kill,
+    /// Kills what this job and the later ones have started.
+    Kill {
+        job: u32,
+    },
+    /// Asks for `Acted`. A job may consist of parts, each with a number of its own.
+    Act {
+        job: u32,
+        action: Action,
+    },
+    /// Asks for `Exited`, after all parts.
+    End {
+        job: u32,
+    },
     Diagnose {
         job: u32,
     },
@@ -184,6 +197,10 @@ pub enum FromGuest {
     },
     /// The job's output has all been sent.
     Exited(Exit),
+    Acted {
+        job: u32,
+        outcome: Outcome,
+    },
     Diagnosis(DiagnosisPart),
     Counters(Counters),
     Debriefed(LeakScan),
@@ -204,6 +221,8 @@ pub struct Exit {
     pub shell: ShellReport,
     /// `/sys/kernel/warn_count`, where the kernel has it.
     pub warn_count: Option<u64>,
+    /// It has logged its end marker. If not, the log has not grown since the last.
+    pub is_marked: bool,
 }
 
 /// In the order in which they come.

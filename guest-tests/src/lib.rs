@@ -31,6 +31,7 @@ mod output;
 mod pairs;
 mod patch;
 mod pool;
+mod program;
 mod results;
 mod role;
 mod run;

@@ -29,8 +29,9 @@ pub enum Query {
     },
 }
 
-#[derive(Serialize, Deserialize, clap::Subcommand)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::Subcommand)]
 #[serde(tag = "command", rename_all = "kebab-case", deny_unknown_fields)]
+#[allow(missing_docs)]
 pub enum Order {
     /// Begin a service reset
     Reset {},

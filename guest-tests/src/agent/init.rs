@@ -7,14 +7,14 @@ use std::process::{self, ExitCode};
 use std::time::SystemTime;
 
 use anyhow::{Result, bail, ensure};
-use nix::sys::signal::{Signal, killpg};
 use nix::sys::wait::wait;
 use nix::unistd::{ForkResult, fork};
 
+use super::actions::Threads;
 use super::port::Port;
 use super::{
     calls, control, cpus, debrief, deputy, diagnose, disks, furnish, job, leftovers, pools,
-    replace, root, workers,
+    programs, replace, root, workers,
 };
 use crate::channel::{AGENT_PORT, FromGuest, Furnishing, Sender, ToGuest, control_port, receive};
 use crate::evidence::LeakScan;
@@ -77,16 +77,21 @@ fn ready(outcome: Result<(), impl Display>) -> FromGuest {
 }
 
 /// The agent goes on serving meanwhile, so that the host can ask why the answer does not come.
-fn answer_later(job: u32, host: &Sender, answer: impl FnOnce() -> FromGuest + Send + 'static) {
+fn answer_later(
+    job: u32,
+    host: &Sender,
+    threads: &Threads,
+    answer: impl FnOnce() -> FromGuest + Send + 'static,
+) -> Result<()> {
     let host = host.clone();
-    std::thread::spawn(move || {
-        host.send(&answer())
-            .and_then(|()| job::finish(job, 0, &host))
-    });
+    threads.answer(move || {
+        host.send(&answer())?;
+        job::exit(job, 0).map(FromGuest::Exited)
+    })
 }
 
 fn serve(mut port: Port, host: &Sender, changes: &File) -> Result<()> {
-    let (mut input, mut group) = (None, None);
+    let (mut input, threads) = (None, Threads::new(host));
     let (mut boot, mut furnished) = (SystemTime::now(), Furnishing::default());
     loop {
         match (receive(&mut port)?, &mut input) {
@@ -106,24 +111,30 @@ fn serve(mut port: Port, host: &Sender, changes: &File) -> Result<()> {
             (ToGuest::Tidy, _) => host.send(&ready(leftovers::tidy()))?,
             (ToGuest::Map, _) => host.send(&FromGuest::Map(calls::map()))?,
             (ToGuest::Survey, _) => host.send(&FromGuest::State(leftovers::survey(changes)))?,
-            (ToGuest::Run(job), _) => (input, group) = job::start(job, host, &furnished)?,
+            (ToGuest::Run(job), _) => {
+                let (number, group);
+                (number, (input, group)) = (job.number, job::start(job, host, &furnished)?);
+                group.inspect(|&group| programs::note(number, group));
+            }
+            (ToGuest::Act { job, action }, _) => threads.act(job, action, &furnished)?,
+            (ToGuest::End { job }, _) => job::finish(job, 0, host)?,
             (ToGuest::Input(bytes), _) if bytes.is_empty() => input = None,
             // A job need not read its input.
             (ToGuest::Input(bytes), Some(file)) => drop(file.write_all(&bytes)),
             (ToGuest::Resize(window), Some(terminal)) => terminal::resize(terminal, window),
-            (ToGuest::Kill, _) => drop(group.map(|group| killpg(group, Signal::SIGKILL))),
+            (ToGuest::Kill { job }, _) => programs::kill_jobs_from(job),
             (ToGuest::Diagnose { job }, _) => {
                 let host = host.clone();
                 std::thread::spawn(move || diagnose::diagnose(job, boot, &host));
             }
-            (ToGuest::AwaitWorkers { job }, _) => answer_later(job, host, move || {
+            (ToGuest::AwaitWorkers { job }, _) => answer_later(job, host, &threads, move || {
                 workers::wait_until_idle();
                 let bound = workers::bound_functions();
                 FromGuest::WorkersIdle { job, bound }
-            }),
-            (ToGuest::AwaitPools { job }, _) => answer_later(job, host, || {
+            })?,
+            (ToGuest::AwaitPools { job }, _) => answer_later(job, host, &threads, || {
                 FromGuest::PoolsSeen(pools::report_stalled().map_err(|why| format!("{why:#}")))
-            }),
+            })?,
             (
                 ToGuest::Debrief {
                     job,

@@ -17,7 +17,7 @@ use nix::pty::openpty;
 use nix::unistd::Pid;
 
 use super::control::control_path;
-use super::shell;
+use super::{log, shell};
 use crate::channel::{
     AGENT_FOLDER, Exit, FromGuest, Furnishing, Input, Job, SHELL_FOLDER, Sender, Stream,
 };
@@ -218,19 +218,24 @@ fn relay(
 }
 
 pub fn finish(job: u32, status: u8, host: &Sender) -> Result<()> {
+    host.send(&FromGuest::Exited(exit(job, status)?))
+}
+
+pub fn exit(job: u32, status: u8) -> Result<Exit> {
     if MUST_SYNC.load(Ordering::Relaxed) {
         nix::unistd::sync();
     }
     shell::forget_running(&shell::folder_of(job));
     // A warning is logged before it is counted, so all of these precede the marker.
     let warn_count = fs::read_to_string("/sys/kernel/warn_count").ok();
-    log_in_kernel(&end_marker(job))?;
-    host.send(&FromGuest::Exited(Exit {
+    let is_marked = log::mark_if_grown(&end_marker(job))?;
+    Ok(Exit {
         job,
         status,
+        is_marked,
         shell: shell::report(&shell::folder_of(job)),
         warn_count: warn_count.and_then(|text| text.trim().parse().ok()),
-    }))
+    })
 }
 
 pub fn log_in_kernel(line: &str) -> Result<()> {

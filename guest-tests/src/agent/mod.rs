@@ -1,5 +1,6 @@
 //! The guest's init, which sets the guest up and runs jobs for the host.
 
+mod actions;
 mod calls;
 mod control;
 mod cpus;
@@ -7,15 +8,22 @@ mod debrief;
 mod deputy;
 mod diagnose;
 mod disks;
+mod errors;
 mod files;
 mod furnish;
 mod init;
 mod job;
 mod leftovers;
+mod log;
+mod modprobe;
 mod modules;
+mod native;
+mod native_program;
 mod netlink;
 mod pools;
 mod port;
+mod programs;
+mod rdma;
 mod replace;
 mod root;
 mod shell;

@@ -11,4 +11,6 @@ pub use self::file::{Audit, Evidence, FILE, Mishap};
 pub use self::guest::{
     CallEvidence, DeviceReport, GuestEvidence, LeakScan, MemoryCheck, MemoryLeak, Span, WarnCount,
 };
-pub use self::step::{Command, Diagnosis, End, Failure, Role, ShellReport, StepRun, Task};
+pub use self::step::{
+    Command, Diagnosis, End, Failure, OperationRun, Outcome, Role, ShellReport, StepRun, Task,
+};

@@ -12,6 +12,9 @@ pub struct StepRun {
     /// The last lines that were printed meanwhile.
     pub tail: Vec<String>,
     pub failures: Vec<Failure>,
+    /// Of a step with `do`, in the order in which they began.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub operations: Vec<OperationRun>,
     /// The most seconds that one thread of QEMU or a device was kept from running.
     pub starved: f64,
     pub diagnosis: Option<Diagnosis>,
@@ -74,6 +77,28 @@ impl End {
                 | NotUnplugged
         )
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OperationRun {
+    /// An index into the step's lines.
+    pub line: usize,
+    pub command: Command,
+    pub outcome: Outcome,
+}
+
+/// What has come of an operation.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    Done,
+    Failed {
+        errno: Option<i32>,
+        text: String,
+    },
+    /// Of shell, with a status other than 0.
+    Exited(u8),
+    Unfinished,
 }
 
 /// What a step's shell has left for the agent.

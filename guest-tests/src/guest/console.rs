@@ -10,13 +10,16 @@ use anyhow::Result;
 use manasim_qemu::MAX_LOG_SIZE;
 
 use super::time::Time;
-use crate::kernel_log::KernelLog;
+use crate::kernel_log::{KernelLog, Stamp};
 
 const MAX_LINE: u64 = 4096;
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Console {
     log: Arc<Mutex<KernelLog>>,
+    /// The stamp of the last line, even if the log has been taken since.
+    last: Arc<Mutex<Option<Stamp>>>,
+    kernel_file: Arc<File>,
     is_closed: Arc<AtomicBool>,
 }
 
@@ -29,8 +32,12 @@ impl Console {
         on_change: impl Fn() + Send + 'static,
     ) -> Result<Self> {
         let mut console_file = File::create(out.join("console.log"))?;
-        let mut kernel_file = File::create(out.join("kernel.log"))?;
-        let console = Self::default();
+        let console = Self {
+            log: Arc::default(),
+            last: Arc::default(),
+            kernel_file: File::create(out.join("kernel.log"))?.into(),
+            is_closed: Arc::default(),
+        };
         let (shared, clock) = (console.clone(), time.clone());
         time.spawn_listener(move || {
             let mut serial = BufReader::new(serial);
@@ -41,12 +48,9 @@ impl Console {
                 if size > MAX_LOG_SIZE {
                     shared.log().overflowed = true;
                 } else {
-                    let text = String::from_utf8_lossy(&line);
-                    let kernels = shared.log().add(&text, clock.unix());
-                    // The verdict does not depend on these files.
+                    shared.add(&String::from_utf8_lossy(&line), clock.unix());
+                    // The verdict does not depend on this file.
                     let _ = console_file.write_all(&line);
-                    let _ =
-                        kernels.map(|whole| kernel_file.write_all(format!("{whole}\n").as_bytes()));
                 }
                 line.clear();
                 on_change();
@@ -55,6 +59,22 @@ impl Console {
             on_change();
         })?;
         Ok(console)
+    }
+
+    /// Puts a line of the host's in the log, which spares the slow console.
+    pub fn insert(&self, message: &str, now: f64) {
+        let last = *self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        let logged = last.map_or(0.0, |last| last.logged + (now - last.arrived).max(0.0));
+        self.add(&format!("[{logged:12.6}] {message}"), now);
+    }
+
+    fn add(&self, line: &str, now: f64) {
+        let mut log = self.log();
+        if let Some(whole) = log.add(line, now) {
+            *self.last.lock().unwrap_or_else(PoisonError::into_inner) = log.stamps.last().copied();
+            // The verdict does not depend on this file.
+            let _ = (&*self.kernel_file).write_all(format!("{whole}\n").as_bytes());
+        }
     }
 
     pub fn log(&self) -> MutexGuard<'_, KernelLog> {

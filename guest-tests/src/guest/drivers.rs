@@ -4,11 +4,14 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use manasim_qemu::{Binary, DRIVER_FOLDERS};
+use nix::errno::Errno;
 
-use super::running::{Guest, Sink, Stop};
+use super::running::{Guest, Sink, Source, Stop};
+use crate::evidence::Outcome;
+use crate::program::Action;
 
-/// How modprobe says that a file is not for this kernel, which says nothing of its code.
-const MISFITS: [&str; 3] = ["Exec format error", "Key was rejected", "key not available"];
+/// How the kernel says that a file is not for it, which says nothing of its code.
+const MISFITS: [Errno; 3] = [Errno::ENOEXEC, Errno::EKEYREJECTED, Errno::ENOKEY];
 
 pub enum Loading {
     Done,
@@ -27,21 +30,22 @@ impl Guest {
         if self.drivers.is_empty() {
             return Ok(Loading::Done);
         }
-        let argv = if self.machine.kernel.has_modules() {
-            [&["modprobe", "--all"], &self.drivers[..]].concat()
+        let actions = if self.machine.kernel.has_modules() {
+            let load = |name: &&str| Action::LoadModules(vec![(*name).to_owned()]);
+            self.drivers.iter().map(load).collect()
         } else {
             // They must be built in, then.
-            vec!["ls", "-d", "/sys/bus/pci/drivers/mana"]
+            vec![Action::Exists("/sys/bus/pci/drivers/mana".into())]
         };
-        let mut output = Vec::new();
-        let status = self.run("load the drivers", &argv, &mut |source, bytes| {
-            output.extend(bytes);
-            sink(source, bytes);
-        })?;
-        Ok(match status {
-            0 => Loading::Done,
-            _ => failure_in(&String::from_utf8_lossy(&output)),
-        })
+        self.begin_parts("load the drivers");
+        let mut failures = Vec::new();
+        for action in actions {
+            if let Outcome::Failed { errno, text } = self.act(action, sink)? {
+                sink(Source::Background, format!("{text}\n").as_bytes());
+                failures.push((Errno::from_raw(errno.unwrap_or(0)), text));
+            }
+        }
+        self.end_parts(sink).map(|()| loading_after(&failures))
     }
 
     /// Adds the names of both modules' functions to the evidence, or none if one cannot be read.
@@ -64,21 +68,24 @@ impl Guest {
     }
 }
 
-/// modprobe names the module that it was asked for, also when one that this depends on has failed.
-/// The RDMA core is asked for too, so its failure shows.
-fn failure_in(output: &str) -> Loading {
-    let refusals = output
-        .lines()
-        .filter_map(|line| line.split_once("could not insert '")?.1.split_once("': "));
+fn loading_after(failures: &[(Errno, String)]) -> Loading {
+    let refusals = failures.iter().filter_map(|(errno, text)| {
+        let (module, _) = text.strip_prefix("could not insert '")?.split_once('\'')?;
+        Some((module, errno))
+    });
     let (own, others): (Vec<_>, Vec<_>) =
         refusals.partition(|(module, _)| DRIVER_FOLDERS.iter().any(|(name, _)| name == module));
     match own.first() {
-        Some((module, why))
-            if others.is_empty() && !MISFITS.iter().any(|misfit| why.contains(misfit)) =>
-        {
+        None if failures.is_empty() => Loading::Done,
+        Some(&(module, errno)) if others.is_empty() && !MISFITS.contains(errno) => {
             Loading::Failed {
-                module: (*module).into(),
-                why: (*why).into(),
+                module: module.into(),
+                why: match errno {
+                    Errno::ENOENT => {
+                        "Unknown symbol in module, or unknown parameter (see dmesg)".into()
+                    }
+                    _ => errno.desc().into(),
+                },
             }
         }
         _ => Loading::Missing,
@@ -91,24 +98,26 @@ mod tests {
 
     #[test]
     fn only_a_driver_that_is_there_and_fits_fails_to_load() {
-        let refusal =
-            |module, why| format!("modprobe: ERROR: could not insert '{module}': {why}\n");
-        let blamed = |output: &str| match failure_in(output) {
+        let refusal = |module, errno| (errno, format!("could not insert '{module}': {errno}"));
+        let blamed = |failures: &[_]| match loading_after(failures) {
             Loading::Failed { module, why } => Some(format!("{module}: {why}")),
             _ => None,
         };
-        let invalid = |module| refusal(module, "Invalid argument");
+        let invalid = |module| refusal(module, Errno::EINVAL);
         assert_eq!(
-            blamed(&(invalid("mana") + &invalid("mana_ib"))).unwrap(),
+            blamed(&[invalid("mana"), invalid("mana_ib")]).unwrap(),
             "mana: Invalid argument"
         );
-        assert!(blamed(&refusal("mana_ib", "Unknown symbol in module")).is_some());
-        for output in [
-            "modprobe: WARNING: Module mana not found in directory /lib/modules/7".into(),
-            refusal("mana", "Exec format error"),
-            invalid("mana_ib") + &invalid("ib_uverbs"),
+        assert!(blamed(&[refusal("mana_ib", Errno::ENOENT)]).is_some());
+        for failures in [
+            vec![(Errno::ENOENT, "there is no module mana".into())],
+            vec![refusal("mana", Errno::ENOEXEC)],
+            vec![invalid("mana_ib"), invalid("ib_uverbs")],
         ] {
-            assert_eq!(blamed(&output), None, "{output}");
+            assert!(
+                matches!(loading_after(&failures), Loading::Missing),
+                "{failures:?}"
+            );
         }
     }
 }

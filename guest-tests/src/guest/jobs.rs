@@ -17,9 +17,6 @@ fn aside(_: Source, bytes: &[u8]) {
 }
 
 impl Guest {
-    /// Shell functions, such as `end_programs`, `await_programs` and `remove_functions`.
-    pub const LET_GO: &str = include_str!("let_go.sh");
-
     /// Returns the command's status.
     pub fn run(&mut self, label: &str, argv: &[&str], sink: Sink) -> Result<u8, Stop> {
         let deadline = self.deadline(CALL_DEADLINE);

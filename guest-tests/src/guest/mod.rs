@@ -1,5 +1,6 @@
 //! A running guest with its devices, as the host sees it.
 
+mod actions;
 mod bundle;
 mod checkers;
 mod console;
@@ -19,6 +20,7 @@ mod questions;
 mod resets;
 mod rest;
 mod reuse;
+mod rules;
 mod running;
 mod saved;
 mod start;
@@ -26,6 +28,7 @@ mod supplies;
 mod time;
 mod watching;
 
+pub use self::actions::Answer;
 pub use self::bundle::add_to as add_program_to;
 pub use self::deadline::Deadline;
 pub use self::decode::decode_frames;

@@ -102,6 +102,8 @@ pub struct Guest {
     earlier_warnings: u64,
     pub(super) drivers: Vec<&'static str>,
     pub(super) jobs: u32,
+    /// The number of the running job. Its parts have the later ones.
+    job: u32,
     /// It has started from a saved guest.
     pub is_copy: bool,
     /// When to see whether it has gone to sleep, in seconds of Unix time.
@@ -203,6 +205,7 @@ impl Guest {
             drivers: plan.drivers(),
             out: out.to_owned(),
             jobs: saved.as_ref().map_or(0, |saved| saved.jobs),
+            job: 0,
             is_copy: saved.is_some(),
             next_wake: plan.sleeps.then_some(0.0),
             cpu_end: None,
@@ -388,6 +391,7 @@ impl Guest {
     pub(super) fn next_job(&mut self) -> u32 {
         self.job_start = self.log_length();
         self.jobs += 1;
+        self.job = self.jobs;
         self.jobs
     }
 
@@ -400,18 +404,9 @@ impl Guest {
                 _ => {}
             }
         };
-        let marker = end_marker(self.jobs);
-        let deadline = self.deadline(CONSOLE_DEADLINE);
-        self.overdue = match self.wait_for_match(
-            self.job_start,
-            |line| line == marker,
-            deadline,
-            &mut |_, bytes| sink(Source::Background, bytes),
-        ) {
-            Ok(_) => None,
-            Err(Stop::TimedOut) => Some(marker),
-            Err(stop) => return Err(stop),
-        };
+        if exit.is_marked {
+            self.overdue = self.wait_for_marker(sink)?;
+        }
         let warnings = exit
             .warn_count
             .map(|count| count.saturating_sub(self.earlier_warnings));
@@ -422,9 +417,20 @@ impl Guest {
         Ok(exit)
     }
 
+    /// Returns the job's end marker if that has not come in time.
+    fn wait_for_marker(&mut self, sink: Sink) -> Result<Option<String>, Stop> {
+        let (marker, deadline) = (end_marker(self.jobs), self.deadline(CONSOLE_DEADLINE));
+        let sink = &mut |_, bytes: &[u8]| sink(Source::Background, bytes);
+        match self.wait_for_match(self.job_start, |line| line == marker, deadline, sink) {
+            Ok(_) => Ok(None),
+            Err(Stop::TimedOut) => Ok(Some(marker)),
+            Err(stop) => Err(stop),
+        }
+    }
+
     /// Kills the running job and what it has started.
     pub fn kill_job(&self) {
-        self.tell(&ToGuest::Kill);
+        self.tell(&ToGuest::Kill { job: self.job });
     }
 
     /// Waits for a line of the kernel log, from line `from` on, that contains
@@ -593,7 +599,7 @@ impl Guest {
         match event {
             Some(Event::Agent(FromGuest::Output { job, stream, bytes })) => {
                 sink(
-                    if job == self.jobs {
+                    if job >= self.job {
                         Source::Job(stream)
                     } else {
                         Source::Background
@@ -648,7 +654,7 @@ impl Guest {
     }
 
     /// Tells why the guest has booted in the middle of a job.
-    fn explain_boot(&self) -> Stop {
+    pub(super) fn explain_boot(&self) -> Stop {
         let is_asleep = is_asleep(&self.console.log().lines[self.job_start..]);
         if is_asleep && !self.has_panicked(self.job_start) {
             // A driver's crash is logged. The way back from sleep is up to QEMU and its firmware.

@@ -18,9 +18,11 @@ use super::running::Guest;
 use super::saved::{Facts, Saved};
 use super::supplies::Supplies;
 use super::time::Time;
+use crate::evidence::Outcome;
 use crate::kernel_log::find_splats;
 use crate::made::begin_logs;
 use crate::output::{printable, say_once};
+use crate::program::Action;
 
 const SAVE_DEADLINE: Duration = Duration::from_secs(120);
 const PREPARE: &str = include_str!("prepare.sh");
@@ -132,10 +134,20 @@ impl Wanted<'_> {
         let sink = &mut |_, _: &[u8]| ();
         guest.boot(sink).context("it did not boot")?;
         let boot_cpu = guest.boot_cpu().context("it did not boot")?;
-        let script = format!("{}{PREPARE}", Guest::LET_GO);
-        let argv = [&["bash", "-c", &script, "prepare"], &plan.drivers()[..]].concat();
-        let status = guest.run("the guest is saved, to start from", &argv, sink)?;
-        ensure!(status == 0, "it could not give up its NICs");
+        let modules = plan
+            .drivers()
+            .into_iter()
+            .map(|name| Action::PreloadModule(name.into()));
+        for action in [Action::RemoveFunctions].into_iter().chain(modules) {
+            if let Outcome::Failed { text, .. } = guest.act(action, sink)? {
+                bail!("it could not be prepared: {text}");
+            }
+        }
+        guest.run(
+            "the guest is saved, to start from",
+            &["bash", "-c", PREPARE],
+            sink,
+        )?;
         drop(guest.kernel_map(sink)?);
         let (deadline, jobs) = (guest.deadline(SAVE_DEADLINE).instant(), guest.jobs);
         let guest_time = guest.command(|vm| vm.save(files, deadline))?;

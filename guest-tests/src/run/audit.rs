@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use manasim::{Order, Query};
 use manasim_device::State;
-use serde_json::json;
 
-use crate::evidence::End;
-use crate::guest::{Guest, Sink, Stop};
+use crate::evidence::{End, Outcome};
+use crate::guest::{Guest, Sink, Source, Stop};
+use crate::program::Action;
 
 const REST_DEADLINE: Duration = Duration::from_secs(150);
 /// The driver's own, until the device names another.
@@ -32,19 +33,12 @@ pub fn let_go(guest: &mut Guest, requests: &mut Vec<u64>, sink: Sink) -> Result<
     guest.wait_for_rest(deadline, sink).map_err(&not_at_rest)?;
     let untested = |error: anyhow::Error| End::Untested(format!("{error:#}"));
     for control in &controls {
-        manasim::call(control, json!({ "command": "fault-clear" })).map_err(untested)?;
+        manasim::call(control, Query::FaultClear {}).map_err(untested)?;
         // After one timeout the driver allows 1 ms. A device with no HWC refuses this.
-        let _ = manasim::call(
-            control,
-            json!({ "command": "hwc-timeout", "ms": HWC_TIMEOUT_MS }),
-        );
+        let _ = manasim::call(control, Order::HwcTimeout { ms: HWC_TIMEOUT_MS });
     }
-    let script = |commands| format!("set -e\n{}{commands}", Guest::LET_GO);
-    let ended = guest.run(
-        "end the steps' programs",
-        &["bash", "-c", &script("end_programs")],
-        sink,
-    );
+    guest.begin_parts("the leak audit");
+    let ended = guest.act(Action::EndPrograms, sink);
     ended.map_err(while_waiting_for("the steps' programs to be killed"))?;
     guest.wait_for_rest(deadline, sink).map_err(&not_at_rest)?;
     for control in &controls {
@@ -56,11 +50,13 @@ pub fn let_go(guest: &mut Guest, requests: &mut Vec<u64>, sink: Sink) -> Result<
         }
         requests.push(status.requests);
     }
-    let remove = script("await_programs\nremove_functions");
-    let status = guest.run("the leak audit", &["bash", "-c", &remove], sink);
-    let got = status.map_err(while_waiting_for("the driver to let go"))?;
-    if got != 0 {
-        return Err(End::Status { got, wanted: 0 });
+    let removed = guest.act(Action::RemoveFunctions, sink);
+    if let Outcome::Failed { text, .. } =
+        removed.map_err(while_waiting_for("the driver to let go"))?
+    {
+        sink(Source::Background, format!("{text}\n").as_bytes());
+        guest.end_parts(sink).map_err(&not_at_rest)?;
+        return Err(End::Status { got: 1, wanted: 0 });
     }
     // A request that times out in the removal starts service on a device that is gone.
     (guest.wait_for_rest(guest.deadline(REST_DEADLINE), sink)).map_err(not_at_rest)?;

@@ -4,15 +4,27 @@ use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 
-use crate::evidence::Diagnosis;
+use crate::evidence::{Diagnosis, OperationRun, Outcome};
 use crate::guest::{Guest, Sink};
 use crate::output::printable;
 
 pub const FILE: &str = "diagnosis.txt";
 
 /// Also adds it to the file in `out`.
-pub fn gather(guest: &mut Guest, step: &str, out: &Path, sink: Sink) -> Diagnosis {
+pub fn gather(
+    guest: &mut Guest,
+    step: &str,
+    operations: &[OperationRun],
+    out: &Path,
+    sink: Sink,
+) -> Diagnosis {
     let mut diagnosis = guest.diagnose(sink);
+    if !operations.is_empty() {
+        let unfinished = operations
+            .iter()
+            .filter(|it| it.outcome == Outcome::Unfinished);
+        diagnosis.running = unfinished.map(|it| it.command.clone()).collect();
+    }
     let mut lines = vec![format!("=== {step}"), "--- running".into()];
     lines.extend(
         diagnosis

@@ -3,6 +3,7 @@
 mod audit;
 mod capacity;
 mod diagnosis;
+mod interpreter;
 mod peer;
 mod runner;
 mod schedule;

@@ -8,14 +8,12 @@ use anyhow::Result;
 
 use super::audit::{self, while_waiting_for};
 use super::diagnosis;
+use super::interpreter::{Interpreter, KILL_DEADLINE};
 use super::transcript::{Search, Transcript};
 use crate::channel::{Counters, Exit, Input, WORK_FOLDER};
-use crate::evidence::{Audit, End, Evidence, Failure, Mishap, StepRun};
+use crate::evidence::{Audit, End, Evidence, Failure, Mishap, OperationRun, StepRun};
 use crate::guest::{Deadline, Guest, Loading, Stop, Time, Waits};
 use crate::scenario::{Place, Scenario, Step, assemble};
-
-/// How long the kernel may hold on to a step that has been killed.
-const KILL_DEADLINE: Duration = Duration::from_secs(60);
 
 /// How far the guests can still be taken, from best to worst.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,6 +37,7 @@ pub struct Stepper<'a> {
     transcript: Transcript,
     /// Of the running step's shell.
     failures: Vec<Failure>,
+    operations: Vec<OperationRun>,
     course: Course,
     /// Some step has not ended as expected, even if it need not.
     has_failed: bool,
@@ -56,6 +55,7 @@ impl<'a> Stepper<'a> {
             out,
             transcript,
             failures: Vec::new(),
+            operations: Vec::new(),
             course: Course::Clear,
             has_failed: false,
         })
@@ -158,6 +158,7 @@ impl<'a> Stepper<'a> {
             end,
             tail: self.transcript.take_tail(),
             failures: std::mem::take(&mut self.failures),
+            operations: std::mem::take(&mut self.operations),
             starved: self.waits().longest_since(&waits).as_secs_f64(),
             diagnosis: None,
         };
@@ -166,6 +167,7 @@ impl<'a> Stepper<'a> {
             run.diagnosis = Some(diagnosis::gather(
                 guest,
                 name,
+                &run.operations,
                 self.out,
                 &mut self.transcript.sink(),
             ));
@@ -218,21 +220,12 @@ impl<'a> Stepper<'a> {
         let mut log_line = guest.log_length();
         move_nics(guest, step, deadline)?;
 
-        let script = assemble(&self.scenario.content, step);
-        let argv = ["bash", "-c", &script, &self.scenario.source].map(OsString::from);
         self.transcript.expected = Search::new(&step.expect.output);
-        guest.begin(&step.name, argv.into(), WORK_FOLDER.as_ref(), Input::Step);
-        let exit = if step.expect.boots_again() {
-            let early = guest.wait_for_boot(&mut self.transcript.sink());
-            early.map_err(while_waiting_for("the guest to boot again"))?
+        let missing = if step.run.is_absent() {
+            self.interpret(step, deadline)?
         } else {
-            Some(self.wait_for_step(step, deadline)?)
+            self.run_script(step, deadline)?
         };
-        let missing = self.transcript.expected.first_missing().cloned();
-        match exit {
-            Some(exit) => self.check_exit(step, exit)?,
-            None => self.equip()?,
-        }
         if step.expect.panic && !self.guests[self.current].has_panicked(log_line) {
             return Err(End::NoPanic);
         }
@@ -252,6 +245,36 @@ impl<'a> Stepper<'a> {
             rested.map_err(while_waiting_for("the driver to end its service work"))?;
         }
         Ok(())
+    }
+
+    /// Returns the first text that the step was to print and did not, as does the next.
+    fn interpret(&mut self, step: &Step, deadline: Deadline) -> Result<Option<String>, End> {
+        let guest = &mut self.guests[self.current];
+        let (what, mut sink) = (describe(guest, step), self.transcript.sink());
+        let mut interpreter = Interpreter::new(guest, &mut sink, self.scenario, step);
+        let end = interpreter.run(deadline, &what);
+        (self.operations, self.failures) = (interpreter.runs, interpreter.failures);
+        drop(sink);
+        end.map(|()| self.transcript.expected.first_missing().cloned())
+    }
+
+    fn run_script(&mut self, step: &Step, deadline: Deadline) -> Result<Option<String>, End> {
+        let guest = &mut self.guests[self.current];
+        let script = assemble(&self.scenario.content, step);
+        let argv = ["bash", "-c", &script, &self.scenario.source].map(OsString::from);
+        guest.begin(&step.name, argv.into(), WORK_FOLDER.as_ref(), Input::Step);
+        let exit = if step.expect.boots_again() {
+            let early = guest.wait_for_boot(&mut self.transcript.sink());
+            early.map_err(while_waiting_for("the guest to boot again"))?
+        } else {
+            Some(self.wait_for_step(step, deadline)?)
+        };
+        let missing = self.transcript.expected.first_missing().cloned();
+        match exit {
+            Some(exit) => self.check_exit(step, exit)?,
+            None => self.equip()?,
+        }
+        Ok(missing)
     }
 
     fn check_exit(&mut self, step: &Step, Exit { status, shell, .. }: Exit) -> Result<(), End> {
@@ -278,11 +301,7 @@ impl<'a> Stepper<'a> {
             killed.map_err(while_waiting_for("the step to be killed"))?;
             return Err(End::Killed);
         }
-        let limit = Duration::from_millis(guest.scale(step.timeout).as_millis() as u64);
-        exit.map_err(while_waiting_for(&format!(
-            "the step, which may take {}",
-            humantime::format_duration(limit)
-        )))
+        exit.map_err(while_waiting_for(&describe(guest, step)))
     }
 
     /// Has the kernels scan for leaks, ends the guests, and adds what they leave to `evidence`.
@@ -335,6 +354,13 @@ impl<'a> Stepper<'a> {
         evidence.guests.reverse();
         (counters, None)
     }
+}
+
+/// As what is waited for.
+fn describe(guest: &Guest, step: &Step) -> String {
+    let limit = Duration::from_millis(guest.scale(step.timeout).as_millis() as u64);
+    let limit = humantime::format_duration(limit);
+    format!("the step, which may take {limit}")
 }
 
 fn move_nics(guest: &mut Guest, step: &Step, deadline: Deadline) -> Result<(), End> {

@@ -10,6 +10,7 @@ use toml::Spanned;
 
 use super::bug::Bug;
 use super::needs::{Needs, Peer};
+use crate::program::Line;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -72,7 +73,17 @@ pub struct Step {
     /// Steps that may fail are run again from here on, although an earlier one has failed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub afresh: bool,
+    /// A step has this or `lines`.
+    #[serde(default, skip_serializing_if = "Shell::is_absent")]
     pub run: Shell,
+    #[serde(default, rename = "do", skip_serializing_if = "Vec::is_empty")]
+    pub lines: Vec<Line>,
+    /// Where the file has each of those.
+    #[serde(skip)]
+    pub places: Vec<usize>,
+    /// A line that fails does not keep the next from running.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keep_going: bool,
     #[serde(
         default = "default_timeout",
         deserialize_with = "read_timeout",
@@ -82,6 +93,31 @@ pub struct Step {
     pub timeout: Duration,
     #[serde(default, skip_serializing_if = "is_default")]
     pub expect: Expect,
+}
+
+impl Step {
+    pub fn of_lines(name: impl Into<String>, lines: Vec<Line>) -> Self {
+        Self {
+            name: name.into(),
+            on: Place::Guest,
+            unplug: None,
+            plug: None,
+            report: false,
+            may_fail: false,
+            afresh: false,
+            run: Shell::default(),
+            lines,
+            places: Vec::new(),
+            keep_going: false,
+            timeout: DEFAULT_TIMEOUT,
+            expect: Expect::default(),
+        }
+    }
+
+    /// The line of the file that has one of `lines`.
+    pub fn place_of(&self, line: usize) -> usize {
+        self.places.get(line).copied().unwrap_or_default()
+    }
 }
 
 /// The guest in which a step runs.
@@ -130,22 +166,28 @@ pub struct Shell {
     /// The line of the file on which it begins.
     pub line: usize,
     offset: usize,
+    is_given: bool,
 }
 
 impl Shell {
-    pub(super) fn find_line_in(&mut self, file: &str) {
-        let (before, literal) = file.split_at(self.offset);
+    pub fn is_absent(&self) -> bool {
+        !self.is_given
+    }
+
+    pub(super) fn find_line_in(&mut self, file: &str, line_at: impl Fn(usize) -> usize) {
+        let literal = &file[self.offset..];
         // TOML drops a newline that follows the opening quotes.
         let after_quotes = literal
             .strip_prefix("'''")
             .or(literal.strip_prefix(r#"""""#));
         let starts_below = after_quotes.is_some_and(|rest| rest.starts_with(['\r', '\n']));
-        self.line = 1 + before.matches('\n').count() + usize::from(starts_below);
+        self.line = line_at(self.offset) + usize::from(starts_below);
     }
 
     pub fn new(text: String) -> Self {
         Self {
             text,
+            is_given: true,
             ..Self::default()
         }
     }

@@ -4,11 +4,14 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
-use toml::{Table, Value};
+use anyhow::{Result, bail, ensure};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use toml::{Spanned, Table, Value};
 
-use super::content::{Content, Place};
+use super::content::{Content, Place, Step};
 use super::script;
+use crate::program::Operation;
 
 const VERSION: i64 = 1;
 /// Linux passes no longer argument to a program.
@@ -37,10 +40,7 @@ impl Scenario {
             !content.steps.is_empty(),
             "{source}:1: a scenario needs at least one [[step]]"
         );
-        let steps = content.steps.iter_mut().map(|step| &mut step.run);
-        steps
-            .chain(&mut content.prelude)
-            .for_each(|shell| shell.find_line_in(&text));
+        find_places(&mut content, source, &text)?;
         for text in content.files.values_mut() {
             *text = text.replace("\r\n", "\n");
         }
@@ -52,7 +52,9 @@ impl Scenario {
             );
         }
         for step in &content.steps {
-            let (line, script) = (step.run.line, script::assemble(&content, step));
+            check_lines(source, step)?;
+            let script = (!step.run.is_absent()).then(|| script::assemble(&content, step));
+            let (line, script) = (step.run.line, script.unwrap_or_default());
             ensure!(
                 script.len() <= MAX_SCRIPT_SIZE && !script.contains('\0'),
                 "{source}:{line}: a step must be under 128 KiB and have no NUL; use [files]"
@@ -97,15 +99,81 @@ impl Scenario {
                 settings.retain(|name, value| usual[key].get(name) != Some(value));
             }
         }
+        let steps = table.get_mut("step").and_then(Value::as_array_mut);
+        for step in steps.into_iter().flatten().filter_map(Value::as_table_mut) {
+            if !step.contains_key("run") {
+                step.entry("do").or_insert(Value::Array(Vec::new()));
+            }
+        }
         table.retain(|_, value| value.as_table().is_none_or(|inner| !inner.is_empty()));
         let comment: String = comment.lines().map(|line| format!("# {line}\n")).collect();
-        let text = comment + &toml::to_string(&table)?;
+        let text = comment + &toml::to_string_pretty(&table)?;
         Ok(Self {
             family: self.family.clone(),
             argument: path.display().to_string(),
             ..Self::parse(name, "scenario.toml", text.as_bytes())?
         })
     }
+}
+
+/// Notes the file's lines in `content`. Fails unless each step has either `run` or `do`.
+fn find_places(content: &mut Content, source: &str, text: &str) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Outline {
+        step: Vec<Spanned<Lines>>,
+    }
+    #[derive(Deserialize)]
+    struct Lines {
+        r#do: Option<Vec<Spanned<IgnoredAny>>>,
+    }
+
+    let ends = Vec::from_iter(memchr::memchr_iter(b'\n', text.as_bytes()));
+    let line_at = |offset| 1 + ends.partition_point(|&end| end < offset);
+    if let Some(prelude) = &mut content.prelude {
+        prelude.find_line_in(text, line_at);
+    }
+    for (step, outline) in (content.steps.iter_mut()).zip(toml::from_str::<Outline>(text)?.step) {
+        let line = line_at(outline.span().start);
+        match (step.run.is_absent(), outline.into_inner().r#do) {
+            (false, None) => step.run.find_line_in(text, line_at),
+            (true, Some(lines)) => {
+                step.places = Vec::from_iter(lines.iter().map(|it| line_at(it.span().start)));
+                step.run.line = line;
+            }
+            (true, None) => bail!("{source}:{line}: missing field `run`, or `do`"),
+            (false, Some(_)) => bail!("{source}:{line}: a step has `run` or `do`, and not both"),
+        }
+    }
+    Ok(())
+}
+
+fn check_lines(source: &str, step: &Step) -> Result<()> {
+    let (line, has_lines) = (step.run.line, step.run.is_absent());
+    ensure!(
+        has_lines || !step.keep_going,
+        "{source}:{line}: keep-going is for a step with `do`; bash has `set +e`"
+    );
+    ensure!(
+        !(has_lines && step.expect.boots_again()),
+        "{source}:{line}: a step that expects a reboot or a panic needs `run`"
+    );
+    for (line, place) in step.lines.iter().zip(&step.places) {
+        for operation in &line.operations {
+            match operation {
+                Operation::AddRule(rule) => {
+                    if let Err(error) = rule.to_faults() {
+                        bail!("{source}:{place}: {error}");
+                    }
+                }
+                Operation::Shell(text) => ensure!(
+                    text.len() <= MAX_SCRIPT_SIZE / 2 && !text.contains('\0'),
+                    "{source}:{place}: a line must be under 64 KiB and have no NUL; use [files]"
+                ),
+                _ => {}
+            }
+        }
+    }
+    Ok(())
 }
 
 pub fn read_small(path: &Path) -> std::io::Result<Vec<u8>> {
@@ -121,7 +189,6 @@ mod tests {
     use manasim_qemu::Suite;
 
     use super::*;
-    use crate::scenario::content::Step;
 
     const STEP: &str = "[[step]]\nname = 'a'\nrun = 'true'\n";
 
@@ -239,6 +306,14 @@ mod tests {
             (
                 format!("version = 1\n{STEP}[[step]]\nname = 'b'"),
                 "f:5: missing field `run`",
+            ),
+            (
+                format!("version = 1\n{STEP}do = []"),
+                "f:2: a step has `run` or `do`",
+            ),
+            (
+                "version = 1\n[[step]]\nname = 'a'\ndo = ['sleep 1',\n'manasim ctl fault add --on x --do fail']".into(),
+                "f:5: \"x\" is no request",
             ),
             (
                 format!("version = 1\n[device]\nports = 99\n{STEP}"),

@@ -10,11 +10,11 @@ use manasim::Config;
 use toml::{Table, Value};
 
 use super::point::{self, Kind, Point};
-use crate::guest::Guest;
 use crate::judge::Judgement;
 use crate::output::say_once;
+use crate::program::Operation;
 use crate::results::Record;
-use crate::scenario::{Content, Scenario, Shell, Step};
+use crate::scenario::{Content, Scenario, Step};
 use crate::timeline::read_trace;
 
 const FRAME: &str = include_str!("frame.toml");
@@ -76,7 +76,7 @@ impl Workload {
         path: &Path,
     ) -> Result<Scenario> {
         let rule = format!(
-            "--on {} --do count --times {max_nth} --optional",
+            "--on {} --times {max_nth} --do count --optional",
             sites.join(",")
         );
         let mut content = self.framed(if sites.is_empty() { "" } else { &rule }, false, true)?;
@@ -120,7 +120,7 @@ impl Workload {
         }
         let mut arm = after.remove(0);
         if !rule.is_empty() {
-            arm.run = Shell::new(format!("manasim ctl fault add {rule}\n"));
+            arm.lines = vec![Operation::AddRule(rule.parse()?).into()];
         }
         let (setup, work) = own.steps.split_at(self.setup);
         let has_marks = work.iter().any(|step| step.may_fail);
@@ -128,14 +128,12 @@ impl Workload {
         for step in &mut work {
             step.may_fail = may_fail && (step.may_fail || !has_marks);
         }
-        let prelude = own.prelude.as_ref().map_or("", |prelude| &prelude.text);
         Ok(Content {
             summary: format!(
                 "{}, with {}",
                 self.scenario.name,
                 if rule.is_empty() { "no fault" } else { rule }
             ),
-            prelude: Some(Shell::new(format!("{}\n{prelude}", Guest::LET_GO))),
             no_audit: None,
             bug: None,
             guest,
@@ -209,7 +207,7 @@ mod tests {
         assert_eq!(
             scenario
                 .text
-                .contains("--on FENCE_RQ --nth 2 --do rdma-suspend\n"),
+                .contains("--on FENCE_RQ --nth 2 --do rdma-suspend\""),
             point.is_some()
         );
         scenario

@@ -16,6 +16,7 @@ mod host_tools;
 mod kvm;
 mod manual;
 mod no_apt;
+mod operations;
 mod own_files;
 mod own_kernel;
 mod own_qemu;

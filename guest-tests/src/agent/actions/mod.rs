@@ -1,0 +1,11 @@
+//! Carrying out actions, with no program started.
+
+mod device;
+mod ethtool;
+mod link;
+mod paths;
+mod perform;
+mod threads;
+mod traffic;
+
+pub use self::threads::Threads;

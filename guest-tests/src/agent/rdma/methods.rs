@@ -1,0 +1,137 @@
+//! The verbs that only the ioctl of `rdma/ib_user_ioctl_cmds.h` has.
+
+use std::fs::File;
+use std::os::fd::{AsFd, OwnedFd};
+
+use anyhow::{Context as _, Result};
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, SealFlag, fcntl};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+use super::context::{Context, LOCAL_WRITE, MR_SIZE};
+use crate::agent::native::{self, Argument, Call};
+
+const RDMA_VERBS_IOCTL: u64 = 0xc018_1b01;
+const UDMABUF_CREATE: u64 = 0x4018_7542;
+const DRIVER_MANA: u32 = 20;
+// Each is an object and its method.
+const DM_ALLOC: [u16; 2] = [14, 0];
+const DM_FREE: [u16; 2] = [14, 1];
+const DM_MR_REG: [u16; 2] = [7, 0];
+const REG_DMABUF_MR: [u16; 2] = [7, 4];
+const ZERO_BASED: u32 = 1 << 5;
+const DM_SIZE: u64 = 4096;
+const HEADER_SIZE: usize = 24;
+const ATTRIBUTE_SIZE: usize = 16;
+
+/// They are numbered in the order in which they are given.
+#[derive(Clone, Copy)]
+enum Attribute {
+    /// That of a new object is 0.
+    Handle(u32),
+    Short(u32),
+    Long(u64),
+    /// Room for a key, which is not needed.
+    Key,
+}
+
+use Attribute::{Handle, Key, Long, Short};
+
+pub fn alloc_dm(context: &Context) -> Result<u32> {
+    invoke(context, DM_ALLOC, &[Handle(0), Long(DM_SIZE), Short(0)]).context("AllocDm")
+}
+
+pub fn free_dm(context: &Context, dm: u32) -> Result<()> {
+    invoke(context, DM_FREE, &[Handle(dm)])
+        .map(drop)
+        .context("FreeDm")
+}
+
+pub fn reg_dm_mr(context: &Context, pd: u32, dm: u32) -> Result<u32> {
+    let access = Short(LOCAL_WRITE | ZERO_BASED);
+    let attributes = [
+        Handle(0),
+        Long(0),
+        Long(DM_SIZE),
+        Handle(pd),
+        access,
+        Handle(dm),
+        Key,
+        Key,
+    ];
+    invoke(context, DM_MR_REG, &attributes).context("RegDmMr")
+}
+
+pub fn reg_dmabuf_mr(context: &Context, pd: u32) -> Result<u32> {
+    native::lend(make_dma_buf()?.as_fd(), |file| {
+        let (file, access) = (Short(file as u32), Short(LOCAL_WRITE));
+        let attributes = [
+            Handle(0),
+            Handle(pd),
+            Long(0),
+            Long(MR_SIZE),
+            Long(0),
+            file,
+            access,
+            Key,
+            Key,
+        ];
+        invoke(context, REG_DMABUF_MR, &attributes).context("RegDmabufMr")
+    })
+}
+
+fn make_dma_buf() -> Result<OwnedFd> {
+    const CLOSE_ON_EXEC: u32 = 1;
+    let maker = File::open("/dev/udmabuf").map_err(|_| Errno::EOPNOTSUPP);
+    let maker = maker.context("there is no /dev/udmabuf")?;
+    let flags = MFdFlags::MFD_ALLOW_SEALING | MFdFlags::MFD_CLOEXEC;
+    let memory = File::from(memfd_create("buffer", flags)?);
+    memory.set_len(MR_SIZE)?;
+    fcntl(&memory, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK))?;
+    native::lend(memory.as_fd(), |memory| {
+        let mut request = fields![memory as u32, CLOSE_ON_EXEC, 0u64, MR_SIZE];
+        let arguments = [
+            Argument::File(maker.as_fd()),
+            Argument::Number(UDMABUF_CREATE),
+            Argument::Number(native::address_of(&request)),
+        ];
+        // SAFETY: the call reads the request, and returns a new descriptor.
+        unsafe { native::open(Call::Ioctl, &arguments, &mut request) }
+    })
+}
+
+/// Returns the first attribute's handle.
+fn invoke(context: &Context, method: [u16; 2], attributes: &[Attribute]) -> Result<u32> {
+    const MANDATORY: u16 = 1;
+    let size = HEADER_SIZE + ATTRIBUTE_SIZE * attributes.len();
+    let mut buffer = vec![0; size + 4];
+    let base = native::address_of(&buffer);
+    let mut request = fields![
+        size as u16,
+        method,
+        attributes.len() as u16,
+        0u64,
+        DRIVER_MANA,
+        0u32
+    ];
+    for (id, attribute) in (0u16..).zip(attributes) {
+        let (length, data) = match *attribute {
+            Handle(handle) => (0, handle.into()),
+            Short(value) => (4, value.into()),
+            Long(value) => (8, value),
+            Key => (4, base + size as u64),
+        };
+        request.extend(fields![[id, length, MANDATORY, 0], data]);
+    }
+    buffer[..size].copy_from_slice(&request);
+    let arguments = [
+        Argument::File(context.file.as_fd()),
+        Argument::Number(RDMA_VERBS_IOCTL),
+        Argument::Number(base),
+    ];
+    // SAFETY: all addresses are within the buffer.
+    unsafe { native::call(Call::Ioctl, &arguments, &mut buffer) }?;
+    Ok(u32::from_ne_bytes(
+        buffer[HEADER_SIZE + 8..].as_chunks().0[0],
+    ))
+}
