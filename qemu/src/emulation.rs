@@ -18,7 +18,15 @@ pub const QEMU_ARGS: [&str; 4] = [
 /// With the shared clock, the time stamp counter counts its nanoseconds.
 const SHARED_CLOCK_KHZ: u64 = 1_000_000;
 
-/// docs/robustness.md has the failure that each prevents.
+/// Housekeeping that would wake an idle guest several times a second, by the option that brings it.
+/// No checker depends on it.
+const HUSH: [(&str, &str); 3] = [
+    ("COMPACTION", "sysctl.vm.compaction_proactiveness=0"),
+    ("DAMON_STAT", "damon_stat.enabled=N"),
+    ("PSI", "psi=0"),
+];
+
+/// docs/robustness.md has the failures that they prevent.
 pub fn kernel_args(kernel: &Kernel, skips_time: bool) -> Vec<String> {
     static KHZ: OnceLock<Option<u64>> = OnceLock::new();
     let khz = if kernel.arch() != Arch::X86_64 {
@@ -41,12 +49,14 @@ pub fn kernel_args(kernel: &Kernel, skips_time: bool) -> Vec<String> {
     // QEMU does not see virtiofsd write to a page, and would run the code that it had before.
     // Zeroing each page as it is allocated makes QEMU forget that.
     // KMSAN would take all that memory for initialised.
-    let has_kmsan = (kernel.config.as_ref()).is_some_and(|config| config.has("KMSAN"));
-    (!has_kmsan)
+    let has = |option| (kernel.config.as_ref()).is_some_and(|config| config.has(option));
+    let hush = HUSH.into_iter().filter(|(option, _)| has(option));
+    (!has("KMSAN"))
         .then(|| "init_on_alloc=1".to_owned())
         .into_iter()
         .chain(frequency)
         .chain(loops_per_jiffy)
+        .chain(hush.map(|(_, arg)| arg.to_owned()))
         .collect()
 }
 

@@ -7,6 +7,7 @@
 #![cfg_attr(carried, no_std)]
 
 mod hooks;
+mod idle;
 mod libc;
 #[allow(dead_code, reason = "the keeper uses the rest")]
 #[path = "../src/page.rs"]
@@ -42,6 +43,17 @@ extern "C" fn guest_time() -> i64 {
     })
 }
 
+/// The main loop and each CPU come here before they sleep, and the last one calls the keeper.
+fn ring_if_idle() {
+    if let Some((page, place)) = shared()
+        && place.deadline.load(SeqCst) != BUSY
+        && idle::are_all_halted()
+    {
+        page.bell.fetch_add(1, SeqCst);
+        libc::wake_waiter(&page.bell);
+    }
+}
+
 /// Leaves the seat unhooked if this QEMU cannot take the clock.
 fn join() -> Option<()> {
     // SAFETY: the name is a C string, and so is a value that is not null.
@@ -51,6 +63,7 @@ fn join() -> Option<()> {
     PAGE.store(libc::map_shared(fd)?, SeqCst);
     let (_, place) = shared()?;
     hooks::install(guest_time)?;
+    idle::watch_cpus();
     libc::catch_and_block(page::SIGNAL);
     MAIN_THREAD.store(libc::pthread_self(), SeqCst);
     place.is_hooked.store(true, SeqCst);
@@ -121,6 +134,7 @@ pub unsafe extern "C" fn ppoll(
         }
         let mask = mask.copied().unwrap_or_else(SignalSet::blocked);
         place.deadline.store(deadline, SeqCst);
+        ring_if_idle();
         let timeout = wait.map(Timespec::from_nanos);
         real(timeout.as_ref(), Some(&mask.without(page::SIGNAL)))
     };

@@ -1,9 +1,9 @@
 //! The little of libc that is needed, on 64-bit Linux.
 
-use core::ffi::{CStr, c_char, c_int, c_void};
+use core::ffi::{CStr, c_char, c_int, c_long, c_void};
 use core::ptr::null_mut;
-use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicPtr, AtomicU32};
 
 const CLOCK_MONOTONIC: c_int = 1;
 const SIG_BLOCK: c_int = 0;
@@ -11,6 +11,12 @@ const PROT_READ_WRITE: c_int = 3;
 const MAP_SHARED: c_int = 1;
 const RTLD_DEFAULT: isize = 0;
 const RTLD_NEXT: isize = -1;
+const SYS_FUTEX: c_long = if cfg!(target_arch = "x86_64") {
+    202
+} else {
+    98
+};
+const FUTEX_WAKE: c_int = 1;
 const SECOND: i64 = 1_000_000_000;
 
 unsafe extern "C" {
@@ -20,6 +26,7 @@ unsafe extern "C" {
     safe fn clock_gettime(clock: c_int, time: &mut Timespec) -> c_int;
     safe fn pthread_sigmask(how: c_int, set: &SignalSet, old: &mut SignalSet) -> c_int;
     safe fn signal(number: c_int, handler: extern "C" fn(c_int)) -> usize;
+    fn syscall(number: c_long, ...) -> c_long;
     fn dlsym(scope: isize, name: *const c_char) -> *mut c_void;
     fn mmap(
         at: usize,
@@ -82,6 +89,11 @@ pub fn catch_and_block(number: c_int) {
     set.0[0] = 1 << (number - 1);
     pthread_sigmask(SIG_BLOCK, &set, &mut SignalSet::default());
     signal(number, nothing);
+}
+
+pub fn wake_waiter(futex: &AtomicU32) {
+    // SAFETY: the call only names the word.
+    unsafe { syscall(SYS_FUTEX, futex.as_ptr(), FUTEX_WAKE, 1) };
 }
 
 pub fn map_shared<T>(fd: c_int) -> Option<*mut T> {

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::process::Command;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
@@ -21,13 +21,15 @@ const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload.so"));
 /// How far the clock may run between two looks, and so ahead of a thread that gets no CPU. It is
 /// less than the 4 ms of a jiffy in Debian's kernels, which is their shortest timeout.
 const LEASE: i64 = 3_000_000;
-/// What comes from outside during a jump is this late at most. A guest has timers more often.
-const LONGEST_JUMP: i64 = 250_000_000;
+/// What comes from outside during a jump is this late at most.
+const LONGEST_JUMP: i64 = 1_000_000_000;
 /// Each thread costs a system call, so while a guest works most are looked at only this often.
 const WHOLE_LOOK_EVERY: i64 = 30_000_000;
 const LONGEST_NAP: Duration = Duration::from_millis(2);
-/// A guest that has woken for a timer mostly sleeps again at once.
-const NAP_AFTER_JUMP: Duration = Duration::from_micros(200);
+/// A party that has woken for a timer mostly sleeps again at once, and only QEMU rings.
+const NAP_AFTER_JUMP: Duration = Duration::from_micros(500);
+/// Whoever has rung may not be asleep yet.
+const NAP_AFTER_BELL: Duration = Duration::from_micros(50);
 
 /// The clock runs for as long as a clone of this lives.
 #[derive(Clone)]
@@ -55,6 +57,11 @@ struct Sitter {
     process: Option<Pid>,
     /// It may have set a timer of the host's before the last jump.
     is_behind: bool,
+}
+
+enum Outcome {
+    Stayed,
+    Jumped { has_woken: bool },
 }
 
 struct State {
@@ -85,17 +92,10 @@ impl Keeper {
         };
         let own = state.new_seat()?;
         let state = Arc::new(Mutex::new(state));
-        let weak = Arc::downgrade(&state);
+        let (weak, page) = (Arc::downgrade(&state), own.page.clone());
         std::thread::Builder::new()
             .name("clock".into())
-            .spawn(move || {
-                let mut nap = LONGEST_NAP;
-                while let Some(has_jumped) = weak.upgrade().map(|state| lock(&state).look()) {
-                    let longer = LONGEST_NAP.min(nap * 3 / 2);
-                    nap = if has_jumped { NAP_AFTER_JUMP } else { longer };
-                    std::thread::sleep(nap);
-                }
-            })?;
+            .spawn(move || keep(&weak, &page))?;
         let file = file.into();
         Ok(Self { state, file, own })
     }
@@ -164,6 +164,22 @@ impl Keeper {
     }
 }
 
+fn keep(state: &Weak<Mutex<State>>, page: &Mapping) {
+    let (mut nap, mut rings) = (LONGEST_NAP, 0);
+    while let Some(state) = state.upgrade() {
+        let before = std::mem::replace(&mut rings, page.bell.load(SeqCst));
+        let has_rung = rings != before;
+        nap = match lock(&state).look(has_rung) {
+            Outcome::Jumped { has_woken: false } => continue,
+            Outcome::Jumped { has_woken: true } => NAP_AFTER_JUMP,
+            Outcome::Stayed if has_rung => NAP_AFTER_BELL,
+            Outcome::Stayed => LONGEST_NAP.min(nap * 4),
+        };
+        drop(state);
+        page.await_bell(rings, nap);
+    }
+}
+
 fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
     state.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -183,8 +199,8 @@ impl State {
         Ok(seat)
     }
 
-    fn cpu(&self) -> i64 {
-        self.parties.iter().map(Party::cpu).sum()
+    fn cpu(&mut self) -> i64 {
+        self.parties.iter_mut().map(Party::cpu).sum()
     }
 
     /// Of the helpers, or of the others.
@@ -212,10 +228,12 @@ impl State {
     }
 
     /// Also gives the earliest deadline, if all have slept throughout.
-    fn survey(&mut self, now: i64) -> (Activity, Option<i64>) {
-        let activity = self.activity(false, now, true);
-        if activity != Activity::Asleep && now - self.last_whole_look < WHOLE_LOOK_EVERY {
-            return (activity, None);
+    fn survey(&mut self, now: i64, has_rung: bool) -> (Activity, Option<i64>) {
+        if !has_rung && now - self.last_whole_look < WHOLE_LOOK_EVERY {
+            let activity = self.activity(false, now, true);
+            if activity != Activity::Asleep {
+                return (activity, None);
+            }
         }
         self.last_whole_look = now;
         let cpu = self.cpu();
@@ -230,10 +248,9 @@ impl State {
         (activity, is_still.then_some(deadline))
     }
 
-    /// Returns whether it has jumped.
-    fn look(&mut self) -> bool {
+    fn look(&mut self, has_rung: bool) -> Outcome {
         let mut vouched = self.page.now(host_time);
-        let (activity, deadline) = self.survey(vouched);
+        let (activity, deadline) = self.survey(vouched, has_rung);
         let target = deadline.filter(|deadline| ![BUSY, NEVER].contains(deadline));
 
         let host = host_time();
@@ -252,7 +269,9 @@ impl State {
         let horizon = vouched + LEASE - lag;
         self.page.horizon.fetch_max(horizon, SeqCst);
         self.wake_those_due(horizon);
-        target.is_some()
+        target.map_or(Outcome::Stayed, |target| Outcome::Jumped {
+            has_woken: target <= horizon,
+        })
     }
 
     fn wake_those_due(&mut self, horizon: i64) {

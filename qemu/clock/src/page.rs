@@ -4,7 +4,7 @@
 
 use core::ffi::CStr;
 use core::sync::atomic::Ordering::SeqCst;
-use core::sync::atomic::{AtomicBool, AtomicI64};
+use core::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};
 
 /// It holds the page's descriptor and the number of a seat, as in `7:2`.
 pub const VARIABLE: &CStr = c"MANASIM_CLOCK";
@@ -22,6 +22,8 @@ pub struct Page {
     pub horizon: AtomicI64,
     /// The Unix time at which the clock showed 0.
     pub birth: AtomicI64,
+    /// A futex that grows when a guest has gone idle, so that the keeper looks at once.
+    pub bell: AtomicU32,
     pub seats: [Place; 16],
 }
 

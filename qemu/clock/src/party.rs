@@ -133,6 +133,10 @@ pub(crate) struct Party {
     pub role: Role,
     id: Pid,
     cpu_clock: ClockId,
+    /// What that last showed.
+    own_cpu: i64,
+    /// What it showed before the children were last listed. There is no new one unless it has run.
+    cpu_at_listing: i64,
     threads: Vec<Thread>,
     /// A lone thread has none.
     list_of_children: Option<File>,
@@ -148,6 +152,8 @@ impl Party {
             role,
             id,
             cpu_clock: clock_getcpuclockid(id)?,
+            own_cpu: 0,
+            cpu_at_listing: -1,
             threads: Vec::new(),
             list_of_children: Some(list),
             children: Vec::new(),
@@ -162,6 +168,8 @@ impl Party {
             role: Role::Helper,
             id: gettid(),
             cpu_clock: ClockId::from_raw(clock),
+            own_cpu: 0,
+            cpu_at_listing: -1,
             threads: vec![Thread::open(Pid::this(), gettid())?],
             list_of_children: None,
             children: Vec::new(),
@@ -169,9 +177,10 @@ impl Party {
     }
 
     /// It grows whenever one of the threads has run, however briefly.
-    pub fn cpu(&self) -> i64 {
+    pub fn cpu(&mut self) -> i64 {
         let own = self.cpu_clock.now().unwrap_or(TimeSpec::zero());
-        own.num_nanoseconds() + self.children.iter().map(Self::cpu).sum::<i64>()
+        self.own_cpu = own.num_nanoseconds();
+        self.own_cpu + self.children.iter_mut().map(Self::cpu).sum::<i64>()
     }
 
     /// Adds the ids of its processes.
@@ -227,6 +236,10 @@ impl Party {
 
     /// Returns whether any is new.
     fn find_children(&mut self) -> bool {
+        let has_run = std::mem::replace(&mut self.cpu_at_listing, self.own_cpu) != self.own_cpu;
+        if !has_run && self.children.is_empty() {
+            return false;
+        }
         let mut buffer = [0; 1024];
         let list = self.list_of_children.as_ref();
         let text = list.and_then(|list| str::from_utf8(read_text(list, &mut buffer)?).ok());

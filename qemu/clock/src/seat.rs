@@ -9,10 +9,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use nix::libc::{FUTEX_WAIT, SYS_futex, syscall};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 use nix::sys::signal::Signal;
 use nix::sys::stat::fstat;
-use nix::sys::time::TimeValLike;
+use nix::sys::time::{TimeSpec, TimeValLike};
 use nix::time::ClockId;
 
 use crate::page::{self, BUSY, NEVER, Page, Place};
@@ -56,6 +57,13 @@ impl Mapping {
         // SAFETY: a new mapping at a place of the kernel's choice disturbs nothing.
         let place = unsafe { mmap(None, Self::SIZE, rights, MapFlags::MAP_SHARED, file, 0) }?;
         Ok(Self(place.cast()))
+    }
+
+    /// Returns early if the bell no longer shows `rings`.
+    pub fn await_bell(&self, rings: u32, limit: Duration) {
+        let (bell, limit) = (self.bell.as_ptr(), TimeSpec::from(limit));
+        // SAFETY: the call reads the word and the time, which both outlive it.
+        unsafe { syscall(SYS_futex, bell, FUTEX_WAIT, rings, limit.as_ref()) };
     }
 }
 
