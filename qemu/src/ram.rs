@@ -2,7 +2,9 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::Command;
 
@@ -12,6 +14,9 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::unistd::{Whence, lseek};
 
 use crate::attach::MemorySize;
+
+/// The shortest run that becomes a hole.
+static ZEROS: [u8; 32 << 10] = [0; 32 << 10];
 
 /// QEMU must inherit it.
 pub(crate) struct Ram {
@@ -36,12 +41,17 @@ impl Ram {
     }
 
     pub fn save(&self, path: &Path) -> Result<()> {
-        let saved = File::create(path).and_then(|file| copy_data(&self.file, &file));
+        let saved = File::create(path).and_then(|file| {
+            for_each_extent(&self.file, |extent| {
+                copy_all_but_zeros(&self.file, &file, extent)
+            })
+        });
         saved.with_context(|| format!("cannot write {}", path.display()))
     }
 
     pub fn restore(&self, path: &Path) -> Result<()> {
-        let restored = File::open(path).and_then(|file| copy_data(&file, &self.file));
+        let restored = File::open(path)
+            .and_then(|file| for_each_extent(&file, |extent| copy(&file, &self.file, extent)));
         restored.with_context(|| format!("cannot read {}", path.display()))
     }
 }
@@ -52,17 +62,34 @@ impl AsFd for Ram {
     }
 }
 
-/// Holes stay holes.
-fn copy_data(mut from: &File, mut to: &File) -> io::Result<()> {
+/// Leaves out the holes.
+fn for_each_extent(file: &File, work: impl Fn(Range<u64>) -> io::Result<()>) -> io::Result<()> {
     let mut end = 0;
     loop {
-        let start = match lseek(from, end, Whence::SeekData) {
+        let start = match lseek(file, end, Whence::SeekData) {
             Err(Errno::ENXIO) => return Ok(()),
             start => start?,
         };
-        end = lseek(from, start, Whence::SeekHole)?;
-        from.seek(SeekFrom::Start(start as u64))?;
-        to.seek(SeekFrom::Start(start as u64))?;
-        io::copy(&mut from.take((end - start) as u64), &mut to)?;
+        end = lseek(file, start, Whence::SeekHole)?;
+        work(start as u64..end as u64)?;
     }
+}
+
+fn copy(mut from: &File, mut to: &File, extent: Range<u64>) -> io::Result<()> {
+    from.seek(SeekFrom::Start(extent.start))?;
+    to.seek(SeekFrom::Start(extent.start))?;
+    io::copy(&mut from.take(extent.end - extent.start), &mut to).map(drop)
+}
+
+/// `to` gets holes in their place, which cost a restore nothing.
+fn copy_all_but_zeros(from: &File, to: &File, extent: Range<u64>) -> io::Result<()> {
+    let mut buffer = [0; ZEROS.len()];
+    for start in extent.clone().step_by(ZEROS.len()) {
+        let block = &mut buffer[..ZEROS.len().min((extent.end - start) as usize)];
+        from.read_exact_at(block, start)?;
+        if !ZEROS.starts_with(block) {
+            to.write_all_at(block, start)?;
+        }
+    }
+    Ok(())
 }
