@@ -25,7 +25,16 @@ within() {
     done
 }
 
-device_is() { manasim ctl status --json | jq -e "$1"; }
+# jq is slow to start, so the agent tries the filter first. A failure that `await` would not drop is still jq's.
+device_is() {
+    local _manatest_result
+    _manatest_result=$(_MANATEST_FILTER=$1 manasim ctl status --json 2>/dev/null || true)
+    case $_manatest_result in
+    true | [0-9]*) echo "$_manatest_result" && return ;;
+    false | null) [ -z "${_manatest_tries-}" ] || { echo "$_manatest_result" && return 1; } ;;
+    esac
+    manasim ctl status --json | jq -e "$1"
+}
 
 await_more() {
     local before

@@ -24,7 +24,8 @@ serve() {
         port=$((port + 1))
         [ "${tool[0]}" != rping ] || tool+=(-s -a ::)
         { launch "${tool[@]}" -p $port || echo "the server failed"; touch "ended-$port"; } >"server-$port.log" 2>&1 </dev/null &
-        until { ss -Hltn; rdma resource show cm_id; } | grep "LISTEN.*:$port " >/dev/null; do
+        # A look is dear, and idle time is not.
+        until _manatest_nap 0.5 && { ss -Hltn; rdma resource show cm_id; } | grep "LISTEN.*:$port " >/dev/null; do
             kill -0 $! || { cat "server-$port.log" && false; }
         done
     done <<<"$2"

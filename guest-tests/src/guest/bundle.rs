@@ -15,6 +15,7 @@ use crate::role::{AGENT_ROLE, DEVICE_ROLE};
 use crate::scenario::SHELL_FILES;
 
 const PROGRAM: &str = "/proc/self/exe";
+const HAND_OVER: &str = include_str!("hand_over.sh");
 
 /// Adds all that the initramfs is made of.
 pub fn add_to(print: &mut Fingerprint) {
@@ -44,16 +45,13 @@ pub fn write(path: &Path, translator: Option<&Path>) -> Result<String> {
             (first, rest) = (copy, format!("--library-path {libraries} {program}"));
         }
     }
-    let mut head = String::from("#!/bin/sh\n");
     if let Some(translator) = translator {
         initramfs.copy(TRANSLATOR, translator)?;
         (first, rest) = (TRANSLATOR.into(), format!("{first} {rest}"));
-        head = format!(
-            "#!/bin/bash\nqueue={CTL_QUEUE}\n{}",
-            include_str!("hand_over.sh")
-        );
     }
-    let manasim = format!("{head}exec {first} {rest} {DEVICE_ROLE} \"$@\"\n");
+    let manasim = format!(
+        "#!/bin/sh\nqueue={CTL_QUEUE} init={first}\n{HAND_OVER}exec {first} {rest} {DEVICE_ROLE} \"$@\"\n"
+    );
     initramfs.add(&format!("{AGENT_FOLDER}/bin/manasim"), manasim.as_bytes())?;
     initramfs.add(&format!("{WORK_FOLDER}/.keep"), b"")?;
     for (name, text) in SHELL_FILES {

@@ -1,12 +1,14 @@
-# shellcheck shell=bash
-# How a guest's `manasim` begins where qemu-user would take seconds to start it. The agent has
-# translated that code already. It answers with a status, a length and so many bytes.
+# shellcheck shell=sh
+# How a guest's `manasim` begins. The program is slow to start under TCG, so the agent carries `ctl`
+# out, writes to this process's streams, and answers with the status.
 
-if [[ ${1-} == ctl ]]; then
-    exec 9<> <(:)
-    echo $$ >"${queue:?}"
-    read -r -u 9 status length
-    LC_ALL=C read -r -u 9 -N "$length" text
-    printf %s "$text" >&$((status == 0 ? 1 : 2))
+# The agent would not know the id of a process in another PID namespace.
+# shellcheck disable=SC3013 # Every sh has -ef.
+if [ "${1-}" = ctl ] && [ -w "${queue:?}" ] && [ /proc/$$ -ef /proc/self ] && [ /proc/1/exe -ef "${init:?}" ]; then
+    # This makes a pipe without a process, and opens both its ends.
+    exec 8<<END 9<>/proc/self/fd/8
+END
+    echo $$ >"$queue"
+    read -r status <&9
     exit "$status"
 fi
