@@ -25,6 +25,9 @@ def extract(scenario_file: Path, source: Path, script: Path) -> None:
     parts.append(scenario.get("prelude", ""))
     parts += [step["run"] for step in scenario["step"]]
     script.write_text("\n".join(parts) + "\n")
+    if build := scenario.get("guest", {}).get("build"):
+        text = f"#!/bin/bash\nset -Eeuo pipefail\n{build}\n"
+        script.with_suffix(".build.sh").write_text(text)
 
 
 def main() -> None:

@@ -33,7 +33,7 @@ pub const DISKS_VARIABLE: &str = "MANATEST_DISKS";
 pub const AGENT_FOLDER: &str = "/.manatest";
 /// qemu-user, in a guest that cannot run the host's programs.
 pub const TRANSLATOR: &str = "/.manatest/translator";
-/// Such a guest's `manasim ctl` writes its process id here, and the agent does the rest.
+/// A guest's `manasim ctl` writes its process id here, and the agent does the rest.
 pub const CTL_QUEUE: &str = "/.manatest/ctl-queue";
 pub const WORK_FOLDER: &str = "/.manatest/work";
 pub const MODULE_FOLDER: &str = "/.manatest/modules";

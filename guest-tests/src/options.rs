@@ -172,6 +172,7 @@ impl GuestOptions {
                 .iter()
                 .map(|name| name.0.clone())
                 .collect(),
+            build: needs.build.clone().map(|script| script.0),
             userspace: self.userspace.clone().unwrap_or(userspace),
             packages: needs.packages.iter().map(|name| name.0.clone()).collect(),
             kernel_source: needs.kernel_source.clone(),

@@ -63,7 +63,7 @@ pub use module::Module;
 pub use owned::{Process, ProcessState, Usage, abandon_everything};
 pub use progress::{above_bars, add_bar, say};
 pub use qmp::{QmpError, Shutdown};
-pub use saved::SavedGuests;
+pub use saved::SavedFolders;
 pub use scratch::ScratchFolder;
 pub use share::{Access, FileServer, Share};
 pub use shell::command_line;

@@ -1,4 +1,4 @@
-//! The cache's saved guests. Each is a folder of files, which is whole or absent.
+//! The cache's saved guests and built programs. Each is a folder of files, which is whole or absent.
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
@@ -13,25 +13,32 @@ use crate::fingerprint::Fingerprint;
 use crate::host::Host;
 use crate::recency::{draft_in, evict, hold};
 
-/// In bytes on the disk. Those that were used longest ago go first.
-const LIMIT: u64 = 4 << 30;
 /// Another's boot of a slow kernel on a busy host ends by then.
 const LOCK_DEADLINE: Duration = Duration::from_secs(600);
 /// It has the fingerprint of `FILES`, and the time of the last use as its date.
 const SEAL: &str = "seal";
 const FILES: &str = "files";
 
-pub struct SavedGuests {
+pub struct SavedFolders {
+    shelf: Shelf,
     root: PathBuf,
+    /// In bytes on the disk. Those that were used longest ago go first.
     limit: u64,
 }
 
 impl Host {
-    pub fn saved_guests(&self) -> SavedGuests {
-        SavedGuests {
-            root: self.cache.root().join(Shelf::Guests.name()),
-            limit: LIMIT,
-        }
+    pub fn saved_guests(&self) -> SavedFolders {
+        // All that `run --all` needs must fit, or each is gone before its next use.
+        self.saved(Shelf::Guests, 6 << 30)
+    }
+
+    pub fn saved_programs(&self) -> SavedFolders {
+        self.saved(Shelf::Programs, 256 << 20)
+    }
+
+    fn saved(&self, shelf: Shelf, limit: u64) -> SavedFolders {
+        let root = self.cache.root().join(shelf.name());
+        SavedFolders { shelf, root, limit }
     }
 }
 
@@ -41,7 +48,7 @@ fn seal_of(entry: &Path) -> Result<String> {
     Ok(print.to_string())
 }
 
-impl SavedGuests {
+impl SavedFolders {
     /// One whose files have been touched since it was made does not count.
     fn find(&self, key: &str) -> Option<PathBuf> {
         let entry = self.root.join(key);
@@ -92,7 +99,7 @@ impl SavedGuests {
     /// A guest that is being restored has its files open, or makes them again.
     fn trim(&self) {
         let mut size = 0;
-        for entry in Shelf::Guests.latest_first(&self.root) {
+        for entry in self.shelf.latest_first(&self.root) {
             let files = fs::read_dir(entry.join(FILES)).into_iter().flatten();
             let files = files.flatten().flat_map(|file| file.metadata());
             size += files.map(|file| file.blocks() * 512).sum::<u64>();
@@ -123,7 +130,7 @@ mod tests {
     const SIZE: usize = 100 << 10;
 
     struct Rig {
-        guests: SavedGuests,
+        guests: SavedFolders,
         made: AtomicU32,
         _folder: tempfile::TempDir,
     }
@@ -139,7 +146,8 @@ mod tests {
         fn new() -> Self {
             let folder = tempfile::tempdir().unwrap();
             Self {
-                guests: SavedGuests {
+                guests: SavedFolders {
+                    shelf: Shelf::Guests,
                     root: folder.path().join("guests"),
                     limit: SIZE as u64 * 5 / 2,
                 },

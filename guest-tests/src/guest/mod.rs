@@ -1,6 +1,7 @@
 //! A running guest with its devices, as the host sees it.
 
 mod actions;
+mod build;
 mod bundle;
 mod checkers;
 mod console;

@@ -25,6 +25,8 @@ pub struct Plan {
     pub changes: Changes,
     /// Modules to build from the `files` of these names, for the work folder.
     pub own_modules: Vec<String>,
+    /// Shell that makes programs of the `files`, for the work folder.
+    pub build: Option<String>,
     /// The drivers' code is watched from the start, which only TCG can do.
     pub logs_blocks: bool,
     /// The plugin counts the guest's instructions too.
@@ -80,6 +82,7 @@ impl Default for Plan {
             flavour: None,
             changes: Changes::default(),
             own_modules: Vec::new(),
+            build: None,
             logs_blocks: false,
             counts_work: false,
             userspace: UserspaceChoice::Debian(Suite::default()),

@@ -92,6 +92,8 @@ pub struct Guest {
     pub(super) furnishing: Furnishing,
     /// It gets them after each boot.
     modules: Vec<Module>,
+    /// An archive of what has been built for its work folder, or nothing.
+    pub(super) built: Vec<u8>,
     pub watcher: Watcher,
     /// Its drivers' code is to be watched before they run.
     pub is_watched: bool,
@@ -194,6 +196,7 @@ impl Guest {
             },
             furnishing: furnishing::furnishing(plan, &machine.kernel),
             modules: [own_modules, machine.kernel.replaced.clone()].concat(),
+            built: Vec::new(),
             watcher,
             is_watched: plan.logs_blocks || plan.device.has_call_rules(),
             has_call_rules: plan.device.has_call_rules(),
@@ -341,7 +344,8 @@ impl Guest {
             unix_time,
             rescans,
         });
-        self.wait_until_ready(self.deadline(BOOT_DEADLINE), sink)
+        self.wait_until_ready(self.deadline(BOOT_DEADLINE), sink)?;
+        self.unpack_built(sink)
     }
 
     /// The part of that which a saved guest has behind it.

@@ -12,6 +12,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use manasim_qemu::{DRIVER_FOLDERS, Fingerprint, Host, Module, ScratchFolder};
 
+use super::build;
 use super::parts::Parts;
 use super::plan::Plan;
 use super::running::Guest;
@@ -41,10 +42,12 @@ impl Guest {
     pub fn start_together(host: &Host, plans: &[(&Plan, &Path)]) -> Result<Vec<Self>> {
         let gather = |&(plan, out)| {
             begin_logs(out)?;
+            let supplies = Supplies::gather(host, plan, out)?;
             Ok(Wanted {
                 host,
                 plan,
-                supplies: Supplies::gather(host, plan, out)?,
+                built: build::find_or_build(host, plan, &supplies)?,
+                supplies,
                 out,
             })
         };
@@ -68,6 +71,7 @@ impl Guest {
                     }
                     continue 'again;
                 }
+                guest.built.clone_from(&wanted.built);
                 guests.push(guest);
             }
             if let [first, peer] = &mut guests[..] {
@@ -97,6 +101,7 @@ struct Wanted<'a> {
     host: &'a Host,
     plan: &'a Plan,
     supplies: Supplies,
+    built: Vec<u8>,
     out: &'a Path,
 }
 
@@ -203,6 +208,7 @@ fn plan_for_saving(plan: &Plan, key: &mut Fingerprint) -> Option<Plan> {
         time: _,
         // Only a copy meets these.
         own_modules: _,
+        build: _,
         logs_blocks: _,
         counts_work: _,
         share: _,

@@ -21,6 +21,8 @@ pub struct Supplies {
     pub own_modules: Vec<Module>,
     pub translator: Option<PathBuf>,
     userspace: Userspace,
+    /// Its name has the version and the folders of the kernel's source.
+    source_root: Option<PathBuf>,
 }
 
 impl Supplies {
@@ -45,6 +47,12 @@ impl Supplies {
         bundle::add_to(print);
         self.translator.iter().for_each(|file| print.add_file(file));
         kernel.add_to(print)?;
+        self.userspace.add_to(print)
+    }
+
+    /// Adds all that decides what a compiler in the guest makes of a file.
+    pub fn add_tools_to(&self, print: &mut Fingerprint) -> Result<()> {
+        print.add(&self.source_root);
         self.userspace.add_to(print)
     }
 
@@ -99,7 +107,8 @@ impl Supplies {
             path,
             access: Access::ReadOnly,
         }));
-        shares.extend(source.map(|source| read_only(channel::SOURCE_TAG, source.root)));
+        let source_root = source.map(|source| source.root);
+        shares.extend((source_root.clone()).map(|root| read_only(channel::SOURCE_TAG, root)));
         shares.extend(
             plan.share
                 .as_deref()
@@ -112,6 +121,7 @@ impl Supplies {
             own_modules,
             translator,
             userspace,
+            source_root,
         })
     }
 }

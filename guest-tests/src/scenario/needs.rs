@@ -43,6 +43,9 @@ pub struct Needs {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub own_modules: Vec<ModuleName>,
     pub programs: Vec<String>,
+    /// Shell that makes programs of the scenario's files, in a guest of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub build: Option<Script>,
 }
 
 impl Default for Needs {
@@ -67,6 +70,7 @@ impl Default for Needs {
             modules: Vec::new(),
             own_modules: Vec::new(),
             programs: Vec::new(),
+            build: None,
         }
     }
 }
@@ -251,6 +255,16 @@ impl TryFrom<String> for KernelArg {
             "{arg:?} is not a kernel parameter such as \"slub_debug=FZP\""
         );
         Ok(Self(arg))
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(from = "String")]
+pub struct Script(pub String);
+
+impl From<String> for Script {
+    fn from(text: String) -> Self {
+        Self(text.replace("\r\n", "\n"))
     }
 }
 

@@ -7,6 +7,7 @@ mod blame;
 mod calls;
 mod check;
 mod ci;
+mod conveniences;
 mod endure;
 mod exec;
 mod explore;

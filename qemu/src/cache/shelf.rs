@@ -15,6 +15,7 @@ pub enum Shelf {
     ClockTrials,
     Guests,
     KvmTrials,
+    Programs,
     Runs,
     Staging,
     Sweeps,
@@ -48,13 +49,14 @@ fn is_of_apt(name: &str) -> bool {
 }
 
 impl Shelf {
-    pub(crate) const ALL: [Self; 9] = [
+    pub(crate) const ALL: [Self; 10] = [
         Self::AptLists,
         Self::Builds,
         Self::Checks,
         Self::ClockTrials,
         Self::Guests,
         Self::KvmTrials,
+        Self::Programs,
         Self::Runs,
         Self::Staging,
         Self::Sweeps,
@@ -68,6 +70,7 @@ impl Shelf {
             Self::ClockTrials => "clock-trials",
             Self::Guests => "guests",
             Self::KvmTrials => "kvm-trials",
+            Self::Programs => "programs",
             Self::Runs => "runs",
             Self::Staging => "staging",
             Self::Sweeps => "sweeps",
@@ -91,7 +94,7 @@ impl Shelf {
                 is_digest(name) && has_only(path, is_run)
             }
             Self::ClockTrials | Self::KvmTrials => is_digest(name) && path.is_file(),
-            Self::Guests => match name.strip_suffix(".lock") {
+            Self::Guests | Self::Programs => match name.strip_suffix(".lock") {
                 Some(start) => is_hex(start, 2) && path.metadata().is_ok_and(|it| it.len() == 0),
                 None => is_digest(name.trim_end_matches(".new")) && has(&["files", "seal"]),
             },
