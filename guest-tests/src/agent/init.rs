@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::Write;
+use std::io::{BufReader, Write};
 use std::process::{self, ExitCode};
 use std::time::SystemTime;
 
@@ -10,7 +10,7 @@ use anyhow::{Result, bail, ensure};
 use nix::sys::wait::wait;
 use nix::unistd::{ForkResult, fork};
 
-use super::actions::Threads;
+use super::actions::{Threads, bound_functions};
 use super::port::Port;
 use super::{
     calls, control, cpus, debrief, deputy, diagnose, disks, furnish, job, leftovers, pools,
@@ -90,7 +90,8 @@ fn answer_later(
     })
 }
 
-fn serve(mut port: Port, host: &Sender, changes: &File) -> Result<()> {
+fn serve(port: Port, host: &Sender, changes: &File) -> Result<()> {
+    let mut port = BufReader::new(port);
     let (mut input, threads) = (None, Threads::new(host));
     let (mut boot, mut furnished) = (SystemTime::now(), Furnishing::default());
     loop {
@@ -129,7 +130,7 @@ fn serve(mut port: Port, host: &Sender, changes: &File) -> Result<()> {
             }
             (ToGuest::AwaitWorkers { job }, _) => answer_later(job, host, &threads, move || {
                 workers::wait_until_idle();
-                let bound = workers::bound_functions();
+                let bound = bound_functions().len();
                 FromGuest::WorkersIdle { job, bound }
             })?,
             (ToGuest::AwaitPools { job }, _) => answer_later(job, host, &threads, || {

@@ -3,54 +3,101 @@
 //! A worker's stack names the module of each frame, whatever the driver calls its functions or
 //! writes to the log.
 
-use std::path::{Path, PathBuf};
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 use std::thread::sleep;
 use std::time::Duration;
 
-use super::files::{numbered, paths_in, stat, text_of};
+use super::files::{numbered, text_of};
 
 /// Idle time is skipped from one look to the next, so fewer looks make a reset cheaper.
 const PAUSES: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(250)];
 /// One piece of work can hand over to a worker that a pass has seen already.
 const CLEAN_PASSES: usize = 2;
+const KTHREADD: u32 = 2;
+
+/// Opening a file of `/proc` costs more than reading it, so the files are kept.
+#[derive(Default)]
+struct Tasks {
+    /// How many there were at the last listing, and the id that was last given out.
+    census: String,
+    /// Each by its id, with its `stat` if it may be a worker.
+    stats: BTreeMap<u32, Option<File>>,
+}
+
+impl Tasks {
+    fn refresh(&mut self) {
+        let load = text_of("/proc/loadavg");
+        let census = load.split_once('/').map_or("", |(_, census)| census);
+        if !census.is_empty() && census == self.census {
+            return;
+        }
+        self.census = census.to_owned();
+        let mut known = std::mem::take(&mut self.stats);
+        for (id, task) in numbered("/proc".as_ref()) {
+            let open = || {
+                let stat = File::open(task.join("stat")).ok()?;
+                let (name, _) = name_and_state(&stat)?;
+                // A new thread of the kernel's has its parent's name at first.
+                let is_new = name == "kthreadd" && id != KTHREADD;
+                (name.starts_with("kworker/") || is_new).then_some(stat)
+            };
+            self.stats.insert(id, known.remove(&id).unwrap_or_else(open));
+        }
+    }
+}
 
 pub fn wait_until_idle() {
-    // The frames of a driver that is built in name no module, so any work may be its own.
-    let is_built_in = Path::new("/sys/bus/pci/drivers/mana").exists()
-        && !Path::new("/sys/module/mana/initstate").exists();
-    let is_busy = |task: &PathBuf| may_be_in_driver(task, is_built_in);
+    // A wait that never ends keeps them, and the next begins anew.
+    static KEPT: Mutex<Option<Tasks>> = Mutex::new(None);
+    let kept = || KEPT.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut tasks = kept().take().unwrap_or_default();
     let mut clean_passes = 0;
     while clean_passes < CLEAN_PASSES {
         clean_passes += 1;
-        for (_, task) in numbered("/proc".as_ref()) {
+        tasks.refresh();
+        for (&id, stat) in &tasks.stats {
             let [mut pause, longest] = PAUSES;
-            while is_busy(&task) {
+            while stat.as_ref().is_some_and(|stat| may_be_in_driver(id, stat)) {
                 sleep(pause);
                 (pause, clean_passes) = (longest.min(pause * 2), 0);
             }
         }
     }
+    *kept() = Some(tasks);
 }
 
-/// How many PCI functions the driver has.
-pub fn bound_functions() -> usize {
-    let links = paths_in("/sys/bus/pci/drivers/mana");
-    links.filter(|link| link.join("vendor").exists()).count()
+/// There are none for a task that has ended.
+fn name_and_state(stat: &File) -> Option<(String, char)> {
+    let mut start = [0; 128];
+    let size = stat.read_at(&mut start, 0).ok()?;
+    let text = String::from_utf8_lossy(&start[..size]);
+    let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
+    Some((name.to_owned(), rest.chars().nth(1)?))
 }
 
-fn may_be_in_driver(task: &Path, is_built_in: bool) -> bool {
-    let Some([name, state, _]) = stat(task).filter(|[name, ..]| name.starts_with("kworker/"))
-    else {
+fn may_be_in_driver(id: u32, stat: &File) -> bool {
+    let worker = name_and_state(stat).filter(|(name, _)| name.starts_with("kworker/"));
+    let Some((name, state)) = worker else {
         return false;
     };
     // One that runs shows no stack, and one that has just been woken has yet to take its work.
-    if state == "R" {
+    if state == 'R' {
         return true;
     }
     // The name has this sign while the worker is within some work.
     if !name.contains('+') {
         return false;
     }
-    let stack = text_of(task.join("stack"));
-    is_built_in || stack.is_empty() || stack.contains("[mana]")
+    let stack = text_of(format!("/proc/{id}/stack"));
+    stack.is_empty() || stack.contains("[mana]") || is_built_in()
+}
+
+/// The frames of a driver that is built in name no module, so any work may be its own.
+fn is_built_in() -> bool {
+    Path::new("/sys/bus/pci/drivers/mana").exists()
+        && !Path::new("/sys/module/mana/initstate").exists()
 }

@@ -8,4 +8,5 @@ mod perform;
 mod threads;
 mod traffic;
 
+pub use self::device::bound_functions;
 pub use self::threads::Threads;

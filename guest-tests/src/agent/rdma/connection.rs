@@ -1,13 +1,16 @@
 //! A connection of RC queue pairs from 192.0.2.1 to itself, made through RDMA-CM.
 
+use std::path::Path;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
+use nix::errno::Errno;
 
 use super::cm::{Channel, Event};
 use super::context::{Context, Qp, QpChange, QpState, QpType, Verb, await_gid};
 
+const CM_COUNTERS: &str = "/sys/class/infiniband/mana_0/ports/1/cm_tx_msgs";
 const LOCAL_WRITE_AND_REMOTE_ACCESS: u32 = 7;
 
 /// One end, with a context of its own as a program would have.
@@ -64,6 +67,9 @@ fn connect() -> Result<[End; 2]> {
     static CONNECTIONS: AtomicU16 = AtomicU16::new(0);
     let port = 20_000 + CONNECTIONS.fetch_add(1, Ordering::Relaxed) % 10_000;
     await_gid()?;
+    if !Path::new(CM_COUNTERS).exists() {
+        return Err(Errno::EOPNOTSUPP).context("mana_0 has no GSI queue pair");
+    }
     let (passive, active) = (Channel::open()?, Channel::open()?);
     passive.listen(port)?;
     let id = active.resolve(port)?;
