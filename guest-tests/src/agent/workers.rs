@@ -45,7 +45,8 @@ impl Tasks {
                 let is_new = name == "kthreadd" && id != KTHREADD;
                 (name.starts_with("kworker/") || is_new).then_some(stat)
             };
-            self.stats.insert(id, known.remove(&id).unwrap_or_else(open));
+            self.stats
+                .insert(id, known.remove(&id).unwrap_or_else(open));
         }
     }
 }

@@ -53,10 +53,12 @@ impl Group {
     pub fn target(self, name: &str) -> Option<Target<'_>> {
         use Target::{Bits, Number, Switch};
         Some(match (self, name) {
-            (Self::Channels, "combined") | (Self::Rings, "tx") => Number(9),
-            (Self::Rings, "rx") | (Self::Coalescing, "tx-usecs") => Number(6),
+            (Self::Channels, "combined") => Number(9),
+            (Self::Rings, "rx") => Number(6),
+            (Self::Rings, "tx") => Number(9),
             (Self::Coalescing, "rx-usecs") => Number(2),
             (Self::Coalescing, "rx-frames") => Number(3),
+            (Self::Coalescing, "tx-usecs") => Number(6),
             (Self::Coalescing, "tx-frames") => Number(7),
             (Self::Coalescing, "adaptive-rx") => Switch(11),
             (Self::Coalescing, "adaptive-tx") => Switch(12),

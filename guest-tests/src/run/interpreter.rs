@@ -15,7 +15,7 @@ use crate::channel::{Exit, Stream};
 use crate::evidence::{Command, End, Failure, OperationRun, Outcome, Role};
 use crate::guest::{Answer, Deadline, Guest, Sink, Source, Stop};
 use crate::program::{Action, Operation};
-use crate::scenario::{Scenario, Shell, Step, assemble};
+use crate::scenario::{Scenario, Step, assemble};
 
 /// How long the kernel may hold on to a step that has been killed.
 pub const KILL_DEADLINE: Duration = Duration::from_secs(60);
@@ -225,24 +225,13 @@ impl<'a> Interpreter<'a> {
             }
             Operation::Guest(action) => return Ok(part(guest.start_action(action.clone()))),
             Operation::Shell(text) => {
-                let argv = self.script(strand.line, text);
-                return Ok(part(self.guest.start_script(&self.step.name, argv)));
+                let step = self.step.of_shell(strand.line, text);
+                let script = assemble(&self.scenario.content, &step);
+                let argv = ["bash", "-c", &script, &self.scenario.source].map(OsString::from);
+                return Ok(part(guest.start_script(&self.step.name, argv.into())));
             }
         }
         Ok(Progress::Ended(Outcome::Done))
-    }
-
-    fn script(&self, line: usize, text: &str) -> Vec<OsString> {
-        let mut step = Step::of_lines("", Vec::new());
-        // Its parentheses need not belong together, as in `(a) | (b) &`.
-        step.run = Shell::new(if self.step.lines[line].is_beside {
-            format!("({text})")
-        } else {
-            text.to_owned()
-        });
-        step.run.line = self.step.place_of(line);
-        let script = assemble(&self.scenario.content, &step);
-        Vec::from(["bash", "-c", &script, &self.scenario.source].map(OsString::from))
     }
 
     fn take(&mut self, answer: Answer) {

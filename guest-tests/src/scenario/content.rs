@@ -114,6 +114,19 @@ impl Step {
         }
     }
 
+    /// One with `run`, for the shell of one of `lines`.
+    pub fn of_shell(&self, line: usize, text: &str) -> Self {
+        let mut step = Self::of_lines("", Vec::new());
+        // Its parentheses need not belong together, as in `(a) | (b) &`.
+        step.run = Shell::new(if self.lines[line].is_beside {
+            format!("({text})")
+        } else {
+            text.to_owned()
+        });
+        step.run.line = self.place_of(line);
+        step
+    }
+
     /// The line of the file that has one of `lines`.
     pub fn place_of(&self, line: usize) -> usize {
         self.places.get(line).copied().unwrap_or_default()

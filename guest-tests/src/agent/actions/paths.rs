@@ -1,11 +1,13 @@
 //! Writing and reading files, as of sysfs and debugfs.
 
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs::{self, OpenOptions};
+use std::io::{Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
+use nix::libc::O_NONBLOCK;
 use walkdir::WalkDir;
 
 /// Some files of debugfs are whole rings.
@@ -13,8 +15,20 @@ const MOST_BYTES: u64 = 4096;
 /// It must fit a message to the host.
 const MOST_OUTPUT: usize = 1 << 20;
 
+/// An action cannot be killed, so a pipe or a log that merely has nothing to give must not block it.
+fn without_waiting() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.custom_flags(O_NONBLOCK);
+    options
+}
+
 pub fn write(path: impl AsRef<Path>, text: &str) -> Result<()> {
-    Ok(fs::write(path, format!("{text}\n"))?)
+    let mut file = without_waiting()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .open(path)?;
+    Ok(file.write_all(format!("{text}\n").as_bytes())?)
 }
 
 /// Fails if there is none.
@@ -46,7 +60,8 @@ fn read_all(paths: Vec<PathBuf>, output: &mut Vec<u8>) -> Result<()> {
     for path in paths {
         output.truncate(MOST_OUTPUT);
         output.reserve(MOST_BYTES as usize);
-        let read = File::open(&path).and_then(|file| file.take(MOST_BYTES).read_to_end(output));
+        let file = without_waiting().read(true).open(&path);
+        let read = file.and_then(|file| file.take(MOST_BYTES).read_to_end(output));
         result = result.and(read.map(drop).with_context(|| path.display().to_string()));
     }
     result
