@@ -5,7 +5,7 @@ use std::ffi::CString;
 use std::fs::{self, File};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Mutex, PoisonError};
 
@@ -17,10 +17,13 @@ use nix::libc::O_NONBLOCK;
 use super::errors::errno_of;
 use super::files::text_of;
 use super::native::{self, Argument, Call};
-use super::root::modules_folder;
 use crate::channel::Replacement;
 
 const MODULE_INIT_COMPRESSED_FILE: u64 = 4;
+
+pub fn modules_folder() -> Result<PathBuf> {
+    Ok(Path::new("/lib/modules").join(nix::sys::utsname::uname()?.release()))
+}
 
 pub fn load(name: &str, replacements: &[Replacement]) -> Result<()> {
     let name = name.replace('-', "_");

@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use nix::mount::{MsFlags, mount};
 
-use super::root::{modules_folder, mount_at};
+use super::modprobe::modules_folder;
+use super::root::mount_at;
 use crate::channel::{MODULE_FOLDER, Replacement};
 
 const STOCK: &str = "/.manatest/stock-modules";

@@ -2,13 +2,14 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use manasim_qemu::TREE_IN_GUEST;
 use nix::mount::{MsFlags, mount};
 use nix::unistd::{chdir, chroot, sethostname};
 
+use super::modprobe::modules_folder;
 use super::modules::{self, IMAGE};
 use crate::channel::{AGENT_FOLDER, BUILD_TAG, DISKS_VARIABLE, MODULES_TAG, ROOT_TAG, Setup};
 
@@ -19,10 +20,6 @@ const ROOT_DISK: &str = "/dev/vda";
 
 pub fn has_disks() -> bool {
     std::env::var_os(DISKS_VARIABLE).is_some()
-}
-
-pub fn modules_folder() -> Result<PathBuf> {
-    Ok(Path::new("/lib/modules").join(nix::sys::utsname::uname()?.release()))
 }
 
 pub fn mount_at(kind: &str, source: &str, target: impl AsRef<Path>, options: &str) -> Result<()> {
