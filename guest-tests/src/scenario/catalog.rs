@@ -83,7 +83,7 @@ fn read(path: &Path) -> Result<Scenario> {
     let bytes = read_small(path).with_context(|| format!("cannot read {source}"))?;
     let name = path.file_stem().unwrap_or_default().to_string_lossy();
     let scenario = Scenario::parse(&name, &source, &bytes)?;
-    script::check_syntax(&source, &scenario.content)?;
+    script::check_syntax(&source, &scenario.content.shell_alone())?;
     Ok(scenario)
 }
 
@@ -107,7 +107,7 @@ mod tests {
                 "{} has no summary",
                 scenario.name
             );
-            script::check_syntax(&scenario.source, &scenario.content).unwrap();
+            script::check_syntax(&scenario.source, &scenario.content.shell_alone()).unwrap();
             let content = &scenario.content;
             crate::scenario::mistakes::find_mistakes(
                 &scenario,

@@ -10,7 +10,7 @@ use toml::Spanned;
 
 use super::bug::Bug;
 use super::needs::{Needs, Peer};
-use crate::program::Line;
+use crate::program::{Line, Operation};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -40,6 +40,23 @@ pub struct Content {
 }
 
 impl Content {
+    /// All of it that bash gets, with a step for each line of `do` that is shell.
+    pub fn shell_alone(&self) -> Self {
+        let mut steps = Vec::new();
+        for step in &self.steps {
+            steps.extend((!step.run.is_absent()).then(|| step.clone()));
+            for (index, line) in step.lines.iter().enumerate() {
+                if let [Operation::Shell(text)] = &line.operations[..] {
+                    steps.push(step.of_shell(index, text));
+                }
+            }
+        }
+        Self {
+            steps,
+            ..self.clone()
+        }
+    }
+
     /// The NICs that a step plugs in before any has taken them out.
     pub fn unplugged_at_boot(&self) -> Vec<u8> {
         let steps = self.steps.iter().filter(|step| step.on == Place::Guest);

@@ -32,3 +32,11 @@ fn every_operation_works_on_arm64() {
     let evidence = read(folder.path(), "out/mine/evidence.json");
     assert!(!evidence.contains("netlink does not list them"));
 }
+
+#[test]
+fn a_syntax_error_in_a_line_of_shell_is_told_before_any_boot() {
+    let text = "version = 1\n[[step]]\nname = 'a'\ndo = [\n'traffic',\n'fi',\n]";
+    run_file(text, &[])
+        .0
+        .expect(2, &["mine.toml:6: syntax error"]);
+}

@@ -77,5 +77,5 @@ fn a_finding_that_needs_its_predecessors_is_reported_with_them() {
     ];
     finish(manatest().current_dir(folder.path()).args(sweep.split(' '))).expect(1, &texts);
     let file = read(folder.path(), "out/findings/1.toml");
-    assert_eq!(file.matches("--do fail\"").count(), 3);
+    assert_eq!(file.matches("--do fail\"]").count(), 3);
 }

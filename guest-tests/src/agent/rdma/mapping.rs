@@ -26,12 +26,10 @@ impl Mapping {
     pub fn doorbell(file: &File) -> nix::Result<Self> {
         let (access, flags) = (ProtFlags::PROT_WRITE, MapFlags::MAP_SHARED);
         // SAFETY: the kernel chooses the place.
-        let map = |size| {
-            Self::new(size, |size| unsafe {
-                mmap(None, size, access, flags, file, 0)
-            })
-        };
-        let mut tries = [4 << 10, 16 << 10, 64 << 10].into_iter().map(map);
+        let map = |size| unsafe { mmap(None, size, access, flags, file, 0) };
+        let mut tries = [4 << 10, 16 << 10, 64 << 10]
+            .into_iter()
+            .map(|size| Self::new(size, map));
         (tries.find(|it| !matches!(it, Err(Errno::EINVAL)))).unwrap_or(Err(Errno::EINVAL))
     }
 
