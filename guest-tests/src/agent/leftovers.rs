@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use nix::libc::klogctl;
 use nix::mount::{MntFlags, umount2};
+use walkdir::WalkDir;
 
 use super::files::{paths_in, text_of};
 use crate::channel::WORK_FOLDER;
@@ -94,20 +95,11 @@ pub fn survey(changes: &File) -> BTreeSet<String> {
     state.extend(switch.map(str::to_owned));
 
     let root = PathBuf::from(format!("/proc/self/fd/{}", changes.as_raw_fd()));
-    let mut waiting: Vec<_> = paths_in(&root).collect();
-    for path in std::iter::from_fn(|| {
-        let path = waiting.pop()?;
-        if path.symlink_metadata().is_ok_and(|file| file.is_dir()) {
-            waiting.extend(paths_in(&path));
-        }
-        Some(path)
-    })
-    .take(MAX_FILES)
-    {
-        let file = path.symlink_metadata().ok().filter(|file| !file.is_dir());
+    for entry in WalkDir::new(&root).into_iter().flatten().take(MAX_FILES) {
+        let file = entry.metadata().ok().filter(|file| !file.is_dir());
         let date = file.map(|file| (file.ctime(), file.ctime_nsec()));
-        let name = path.strip_prefix(&root).unwrap_or(&path).display();
-        state.insert(format!("file /{name} {date:?}"));
+        let name = entry.path().strip_prefix(&root).unwrap_or(entry.path());
+        state.insert(format!("file /{} {date:?}", name.display()));
     }
     state
 }
