@@ -6,8 +6,8 @@
 #![allow(unexpected_cfgs, reason = "build.rs sets it")]
 #![cfg_attr(carried, no_std)]
 
+mod cpus;
 mod hooks;
-mod idle;
 mod libc;
 #[allow(dead_code, reason = "the keeper uses the rest")]
 #[path = "../src/page.rs"]
@@ -47,7 +47,7 @@ extern "C" fn guest_time() -> i64 {
 fn ring_if_idle() {
     if let Some((page, place)) = shared()
         && place.deadline.load(SeqCst) != BUSY
-        && idle::are_all_halted()
+        && cpus::are_all_halted()
     {
         page.bell.fetch_add(1, SeqCst);
         libc::wake_waiter(&page.bell);
@@ -63,7 +63,7 @@ fn join() -> Option<()> {
     PAGE.store(libc::map_shared(fd)?, SeqCst);
     let (_, place) = shared()?;
     hooks::install(guest_time)?;
-    idle::watch_cpus();
+    cpus::watch();
     libc::catch_and_block(page::SIGNAL);
     MAIN_THREAD.store(libc::pthread_self(), SeqCst);
     place.is_hooked.store(true, SeqCst);

@@ -23,6 +23,7 @@ unsafe extern "C" {
     pub fn getenv(name: *const c_char) -> *const c_char;
     pub fn malloc_usable_size(block: *mut c_void) -> usize;
     pub safe fn pthread_self() -> usize;
+    pub safe fn sched_yield() -> c_int;
     safe fn clock_gettime(clock: c_int, time: &mut Timespec) -> c_int;
     safe fn pthread_sigmask(how: c_int, set: &SignalSet, old: &mut SignalSet) -> c_int;
     safe fn signal(number: c_int, handler: extern "C" fn(c_int)) -> usize;
