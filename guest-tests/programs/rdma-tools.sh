@@ -25,7 +25,7 @@ serve() {
         [ "${tool[0]}" != rping ] || tool+=(-s -a ::)
         { launch "${tool[@]}" -p $port || echo "the server failed"; touch "ended-$port"; } >"server-$port.log" 2>&1 </dev/null &
         # A look is dear, and idle time is not.
-        until _manatest_nap 0.5 && { ss -Hltn; rdma resource show cm_id; } | grep "LISTEN.*:$port " >/dev/null; do
+        until sleep 0.5 && { ss -Hltn; rdma resource show cm_id; } | grep "LISTEN.*:$port " >/dev/null; do
             kill -0 $! || { cat "server-$port.log" && false; }
         done
     done <<<"$2"
