@@ -28,8 +28,8 @@ const WHOLE_LOOK_EVERY: i64 = 30_000_000;
 const LONGEST_NAP: Duration = Duration::from_millis(2);
 /// A party that has woken for a timer mostly sleeps again at once, and only QEMU rings.
 const NAP_AFTER_JUMP: Duration = Duration::from_micros(500);
-/// Whoever has rung may not be asleep yet.
-const NAP_AFTER_BELL: Duration = Duration::from_micros(50);
+/// They follow a ring in vain. QEMU may not be asleep yet, or its guest may halt for each of many requests.
+const DEAF_NAPS: [Duration; 2] = [Duration::from_micros(50), Duration::from_millis(1)];
 
 /// The clock runs for as long as a clone of this lives.
 #[derive(Clone)]
@@ -165,17 +165,24 @@ impl Keeper {
 }
 
 fn keep(state: &Weak<Mutex<State>>, page: &Mapping) {
-    let (mut nap, mut rings) = (LONGEST_NAP, 0);
+    let [shortest, longest] = DEAF_NAPS;
+    let (mut rings, mut deaf_nap) = (0, shortest);
     while let Some(state) = state.upgrade() {
         let before = std::mem::replace(&mut rings, page.bell.load(SeqCst));
         let has_rung = rings != before;
-        nap = match lock(&state).look(has_rung) {
-            Outcome::Jumped { has_woken: false } => continue,
-            Outcome::Jumped { has_woken: true } => NAP_AFTER_JUMP,
-            Outcome::Stayed if has_rung => NAP_AFTER_BELL,
-            Outcome::Stayed => LONGEST_NAP.min(nap * 4),
-        };
+        let outcome = lock(&state).look(has_rung && deaf_nap == shortest);
         drop(state);
+        let nap = match outcome {
+            Outcome::Stayed if has_rung => {
+                std::thread::sleep(deaf_nap);
+                deaf_nap = longest.min(deaf_nap * 3);
+                continue;
+            }
+            Outcome::Stayed => LONGEST_NAP,
+            Outcome::Jumped { has_woken: true } => NAP_AFTER_JUMP,
+            Outcome::Jumped { has_woken: false } => continue,
+        };
+        deaf_nap = shortest;
         page.await_bell(rings, nap);
     }
 }
@@ -228,8 +235,8 @@ impl State {
     }
 
     /// Also gives the earliest deadline, if all have slept throughout.
-    fn survey(&mut self, now: i64, has_rung: bool) -> (Activity, Option<i64>) {
-        if !has_rung && now - self.last_whole_look < WHOLE_LOOK_EVERY {
+    fn survey(&mut self, now: i64, expects_rest: bool) -> (Activity, Option<i64>) {
+        if !expects_rest && now - self.last_whole_look < WHOLE_LOOK_EVERY {
             let activity = self.activity(false, now, true);
             if activity != Activity::Asleep {
                 return (activity, None);
@@ -248,9 +255,9 @@ impl State {
         (activity, is_still.then_some(deadline))
     }
 
-    fn look(&mut self, has_rung: bool) -> Outcome {
+    fn look(&mut self, expects_rest: bool) -> Outcome {
         let mut vouched = self.page.now(host_time);
-        let (activity, deadline) = self.survey(vouched, has_rung);
+        let (activity, deadline) = self.survey(vouched, expects_rest);
         let target = deadline.filter(|deadline| ![BUSY, NEVER].contains(deadline));
 
         let host = host_time();
