@@ -18,12 +18,10 @@ def extract(scenario_file: Path, source: Path, script: Path) -> None:
     ]
     if "library" in scenario:
         parts.append(f". {source}/library/{scenario['library']}.sh")
-    if scenario_file.name == "frame.toml":
-        parts.append(f". {source}/src/guest/let_go.sh")
     # One script for all steps, so that a part of the prelude counts as used
     # if any step uses it.
     parts.append(scenario.get("prelude", ""))
-    parts += [step["run"] for step in scenario["step"]]
+    parts += [step.get("run", "") for step in scenario["step"]]
     script.write_text("\n".join(parts) + "\n")
     if build := scenario.get("guest", {}).get("build"):
         text = f"#!/bin/bash\nset -Eeuo pipefail\n{build}\n"
