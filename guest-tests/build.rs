@@ -55,7 +55,7 @@ fn table(folder: &str) -> String {
 }
 
 fn main() {
-    const RESETS: &str = "src/endure/resets.toml";
+    const RESETS: &str = "src/commands/endure/resets.toml";
     for source in ["scenarios", "workloads", "programs", RESETS] {
         println!("cargo::rerun-if-changed={source}");
     }

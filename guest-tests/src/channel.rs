@@ -13,7 +13,7 @@ use anyhow::{Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::evidence::{Command, LeakScan, Outcome, ShellReport, Task};
+use crate::evidence::{Command, LeakScan, OperationEnd, ShellReport, Task};
 use crate::program::Action;
 
 /// The name of the agent's virtio serial port.
@@ -139,7 +139,7 @@ pub type Watched = Result<Option<u64>, String>;
 pub struct KernelMap {
     /// With their addresses.
     pub symbols: Vec<(String, u64)>,
-    /// That of the code of each of [`manasim_qemu::DRIVER_FOLDERS`], if it is loaded.
+    /// That of the code of each of [`manasim_subject::DRIVER_FOLDERS`], if it is loaded.
     pub drivers: [Option<u64>; 2],
 }
 
@@ -199,7 +199,7 @@ pub enum FromGuest {
     Exited(Exit),
     Acted {
         job: u32,
-        outcome: Outcome,
+        outcome: OperationEnd,
     },
     Diagnosis(DiagnosisPart),
     Counters(Counters),
@@ -237,7 +237,7 @@ pub enum DiagnosisPart {
 /// A `.gcda` file.
 #[derive(Serialize, Deserialize)]
 pub struct Counters {
-    /// An index into [`manasim_qemu::DRIVER_FOLDERS`].
+    /// An index into [`manasim_subject::DRIVER_FOLDERS`].
     pub driver: usize,
     pub object: String,
     pub data: Vec<u8>,

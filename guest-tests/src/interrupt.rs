@@ -22,7 +22,7 @@ pub fn clean_up_on_signals() -> Result<()> {
                 continue;
             }
             terminal::restore();
-            manasim_qemu::abandon_everything();
+            manasim_subject::abandon_everything();
             let _ = signal_hook::low_level::emulate_default_handler(signal);
         }
     });

@@ -1,6 +1,7 @@
 //! JSON files that have a `version`.
 
 use std::fs;
+use std::ops::RangeInclusive;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
@@ -10,6 +11,10 @@ use serde::{Deserialize, Serialize};
 use crate::output::write_file;
 
 pub fn load<T: DeserializeOwned>(path: &Path, wanted: u32) -> Result<T> {
+    load_any(path, wanted..=wanted)
+}
+
+pub fn load_any<T: DeserializeOwned>(path: &Path, versions: RangeInclusive<u32>) -> Result<T> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u32,
@@ -18,8 +23,9 @@ pub fn load<T: DeserializeOwned>(path: &Path, wanted: u32) -> Result<T> {
     let bytes = fs::read(path)?;
     let Versioned { version } = serde_json::from_slice(&bytes)?;
     ensure!(
-        version == wanted,
-        "this release reads format version {wanted}, not {version}"
+        versions.contains(&version),
+        "this release reads format version {}, not {version}",
+        versions.end()
     );
     Ok(serde_json::from_slice(&bytes)?)
 }

@@ -8,15 +8,12 @@
 #![allow(missing_docs)]
 
 mod agent;
-mod bench;
 mod channel;
-mod check;
 mod cli;
+mod commands;
+mod cores;
 mod coverage;
-mod endure;
 mod evidence;
-mod exec;
-mod explore;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
 mod guest;
@@ -24,21 +21,22 @@ mod interrupt;
 mod json_file;
 mod judge;
 mod kernel_log;
+mod lab;
 mod made;
 mod options;
 mod out_folder;
 mod output;
-mod pairs;
 mod patch;
 mod pool;
 mod program;
+mod report;
 mod results;
 mod role;
-mod run;
+mod runner;
 mod scenario;
-mod sweep;
 mod terminal;
 mod timeline;
+mod triage;
 mod verdict;
 mod watch;
 

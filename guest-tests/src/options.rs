@@ -7,9 +7,10 @@ use clap::Args;
 use clap::builder::FalseyValueParser;
 use manasim::{Cabling, PortCount};
 use manasim_qemu::attach::MemorySize;
-use manasim_qemu::{
-    Accel, Changes, Flavour, Host, KernelChoice, Module, Settings, SnapshotDate, SnapshotServer,
-    Topology, UserspaceChoice, Version,
+use manasim_qemu::{Accel, Host, Settings, Topology};
+use manasim_subject::{
+    Changes, Flavour, KernelChoice, Module, SnapshotDate, SnapshotServer, Sources, UserspaceChoice,
+    Version,
 };
 
 use crate::guest::Plan;
@@ -74,7 +75,7 @@ pub struct GuestOptions {
     /// Wait for gdb before booting, with no deadlines
     #[arg(long)]
     gdb: bool,
-    /// Print the commands that would start the guest, and stop
+    /// Print the commands that would start the guest, or the cases of a check, and stop
     #[arg(long)]
     pub dry_run: bool,
 }
@@ -231,6 +232,17 @@ impl GuestOptions {
         self.gdb || self.share.is_some() || !self.wire.is_empty() || !self.qemu_opts.is_empty()
     }
 
+    /// Those of [`Self::words`] that name no file of the kernel's or the drivers', whose paths differ between machines.
+    pub fn portable_words(&self) -> Vec<String> {
+        let mut options = self.clone();
+        (
+            options.kernel,
+            options.drivers.patch,
+            options.drivers.module,
+        ) = (None, Vec::new(), Vec::new());
+        options.words()
+    }
+
     /// The options that give the same guest again.
     pub fn words(&self) -> Vec<String> {
         fn each<T: ToString>(name: &str, values: impl IntoIterator<Item = T>) -> Vec<String> {
@@ -328,13 +340,15 @@ pub struct HostOptions {
 impl HostOptions {
     pub fn open(self) -> Result<Host> {
         Host::new(Settings {
-            cache: self.cache,
-            mirror: self.mirror,
-            snapshot: self.snapshot,
-            snapshot_date: self.snapshot_date,
-            default_kernel: self.default_kernel,
-            keyring: self.keyring,
-            allow_expired_index: self.allow_expired_index,
+            sources: Sources {
+                cache: self.cache,
+                mirror: self.mirror,
+                snapshot: self.snapshot,
+                snapshot_date: self.snapshot_date,
+                default_kernel: self.default_kernel,
+                keyring: self.keyring,
+                allow_expired_index: self.allow_expired_index,
+            },
             qemu: self.qemu,
             virtiofsd: self.virtiofsd,
             accel: self.accel,

@@ -44,8 +44,14 @@ impl OutFolder {
     /// The chosen folder, or a new one in the cache.
     pub fn chosen_or_new(host: &Host, chosen: Option<PathBuf>) -> Result<Self> {
         Self::take(chosen.unwrap_or_else(|| {
-            let runs = host.cache_root().join("runs");
-            for old in host.cached_outputs("runs").iter().rev().skip(KEPT_RUNS - 1) {
+            let runs = host.depot.cache_root().join("runs");
+            for old in host
+                .depot
+                .cached_outputs("runs")
+                .iter()
+                .rev()
+                .skip(KEPT_RUNS - 1)
+            {
                 Self::discard(old);
             }
             let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();

@@ -8,8 +8,8 @@ use std::sync::Mutex;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
-use manasim_qemu::above_bars;
-pub use manasim_qemu::say;
+use manasim_subject::above_bars;
+pub use manasim_subject::say;
 
 pub use crate::made::{create_folder, write_file};
 

@@ -8,9 +8,11 @@ use std::sync::{Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use manasim_qemu::add_bar;
+use manasim_subject::add_bar;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
+use crate::cores;
 use crate::output::{printable, say};
 
 const MAX_SHARDS: usize = 1000;
@@ -27,6 +29,16 @@ pub struct Shard {
 impl Shard {
     pub fn has(self, item: usize) -> bool {
         item % self.count + 1 == self.index
+    }
+
+    /// Each shard makes its list for itself, so a place in that would not do.
+    pub fn has_name(self, name: &str) -> bool {
+        self.has(
+            Sha256::digest(name)
+                .iter()
+                .take(4)
+                .fold(0, |sum, &byte| sum << 8 | usize::from(byte)),
+        )
     }
 
     /// All the parts of the same whole.
@@ -109,9 +121,13 @@ pub fn for_each_with<T: Sync, R: Send, S: Default>(
     total.enable_steady_tick(TICK);
     let (sender, outcomes) = mpsc::channel();
     std::thread::scope(|scope| {
-        for sender in vec![sender; jobs.get().min(items.len())] {
+        for (worker, sender) in vec![sender; jobs.get().min(items.len())]
+            .into_iter()
+            .enumerate()
+        {
             let (next, work) = (&next, &work);
             scope.spawn(move || {
+                cores::allot(worker, jobs);
                 let (line, mut state) = (add_bar(0, "    {wide_msg}"), S::default());
                 while let Some((index, item)) = next() {
                     let outcome = work(&mut state, item, &|text| line.set_message(printable(text)));

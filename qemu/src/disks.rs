@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use manasim_subject::Process;
 
 use crate::attach::{MemorySize, escaped};
 use crate::host::Host;
-use crate::owned::Process;
 
 /// The guest sees them as `vda` and `vdb`.
 pub struct Disks {
@@ -23,7 +23,7 @@ impl Disks {
             root: folder.join("root.squashfs"),
             swap: folder.join("swap"),
         };
-        let mut command = host.mksquashfs()?.command();
+        let mut command = host.depot.mksquashfs()?.command();
         command.arg(root).arg(&disks.root);
         // Unpacking would be slow under TCG. With no date, copies of a saved guest get the same bytes.
         command.args([

@@ -3,8 +3,7 @@
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use crate::arch::Arch;
-use crate::kernel::Kernel;
+use manasim_subject::{Arch, Kernel};
 
 /// Told that string instructions are fast, a guest copies and clears memory byte by byte, and five
 /// levels of page tables make each miss dearer. An HPET ticks on when Linux has done with it.

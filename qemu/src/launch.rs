@@ -11,19 +11,17 @@ use std::time::Duration;
 use anyhow::Result;
 use manasim_clock::{Keeper, Role, Ticket};
 use manasim_plugin::Plugin;
+use manasim_subject::{Flavour, Kernel, Process, Tool};
 
 use crate::accel::Accel;
-use crate::arch::Flavour;
 use crate::attach::{self, MemorySize, escaped};
 use crate::disks::Disks;
-use crate::kernel::Kernel;
 use crate::log::Log;
-use crate::owned::Process;
+use crate::plugin_support::{PLUGIN_NEED, takes_plugin};
 use crate::qmp::Qmp;
 use crate::ram::Ram;
 use crate::share::{FileServer, Share};
 use crate::shell::command_line;
-use crate::tool::{PLUGIN_NEED, Tool};
 use crate::vm::Vm;
 use crate::{board, emulation};
 
@@ -313,7 +311,7 @@ impl Launch {
         }
         let plugin = if setup.machine.accel != Accel::Tcg {
             Err("TCG; give --accel tcg")
-        } else if !setup.machine.qemu.takes_plugin() {
+        } else if !takes_plugin(&setup.machine.qemu) {
             Err(PLUGIN_NEED)
         } else {
             let (plugin, files) = Plugin::add_to(&mut command)?;

@@ -9,6 +9,8 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use manasim_plugin::PAGE_SIZE;
+use memmap2::{Advice, MmapMut, MmapOptions, MmapRaw};
 use nix::errno::Errno;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::unistd::{Whence, lseek};
@@ -49,10 +51,63 @@ impl Ram {
         saved.with_context(|| format!("cannot write {}", path.display()))
     }
 
+    pub fn bytes(&self) -> u64 {
+        self.size.mib() << 20
+    }
+
+    pub fn copy(&self) -> io::Result<RamCopy> {
+        let now = MmapRaw::map_raw(&self.file)?;
+        let then = MmapOptions::new()
+            .len(now.len())
+            .no_reserve_swap()
+            .map_anon()?;
+        // Only speed depends on it.
+        let _ = then.advise(Advice::HugePage);
+        let mut copy = RamCopy { then, now };
+        for_each_extent(&self.file, |extent| {
+            let (then, now) = copy.both(extent);
+            then.copy_from_slice(now);
+            Ok(())
+        })?;
+        Ok(copy)
+    }
+
+    /// Returns the offsets of the pages that had changed.
+    pub fn revert(&self, copy: &mut RamCopy) -> io::Result<Vec<u64>> {
+        let mut changed = Vec::new();
+        for_each_extent(&self.file, |extent| {
+            let offsets = extent.clone().step_by(PAGE_SIZE);
+            let (then, now) = copy.both(extent);
+            let pages = then.chunks(PAGE_SIZE).zip(now.chunks_mut(PAGE_SIZE));
+            for (offset, (then, now)) in offsets.zip(pages).filter(|(_, (then, now))| then != now) {
+                now.copy_from_slice(then);
+                changed.push(offset);
+            }
+            Ok(())
+        })?;
+        Ok(changed)
+    }
+
     pub fn restore(&self, path: &Path) -> Result<()> {
         let restored = File::open(path)
             .and_then(|file| for_each_extent(&file, |extent| copy(&file, &self.file, extent)));
         restored.with_context(|| format!("cannot read {}", path.display()))
+    }
+}
+
+/// What a RAM has held. It takes memory only for what the guest had touched.
+pub(crate) struct RamCopy {
+    then: MmapMut,
+    now: MmapRaw,
+}
+
+impl RamCopy {
+    /// For a guest that is stopped.
+    fn both(&mut self, extent: Range<u64>) -> (&mut [u8], &mut [u8]) {
+        // SAFETY: it is mapped while this lives, and nothing else writes to it meanwhile.
+        let now = unsafe { std::slice::from_raw_parts_mut(self.now.as_mut_ptr(), self.now.len()) };
+        let extent = extent.start as usize..extent.end as usize;
+        (&mut self.then[extent.clone()], &mut now[extent])
     }
 }
 
@@ -63,7 +118,10 @@ impl AsFd for Ram {
 }
 
 /// Leaves out the holes.
-fn for_each_extent(file: &File, work: impl Fn(Range<u64>) -> io::Result<()>) -> io::Result<()> {
+fn for_each_extent(
+    file: &File,
+    mut work: impl FnMut(Range<u64>) -> io::Result<()>,
+) -> io::Result<()> {
     let mut end = 0;
     loop {
         let start = match lseek(file, end, Whence::SeekData) {

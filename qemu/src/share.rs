@@ -8,12 +8,9 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::Result;
+use manasim_subject::{Process, ScratchFolder, Tool};
 
-use crate::owned::Process;
-use crate::scratch::ScratchFolder;
-use crate::tool::Tool;
-
-const TRIAL_DEADLINE: Duration = Duration::from_secs(60);
+const TRYOUT_DEADLINE: Duration = Duration::from_secs(60);
 pub(crate) const UNCONFINED: &str = "this host allows virtiofsd neither chroot nor a user namespace, \
     so a hostile guest could reach your other files; run only scenarios and kernels that you trust";
 
@@ -65,12 +62,12 @@ impl FileServer {
             sandbox: Sandbox::None,
         };
         for sandbox in [Sandbox::Chroot, Sandbox::Namespace] {
-            let trial = Self {
+            let tryout = Self {
                 sandbox,
                 ..server.clone()
             };
-            if trial.starts()? {
-                server = trial;
+            if tryout.starts()? {
+                server = tryout;
                 break;
             }
         }
@@ -80,19 +77,19 @@ impl FileServer {
     /// It enters its sandbox, and then ends well because its client has gone.
     fn starts(&self) -> Result<bool> {
         let folder = ScratchFolder::new()?;
-        let socket = folder.path().join("trial");
+        let socket = folder.path().join("tryout");
         let share = Share {
-            tag: "trial",
+            tag: "tryout",
             path: folder.path().to_owned(),
             access: Access::Frozen,
         };
         let (mut command, listener) = self.command(&share, &socket)?;
         drop(UnixStream::connect(socket)?);
-        let mut trial = Process::spawn(
+        let mut tryout = Process::spawn(
             command.stdout(Stdio::null()).stderr(Stdio::null()),
             &[listener.as_fd()],
         )?;
-        Ok(trial.wait(TRIAL_DEADLINE)?.success())
+        Ok(tryout.wait(TRYOUT_DEADLINE)?.success())
     }
 
     /// The command must inherit the listener.

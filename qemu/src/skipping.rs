@@ -9,17 +9,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use manasim_clock::{Keeper, Role};
+use manasim_subject::{Arch, Fingerprint, Process, Tool, say};
 
-use crate::arch::Arch;
 use crate::board;
-use crate::fingerprint::Fingerprint;
 use crate::host::Host;
-use crate::owned::Process;
-use crate::progress::say;
 use crate::qmp::Qmp;
-use crate::tool::Tool;
 
-const TRIAL_DEADLINE: Duration = Duration::from_secs(60);
+const TRYOUT_DEADLINE: Duration = Duration::from_secs(60);
 const JUMP_DEADLINE: Duration = Duration::from_secs(20);
 
 impl Host {
@@ -37,22 +33,25 @@ impl Host {
             .or_insert_with(|| self.try_clock(qemu, arch).inspect_err(tell).is_ok())
     }
 
-    /// A trial that has gone well is kept in the cache.
+    /// A tryout that has gone well is kept in the cache.
     fn try_clock(&self, qemu: &Tool, arch: Arch) -> Result<()> {
         let mut name = Fingerprint::default();
         qemu.add_to(&mut name);
         name.add_host_boot();
-        let folder = self.cache.root().join("clock-trials");
-        let record = folder.join(crate::cache::digest(&[qemu.program.display().to_string()]));
+        let folder = self.depot.cache.root().join("clock-trials");
+        let record = folder.join(manasim_subject::digest(&[qemu
+            .program
+            .display()
+            .to_string()]));
         if !fs::read_to_string(&record).is_ok_and(|text| text == name.to_string()) {
-            trial(qemu, arch)?;
+            tryout(qemu, arch)?;
             let _ = fs::create_dir_all(folder).and_then(|()| fs::write(record, name.to_string()));
         }
         Ok(())
     }
 }
 
-fn trial(qemu: &Tool, arch: Arch) -> Result<()> {
+fn tryout(qemu: &Tool, arch: Arch) -> Result<()> {
     let (keeper, mut command) = (Keeper::start()?, qemu.command());
     let (qmp, qemus_end) = UnixStream::pair()?;
     command.args(["-nodefaults", "-no-user-config", "-display", "none", "-S"]);
@@ -75,8 +74,8 @@ fn trial(qemu: &Tool, arch: Arch) -> Result<()> {
     drop(qemus_end);
     keeper.admit(process.pid(), Role::Qemu, Some(&ticket))?;
     let mut qmp = Qmp::new(qmp)?;
-    let answer = qmp.run_state(Instant::now() + TRIAL_DEADLINE);
-    answer.context("a trial of QEMU has failed")?;
+    let answer = qmp.run_state(Instant::now() + TRYOUT_DEADLINE);
+    answer.context("a tryout of QEMU has failed")?;
     ensure!(
         ticket.seat.is_hooked(),
         "this QEMU does not take the clock; it must be linked dynamically, and built with --enable-modules"

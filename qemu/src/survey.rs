@@ -3,9 +3,9 @@
 use std::fs::File;
 use std::process::Command;
 
-use crate::debian::Archive;
-use crate::host::{Host, find_program};
-use crate::owned::Process;
+use manasim_subject::{Archive, Process, find_program};
+
+use crate::host::Host;
 use crate::share::{FileServer, Sandbox, UNCONFINED};
 
 /// One thing that a run needs, and how it stands.
@@ -17,7 +17,11 @@ pub struct Need {
 
 impl Host {
     fn describe_sandbox(&self) -> String {
-        let is_here = self.cache.find(crate::tools::HELPERS_ENTRY).is_some()
+        let is_here = self
+            .depot
+            .cache
+            .find(manasim_subject::HELPERS_ENTRY)
+            .is_some()
             || matches!(self.hosts_virtiofsd(), Ok(Some(_)));
         let server = is_here.then(|| FileServer::confined(self.virtiofsd()?));
         match server.map(|server| server.map(|server| server.sandbox)) {
@@ -29,13 +33,13 @@ impl Host {
     }
 
     pub fn survey(&self) -> Vec<Need> {
-        let archive = Archive::locate(&self.settings).map_err(|error| format!("{error:#}"));
-        let fetched = |entry: &str, source: &str| match self.cache.find(entry) {
+        let archive = Archive::locate(&self.depot.sources).map_err(|error| format!("{error:#}"));
+        let fetched = |entry: &str, source: &str| match self.depot.cache.find(entry) {
             Some(path) => Ok(format!("cached at {}", path.display())),
             None if archive.is_ok() => Ok(format!("will be fetched from {source}")),
             None => Err("not cached, and cannot be fetched".to_owned()),
         };
-        let tool = |own: anyhow::Result<Option<crate::Tool>>, entry, source| match own {
+        let tool = |own: anyhow::Result<Option<manasim_subject::Tool>>, entry, source| match own {
             Ok(Some(tool)) => Ok(tool.origin.trim().to_owned()),
             Ok(None) => fetched(entry, source),
             Err(error) => Err(format!("{error:#}")),
@@ -51,12 +55,17 @@ impl Host {
             Ok(_) => "/dev/kvm opens; shell and bench use it if a trial boot works".to_owned(),
             Err(error) => format!("/dev/kvm: {error}; guests run under TCG"),
         };
-        let kernel = self.settings.default_kernel.clone().unwrap_or_default();
+        let kernel = self
+            .depot
+            .sources
+            .default_kernel
+            .clone()
+            .unwrap_or_default();
         let mirror = archive
             .as_ref()
             .map_or_else(Clone::clone, |archive| archive.mirror.clone());
         [
-            ("cache", Ok(self.cache.root().display().to_string())),
+            ("cache", Ok(self.depot.cache.root().display().to_string())),
             ("mirror", Ok(mirror)),
             (
                 "QEMU",
@@ -70,7 +79,7 @@ impl Host {
                 "virtiofsd",
                 tool(
                     self.hosts_virtiofsd(),
-                    crate::tools::HELPERS_ENTRY,
+                    manasim_subject::HELPERS_ENTRY,
                     "trixie",
                 ),
             ),
@@ -82,7 +91,7 @@ impl Host {
             (
                 "guest",
                 fetched(
-                    &crate::userspace::entry_name(Default::default(), Default::default(), &[]),
+                    &manasim_subject::userspace_entry(Default::default(), Default::default(), &[]),
                     "trixie",
                 ),
             ),

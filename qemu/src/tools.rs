@@ -1,26 +1,22 @@
-//! Finding or fetching QEMU and its helpers.
+//! Finding or fetching QEMU and virtiofsd.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use manasim_subject::{
+    Apt, Arch, Process, TRIXIE, TRIXIE_BACKPORTS, Tool, Unpacked, find_program, say,
+};
 
-use crate::arch::Arch;
 use crate::board;
-use crate::cache::Locked;
-use crate::debian::{Apt, TRIXIE, TRIXIE_BACKPORTS, Unpacked};
-use crate::host::{Host, find_program};
-use crate::owned::Process;
-use crate::progress::say;
+use crate::host::Host;
+use crate::plugin_support::takes_plugin;
 use crate::share::{FileServer, Sandbox, UNCONFINED};
-use crate::tool::Tool;
 
 // A number in an entry's name changes with the way that the entry is made.
 pub(crate) const QEMU_ENTRY: &str = "qemu.1";
 const ARM_QEMU_ENTRY: &str = "qemu-arm64.1";
 const TRANSLATOR_ENTRY: &str = "qemu-user-arm64.1";
-const SQUASHFS_ENTRY: &str = "squashfs-tools.1";
-pub(crate) const HELPERS_ENTRY: &str = "helpers.1";
 
 fn program_for(arch: Arch) -> String {
     format!("qemu-system-{}", arch.machine())
@@ -63,7 +59,7 @@ impl Host {
 
     pub fn qemu(&self, arch: Arch) -> Result<Tool> {
         match self.hosts_qemu(arch)? {
-            Some(qemu) if self.settings.qemu.is_some() || qemu.takes_plugin() => Ok(qemu),
+            Some(qemu) if self.settings.qemu.is_some() || takes_plugin(&qemu) => Ok(qemu),
             // It still runs all that does not watch the drivers' code.
             Some(qemu) => Ok(self.fetched_qemu(arch).unwrap_or(qemu)),
             None => self.fetched_qemu(arch),
@@ -75,9 +71,9 @@ impl Host {
             Arch::X86_64 => (QEMU_ENTRY, "qemu-system-x86"),
             Arch::Arm64 => (ARM_QEMU_ENTRY, "qemu-system-arm"),
         };
-        let entry = self.cache.get(name, |cache| {
+        let entry = self.depot.cache.get(name, |cache| {
             say("fetching QEMU, because this host has none with vfio-user-pci and plugins of version 7");
-            self.fetch_tools(cache, name, TRIXIE_BACKPORTS, &[package])
+            self.depot.fetch_tools(cache, name, TRIXIE_BACKPORTS, &[package])
         });
         let unpacked = Unpacked::at(&entry.context("cannot fetch QEMU")?);
         let root = unpacked.root();
@@ -98,9 +94,9 @@ impl Host {
             return Ok(None);
         }
         let name = format!("qemu-{}", Arch::HOST.machine());
-        let entry = self.cache.get(TRANSLATOR_ENTRY, |cache| {
+        let entry = self.depot.cache.get(TRANSLATOR_ENTRY, |cache| {
             say("fetching qemu-user, which runs manatest's agent in the guest");
-            let apt = Apt::new(self, cache, &[TRIXIE], arch)?;
+            let apt = Apt::new(&self.depot, cache, &[TRIXIE], arch)?;
             apt.download_alone(&["qemu-user"])?;
             cache.create(TRANSLATOR_ENTRY, |entry| {
                 let root = apt.unpack(entry)?.root();
@@ -113,7 +109,7 @@ impl Host {
 
     pub(crate) fn virtiofsd(&self) -> Result<Tool> {
         self.hosts_virtiofsd()?
-            .map_or_else(|| self.helper("usr/libexec/virtiofsd"), Ok)
+            .map_or_else(|| self.depot.helper("usr/libexec/virtiofsd"), Ok)
     }
 
     pub fn file_server(&self) -> Result<FileServer> {
@@ -129,56 +125,5 @@ impl Host {
             say(UNCONFINED);
         }
         Ok(known.insert(server).clone())
-    }
-
-    pub(crate) fn depmod(&self) -> Result<Tool> {
-        match find_program("depmod", &["/usr/sbin", "/sbin"]) {
-            Some(program) => Tool::installed(&program, &["--version"], "kmod"),
-            None => self.helper("usr/sbin/depmod"),
-        }
-    }
-
-    pub(crate) fn mksquashfs(&self) -> Result<Tool> {
-        // Before 4.7.1 it has no --version.
-        if let Some(program) = find_program("mksquashfs", &["/usr/sbin", "/sbin"]) {
-            return Tool::of_version(&program, "-version");
-        }
-        let entry = self.cache.get(SQUASHFS_ENTRY, |cache| {
-            say("fetching mksquashfs, for a guest that sleeps");
-            self.fetch_tools(cache, SQUASHFS_ENTRY, TRIXIE, &["squashfs-tools"])
-        });
-        Unpacked::at(&entry.context("cannot fetch mksquashfs")?).tool("usr/bin/mksquashfs")
-    }
-
-    fn helper(&self, program: &str) -> Result<Tool> {
-        let entry = self
-            .cache
-            .get(HELPERS_ENTRY, |cache| self.helpers(cache).map(drop));
-        Unpacked::at(&entry.with_context(|| format!("cannot fetch /{program}"))?).tool(program)
-    }
-
-    pub(crate) fn helpers(&self, cache: &Locked) -> Result<Unpacked> {
-        if self.cache.find(HELPERS_ENTRY).is_none() {
-            say("fetching virtiofsd and tools for kernel packages");
-            self.fetch_tools(
-                cache,
-                HELPERS_ENTRY,
-                TRIXIE,
-                &["virtiofsd", "kmod", "xz-utils", "zstd"],
-            )?;
-        }
-        Ok(Unpacked::at(&self.cache.root().join(HELPERS_ENTRY)))
-    }
-
-    pub(crate) fn fetch_tools(
-        &self,
-        cache: &Locked,
-        entry: &str,
-        suite: &str,
-        packages: &[&str],
-    ) -> Result<()> {
-        let apt = Apt::new(self, cache, &[TRIXIE, TRIXIE_BACKPORTS], Arch::HOST)?;
-        apt.download_with_dependencies(suite, packages)?;
-        cache.create(entry, |folder| apt.unpack(folder).map(drop))
     }
 }

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use manasim_clock::Seat;
+use manasim_subject::{Process, Usage};
 use serde_json::{Value, json};
 
 use crate::attach;
 use crate::log::Log;
-use crate::owned::{Process, Usage};
 use crate::qmp::{Qmp, QmpError, RunState, Shutdown};
 use crate::ram::Ram;
 
@@ -58,10 +58,14 @@ impl Vm {
         }
     }
 
+    pub fn stop(&mut self, deadline: Instant) -> Result<()> {
+        Ok(self.qmp.execute("stop", json!({}), None, deadline)?)
+    }
+
     /// Stops the VM for good, and saves all of it but its vfio-user devices. Returns its
     /// guest's time if that is a shared clock's, which QEMU does not save.
     pub fn save(&mut self, folder: &Path, deadline: Instant) -> Result<Duration> {
-        self.qmp.execute("stop", json!({}), None, deadline)?;
+        self.stop(deadline)?;
         let time = self.seat.as_ref().map(Seat::guest_time);
         self.migrate("migrate", &folder.join(STATE_FILE), deadline)?;
         self.ram.save(&folder.join(RAM_FILE))?;
@@ -75,7 +79,7 @@ impl Vm {
         Ok(self.qmp.execute("cont", json!({}), None, deadline)?)
     }
 
-    fn migrate(&mut self, command: &str, file: &Path, deadline: Instant) -> Result<()> {
+    pub(crate) fn migrate(&mut self, command: &str, file: &Path, deadline: Instant) -> Result<()> {
         let parameters = json!({ "max-bandwidth": 1u64 << 40, "tls-creds": "" });
         self.qmp
             .execute("migrate-set-parameters", parameters, None, deadline)?;

@@ -154,7 +154,7 @@ fn ctl_speaks_in_words() {
 
 #[test]
 fn rules_are_added_listed_traced_and_cleared() {
-    let folder = manasim_qemu::ScratchFolder::new().unwrap();
+    let folder = manasim_subject::ScratchFolder::new().unwrap();
     let trace = folder.path().join("trace");
     let server = Server::start(&["--trace", trace.to_str().unwrap()]);
     let ctl = |words: &str| server.ctl(&words.split(' ').collect::<Vec<_>>());

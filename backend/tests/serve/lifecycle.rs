@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::process::Stdio;
 
-use manasim_qemu::{Process, ScratchFolder};
+use manasim_subject::{Process, ScratchFolder};
 use nix::sys::signal::{Signal, kill};
 
 use crate::server::{DEADLINE, Log, Server, connect, manasim, spawn_and_wait, stderr};

@@ -8,7 +8,7 @@ use std::process::{Command, Output, Stdio};
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
-use manasim_qemu::{Process, ScratchFolder};
+use manasim_subject::{Process, ScratchFolder};
 
 pub const DEADLINE: Duration = Duration::from_secs(60);
 

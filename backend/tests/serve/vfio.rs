@@ -420,7 +420,7 @@ fn doorbells_are_traced_only_on_request() {
 
 #[test]
 fn a_full_disk_ends_the_trace_and_the_capture_but_not_the_device() {
-    let folder = manasim_qemu::ScratchFolder::new().unwrap();
+    let folder = manasim_subject::ScratchFolder::new().unwrap();
     let [trace, capture, wire] =
         ["trace", "capture", "wire"].map(|name| format!("{}/{name}", folder.path().display()));
     let server = Server::start(&[

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 
-use manasim_qemu::ScratchFolder;
+use manasim_subject::ScratchFolder;
 use serde_json::Value;
 
 use crate::server::{Server, connect, manasim, stderr};

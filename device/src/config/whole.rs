@@ -48,10 +48,26 @@ impl Default for Config {
 }
 
 impl Config {
+    /// Its fault rules.
+    #[doc(hidden)]
+    pub fn rules(&self) -> impl Iterator<Item = &FaultRule> {
+        self.fault.0.iter()
+    }
+
+    /// The same settings with other fault rules.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_rules(&self, rules: Vec<FaultRule>) -> Self {
+        Self {
+            fault: Rules(rules),
+            ..self.clone()
+        }
+    }
+
     /// Whether a rule acts on the driver's own code.
     #[doc(hidden)]
     pub fn has_call_rules(&self) -> bool {
-        (self.fault.0.iter()).any(|rule| rule.call_site().is_some())
+        self.rules().any(|rule| rule.call_site().is_some())
     }
 
     /// The same settings for the `index`th of several devices on one network,

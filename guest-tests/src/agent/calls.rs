@@ -6,7 +6,7 @@ use std::io::{BufRead, BufReader};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use anyhow::{Context, Result};
-use manasim_qemu::DRIVER_FOLDERS;
+use manasim_subject::DRIVER_FOLDERS;
 
 use super::files::text_of;
 use super::port::Port;

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use manasim_qemu::DRIVER_FOLDERS;
+use manasim_subject::DRIVER_FOLDERS;
 
 use crate::channel::{Counters, FromGuest, Sender};
 use crate::evidence::LeakScan;

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, bail};
-use manasim_qemu::TREE_IN_GUEST;
+use manasim_subject::TREE_IN_GUEST;
 use nix::mount::umount;
 
 use super::modules;

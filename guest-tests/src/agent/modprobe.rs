@@ -10,7 +10,7 @@ use std::process::Command;
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result};
-use manasim_qemu::DRIVER_FOLDERS;
+use manasim_subject::DRIVER_FOLDERS;
 use nix::errno::Errno;
 use nix::libc::O_NONBLOCK;
 
@@ -20,6 +20,8 @@ use super::native::{self, Argument, Call};
 use crate::channel::Replacement;
 
 const MODULE_INIT_COMPRESSED_FILE: u64 = 4;
+/// How files of gzip, xz and zstd begin.
+const COMPRESSED: [&[u8]; 3] = [b"\x1f\x8b", b"\xfd7zX", b"\x28\xb5\x2f\xfd"];
 
 pub fn modules_folder() -> Result<PathBuf> {
     Ok(Path::new("/lib/modules").join(nix::sys::utsname::uname()?.release()))
@@ -114,7 +116,7 @@ pub fn insert(path: &Path, name: &str) -> Result<()> {
     let file = File::open(path).and_then(|file| file.read_exact_at(&mut magic, 0).map(|()| file));
     let file = file.with_context(|| format!("cannot read {}", path.display()))?;
     // A replacement has the name of the kernel's file, and is never compressed.
-    let is_compressed = &magic != b"\x7fELF";
+    let is_compressed = COMPRESSED.iter().any(|start| magic.starts_with(start));
     let options = options_for(name, &text_of("/proc/cmdline"));
     let mut buffer = CString::new(options)?.into_bytes_with_nul();
     let arguments = [

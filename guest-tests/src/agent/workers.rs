@@ -18,36 +18,48 @@ const PAUSES: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(2
 /// One piece of work can hand over to a worker that a pass has seen already.
 const CLEAN_PASSES: usize = 2;
 const KTHREADD: u32 = 2;
+/// A worker's name has this sign while it is within some work.
+const WITHIN_WORK: u8 = b'+';
 
 /// Opening a file of `/proc` costs more than reading it, so the files are kept.
 #[derive(Default)]
 struct Tasks {
     /// How many there were at the last listing, and the id that was last given out.
     census: String,
-    /// Each by its id, with its `stat` if it may be a worker.
-    stats: BTreeMap<u32, Option<File>>,
+    /// Each by its id, with its files if it may be a worker.
+    files: BTreeMap<u32, Option<Worker>>,
+}
+
+struct Worker {
+    comm: File,
+    stat: File,
 }
 
 impl Tasks {
-    fn refresh(&mut self) {
+    /// Returns whether the caller is the only one that runs.
+    fn refresh(&mut self) -> bool {
         let load = text_of("/proc/loadavg");
-        let census = load.split_once('/').map_or("", |(_, census)| census);
+        let (running, census) = load.split_once('/').unwrap_or_default();
+        let is_alone = running.ends_with(" 1");
         if !census.is_empty() && census == self.census {
-            return;
+            return is_alone;
         }
         self.census = census.to_owned();
-        let mut known = std::mem::take(&mut self.stats);
+        let mut known = std::mem::take(&mut self.files);
         for (id, task) in numbered("/proc".as_ref()) {
             let open = || {
                 let stat = File::open(task.join("stat")).ok()?;
                 let (name, _) = name_and_state(&stat)?;
                 // A new thread of the kernel's has its parent's name at first.
                 let is_new = name == "kthreadd" && id != KTHREADD;
-                (name.starts_with("kworker/") || is_new).then_some(stat)
+                (name.starts_with("kworker/") || is_new).then_some(())?;
+                let comm = File::open(task.join("comm")).ok()?;
+                Some(Worker { comm, stat })
             };
-            self.stats
+            self.files
                 .insert(id, known.remove(&id).unwrap_or_else(open));
         }
+        false
     }
 }
 
@@ -59,16 +71,28 @@ pub fn wait_until_idle() {
     let mut clean_passes = 0;
     while clean_passes < CLEAN_PASSES {
         clean_passes += 1;
-        tasks.refresh();
-        for (&id, stat) in &tasks.stats {
+        let is_alone = tasks.refresh();
+        for (&id, worker) in &tasks.files {
+            // A name is much cheaper to read than a state.
+            let Some(worker) = worker
+                .as_ref()
+                .filter(|it| !is_alone || is_within_work(&it.comm))
+            else {
+                continue;
+            };
             let [mut pause, longest] = PAUSES;
-            while stat.as_ref().is_some_and(|stat| may_be_in_driver(id, stat)) {
+            while may_be_in_driver(id, &worker.stat) {
                 sleep(pause);
                 (pause, clean_passes) = (longest.min(pause * 2), 0);
             }
         }
     }
     *kept() = Some(tasks);
+}
+
+fn is_within_work(comm: &File) -> bool {
+    let mut name = [0; 128];
+    comm.read_at(&mut name, 0).is_ok() && name.contains(&WITHIN_WORK)
 }
 
 /// There are none for a task that has ended.
@@ -89,8 +113,7 @@ fn may_be_in_driver(id: u32, stat: &File) -> bool {
     if state == 'R' {
         return true;
     }
-    // The name has this sign while the worker is within some work.
-    if !name.contains('+') {
+    if !name.contains(char::from(WITHIN_WORK)) {
         return false;
     }
     let stack = text_of(format!("/proc/{id}/stack"));

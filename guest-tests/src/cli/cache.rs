@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::Subcommand;
-use manasim_qemu::Host;
+use manasim_subject::Depot;
 
 use crate::out_folder::OutFolder;
 use crate::output::{print, printable};
@@ -25,12 +25,12 @@ pub enum CacheCommand {
 }
 
 impl CacheCommand {
-    pub fn run(self, host: &Host) -> Result<()> {
-        let mut names = host.cache_entries();
+    pub fn run(self, depot: &Depot) -> Result<()> {
+        let mut names = depot.cache_entries();
         match self {
             Self::List => {
                 for name in names {
-                    let path = host.cache_root().join(&name);
+                    let path = depot.cache_root().join(&name);
                     let (size, target) = match path.read_link() {
                         Ok(target) => (String::new(), format!(" -> {}", target.display())),
                         Err(_) => (format!("{} MiB", size_of_tree(&path) >> 20), String::new()),
@@ -42,8 +42,8 @@ impl CacheCommand {
             Self::Clean { entries, all } => {
                 names.retain(|name| all || ["runs", "sweeps"].contains(&name.as_str()));
                 let names = if entries.is_empty() { names } else { entries };
-                host.remove_cache_entries(&names)?;
-                for run in names.iter().flat_map(|name| host.cached_outputs(name)) {
+                depot.remove_cache_entries(&names)?;
+                for run in names.iter().flat_map(|name| depot.cached_outputs(name)) {
                     OutFolder::discard(&run);
                 }
                 Ok(())

@@ -8,20 +8,20 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand, ValueEnum};
-use manasim_qemu::{Host, Settings, Version};
+use manasim_qemu::Host;
+use manasim_subject::{Depot, Sources, Version};
 
 use super::{cache, doctor, judge, sites, source};
+use crate::commands::{bench, check, compare, endure, exec, explore, pairs, sweep};
 use crate::judge::{Baseline, Policy};
 use crate::options::{DriverOptions, GuestOptions, HostOptions, Pace};
 use crate::out_folder::OutFolder;
 use crate::output::{print, printable, say};
 use crate::pool::Shard;
 use crate::results::Results;
-use crate::run::{Runner, Schedule};
+use crate::runner::{Runner, Schedule};
 use crate::verdict::{COULD_NOT_TEST, WRONG_USAGE, WrongUsage};
-use crate::{
-    bench, check, endure, exec, explore, interrupt, pairs, patch, results, run, scenario, sweep,
-};
+use crate::{interrupt, patch, report, results, runner, scenario};
 
 /// Runs stock Linux guests on an emulated Microsoft Azure Network Adapter
 #[derive(Parser)]
@@ -40,7 +40,7 @@ enum Command {
     /// Run scenarios and print their verdicts as KTAP
     #[command(after_help = "Exit status: 0 passed, 1 failed, 125 could not test, 2 wrong usage.")]
     Run(Run),
-    /// Say what a patch breaks and mends, and which of its lines ran
+    /// Say what a patch breaks and fixes, and which of its lines ran
     #[command(
         after_help = "Exit status: 0 nothing new, 1 something new, 125 no answer, 2 wrong usage."
     )]
@@ -63,7 +63,7 @@ enum Command {
         #[arg(long, value_name = "DIR")]
         out: Option<PathBuf>,
         #[command(flatten)]
-        output: check::Output,
+        output: report::Output,
     },
     /// Run a workload again and again, with a fault at each of its requests in turn
     #[command(
@@ -98,6 +98,8 @@ enum Command {
         /// The folder for the merged files
         #[arg(long, value_name = "DIR")]
         out: PathBuf,
+        #[command(flatten, next_help_heading = "For the shards of a check")]
+        output: report::Output,
     },
     /// Print a baseline of all that failed in these output folders
     Baseline {
@@ -175,8 +177,11 @@ enum Command {
     },
     /// Measure manatest against baselines
     Bench {
-        /// Which to run [default: all]
+        /// Which to run [default: all but points, explore, check and run-all]
         benchmarks: Vec<bench::Benchmark>,
+        /// Another build of manatest, as the baseline of those four [default: a boot]
+        #[arg(long, value_name = "PROGRAM")]
+        against: Option<PathBuf>,
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -185,6 +190,9 @@ enum Command {
         #[command(flatten)]
         host: HostOptions,
     },
+    /// Measure what each built-in scenario runs and costs, and print the file by which check chooses them
+    #[command(hide = true)]
+    Reach(Setting),
     #[command(flatten)]
     Manual(manasim::Manual),
 }
@@ -333,7 +341,7 @@ pub fn main() -> ExitCode {
         }
     };
     ExitCode::from(match args.get(1).and_then(|command| command.to_str()) {
-        Some("check" | "compare") => check::publish_refusal(&args, &why, status),
+        Some("check" | "compare") => report::publish_refusal(&args, &why, status),
         _ => status,
     })
 }
@@ -381,7 +389,7 @@ impl Run {
                 .try_for_each(|scenario| runner.dry_run(scenario, &out))
                 .map(|()| 0);
         }
-        run::run(&runner, &scenarios, &schedule, &out)
+        runner::run(&runner, &scenarios, &schedule, &out)
     }
 }
 
@@ -411,7 +419,7 @@ impl Command {
                 after,
                 out,
                 output,
-            } => check::compare([&before, &after], &output, out),
+            } => compare::compare([&before, &after], &output, out),
             Self::Sweep(args) => {
                 let workload = scenario::select_workload(&args.workload).map_err(WrongUsage)?;
                 let (host, guest, out) = args.setting.open()?;
@@ -432,18 +440,25 @@ impl Command {
             }
             Self::Doctor(host) => Ok(doctor::doctor(&host.open()?)),
             Self::Cache { command, cache } => command
-                .run(&Host::new(Settings {
+                .run(&Depot::new(Sources {
                     cache,
-                    ..Settings::default()
+                    ..Sources::default()
                 })?)
                 .map(|()| 0),
             Self::Judge { folders, excuses } => judge::judge_again(&folders, &excuses.policy()?),
-            Self::Merge { folders, out }
+            Self::Merge {
+                folders,
+                out,
+                output,
+            } if folders.iter().any(|it| check::is_shard(it)) => {
+                check::merge(&folders, &output, &out)
+            }
+            Self::Merge { folders, out, .. }
                 if folders.iter().any(|it| explore::is_exploration(it)) =>
             {
                 explore::merge(&folders, &out)
             }
-            Self::Merge { folders, out } => results::merge(&folders, &out),
+            Self::Merge { folders, out, .. } => results::merge(&folders, &out),
             Self::Baseline { folders } => {
                 let results: Result<Vec<_>> =
                     folders.iter().map(|folder| Results::load(folder)).collect();
@@ -512,9 +527,14 @@ impl Command {
                     &OutFolder::chosen_or_new(&host, out)?,
                 )
             }
+            Self::Reach(setting) => {
+                let (host, guest, _) = setting.open()?;
+                check::measure_reach(&host, &guest)
+            }
             Self::Manual(manual) => manual.run(Cli::command()).map(|()| 0),
             Self::Bench {
                 benchmarks,
+                against,
                 json,
                 drivers,
                 host,
@@ -522,7 +542,14 @@ impl Command {
                 review(&drivers)?;
                 let mut host = host.open()?;
                 host.prefer_kvm();
-                bench::bench(&host, &benchmarks, &drivers.changes(), json).map(|()| 0)
+                bench::bench(
+                    &host,
+                    &benchmarks,
+                    &drivers.changes(),
+                    against.as_deref(),
+                    json,
+                )
+                .map(|()| 0)
             }
         }
     }

@@ -8,7 +8,7 @@ use crate::evidence::{self, Evidence};
 use crate::judge::{Policy, judge};
 use crate::output::print;
 use crate::results::{Record, Results};
-use crate::run::SCENARIO_FILE;
+use crate::runner::SCENARIO_FILE;
 use crate::scenario::{Scenario, read_small};
 use crate::verdict::WrongUsage;
 

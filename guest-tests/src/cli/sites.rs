@@ -1,7 +1,8 @@
 //! `manatest sites`.
 
 use anyhow::Result;
-use manasim_qemu::{Host, say};
+use manasim_qemu::Host;
+use manasim_subject::say;
 
 use crate::options::GuestOptions;
 use crate::output::print;

@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
-use manasim_qemu::{Host, KernelChoice, Version, write_tree};
+use manasim_qemu::Host;
+use manasim_subject::{KernelChoice, Version, write_tree};
 
 use crate::output::say;
 use crate::verdict::WrongUsage;
@@ -15,8 +16,8 @@ pub fn write_source(host: &Host, version: Version, folder: &Path) -> Result<()> 
     {
         return Err(WrongUsage(anyhow!("{} is not empty", folder.display())).into());
     }
-    let kernel = host.kernel(&KernelChoice::Debian(version), None)?;
-    write_tree(&host.drivers_source(&kernel)?, folder)
+    let kernel = host.depot.kernel(&KernelChoice::Debian(version), None)?;
+    write_tree(&host.depot.drivers_source(&kernel)?, folder)
         .with_context(|| format!("cannot write to {}", folder.display()))?;
     say(&format!(
         "{} has the drivers of Linux {}",

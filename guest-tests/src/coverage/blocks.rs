@@ -7,10 +7,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use manasim_qemu::plugin::Blocks;
-use manasim_qemu::{Binary, DRIVER_FOLDERS, Function, Kernel, Module, is_of_drivers};
+use manasim_subject::{
+    Binary, DRIVER_FOLDERS, Function, Kernel, Module, is_of_drivers, source_name,
+};
 
 use super::tally::Coverage;
-use crate::watch::{Sites, source_name};
+use crate::watch::Sites;
 
 /// What is needed of a module's file.
 struct Map {

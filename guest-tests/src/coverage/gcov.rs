@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use manasim_qemu::{DRIVER_FOLDERS, Kernel, Process, ScratchFolder};
+use manasim_subject::{DRIVER_FOLDERS, Kernel, Process, ScratchFolder};
 use serde::Deserialize;
 
 use super::tally::Coverage;

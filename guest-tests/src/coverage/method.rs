@@ -1,12 +1,13 @@
 //! How a kernel's coverage can be had.
 
 use anyhow::{Result, anyhow, ensure};
-use manasim_qemu::{Host, Kernel, PLUGIN_NEED};
+use manasim_qemu::{Host, PLUGIN_NEED, takes_plugin};
+use manasim_subject::Kernel;
 
 use super::gcov;
 use crate::watch::Sites;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Method {
     /// The drivers count for themselves.
     Gcov,
@@ -35,7 +36,7 @@ impl Method {
 
 fn check_for_blocks(host: &Host, kernel: &Kernel) -> Result<()> {
     ensure!(!host.must_use_kvm(), "TCG");
-    ensure!(host.qemu(kernel.arch())?.takes_plugin(), PLUGIN_NEED);
+    ensure!(takes_plugin(&host.qemu(kernel.arch())?), PLUGIN_NEED);
     let config = kernel.config.as_ref();
     ensure!(
         config.is_none_or(|config| config.has("KALLSYMS")),

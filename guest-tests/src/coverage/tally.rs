@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use manasim_qemu::{DRIVER_FOLDERS, Kernel};
+use manasim_subject::{DRIVER_FOLDERS, Kernel};
 use serde::{Deserialize, Serialize};
 
 use crate::output::write_file;
@@ -14,14 +14,14 @@ use crate::output::write_file;
 pub const FILES: [&str; 2] = ["coverage.info", "coverage.blocks"];
 const BLOCKS_HEADER: &str = "version 1\n";
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Coverage {
     sources: BTreeMap<PathBuf, Source>,
     /// Such as `mana mana_probe+0x1a 18`, with the size in bytes.
     pub(super) blocks: BTreeSet<String>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Source {
     lines: BTreeMap<u32, u64>,
     /// Each with its first line, and how often it was called.
@@ -48,12 +48,6 @@ impl Coverage {
         Some(*self.find(file)?.lines.get(&line)? > 0)
     }
 
-    /// The same for the function in which a line is.
-    pub fn has_entered(&self, file: &Path, line: u32) -> Option<bool> {
-        let functions = self.find(file)?.functions.values();
-        Some(functions.filter(|(start, _)| *start <= line).max()?.1 > 0)
-    }
-
     /// Each block as its function, with its module before it, and its end. QEMU may cut the same
     /// code into blocks with other starts.
     fn ends(&self) -> BTreeSet<(&str, &str, u64)> {
@@ -70,10 +64,6 @@ impl Coverage {
             .collect()
     }
 
-    pub fn block_ends(&self) -> impl Iterator<Item = (&str, u64)> {
-        (self.ends().into_iter()).map(|(_, function, end)| (function, end))
-    }
-
     pub fn add(&mut self, other: &Self) {
         self.blocks.extend(other.blocks.iter().cloned());
         for (path, other) in &other.sources {
@@ -85,6 +75,15 @@ impl Coverage {
                 source.add_function(name, line, count);
             }
         }
+    }
+
+    /// What [`Self::save`] has left in these.
+    pub fn of_folders(folders: &[PathBuf]) -> Result<Self> {
+        let mut coverage = Self::default();
+        folders
+            .iter()
+            .try_for_each(|folder| coverage.add_folder(folder))?;
+        Ok(coverage)
     }
 
     /// Adds what [`Self::save`] has left in `folder`, if anything.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use manasim_qemu::Kernel;
+use manasim_subject::Kernel;
 use serde::{Deserialize, Serialize};
 
 /// It is empty if they were the kernel's own.

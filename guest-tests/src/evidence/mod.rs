@@ -12,5 +12,5 @@ pub use self::guest::{
     CallEvidence, DeviceReport, GuestEvidence, LeakScan, MemoryCheck, MemoryLeak, Span, WarnCount,
 };
 pub use self::step::{
-    Command, Diagnosis, End, Failure, OperationRun, Outcome, Role, ShellReport, StepRun, Task,
+    Command, Diagnosis, End, Failure, OperationEnd, OperationRun, Role, ShellReport, StepRun, Task,
 };

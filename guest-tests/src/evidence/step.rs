@@ -84,13 +84,13 @@ pub struct OperationRun {
     /// An index into the step's lines.
     pub line: usize,
     pub command: Command,
-    pub outcome: Outcome,
+    pub outcome: OperationEnd,
 }
 
 /// What has come of an operation.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Outcome {
+pub enum OperationEnd {
     Done,
     Failed {
         errno: Option<i32>,

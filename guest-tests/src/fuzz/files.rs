@@ -1,6 +1,6 @@
 //! The targets for the files that users write or bring.
 
-use manasim_qemu::Binary;
+use manasim_subject::Binary;
 
 use crate::options::GuestOptions;
 use crate::scenario::{self, Scenario};

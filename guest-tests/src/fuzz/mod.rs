@@ -8,7 +8,7 @@ use arbitrary::Unstructured;
 
 pub use self::files::{files, module};
 pub use self::runs::{console, results};
-use crate::explore;
+use crate::commands::explore;
 
 /// Reads the input as a file of a corpus, and as changes to an `exploration.json`.
 pub fn corpus(input: &[u8]) {

@@ -4,20 +4,21 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use arbitrary::Unstructured;
-use manasim_qemu::Frame;
+use manasim_subject::Frame;
 use serde_json::Value;
 use tempfile::TempDir;
 
 use super::edits::edit;
+use crate::cli;
+use crate::commands::compare;
 use crate::coverage::{self, Coverage};
 use crate::evidence::{self, Evidence};
 use crate::judge::{Policy, judge};
 use crate::kernel_log::{KernelLog, frame_in};
 use crate::results::{Record, Results};
-use crate::run::SCENARIO_FILE;
+use crate::runner::SCENARIO_FILE;
 use crate::scenario::Scenario;
 use crate::timeline::Timeline;
-use crate::{check, cli};
 
 const SAVED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/evidence");
 
@@ -80,7 +81,7 @@ pub fn results(input: &[u8]) {
     change(out, "results.json", !changes_evidence);
     if let Ok(after) = Results::load(out) {
         after.save(out, &coverage).unwrap();
-        check::fuzz_comparison([before.records, after.records]);
+        compare::fuzz_comparison([before.records, after.records]);
     }
 }
 

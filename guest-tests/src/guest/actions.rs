@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::deadline::Deadline;
 use super::running::{Guest, Sink, Stop};
 use crate::channel::{Exit, FromGuest, Input, Job, ToGuest, WORK_FOLDER};
-use crate::evidence::Outcome;
+use crate::evidence::OperationEnd;
 use crate::kernel_log::start_marker;
 use crate::program::Action;
 
@@ -14,7 +14,7 @@ const ACTION_DEADLINE: Duration = Duration::from_secs(180);
 
 /// The end of a part of the job.
 pub enum Answer {
-    Action { part: u32, outcome: Outcome },
+    Action { part: u32, outcome: OperationEnd },
     Script(Exit),
 }
 
@@ -25,7 +25,7 @@ impl Guest {
     }
 
     /// Carries out one part by itself.
-    pub fn act(&mut self, action: Action, sink: Sink) -> Result<Outcome, Stop> {
+    pub fn act(&mut self, action: Action, sink: Sink) -> Result<OperationEnd, Stop> {
         let (own, deadline) = (self.start_action(action), self.deadline(ACTION_DEADLINE));
         loop {
             match self.next_answer(deadline, None, sink)? {

@@ -8,7 +8,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use manasim_qemu::{Fingerprint, Host, KernelChoice, ScratchFolder};
+use manasim_qemu::Host;
+use manasim_subject::{Fingerprint, KernelChoice, ScratchFolder};
 use sha2::{Digest, Sha256};
 
 use super::plan::Plan;
@@ -51,7 +52,7 @@ pub fn find_or_build(host: &Host, plan: &Plan, supplies: &Supplies) -> Result<Ve
     if !matches!(plan.kernel, KernelChoice::Debian(_)) {
         supplies.machine.kernel.add_to(&mut key)?;
     }
-    let folder = host.saved_programs().get(&key, |folder| {
+    let folder = host.depot.saved_programs().get(&key, |folder| {
         let archive = build(host, &clean, script).context("guest.build has failed")?;
         Ok(fs::write(folder.join(ARCHIVE), archive)?)
     })?;

@@ -7,7 +7,8 @@ use std::ffi::{CStr, c_int, c_void};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use manasim_qemu::{Fingerprint, Initramfs};
+use manasim_qemu::Initramfs;
+use manasim_subject::Fingerprint;
 use nix::libc::{AT_BASE, dl_iterate_phdr, dl_phdr_info, getauxval};
 
 use crate::channel::{AGENT_FOLDER, CTL_QUEUE, SHELL_FOLDER, TRANSLATOR, WORK_FOLDER};

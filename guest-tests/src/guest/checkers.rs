@@ -1,7 +1,10 @@
 //! The kernel's own checkers: those that are switched on, and when they can no longer be trusted.
 
-use manasim_qemu::KernelConfig;
+use manasim_qemu::Machine;
+use manasim_subject::KernelConfig;
 
+use super::plan::Plan;
+use crate::evidence::LeakScan;
 use crate::kernel_log::{Splat, SplatKind, find_splats};
 
 /// A freed `struct device` gets no poison, since a CPU would spin on its locks.
@@ -30,6 +33,31 @@ pub fn may_have_fallen_silent(log: &[String]) -> bool {
         kind => kind == SplatKind::Leak,
     };
     !find_splats(log).iter().all(repeats)
+}
+
+/// What stands unless the guest is asked for a scan.
+pub fn leak_scan_at_first(machine: &Machine, plan: &Plan) -> LeakScan {
+    let has = |option| {
+        machine
+            .kernel
+            .config
+            .as_ref()
+            .is_some_and(|config| config.has(option))
+    };
+    let mut words = plan
+        .kernel_args
+        .iter()
+        .flat_map(|args| args.split_whitespace());
+    let switch = words.rfind(|word| word.starts_with("kmemleak="));
+    if !has("DEBUG_KMEMLEAK") {
+        LeakScan::Absent
+    } else if switch.map_or(has("DEBUG_KMEMLEAK_DEFAULT_OFF"), |word| {
+        word == "kmemleak=off"
+    }) {
+        LeakScan::SwitchedOff
+    } else {
+        LeakScan::NotReached
+    }
 }
 
 #[cfg(test)]

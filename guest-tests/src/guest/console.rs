@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use anyhow::Result;
 use manasim_qemu::MAX_LOG_SIZE;
@@ -12,7 +13,10 @@ use manasim_qemu::MAX_LOG_SIZE;
 use super::time::Time;
 use crate::kernel_log::{KernelLog, Stamp};
 
+/// How long the console may lag behind the agent.
+pub const CONSOLE_DEADLINE: Duration = Duration::from_secs(30);
 const MAX_LINE: u64 = 4096;
+const LAST_WORDS: &str = "---[ end Kernel panic - not syncing";
 
 #[derive(Clone)]
 pub struct Console {
@@ -21,6 +25,8 @@ pub struct Console {
     last: Arc<Mutex<Option<Stamp>>>,
     kernel_file: Arc<File>,
     is_closed: Arc<AtomicBool>,
+    /// Whether the kernel has said its last words, if that means that it stays as it is.
+    has_halted: Arc<Mutex<Option<bool>>>,
 }
 
 impl Console {
@@ -37,6 +43,7 @@ impl Console {
             last: Arc::default(),
             kernel_file: File::create(out.join("kernel.log"))?.into(),
             is_closed: Arc::default(),
+            has_halted: Arc::default(),
         };
         let (shared, clock) = (console.clone(), time.clone());
         time.spawn_listener(move || {
@@ -71,6 +78,15 @@ impl Console {
     fn add(&self, line: &str, now: f64) {
         let mut log = self.log();
         if let Some(whole) = log.add(line, now) {
+            if log
+                .lines
+                .last()
+                .is_some_and(|last| last.starts_with(LAST_WORDS))
+            {
+                self.halt()
+                    .iter_mut()
+                    .for_each(|has_halted| *has_halted = true);
+            }
             *self.last.lock().unwrap_or_else(PoisonError::into_inner) = log.stamps.last().copied();
             // The verdict does not depend on this file.
             let _ = (&*self.kernel_file).write_all(format!("{whole}\n").as_bytes());
@@ -79,6 +95,21 @@ impl Console {
 
     pub fn log(&self) -> MutexGuard<'_, KernelLog> {
         self.log.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn halt(&self) -> MutexGuard<'_, Option<bool>> {
+        self.has_halted
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// For a kernel that is alive, and would not reboot after a panic.
+    pub fn expect_halt(&self) {
+        *self.halt() = Some(false);
+    }
+
+    pub fn has_halted(&self) -> bool {
+        *self.halt() == Some(true)
     }
 
     /// Whether QEMU has ended, and the log is whole.

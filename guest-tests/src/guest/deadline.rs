@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use manasim_qemu::{Kernel, Usage};
+use manasim_subject::{Kernel, Usage};
 
 /// What QEMU may use to boot a kernel that needs no allowance.
 const USUAL_BOOT: Duration = Duration::from_secs(10);

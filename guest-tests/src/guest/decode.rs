@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use manasim_qemu::{DRIVER_FOLDERS, Frame, Kernel};
+use manasim_subject::{DRIVER_FOLDERS, Frame, Kernel};
 
 use crate::kernel_log::{KernelLog, frame_in};
 

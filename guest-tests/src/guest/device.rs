@@ -12,7 +12,8 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use manasim::{Cabling, WireSpec};
 use manasim_qemu::clock::{Keeper, Role, Ticket};
-use manasim_qemu::{Process, copy_to_log};
+use manasim_qemu::copy_to_log;
+use manasim_subject::Process;
 
 use super::plan::{Plan, Sockets};
 use super::time::Time;

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use manasim_qemu::{Binary, DRIVER_FOLDERS};
+use manasim_subject::{Binary, DRIVER_FOLDERS};
 use nix::errno::Errno;
 
 use super::running::{Guest, Sink, Source, Stop};
-use crate::evidence::Outcome;
+use crate::evidence::OperationEnd;
 use crate::program::Action;
 
 /// How the kernel says that a file is not for it, which says nothing of its code.
@@ -40,7 +40,7 @@ impl Guest {
         self.begin_parts("load the drivers");
         let mut failures = Vec::new();
         for action in actions {
-            if let Outcome::Failed { errno, text } = self.act(action, sink)? {
+            if let OperationEnd::Failed { errno, text } = self.act(action, sink)? {
                 sink(Source::Background, format!("{text}\n").as_bytes());
                 failures.push((Errno::from_raw(errno.unwrap_or(0)), text));
             }

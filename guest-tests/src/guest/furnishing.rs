@@ -1,6 +1,6 @@
 //! What a guest gets once it is up: its files, its modules and its shared folders.
 
-use manasim_qemu::{Kernel, Module};
+use manasim_subject::{Kernel, Module};
 
 use super::plan::Plan;
 use crate::channel::{Furnishing, Replacement, ToGuest};

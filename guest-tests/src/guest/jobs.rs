@@ -1,14 +1,19 @@
-//! The jobs that manatest itself gives a guest.
+//! Giving a guest a job, and waiting for its end.
 
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+use super::console::CONSOLE_DEADLINE;
+use super::deadline::Deadline;
 use super::drivers::Loading;
 use super::running::{Guest, Sink, Source, Stop};
-use crate::channel::{Input, Stream, WORK_FOLDER};
+use crate::channel::{Exit, FromGuest, Input, Job, Stream, ToGuest, WORK_FOLDER};
+use crate::evidence::WarnCount;
+use crate::kernel_log::end_marker;
 
 const CALL_DEADLINE: Duration = Duration::from_secs(180);
 
@@ -17,6 +22,62 @@ fn aside(_: Source, bytes: &[u8]) {
 }
 
 impl Guest {
+    pub fn begin(&mut self, label: &str, argv: Vec<OsString>, folder: &Path, input: Input) {
+        let number = self.next_job();
+        self.tell(&ToGuest::Run(Job {
+            argv,
+            folder: folder.into(),
+            number,
+            label: label.to_owned(),
+            input,
+        }));
+    }
+
+    pub(super) fn next_job(&mut self) -> u32 {
+        self.job_start = self.log_length();
+        self.jobs += 1;
+        self.job = self.jobs;
+        self.jobs
+    }
+
+    /// Waits for the job's end, and for the kernel log to catch up with it.
+    pub fn wait_for_exit(&mut self, deadline: Deadline, sink: Sink) -> Result<Exit, Stop> {
+        let exit = loop {
+            match self.next_message(deadline, sink)? {
+                Some(FromGuest::Exited(exit)) if exit.job == self.jobs => break exit,
+                Some(FromGuest::Booted) => return Err(self.explain_boot()),
+                _ => {}
+            }
+        };
+        if exit.is_marked {
+            self.overdue = self.wait_for_marker(sink)?;
+        }
+        let warnings = exit
+            .warn_count
+            .map(|count| count.saturating_sub(self.earlier_warnings));
+        if let (Some(count @ 1..), None) = (warnings, &self.overdue) {
+            let lines = self.log_length();
+            self.evidence.warn_counts.push(WarnCount { count, lines });
+        }
+        Ok(exit)
+    }
+
+    /// Returns the job's end marker if that has not come in time.
+    fn wait_for_marker(&mut self, sink: Sink) -> Result<Option<String>, Stop> {
+        let (marker, deadline) = (end_marker(self.jobs), self.deadline(CONSOLE_DEADLINE));
+        let sink = &mut |_, bytes: &[u8]| sink(Source::Background, bytes);
+        match self.wait_for_match(self.job_start, |line| line == marker, deadline, sink) {
+            Ok(_) => Ok(None),
+            Err(Stop::TimedOut) => Ok(Some(marker)),
+            Err(stop) => Err(stop),
+        }
+    }
+
+    /// Kills the running job and what it has started.
+    pub fn kill_job(&self) {
+        self.tell(&ToGuest::Kill { job: self.job });
+    }
+
     /// Returns the command's status.
     pub fn run(&mut self, label: &str, argv: &[&str], sink: Sink) -> Result<u8, Stop> {
         let deadline = self.deadline(CALL_DEADLINE);

@@ -1,7 +1,7 @@
 //! What a guest needs of its kernel.
 
 use anyhow::{Result, ensure};
-use manasim_qemu::{Arch, Kernel, KernelConfig};
+use manasim_subject::{Arch, Kernel, KernelConfig};
 
 use super::plan::Plan;
 

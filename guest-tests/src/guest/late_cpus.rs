@@ -3,7 +3,8 @@
 //! TCG drops its translation of patched code before it stores the new bytes. Another CPU can
 //! translate the old ones in between, and then traps on an int3 that is no longer there.
 
-use manasim_qemu::{Accel, Arch, Machine};
+use manasim_qemu::{Accel, Machine};
+use manasim_subject::Arch;
 
 use super::plan::Plan;
 

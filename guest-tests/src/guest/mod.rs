@@ -1,6 +1,7 @@
 //! A running guest with its devices, as the host sees it.
 
 mod actions;
+mod boot;
 mod build;
 mod bundle;
 mod checkers;
@@ -9,6 +10,7 @@ mod deadline;
 mod decode;
 mod device;
 mod drivers;
+mod evidence;
 mod furnishing;
 mod jobs;
 mod kconfig;
@@ -21,16 +23,17 @@ mod questions;
 mod resets;
 mod rest;
 mod reuse;
+mod rewind;
 mod rules;
 mod running;
 mod saved;
 mod start;
 mod supplies;
 mod time;
+mod waiting;
 mod watching;
 
 pub use self::actions::Answer;
-pub use self::bundle::add_to as add_program_to;
 pub use self::deadline::Deadline;
 pub use self::decode::decode_frames;
 pub use self::device::DeviceSetup;

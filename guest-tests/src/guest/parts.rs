@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use manasim_qemu::{
-    Access, Arch, Disks, Host, Launch, Machine, Module, PortEnd, ScratchFolder, Share, VmSetup,
-    command_line, shell_words,
+    Access, Disks, Host, Launch, Machine, PortEnd, Share, VmSetup, command_line, shell_words,
 };
+use manasim_subject::{Arch, Module, ScratchFolder};
 
 use super::device::{DeviceSetup, RELEASES};
 use super::plan::Plan;

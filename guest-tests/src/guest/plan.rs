@@ -6,9 +6,8 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use manasim::Cabling;
 use manasim_qemu::attach::MemorySize;
-use manasim_qemu::{
-    Changes, Flavour, Host, Kernel, KernelChoice, OtherNic, Suite, Topology, UserspaceChoice,
-};
+use manasim_qemu::{Host, OtherNic, Topology};
+use manasim_subject::{Changes, Flavour, Kernel, KernelChoice, Suite, UserspaceChoice};
 
 use crate::scenario::{SourceNeed, TimeChoice};
 
@@ -28,7 +27,7 @@ pub struct Plan {
     /// Shell that makes programs of the `files`, for the work folder.
     pub build: Option<String>,
     /// The drivers' code is watched from the start, which only TCG can do.
-    pub logs_blocks: bool,
+    pub is_watched: bool,
     /// The plugin counts the guest's instructions too.
     pub counts_work: bool,
     pub userspace: UserspaceChoice,
@@ -83,7 +82,7 @@ impl Default for Plan {
             changes: Changes::default(),
             own_modules: Vec::new(),
             build: None,
-            logs_blocks: false,
+            is_watched: false,
             counts_work: false,
             userspace: UserspaceChoice::Debian(Suite::default()),
             packages: Vec::new(),
@@ -121,7 +120,8 @@ impl Default for Plan {
 impl Plan {
     /// Fetches and builds what is missing.
     pub fn find_kernel(&self, host: &Host) -> Result<Kernel> {
-        host.changed_kernel(&self.kernel, self.flavour, &self.changes)
+        host.depot
+            .changed_kernel(&self.kernel, self.flavour, &self.changes)
     }
 
     pub fn check_wires(&self) -> Result<()> {

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use manasim_qemu::{Process, ProcessState, ScratchFolder, Shutdown, Usage, Vm};
+use manasim_qemu::{Shutdown, Vm};
+use manasim_subject::{Process, ProcessState, ScratchFolder, Usage};
 use nix::sys::signal::Signal;
 
 use super::device::Device;
@@ -26,7 +27,7 @@ pub struct Processes {
     // In the order of their ends: QEMU aborts if the device goes first.
     pub vm: Vm,
     pub devices: Vec<Device>,
-    _scratch: ScratchFolder,
+    pub scratch: ScratchFolder,
     pub is_peer: bool,
     qemu_log: PathBuf,
     first_exit: Arc<OnceLock<f64>>,
@@ -64,7 +65,7 @@ impl Processes {
         Self {
             vm,
             devices,
-            _scratch: scratch,
+            scratch,
             is_peer: false,
             qemu_log: out.join("qemu.log"),
             first_exit: Arc::default(),

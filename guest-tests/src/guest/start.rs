@@ -10,7 +10,8 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use manasim_qemu::{DRIVER_FOLDERS, Fingerprint, Host, Module, ScratchFolder};
+use manasim_qemu::Host;
+use manasim_subject::{DRIVER_FOLDERS, Fingerprint, Module, ScratchFolder};
 
 use super::build;
 use super::parts::Parts;
@@ -19,7 +20,7 @@ use super::running::Guest;
 use super::saved::{Facts, Saved};
 use super::supplies::Supplies;
 use super::time::Time;
-use crate::evidence::Outcome;
+use crate::evidence::OperationEnd;
 use crate::kernel_log::find_splats;
 use crate::made::begin_logs;
 use crate::output::{printable, say_once};
@@ -65,7 +66,7 @@ impl Guest {
                 if let Some(key) = key
                     && let Err(stop) = guest.restore()
                 {
-                    host.saved_guests().forget(&key);
+                    host.depot.saved_guests().forget(&key);
                     if tries > 1 {
                         give_up(&key, &format!("it cannot be restored: {stop}"));
                     }
@@ -117,7 +118,7 @@ impl Wanted<'_> {
         let plan = plan_for_saving(self.plan, &mut key)?;
         let mut find = || {
             self.supplies.add_to(&mut key)?;
-            let files = self.host.saved_guests().get(&key, |files| {
+            let files = self.host.depot.saved_guests().get(&key, |files| {
                 // Whoever had the lock may have found out.
                 ensure!(!is_unfit(&key));
                 self.save(&plan, files)
@@ -144,7 +145,7 @@ impl Wanted<'_> {
             .into_iter()
             .map(|name| Action::PreloadModule(name.into()));
         for action in [Action::RemoveFunctions].into_iter().chain(modules) {
-            if let Outcome::Failed { text, .. } = guest.act(action, sink)? {
+            if let OperationEnd::Failed { text, .. } = guest.act(action, sink)? {
                 bail!("it could not be prepared: {text}");
             }
         }
@@ -209,7 +210,7 @@ fn plan_for_saving(plan: &Plan, key: &mut Fingerprint) -> Option<Plan> {
         // Only a copy meets these.
         own_modules: _,
         build: _,
-        logs_blocks: _,
+        is_watched: _,
         counts_work: _,
         share: _,
         files: _,
@@ -243,7 +244,7 @@ fn plan_for_saving(plan: &Plan, key: &mut Fingerprint) -> Option<Plan> {
         device: manasim::Config::default(),
         running_devices: Vec::new(),
         wires: Vec::new(),
-        logs_blocks: false,
+        is_watched: false,
         pcap: false,
         trace_queues: false,
         may_reboot: false,

@@ -3,9 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use manasim_qemu::{
-    Access, Emulation, FileServer, Fingerprint, Host, Machine, Module, Share, Userspace,
-};
+use manasim_qemu::{Access, Emulation, FileServer, Host, Machine, Share};
+use manasim_subject::{Fingerprint, Module, Userspace};
 
 use super::plan::Plan;
 use super::{bundle, kconfig, time};
@@ -62,14 +61,21 @@ impl Supplies {
         kconfig::check_fit(&kernel, plan)?;
         let (qemu, file_server) = (host.qemu(kernel.arch())?, host.file_server()?);
         let translator = host.translator(kernel.arch())?;
-        let userspace = host.userspace(&plan.userspace, &plan.packages, &kernel)?;
-        let own_modules = host.own_modules(&kernel, &plan.own_modules, &plan.files)?;
+        let userspace = host
+            .depot
+            .userspace(&plan.userspace, &plan.packages, &kernel)?;
+        let own_modules = host
+            .depot
+            .own_modules(&kernel, &plan.own_modules, &plan.files)?;
         let source = plan.kernel_source.as_ref();
         let source = source
-            .map(|need| host.kernel_source(&need.series.to_string(), &need.folders))
+            .map(|need| {
+                host.depot
+                    .kernel_source(&need.series.to_string(), &need.folders)
+            })
             .transpose()?;
         let emulation = match plan.time {
-            _ if plan.logs_blocks => Emulation::Needed,
+            _ if plan.is_watched => Emulation::Needed,
             TimeChoice::Auto | TimeChoice::Skip => Emulation::Wanted,
             TimeChoice::Real => Emulation::Indifferent,
         };
@@ -127,7 +133,7 @@ impl Supplies {
 }
 
 fn users_share(host: &Host, folder: &Path) -> Share {
-    let cache = host.cache_root().canonicalize();
+    let cache = host.depot.cache_root().canonicalize();
     let overlaps = cache.is_ok_and(|cache| cache.starts_with(folder) || folder.starts_with(cache));
     if overlaps {
         say(&format!(

@@ -29,6 +29,10 @@ impl Guest {
         (self.watcher.locate(map)).map_err(|error| Stop::Broken(format!("{error:#}")))
     }
 
+    pub fn has_leaks(&self) -> bool {
+        matches!(&self.evidence.memory, MemoryCheck::Done(leaks) if !leaks.is_empty())
+    }
+
     /// For a guest whose drivers have let go of their devices.
     pub fn check_memory(&mut self, sink: Sink) -> Result<(), Stop> {
         let (mut pause, mut waited) = (FIRST_PAUSE, Duration::ZERO);

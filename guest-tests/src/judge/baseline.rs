@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
-use super::judgement::{Excuse, Judgement, Outcome, Problem};
+use super::judgement::{Excuse, Judgement, Problem, Ruling};
 use super::known::KNOWN_DEFECT;
 use super::signature::{Functions, Signature};
 use crate::output::printable;
@@ -51,7 +51,7 @@ impl Baseline {
         for (name, run) in runs {
             for check in &run.checks {
                 // Results need not say what has excused a problem.
-                let is_open = check.outcome == Outcome::Expected && run.defects.contains(name);
+                let is_open = check.outcome == Ruling::Expected && run.defects.contains(name);
                 let needs_entry = |problem: &&Problem| {
                     problem
                         .excuse

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 /// A difference counts if chance would give it in fewer than one of so many tries.
 const ODDS: f64 = 50.0;
 /// With these, a problem must show in half of the patched side's runs.
@@ -21,7 +23,7 @@ pub enum Side {
     Patched,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sides<T> {
     pub base: T,
     pub patched: T,

@@ -65,27 +65,23 @@ impl Comparer {
 
     pub fn note_all(&mut self, pair: &Pair) {
         for side in [Side::Base, Side::Patched] {
-            pair.runs
-                .get(side)
-                .iter()
-                .for_each(|look| self.note(side, look));
+            for look in pair.runs.get(side) {
+                self.note(side, look);
+            }
         }
     }
 
-    pub fn note(&mut self, side: Side, look: &Look) {
+    /// Returns whether it has a trace that the side has not shown before.
+    pub fn note(&mut self, side: Side, look: &Look) -> bool {
         let traces = self.traces.get_mut(side);
         let is_noted = |sign: &Sign| {
             traces
                 .iter()
                 .any(|other| other.has(look.seen(&sign.signature)))
         };
-        if look
-            .signs
-            .iter()
-            .any(|sign| sign.signature.has_trace() && !is_noted(sign))
-        {
-            traces.push(look.clone());
-        }
+        let is_new = (look.signs.iter()).any(|sign| sign.signature.has_trace() && !is_noted(sign));
+        traces.extend(is_new.then(|| look.clone()));
+        is_new
     }
 
     fn items(&self, pair: &Pair) -> Vec<Item> {

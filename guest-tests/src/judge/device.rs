@@ -1,10 +1,10 @@
 //! The checks of what the devices tell: their ledgers and their fault rules.
 
 use manasim::Finding;
-use manasim_device::{FindingKind, State};
+use manasim_device::State;
 
-use super::case::Case;
-use super::judgement::{Check, Outcome, Problem, Witness};
+use super::hearing::Hearing;
+use super::judgement::{Check, Problem, Ruling, Witness};
 use super::signature::Signature;
 use crate::evidence::DeviceReport;
 use crate::kernel_log::without_numbers;
@@ -12,8 +12,9 @@ use crate::kernel_log::without_numbers;
 pub const AUDIT: &str = "the driver lets go of the device for the leak audit";
 const SHOWN_FINDINGS: usize = 10;
 
-fn devices<'a>(case: &Case<'a>) -> impl Iterator<Item = (&'a DeviceReport, &'static str)> {
-    case.guests()
+fn devices<'a>(hearing: &Hearing<'a>) -> impl Iterator<Item = (&'a DeviceReport, &'static str)> {
+    hearing
+        .guests()
         .flat_map(|(guest, whose)| guest.devices.iter().map(move |device| (device, whose)))
 }
 
@@ -23,21 +24,22 @@ fn add_some(notes: &mut Vec<String>, lines: Vec<String>) {
     notes.extend(more.then(|| "there are more in device.log".into()));
 }
 
-pub fn ledgers(case: &Case) -> Check {
-    let mut check = Check::new("the device finds no mistake of the driver", Outcome::Passed);
+pub fn ledgers(hearing: &Hearing) -> Check {
+    let mut check = Check::new("the device finds no mistake of the driver", Ruling::Passed);
     let (mut findings, mut doubts, mut gaps) = (Vec::new(), Vec::new(), Vec::new());
-    for (device, whose) in devices(case) {
+    for (device, whose) in devices(hearing) {
         for finding in device.findings() {
-            if case.scenario.content.tolerate.contains(&finding.kind) {
+            if hearing.scenario.content.tolerate.contains(&finding.kind) {
                 findings.push(format!("{whose}tolerated finding: {}", finding.text));
                 continue;
             }
             let text = format!("{whose}finding: {}", finding.text);
             findings.push(text.clone());
-            check.problems.push(Problem {
-                is_misuse: finding.kind != FindingKind::Leak,
-                ..Problem::new(Witness::Ledger, signature(finding), vec![text])
-            });
+            check.problems.push(Problem::new(
+                Witness::Ledger,
+                signature(finding),
+                vec![text],
+            ));
         }
         match device {
             DeviceReport::Silent { why, .. } => {
@@ -84,14 +86,14 @@ fn signature(finding: &Finding) -> Signature {
 }
 
 /// With `is_excusable`, a rule that never fired is noted and is no error.
-pub fn faults(case: &Case, is_excusable: bool) -> Check {
-    let mut check = Check::new("every fault fired", Outcome::Passed);
-    for (device, whose) in devices(case) {
+pub fn faults(hearing: &Hearing, is_excusable: bool) -> Check {
+    let mut check = Check::new("every fault fired", Ruling::Passed);
+    for (device, whose) in devices(hearing) {
         let Some(status) = device.status() else {
             // The ledger's check has the error.
             return Check::new(
                 &check.name,
-                Outcome::Skipped("the device gave no report".into()),
+                Ruling::Skipped("the device gave no report".into()),
             );
         };
         let idle = status
@@ -104,9 +106,9 @@ pub fn faults(case: &Case, is_excusable: bool) -> Check {
     }
     if !check.notes.is_empty() {
         let outcome = if is_excusable {
-            Outcome::Skipped
+            Ruling::Skipped
         } else {
-            Outcome::Error
+            Ruling::Error
         };
         check.outcome = outcome("a fault never fired".into());
     }
@@ -114,9 +116,10 @@ pub fn faults(case: &Case, is_excusable: bool) -> Check {
 }
 
 /// Once the functions have been removed: whether each ledger has looked for leaks.
-pub fn confirm_audit(case: &Case, check: &mut Check) {
+pub fn confirm_audit(hearing: &Hearing, check: &mut Check) {
     let (mut was_used, mut blind) = (false, None);
-    for ((device, whose), &before) in devices(case).zip(&case.evidence.audit.requests_before) {
+    for ((device, whose), &before) in devices(hearing).zip(&hearing.evidence.audit.requests_before)
+    {
         let Some(status) = device.status() else {
             blind = Some("the device gave no report");
             continue;

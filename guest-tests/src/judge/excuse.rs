@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::baseline::Baseline;
-use super::case::Case;
-use super::judgement::{Check, Excuse, Outcome, Problem};
+use super::hearing::Hearing;
+use super::judgement::{Check, Excuse, Problem, Ruling};
 use super::known::KnownDefects;
 use super::symptom;
 
@@ -15,8 +15,6 @@ pub struct Policy {
     pub baseline: Baseline,
     /// Known and open defects fail too.
     pub strict: bool,
-    /// A fault that never fired skips the run. A sweep's request need not come each time.
-    pub may_miss_faults: bool,
 }
 
 impl Policy {
@@ -25,7 +23,6 @@ impl Policy {
             known: KnownDefects::built_in()?,
             baseline: Baseline::default(),
             strict: false,
-            may_miss_faults: false,
         })
     }
 }
@@ -35,12 +32,12 @@ fn problems(checks: &mut [Check]) -> impl Iterator<Item = &mut Problem> {
 }
 
 /// Returns whether the bug shows.
-pub fn apply(policy: &Policy, case: &Case, checks: &mut [Check]) -> bool {
-    let bug = case.scenario.content.bug.as_ref();
+pub fn apply(policy: &Policy, hearing: &Hearing, checks: &mut [Check]) -> bool {
+    let bug = hearing.scenario.content.bug.as_ref();
     let all: Vec<_> = checks.iter().flat_map(|check| &check.problems).collect();
-    let marks = bug.and_then(|bug| symptom::problems_of(bug, &all, &case.functions));
+    let marks = bug.and_then(|bug| symptom::problems_of(bug, &all, &hearing.functions));
     if all.iter().any(|problem| problem.resembles.is_none()) {
-        let names = symptom::look_alikes(&all, &case.functions);
+        let names = symptom::look_alikes(&all, &hearing.functions);
         for (problem, name) in problems(checks).zip(names) {
             problem.resembles = problem.resembles.take().or(name);
         }
@@ -48,7 +45,7 @@ pub fn apply(policy: &Policy, case: &Case, checks: &mut [Check]) -> bool {
     for (problem, &is_its) in problems(checks).zip(marks.iter().flatten()) {
         problem.is_of_bug = is_its;
         if is_its {
-            problem.label = Some(case.scenario.name.clone());
+            problem.label = Some(hearing.scenario.name.clone());
         }
     }
     let is_open = bug.is_some_and(|bug| bug.fixed.is_none()) && !policy.strict;
@@ -57,7 +54,7 @@ pub fn apply(policy: &Policy, case: &Case, checks: &mut [Check]) -> bool {
         let open = (is_open && problem.is_of_bug).then_some(Excuse::OpenDefect);
         let listed = policy
             .baseline
-            .has(problem, &case.functions)
+            .has(problem, &hearing.functions)
             .then_some(Excuse::Baseline);
         problem.excuse = open.or(known).or(listed);
     }
@@ -96,14 +93,14 @@ pub fn settle(check: &mut Check) {
         .collect();
     listed.dedup();
     // The last note of an error is its cause.
-    let is_error = matches!(check.outcome, Outcome::Error(_));
+    let is_error = matches!(check.outcome, Ruling::Error(_));
     let place = check.notes.len().saturating_sub(is_error.into());
     check.notes.splice(place..place, listed);
     if check.new_problems().next().is_some() {
-        if check.outcome != Outcome::TimedOut {
-            check.outcome = Outcome::Failed;
+        if check.outcome != Ruling::TimedOut {
+            check.outcome = Ruling::Failed;
         }
     } else if !check.problems.is_empty() && !is_error {
-        check.outcome = Outcome::Expected;
+        check.outcome = Ruling::Expected;
     }
 }

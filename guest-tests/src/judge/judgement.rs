@@ -37,7 +37,7 @@ pub struct Judgement {
 #[serde(default)]
 pub struct Check {
     pub name: String,
-    pub outcome: Outcome,
+    pub outcome: Ruling,
     pub notes: Vec<String>,
     pub problems: Vec<Problem>,
     /// Those of known defects, which have failed nothing.
@@ -61,7 +61,7 @@ pub struct Check {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Outcome {
+pub enum Ruling {
     #[default]
     Passed,
     Failed,
@@ -93,9 +93,6 @@ pub struct Problem {
     /// What a symptom is matched against. It leaves out the names that the scenario chose.
     #[serde(skip)]
     pub(super) facts: Vec<String>,
-    /// The ledger's finding of what the driver has done, and not of what it has left.
-    #[serde(skip)]
-    pub is_misuse: bool,
     /// The signature of the problem that this one is the mere consequence of.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub follows: Option<String>,
@@ -137,7 +134,6 @@ impl Problem {
             resembles: None,
             facts: evidence.clone(),
             evidence,
-            is_misuse: false,
             follows: None,
             is_of_bug: false,
             excuse: None,
@@ -151,7 +147,7 @@ impl Problem {
     }
 }
 
-impl Outcome {
+impl Ruling {
     pub fn verdict(&self) -> Verdict {
         match self {
             Self::Passed | Self::Expected => Verdict::Passed,
@@ -167,7 +163,7 @@ impl Outcome {
 }
 
 impl Check {
-    pub fn new(name: &str, outcome: Outcome) -> Self {
+    pub fn new(name: &str, outcome: Ruling) -> Self {
         Self {
             name: name.to_owned(),
             outcome,
@@ -177,13 +173,13 @@ impl Check {
 
     /// It cannot pass, whatever is excused.
     pub(super) fn could_not_look(&mut self, why: String) {
-        self.outcome = Outcome::Error("could not look".into());
+        self.outcome = Ruling::Error("could not look".into());
         self.notes.push(why);
     }
 
     /// It passes without having looked.
     pub(super) fn skip_for(&mut self, why: String) {
-        self.outcome = Outcome::Skipped(why.clone());
+        self.outcome = Ruling::Skipped(why.clone());
         self.gaps.push(why);
     }
 
@@ -195,7 +191,7 @@ impl Check {
 
     fn causes(&self) -> Vec<String> {
         match &self.outcome {
-            Outcome::Failed | Outcome::TimedOut => {
+            Ruling::Failed | Ruling::TimedOut => {
                 let mut causes: Vec<_> = self
                     .new_problems()
                     .map(|problem| problem.headline().to_owned())
@@ -207,7 +203,7 @@ impl Check {
                     .extend((more > 0).then(|| format!("and {more} more under \"{}\"", self.name)));
                 causes
             }
-            Outcome::Error(why) => vec![format!(
+            Ruling::Error(why) => vec![format!(
                 "{}: {}",
                 self.name,
                 self.notes.last().unwrap_or(why)
@@ -238,7 +234,7 @@ impl Judgement {
     /// Why it did not pass, a line for each cause.
     pub fn causes(&self) -> Vec<String> {
         let skip = self.checks.iter().find_map(|check| match &check.outcome {
-            Outcome::Skipped(why) if self.verdict == Verdict::Skipped => Some(why),
+            Ruling::Skipped(why) if self.verdict == Verdict::Skipped => Some(why),
             _ => None,
         });
         let mut causes = match self.headline.as_ref().or(skip) {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::case::Case;
-use super::judgement::{Check, Excuse, Outcome, Problem, Witness};
+use super::hearing::Hearing;
+use super::judgement::{Check, Excuse, Problem, Ruling, Witness};
 use super::known::{Defect, KNOWN_DEFECT, Sighting};
 use super::signature::Signature;
 use crate::evidence::{GuestEvidence, LeakScan};
@@ -21,11 +21,11 @@ pub struct KernelFindings {
     pub panic: Option<String>,
 }
 
-pub fn logs(case: &Case) -> KernelFindings {
-    let mut check = Check::new("the kernel reports no trouble", Outcome::Passed);
+pub fn logs(hearing: &Hearing) -> KernelFindings {
+    let mut check = Check::new("the kernel reports no trouble", Ruling::Passed);
     let mut seen = BTreeMap::<&str, (&Defect, usize)>::new();
     let mut gaps = Vec::new();
-    for (guest, whose) in case.guests() {
+    for (guest, whose) in hearing.guests() {
         let all = find_splats(&guest.log.lines);
         let gap = gap(guest, &all);
         gaps.extend(gap.iter().map(|why| format!("{whose}{why}")));
@@ -38,7 +38,12 @@ pub fn logs(case: &Case) -> KernelFindings {
                 vec![FLOODED.into()],
             ));
         }
-        let steps = case.scenario.content.steps.iter().zip(&case.evidence.steps);
+        let steps = hearing
+            .scenario
+            .content
+            .steps
+            .iter()
+            .zip(&hearing.evidence.steps);
         let panicking = steps.filter(|(step, _)| step.expect.panic && whose.is_empty());
         let mut panicking = Vec::from_iter(panicking.map(|(_, run)| run.start..=run.finish));
         let mut held = Vec::new();
@@ -46,7 +51,7 @@ pub fn logs(case: &Case) -> KernelFindings {
             let arrived = guest.log.stamps[splat.lines.start].arrived;
             let step = panicking.iter().position(|step| step.contains(&arrived));
             // No driver has run in a guest that did not boot.
-            let is_ours = !guest.has_booted || case.mishap_by(arrived).is_some();
+            let is_ours = !guest.has_booted || hearing.mishap_by(arrived).is_some();
             // The log may have lost the title of a known warning.
             if is_ours || (splat.kind == SplatKind::Trace && gap.is_some()) {
                 let note = format!("{whose}not held against the driver: {}", splat.title);
@@ -57,9 +62,10 @@ pub fn logs(case: &Case) -> KernelFindings {
                     .notes
                     .push(format!("{whose}as a step expects: {}", splat.title));
             } else {
-                let defect = case
-                    .known
-                    .explain(&Sighting::new(splat, guest, &case.functions));
+                let defect =
+                    hearing
+                        .known
+                        .explain(&Sighting::new(splat, guest, &hearing.functions));
                 if let Some(defect) = defect {
                     seen.entry(&defect.id).or_insert((defect, 0)).1 += 1;
                 }
@@ -198,20 +204,20 @@ fn gap(guest: &GuestEvidence, splats: &[Splat]) -> Option<String> {
 }
 
 /// For a kernel with kmemleak. What a scan finds is in the log.
-pub fn leak_scans(case: &Case) -> Option<Check> {
-    let mut scans = case
+pub fn leak_scans(hearing: &Hearing) -> Option<Check> {
+    let mut scans = hearing
         .guests()
         .filter(|(guest, _)| guest.leak_scan != LeakScan::Absent)
         .peekable();
     scans.peek()?;
-    let mut check = Check::new("kmemleak has scanned the kernel", Outcome::Passed);
+    let mut check = Check::new("kmemleak has scanned the kernel", Ruling::Passed);
     let mut refusals = Vec::new();
     for (guest, whose) in scans {
         match &guest.leak_scan {
             LeakScan::Absent | LeakScan::Done => {}
-            LeakScan::NotReached => check.outcome = Outcome::not_reached(),
+            LeakScan::NotReached => check.outcome = Ruling::not_reached(),
             LeakScan::SwitchedOff => {
-                check.outcome = Outcome::Skipped("kmemleak is switched off".into())
+                check.outcome = Ruling::Skipped("kmemleak is switched off".into())
             }
             LeakScan::Refused(why) => refusals.push(format!("{whose}the scan was refused: {why}")),
         }

@@ -1,6 +1,7 @@
 //! The driver defects that are known, and so do not fail a scenario.
 
 use anyhow::Result;
+use manasim_device::CallSite;
 use serde::Deserialize;
 
 use super::signature::{Functions, is_of_drivers};
@@ -28,6 +29,9 @@ pub struct Defect {
     warn: Vec<Warn>,
     #[serde(default)]
     leak: Vec<Leak>,
+    /// Where the drivers have allocated what it leaks.
+    #[serde(default)]
+    memory: Vec<CallSite>,
 }
 
 /// An object that kmemleak finds after a reset, made on one path.
@@ -128,6 +132,24 @@ impl KnownDefects {
         };
         let first = find_splats(&guest.log.lines).into_iter().find(is_other);
         first.map(|splat| splat.lines.start)
+    }
+
+    /// Only one of the defects that have `shown` in the run explains a leak.
+    pub(super) fn explain_leak(
+        &self,
+        site: &CallSite,
+        shown: &[String],
+        functions: &Functions,
+    ) -> Option<&Defect> {
+        let is_there = |known: &CallSite| {
+            known.callee == site.callee
+                && (known.function == site.function || functions.has_lost(&known.function))
+        };
+        let mut shown = self
+            .defect
+            .iter()
+            .filter(|defect| shown.contains(&defect.id));
+        shown.find(|defect| defect.memory.iter().any(is_there))
     }
 
     pub(super) fn explain(&self, seen: &Sighting) -> Option<&Defect> {

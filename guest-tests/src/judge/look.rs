@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::device::AUDIT;
-use super::judgement::{Check, Excuse, Judgement, Outcome, Problem, Witness};
+use super::judgement::{Check, Excuse, Judgement, Problem, Ruling, Witness};
 use super::known::KNOWN_DEFECT;
 use super::sameness::Seen;
 use super::series::NOT_CHECKED;
@@ -186,7 +186,7 @@ impl Look {
     }
 
     fn add(&mut self, name: &str, check: &Check) {
-        if let Outcome::Error(why) = &check.outcome {
+        if let Ruling::Error(why) = &check.outcome {
             let why = check.notes.last().unwrap_or(why);
             self.blindness = Some(format!("{}: {why}", check.name));
         }
@@ -194,7 +194,7 @@ impl Look {
         let causes = problems.filter(|problem| problem.follows.is_none());
         self.signs
             .extend(causes.map(|problem| Sign::of_problem(problem, name)));
-        if check.name == AUDIT && matches!(check.outcome, Outcome::Skipped(_)) {
+        if check.name == AUDIT && matches!(check.outcome, Ruling::Skipped(_)) {
             self.blind_audit = check.gaps.first().cloned();
         }
         for why in &check.gaps {
@@ -254,19 +254,6 @@ impl Look {
 
     pub fn drop_observations(&mut self) {
         self.signs.retain(|sign| sign.witness().is_some());
-    }
-
-    /// Whether a comparison of the two would find nothing.
-    pub fn has_same_signs(&self, other: &Self) -> bool {
-        let total = |look: &Self| {
-            look.signs
-                .iter()
-                .map(|sign| u64::from(sign.count))
-                .sum::<u64>()
-        };
-        let is_within =
-            |a: &Self, b: &Self| a.signs.iter().all(|sign| b.has(a.seen(&sign.signature)));
-        total(self) == total(other) && is_within(self, other) && is_within(other, self)
     }
 
     /// Whether it shows a problem that none of `others` does.

@@ -4,14 +4,15 @@
 
 mod baseline;
 mod blame;
-mod case;
 mod comparison;
 mod device;
 mod excuse;
+mod hearing;
 mod judgement;
 mod kernel;
 mod known;
 mod look;
+mod memory;
 mod pair;
 mod sameness;
 mod series;
@@ -26,11 +27,9 @@ pub use self::baseline::Baseline;
 pub use self::blame::{Kind, Side, Sides};
 pub use self::comparison::{Comparer, Comparison, Item, Want};
 pub use self::excuse::Policy;
-#[cfg(test)]
-pub use self::judgement::Excuse;
-pub use self::judgement::{Check, Judgement, Outcome, Problem, Witness};
+pub use self::judgement::{Check, Judgement, Problem, Ruling, Witness};
 pub use self::look::Look;
 pub use self::pair::Pair;
-pub use self::series::{finding, leaves_guest_clean, of_pair, of_point, of_points, overall};
+pub use self::series::{finding, of_pair, of_point, of_points, overall};
 pub use self::signature::Signature;
 pub use self::whole::judge;

@@ -45,18 +45,6 @@ impl Signature {
         self.as_str() == other.as_str()
             || reports.is_some_and(|(a, b)| is_same_sort(a, b) && place(a).eq(place(b)))
     }
-
-    /// Whether both are warnings of one function.
-    pub fn warns_where(&self, other: &Self) -> bool {
-        let [own, its] = [self, other].map(|one| {
-            let report = one
-                .report
-                .as_ref()
-                .filter(|report| report.kind == SplatKind::Warning)?;
-            Some((&report.words, &report.frames.first()?.function))
-        });
-        own.is_some() && own == its
-    }
 }
 
 impl Seen<'_> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::judgement::{Check, Judgement, Outcome, Problem};
+use super::judgement::{Check, Judgement, Problem, Ruling};
 use crate::verdict::Verdict;
 
 /// How a caveat begins that tells of a check which could not look.
@@ -48,13 +48,13 @@ pub fn of_point(name: &str, run: &Judgement) -> Check {
         .collect();
     notes.extend(run.caveats.iter().cloned());
     let outcome = match run.verdict {
-        Verdict::Passed if problems.is_empty() => Outcome::Passed,
-        Verdict::Passed => Outcome::Expected,
-        Verdict::Failed => Outcome::Failed,
-        Verdict::Skipped => Outcome::Skipped(run.causes().join("; ")),
+        Verdict::Passed if problems.is_empty() => Ruling::Passed,
+        Verdict::Passed => Ruling::Expected,
+        Verdict::Failed => Ruling::Failed,
+        Verdict::Skipped => Ruling::Skipped(run.causes().join("; ")),
         Verdict::CouldNotTest => {
             notes.push(run.causes().join("; "));
-            Outcome::Error(run.causes().join("; "))
+            Ruling::Error(run.causes().join("; "))
         }
     };
     let checks = || run.checks.iter();
@@ -71,7 +71,7 @@ pub fn of_point(name: &str, run: &Judgement) -> Check {
 pub fn of_points(checks: Vec<Check>) -> Judgement {
     let verdicts = checks.iter().map(|check| check.outcome.verdict());
     let untested = checks.iter().filter_map(|check| match &check.outcome {
-        Outcome::Error(why) => Some(format!("{}: {why}", check.name)),
+        Ruling::Error(why) => Some(format!("{}: {why}", check.name)),
         _ => None,
     });
     // A point's other notes are signatures.
@@ -93,13 +93,9 @@ pub fn of_points(checks: Vec<Check>) -> Judgement {
 
 /// What a sweep has found, given the judgement of its file's run. It fails whether or not that
 /// shows it again, since it did show at the points `seen`.
-pub fn finding(signature: &str, seen: &[&Check], again: Judgement) -> Judgement {
-    let is_confirmed = again
-        .problems()
-        .any(|problem| problem.signature.as_str() == signature);
+pub fn finding(signature: &str, seen: &[Check], is_confirmed: bool, again: Judgement) -> Judgement {
     let others = seen
         .iter()
-        .copied()
         .chain(&again.checks)
         .flat_map(Check::new_problems);
     let others = others
@@ -117,13 +113,7 @@ pub fn finding(signature: &str, seen: &[&Check], again: Judgement) -> Judgement 
     };
     judgement.more_causes.extend(others);
     if !is_confirmed {
-        judgement.checks.extend(seen.first().copied().cloned());
+        judgement.checks.extend(seen.first().cloned());
     }
     judgement
-}
-
-/// Whether a run speaks for its point although others came before it, and another may follow.
-/// Each known defect is a leak of memory or a missing lock, which leaves the next run as it was.
-pub fn leaves_guest_clean(run: &Judgement) -> bool {
-    run.verdict == Verdict::Passed && run.problems().next().is_none()
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use manasim_qemu::DRIVER_FOLDERS;
+use manasim_subject::DRIVER_FOLDERS;
 use serde::{Deserialize, Serialize};
 
 use crate::kernel_log::{Splat, SplatKind, StackFrame, is_identifier, opened_by, without_numbers};

@@ -1,7 +1,7 @@
 //! The checks that are steps: the boot, the scenario's own, and the audit.
 
-use super::case::Case;
-use super::judgement::{Check, Outcome, Problem, Witness};
+use super::hearing::Hearing;
+use super::judgement::{Check, Problem, Ruling, Witness};
 use super::signature::Signature;
 use crate::evidence::{Diagnosis, End, Failure, Role, StepRun};
 
@@ -31,22 +31,28 @@ pub struct Terms {
 }
 
 /// `panic` is the signature of a kernel panic in this run.
-pub fn check(case: &Case, name: &str, run: &StepRun, terms: Terms, panic: Option<&str>) -> Check {
+pub fn check(
+    hearing: &Hearing,
+    name: &str,
+    run: &StepRun,
+    terms: Terms,
+    panic: Option<&str>,
+) -> Check {
     let mut check = Check {
         start: run.start,
-        ..Check::new(name, Outcome::Passed)
+        ..Check::new(name, Ruling::Passed)
     };
-    let mishap = case.mishap_by(run.finish).map(|mishap| &mishap.text);
+    let mishap = hearing.mishap_by(run.finish).map(|mishap| &mishap.text);
     let why = match (&run.end, mishap) {
         (End::NotReached, _) => {
             return Check {
-                outcome: Outcome::not_reached(),
+                outcome: Ruling::not_reached(),
                 ..check
             };
         }
         (End::AsExpected | End::Skipped(_), _) => {
             if let End::Skipped(why) = &run.end {
-                check.outcome = Outcome::Skipped(why.clone());
+                check.outcome = Ruling::Skipped(why.clone());
             }
             check.is_report = terms.report;
             check
@@ -55,13 +61,13 @@ pub fn check(case: &Case, name: &str, run: &StepRun, terms: Terms, panic: Option
             return check;
         }
         (End::Untested(why), _) | (_, Some(why)) => {
-            check.outcome = Outcome::Error("could not test".into());
+            check.outcome = Ruling::Error("could not test".into());
             check.notes = [&run.tail[..], std::slice::from_ref(why)].concat();
             return check;
         }
         (end, None) => explain(end),
     };
-    let source = &case.evidence.source;
+    let source = &hearing.evidence.source;
     check.notes = run.tail.clone();
     check
         .notes
@@ -85,7 +91,7 @@ pub fn check(case: &Case, name: &str, run: &StepRun, terms: Terms, panic: Option
         (_, Some(failure)) => format!("`{}` failed", failure.command.text),
         (_, None) => why,
     };
-    let signature = Signature::plain(format!("{}: {name}: {how}", case.evidence.family));
+    let signature = Signature::plain(format!("{}: {name}: {how}", hearing.evidence.family));
     let is_hung = matches!(run.end, End::TimedOut(_) | End::NotUnplugged);
     if let Some(diagnosis) = run.diagnosis.as_ref().filter(|_| is_hung) {
         how.extend(
@@ -118,7 +124,7 @@ pub fn check(case: &Case, name: &str, run: &StepRun, terms: Terms, panic: Option
         check.notes.extend(surroundings(diagnosis));
     }
     if let End::TimedOut(_) = run.end {
-        check.outcome = Outcome::TimedOut;
+        check.outcome = Ruling::TimedOut;
     }
     check
 }
@@ -209,10 +215,10 @@ fn surroundings(diagnosis: &Diagnosis) -> Vec<String> {
 
 /// Why a step's failure says nothing: a program's own time limit has run out in a guest that
 /// the host kept waiting. manatest's own deadlines allow for that already.
-pub fn starvation(case: &Case, run: &StepRun) -> Option<String> {
+pub fn starvation(hearing: &Hearing, run: &StepRun) -> Option<String> {
     let share = run.starved_share();
     let is_starved = share >= STARVED_SHARE && run.starved >= STARVED_SECONDS;
-    (is_starved && run.end.is_mere_failure() && has_met_a_time_limit(case, run)).then(|| {
+    (is_starved && run.end.is_mere_failure() && has_met_a_time_limit(hearing, run)).then(|| {
         format!(
             "the guest was starved of CPU for {:.0}% of this step, and a program's own time limit ran out; run it on a less busy host",
             100.0 * share.min(1.0)
@@ -220,9 +226,9 @@ pub fn starvation(case: &Case, run: &StepRun) -> Option<String> {
     })
 }
 
-fn has_met_a_time_limit(case: &Case, run: &StepRun) -> bool {
+fn has_met_a_time_limit(hearing: &Hearing, run: &StepRun) -> bool {
     let speaks_of_time = |line: &String| {
-        let line = line.replace(&case.evidence.source, "").to_lowercase();
+        let line = line.replace(&hearing.evidence.source, "").to_lowercase();
         TIME_WORDS.iter().any(|word| line.contains(word))
     };
     let sets_a_limit = |failure: &Failure| {
@@ -232,11 +238,11 @@ fn has_met_a_time_limit(case: &Case, run: &StepRun) -> bool {
         };
         failure.status == OUT_OF_TIME || words.contains(&"timeout") || LIMITS.iter().any(has)
     };
-    let mut logged = case
+    let mut logged = hearing
         .guests()
         .flat_map(|(guest, _)| guest.log.lines.iter().zip(&guest.log.stamps));
     let files = run.diagnosis.iter().flat_map(|diagnosis| &diagnosis.files);
-    case.scenario.content.alone
+    hearing.scenario.content.alone
         || matches!(
             run.end,
             End::Status {

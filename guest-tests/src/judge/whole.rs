@@ -1,35 +1,36 @@
 //! From all checks of a run to its verdict.
 
-use super::case::Case;
 use super::excuse::{self, Policy};
-use super::judgement::{Check, Judgement, Outcome, Problem, Witness};
+use super::hearing::Hearing;
+use super::judgement::{Check, Judgement, Problem, Ruling, Witness};
 use super::series::NOT_CHECKED;
 use super::steps::{self, Terms};
-use super::{device, kernel};
+use super::{device, kernel, memory};
 use crate::evidence::{End, Evidence, StepRun};
 use crate::scenario::Scenario;
 use crate::verdict::Verdict;
 
 pub fn judge(scenario: &Scenario, evidence: &Evidence, policy: &Policy) -> Judgement {
-    let case = Case::new(scenario, evidence, &policy.known);
-    let kernel = kernel::logs(&case);
-    let mut checks = step_checks(&case, kernel.panic.as_deref());
+    let hearing = Hearing::new(scenario, evidence, &policy.known);
+    let kernel = kernel::logs(&hearing);
+    let mut checks = step_checks(&hearing, kernel.panic.as_deref());
     let step_count = checks.len();
-    checks.extend([kernel.check, device::ledgers(&case)]);
-    checks.extend(kernel::leak_scans(&case));
-    let shows_bug = excuse::apply(policy, &case, &mut checks);
-    let limits = case.limits();
-    for (check, run) in checks.iter_mut().zip(case.runs()) {
-        allow_for_starvation(&case, check, run);
+    memory::add_leaks(&hearing, &kernel.defects, &mut checks[step_count - 1]);
+    checks.extend([kernel.check, device::ledgers(&hearing)]);
+    checks.extend(kernel::leak_scans(&hearing));
+    let shows_bug = excuse::apply(policy, &hearing, &mut checks);
+    let limits = hearing.limits();
+    for (check, run) in checks.iter_mut().zip(hearing.runs()) {
+        allow_for_starvation(&hearing, check, run);
         allow_for_limits(&limits, check, run);
     }
     // Any one of them will do for a comparison.
     if let Some(check) = checks.iter_mut().find(|check| !check.problems.is_empty()) {
-        check.functions = case.functions.clone();
+        check.functions = hearing.functions.clone();
     }
     // What a check could not see matters beside its problems too.
     let caveat = |check: &Check| match &check.outcome {
-        Outcome::Skipped(why) if check.outcome != Outcome::not_reached() => {
+        Ruling::Skipped(why) if check.outcome != Ruling::not_reached() => {
             Some(format!("{NOT_CHECKED}{why}"))
         }
         _ => None,
@@ -51,7 +52,7 @@ pub fn judge(scenario: &Scenario, evidence: &Evidence, policy: &Policy) -> Judge
 
     let mut audit = checks.remove(step_count - 1);
     if let Some(why) = &scenario.content.no_audit {
-        audit.outcome = Outcome::Skipped(why.0.clone());
+        audit.outcome = Ruling::Skipped(why.0.clone());
     } else if let End::Skipped(why) = &evidence.audit.run.end {
         audit.gaps.push(why.clone());
     }
@@ -61,9 +62,8 @@ pub fn judge(scenario: &Scenario, evidence: &Evidence, policy: &Policy) -> Judge
         .any(|run| matches!(run.end, End::Skipped(_)));
     let is_cut_short = checks[..step_count - 1]
         .iter()
-        .any(|check| matches!(check.outcome, Outcome::Expected | Outcome::Error(_)));
-    let faults = device::faults(&case, is_skipped || is_cut_short || policy.may_miss_faults);
-    let has_missed = policy.may_miss_faults && !faults.notes.is_empty();
+        .any(|check| matches!(check.outcome, Ruling::Expected | Ruling::Error(_)));
+    let faults = device::faults(&hearing, is_skipped || is_cut_short);
     checks.insert(step_count + 1, faults);
     checks.push(audit);
 
@@ -78,7 +78,7 @@ pub fn judge(scenario: &Scenario, evidence: &Evidence, policy: &Policy) -> Judge
         shows_bug,
         ..Judgement::default()
     };
-    for mishap in &case.mishaps {
+    for mishap in &hearing.mishaps {
         let mut reasons = judgement
             .checks
             .iter()
@@ -87,50 +87,49 @@ pub fn judge(scenario: &Scenario, evidence: &Evidence, policy: &Policy) -> Judge
             judgement.add_mishap(mishap.text.clone());
         }
     }
-    if judgement.verdict == Verdict::Passed && (is_skipped || has_missed) {
+    if judgement.verdict == Verdict::Passed && is_skipped {
         judgement.verdict = Verdict::Skipped;
-        judgement.headline = (!is_skipped).then(|| "the request did not come this time".into());
     }
     tell_of_bug(scenario, &mut judgement);
     judgement
 }
 
-/// One for each of [`Case::runs`].
-fn step_checks(case: &Case, panic: Option<&str>) -> Vec<Check> {
+/// One for each of [`Hearing::runs`].
+fn step_checks(hearing: &Hearing, panic: Option<&str>) -> Vec<Check> {
     let Evidence {
         boot,
         steps: runs,
         audit,
         ..
-    } = case.evidence;
+    } = hearing.evidence;
     let mut checks = vec![steps::check(
-        case,
+        hearing,
         "the guest boots",
         boot,
         Terms::default(),
         panic,
     )];
-    for (step, run) in case.scenario.content.steps.iter().zip(runs) {
+    for (step, run) in hearing.scenario.content.steps.iter().zip(runs) {
         let terms = Terms {
             may_fail: step.may_fail,
             report: step.report,
         };
-        checks.push(steps::check(case, &step.name, run, terms, panic));
+        checks.push(steps::check(hearing, &step.name, run, terms, panic));
     }
-    let mut check = steps::check(case, device::AUDIT, &audit.run, Terms::default(), panic);
+    let mut check = steps::check(hearing, device::AUDIT, &audit.run, Terms::default(), panic);
     if audit.run.end == End::AsExpected {
-        device::confirm_audit(case, &mut check);
+        device::confirm_audit(hearing, &mut check);
     }
     checks.push(check);
     checks
 }
 
-fn allow_for_starvation(case: &Case, check: &mut Check, run: &StepRun) {
+fn allow_for_starvation(hearing: &Hearing, check: &mut Check, run: &StepRun) {
     let is_unexplained = check.new_problems().any(|problem| !problem.is_of_bug);
-    if let Some(why) = steps::starvation(case, run).filter(|_| is_unexplained) {
+    if let Some(why) = steps::starvation(hearing, run).filter(|_| is_unexplained) {
         check.problems.clear();
         check.notes.push(why);
-        check.outcome = Outcome::Error("the guest was starved of CPU".into());
+        check.outcome = Ruling::Error("the guest was starved of CPU".into());
     }
 }
 
@@ -144,7 +143,7 @@ fn allow_for_limits(limits: &[String], check: &mut Check, run: &StepRun) {
             "the step has failed, but {}",
             limits.join(", and ")
         ));
-        check.outcome = Outcome::Error("the device has met its limit".into());
+        check.outcome = Ruling::Error("the device has met its limit".into());
     }
 }
 

@@ -200,28 +200,15 @@ pub fn begin_logs(folder: &Path) -> Result<()> {
     .map(drop)
 }
 
-/// Makes `path` ready for a writer of its own.
-pub fn begin_appending(path: &Path) -> Result<()> {
-    let begin = |record: &mut Record, path: &Path| {
-        check_free(record, path)?;
-        Ok(record.note(path, Fact::Growing)?)
-    };
-    with_record(path, begin).map(drop)
-}
-
-/// Calls `act` with each file of ours at or under `path`, to take it away. Then removes
-/// the folders of ours that this has emptied.
-fn take_away(
-    record: &mut Record,
-    path: &Path,
-    act: &mut dyn FnMut(&mut Record, &Path) -> Result<()>,
-) -> Result<()> {
+/// Removes each file of ours at or under `path`, and the folders of ours that this has emptied.
+fn take_away(record: &mut Record, path: &Path) -> Result<()> {
     if record.owns(path) {
         record.save()?;
-        act(record, path)?;
+        fs::remove_file(path)?;
+        record.keep_only(path, None);
     } else if !path.is_symlink() || path == record.root {
         for child in children(path) {
-            take_away(record, &child, act)?;
+            take_away(record, &child)?;
         }
         if record.has(path, &Fact::Folder) && fs::remove_dir(path).is_ok() {
             record.keep_only(path, None);
@@ -232,37 +219,7 @@ fn take_away(
 
 /// Removes what is ours of a file or a folder, as far as it can. It follows no link.
 pub fn remove(path: &Path) {
-    remove_but(path, |_| false);
-}
-
-pub fn remove_but(path: &Path, stays: impl Fn(&Path) -> bool) {
-    let mut delete = |record: &mut Record, file: &Path| {
-        if !stays(file) {
-            fs::remove_file(file)?;
-            record.keep_only(file, None);
-        }
-        Ok(())
-    };
-    let _ = with_record(path, |record, path| take_away(record, path, &mut delete));
-}
-
-/// Puts what is ours of a file or a folder in the place of what is ours at `to`, in the same output folder.
-pub fn move_to(from: &Path, to: &Path) -> Result<()> {
-    remove(to);
-    let (start, end) = (std::path::absolute(from)?, std::path::absolute(to)?);
-    let mut rename = |record: &mut Record, file: &Path| {
-        let mut place = end.clone();
-        place.extend(file.strip_prefix(&start)?);
-        make_folder(record, place.parent().unwrap_or(&place))?;
-        check_free(record, &place)?;
-        record.note(&place, Fact::of_file(file)?)?;
-        fs::rename(file, place)?;
-        record.keep_only(file, None);
-        Ok(())
-    };
-    with_record(from, |record, from| take_away(record, from, &mut rename))
-        .and_then(|moved| moved.context("it is in no output folder"))
-        .with_context(|| format!("cannot move {} to {}", from.display(), to.display()))
+    let _ = with_record(path, take_away);
 }
 
 #[cfg(test)]
@@ -329,14 +286,12 @@ mod tests {
             fs::write(at(folder).join("device1.log"), "half").unwrap();
         }
         ours(&at("g/a/scenario.toml"));
-        move_to(&at("g/a"), &at("g/moved/a")).unwrap();
-        assert_eq!(left(&out, ["g/a", "g/moved/a/device1.log"]), [false, true]);
         kill(claim);
         users(&at("g/b/notes.txt"), "mine");
         let _claim = Claim::new(out.path()).unwrap();
         check_folder(&at("g")).unwrap();
         remove(&at("g"));
-        let names = ["g/moved", "g/b/device1.log", "g/b/notes.txt"];
+        let names = ["g/a", "g/b/device1.log", "g/b/notes.txt"];
         assert_eq!(left(&out, names), [false, false, true]);
     }
 

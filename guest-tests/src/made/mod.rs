@@ -9,7 +9,7 @@ mod record;
 mod released;
 
 pub use self::files::{
-    Claim, begin_appending, begin_logs, check_file, check_folder, check_logs, check_text,
-    create_folder, move_to, remove, remove_but, write_file,
+    Claim, begin_logs, check_file, check_folder, check_logs, check_text, create_folder, remove,
+    write_file,
 };
-pub use self::names::{OF_CHECK, is_new_scenario};
+pub use self::names::{OF_CHECK, SHARD_FILE, is_new_scenario};

@@ -13,7 +13,9 @@ const LOGS: &[&str] = &[
 ];
 pub const OF_RUN: &[&str] = &["scenario.toml", "evidence.json"];
 pub const RESULTS: &[&str] = &["results.json", "results.ktap", "junit.xml", "report.html"];
+pub const SHARD_FILE: &str = "shard.json";
 pub const OF_CHECK: &[&str] = &[
+    SHARD_FILE,
     "check.txt",
     "check.html",
     "b4.json",

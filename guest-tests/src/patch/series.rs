@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use flate2::read::MultiGzDecoder;
-use manasim_qemu::Patch;
+use manasim_subject::Patch;
 
 use super::mail::{self, Mail};
 use super::revisions::{latest_postings, left_out};

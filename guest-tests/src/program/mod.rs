@@ -10,5 +10,4 @@ mod rule;
 pub use self::action::{Action, AddressChange, LinkChange, XdpVerdict};
 pub use self::ethtool::{Ethtool, Group, Target};
 pub use self::line::{Line, Operation};
-#[allow(unused_imports)]
 pub use self::rule::{Effect, Rule};

@@ -112,6 +112,17 @@ impl FromStr for Rule {
     }
 }
 
+impl Effect {
+    /// For an action that takes no options.
+    pub fn plain(action: &str) -> Self {
+        Self {
+            action: action.into(),
+            delay: None,
+            set: Vec::new(),
+        }
+    }
+}
+
 impl fmt::Display for Effect {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(&self.action)?;
@@ -127,11 +138,7 @@ impl FromStr for Effect {
 
     fn from_str(text: &str) -> Result<Self> {
         let words = Vec::from_iter(text.split(' '));
-        let mut effect = Self {
-            action: words[0].into(),
-            delay: None,
-            set: Vec::new(),
-        };
+        let mut effect = Self::plain(words[0]);
         for option in words[1..].chunks(2) {
             match option {
                 ["--delay", time] => effect.delay = Some(humantime::parse_duration(time)?),

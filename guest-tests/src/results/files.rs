@@ -95,13 +95,15 @@ impl Results {
         self.verdict()
     }
 
-    /// Writes the summary, and the files with the coverage that `runs` hold. Returns the exit status.
-    pub fn publish(&self, out: &Path, runs: &[PathBuf]) -> u8 {
+    /// Writes the summary, and the files with the coverage. Returns the exit status.
+    pub fn publish(&self, out: &Path, coverage: Result<Coverage>) -> u8 {
         summary::lines(&self.records)
             .iter()
             .for_each(|line| say(line));
-        let mut coverage = Coverage::default();
-        let gathered = runs.iter().try_for_each(|run| coverage.add_folder(run));
+        let (coverage, gathered) = match coverage {
+            Ok(coverage) => (coverage, Ok(())),
+            Err(error) => (Coverage::default(), Err(error)),
+        };
         coverage.totals().iter().for_each(|line| say(line));
         let tally = summary::tally(&self.records);
         match self.save(out, &coverage).and(gathered) {

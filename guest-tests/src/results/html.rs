@@ -4,7 +4,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::record::Record;
 use super::summary;
-use crate::judge::{Check, Outcome};
+use crate::judge::{Check, Ruling};
 use crate::output::printable;
 use crate::timeline::{Entry, Lane, Timeline};
 use crate::verdict::Verdict;
@@ -98,12 +98,12 @@ fn section(index: usize, record: &Record, is_open: bool) -> Markup {
 
 fn check_row(check: &Check) -> Markup {
     let (verdict, word, why) = match &check.outcome {
-        Outcome::Passed => (Verdict::Passed, "ok", ""),
-        Outcome::Failed => (Verdict::Failed, "failed", ""),
-        Outcome::TimedOut => (Verdict::Failed, "timed out", ""),
-        Outcome::Expected => (Verdict::Skipped, "known", ""),
-        Outcome::Skipped(why) => (Verdict::Skipped, "skipped", why.as_str()),
-        Outcome::Error(_) => (Verdict::CouldNotTest, "error", ""),
+        Ruling::Passed => (Verdict::Passed, "ok", ""),
+        Ruling::Failed => (Verdict::Failed, "failed", ""),
+        Ruling::TimedOut => (Verdict::Failed, "timed out", ""),
+        Ruling::Expected => (Verdict::Skipped, "known", ""),
+        Ruling::Skipped(why) => (Verdict::Skipped, "skipped", why.as_str()),
+        Ruling::Error(_) => (Verdict::CouldNotTest, "error", ""),
     };
     let line = html! { (badge(verdict, word)) " " (check.name) " " span.dim { (why) } };
     html! {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use super::record::Record;
-use crate::judge::{Check, Outcome, Problem};
+use crate::judge::{Check, Problem, Ruling};
 use crate::output::printable;
 use crate::verdict::Verdict;
 
@@ -28,8 +28,8 @@ fn suite(record: &Record) -> TestSuite {
             .any(|check| check.outcome.verdict() == record.judgement.verdict)
     {
         let outcome = match record.judgement.verdict {
-            Verdict::Failed => Outcome::Failed,
-            _ => Outcome::Error(record.judgement.causes().join("; ")),
+            Verdict::Failed => Ruling::Failed,
+            _ => Ruling::Error(record.judgement.causes().join("; ")),
         };
         cases.push(case(&Check {
             notes: record.judgement.causes(),
@@ -57,20 +57,20 @@ fn case(check: &Check) -> TestCase {
         .next()
         .map_or("", Problem::headline);
     let (mut status, message) = match &check.outcome {
-        Outcome::Passed => (TestCaseStatus::success(), String::new()),
-        Outcome::Failed | Outcome::TimedOut => (
+        Ruling::Passed => (TestCaseStatus::success(), String::new()),
+        Ruling::Failed | Ruling::TimedOut => (
             TestCaseStatus::non_success(NonSuccessKind::Failure),
             headline.into(),
         ),
-        Outcome::Error(why) => (
+        Ruling::Error(why) => (
             TestCaseStatus::non_success(NonSuccessKind::Error),
             why.clone(),
         ),
-        Outcome::Expected => (
+        Ruling::Expected => (
             TestCaseStatus::skipped(),
             format!("expected to fail: {headline}"),
         ),
-        Outcome::Skipped(why) => (TestCaseStatus::skipped(), why.clone()),
+        Ruling::Skipped(why) => (TestCaseStatus::skipped(), why.clone()),
     };
     let notes: Vec<_> = check
         .notes
@@ -82,7 +82,7 @@ fn case(check: &Check) -> TestCase {
         .set_message(printable(&message))
         .set_description(notes.join("\n"));
     let mut case = TestCase::new(printable(&check.name), status);
-    if check.outcome == Outcome::Passed && !notes.is_empty() {
+    if check.outcome == Ruling::Passed && !notes.is_empty() {
         case.set_system_out(notes.join("\n"));
     }
     case

@@ -1,7 +1,7 @@
 //! Results in the Kernel Test Anything Protocol, version 1.
 
 use super::record::Record;
-use crate::judge::{Judgement, Outcome};
+use crate::judge::{Judgement, Ruling};
 use crate::output::printable;
 use crate::verdict::Verdict;
 
@@ -48,11 +48,11 @@ pub fn test(number: usize, record: &Record) -> String {
     );
     text += &notes(indent, [&took]);
     let outcome = match record.judgement.verdict {
-        Verdict::Skipped => Outcome::Skipped("it does not apply to this guest".into()),
-        Verdict::Passed if record.judgement.problems().next().is_some() => Outcome::Expected,
-        Verdict::Passed => Outcome::Passed,
-        Verdict::Failed => Outcome::Failed,
-        Verdict::CouldNotTest => Outcome::Error("could not test".into()),
+        Verdict::Skipped => Ruling::Skipped("it does not apply to this guest".into()),
+        Verdict::Passed if record.judgement.problems().next().is_some() => Ruling::Expected,
+        Verdict::Passed => Ruling::Passed,
+        Verdict::Failed => Ruling::Failed,
+        Verdict::CouldNotTest => Ruling::Error("could not test".into()),
     };
     text + &result("", number, &record.title(), &outcome)
 }
@@ -66,14 +66,14 @@ fn notes<'a>(indent: &str, notes: impl IntoIterator<Item = &'a String>) -> Strin
         .collect()
 }
 
-fn result(indent: &str, number: usize, name: &str, outcome: &Outcome) -> String {
+fn result(indent: &str, number: usize, name: &str, outcome: &Ruling) -> String {
     let (word, directive) = match outcome {
-        Outcome::Passed => ("ok", String::new()),
-        Outcome::Failed => ("not ok", String::new()),
-        Outcome::Expected => ("ok", " # XFAIL".into()),
-        Outcome::TimedOut => ("not ok", " # TIMEOUT".into()),
-        Outcome::Skipped(why) => ("ok", format!(" # SKIP {}", printable(why))),
-        Outcome::Error(why) => ("not ok", format!(" # ERROR {}", printable(why))),
+        Ruling::Passed => ("ok", String::new()),
+        Ruling::Failed => ("not ok", String::new()),
+        Ruling::Expected => ("ok", " # XFAIL".into()),
+        Ruling::TimedOut => ("not ok", " # TIMEOUT".into()),
+        Ruling::Skipped(why) => ("ok", format!(" # SKIP {}", printable(why))),
+        Ruling::Error(why) => ("not ok", format!(" # ERROR {}", printable(why))),
     };
     format!("{indent}{word} {number} {}{directive}\n", description(name))
 }

@@ -7,6 +7,7 @@ use anyhow::{Result, anyhow};
 
 use super::files::Results;
 use super::record::Record;
+use crate::coverage::Coverage;
 use crate::out_folder::OutFolder;
 use crate::output::print;
 use crate::pool::Shard;
@@ -27,7 +28,7 @@ pub fn merge(folders: &[PathBuf], out: &Path) -> Result<u8> {
     Results::reserve(&out)?;
     Results::clear(&out);
     print(&results.ktap());
-    Ok(results.publish(&out, folders))
+    Ok(results.publish(&out, Coverage::of_folders(folders)))
 }
 
 /// A job that never finished must not leave the whole looking green.

@@ -10,4 +10,4 @@ mod summary;
 
 pub use self::files::Results;
 pub use self::merge::merge;
-pub use self::record::Record;
+pub use self::record::{FINDING, POINTS, Record};

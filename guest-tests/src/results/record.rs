@@ -10,6 +10,10 @@ use crate::scenario::Architecture;
 use crate::scenario::TimeChoice;
 use crate::timeline::Timeline;
 
+/// What follows a workload's name in those of a sweep's records.
+pub const POINTS: &str = " points";
+pub const FINDING: &str = " finding ";
+
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Record {

@@ -1,6 +1,6 @@
 //! What a scenario says of the bug that it shows.
 
-use manasim_qemu::{Suite, Version};
+use manasim_subject::{Suite, Version};
 use serde::{Deserialize, Serialize};
 use toml::Value;
 

@@ -30,6 +30,9 @@ pub struct Content {
     pub tolerate: Vec<manasim::FindingKind>,
     /// Why it does not end with the leak audit.
     pub no_audit: Option<Reason>,
+    /// The audit also looks for memory that the drivers have not freed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub leak_check: bool,
     pub bug: Option<Bug>,
     pub device: manasim::Config,
     pub guest: Needs,

@@ -186,7 +186,7 @@ pub fn read_small(path: &Path) -> std::io::Result<Vec<u8>> {
 mod tests {
     use std::time::Duration;
 
-    use manasim_qemu::Suite;
+    use manasim_subject::Suite;
 
     use super::*;
 

@@ -9,8 +9,9 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
+use manasim_qemu::Topology;
 use manasim_qemu::attach::MemorySize;
-use manasim_qemu::{Flavour, Kernel, Suite, Topology, Version};
+use manasim_subject::{Flavour, Kernel, Suite, Version};
 use serde::{Deserialize, Serialize};
 
 use super::as_text;

@@ -1,6 +1,6 @@
 //! A step's shell script, laid out so that bash reports the file's own lines.
 
-use std::process::Command;
+use std::process::{Command, Output};
 
 use anyhow::{Result, ensure};
 
@@ -11,6 +11,7 @@ pub const SHELL_FILES: [(&str, &str); 2] = [
     ("step.sh", include_str!("step.sh")),
     ("library-1.sh", include_str!("../../library/1.sh")),
 ];
+const STEPS_PARSED_TOGETHER: usize = 100;
 const TRAPS: &str = concat!(
     r#"trap '{ _manatest_failed "$?" "$LINENO" "$_"; } 2>/dev/null' ERR; "#,
     r#"trap '{ _manatest_before "$LINENO" "$_"; } 2>/dev/null' DEBUG; "#,
@@ -42,26 +43,42 @@ pub fn assemble(content: &Content, step: &Step) -> String {
 /// Has the host's bash parse the scripts, which runs none of them. On a host with
 /// no bash, the guest's reports the mistake later.
 pub fn check_syntax(source: &str, content: &Content) -> Result<()> {
-    for step in &content.steps {
-        let script = assemble(content, step);
-        // The last line would complete a script that ends in `&&`.
-        let script = script.trim_end_matches("\nexit\n");
-        let mut bash = Command::new("bash");
-        bash.env_remove("BASH_ENV").env("LC_ALL", "C");
-        // A step may turn this on for its later lines.
-        if let Ok(output) = bash
-            .args(["-O", "extglob", "-n", "-c", script, source])
-            .output()
+    for steps in content.steps.chunks(STEPS_PARSED_TOGETHER) {
+        let group = |shell: &Shell| format!("{{ :\n{}\n}}\n", shell.text);
+        let shells = content
+            .prelude
+            .iter()
+            .chain(steps.iter().map(|step| &step.run));
+        // Mistakes in two steps can cancel out, so only a long file takes this short cut.
+        let is_long = content.steps.len() > STEPS_PARSED_TOGETHER;
+        if is_long
+            && parse(source, &String::from_iter(shells.map(group)))
+                .is_ok_and(|it| it.status.success() && it.stderr.is_empty())
         {
-            let complaint = String::from_utf8_lossy(&output.stderr);
-            let complaint = complaint.lines().next().unwrap_or_default();
-            ensure!(
-                output.status.success(),
-                complaint.replacen(": -c: line ", ":", 1)
-            );
+            continue;
+        }
+        for step in steps {
+            let script = assemble(content, step);
+            // The last line would complete a script that ends in `&&`.
+            if let Ok(output) = parse(source, script.trim_end_matches("\nexit\n")) {
+                let complaint = String::from_utf8_lossy(&output.stderr);
+                let complaint = complaint.lines().next().unwrap_or_default();
+                ensure!(
+                    output.status.success(),
+                    complaint.replacen(": -c: line ", ":", 1)
+                );
+            }
         }
     }
     Ok(())
+}
+
+fn parse(source: &str, script: &str) -> std::io::Result<Output> {
+    let mut bash = Command::new("bash");
+    bash.env_remove("BASH_ENV").env("LC_ALL", "C");
+    // A step may turn this on for its later lines.
+    bash.args(["-O", "extglob", "-n", "-c", script, source])
+        .output()
 }
 
 #[cfg(test)]
@@ -77,5 +94,14 @@ mod tests {
             .unwrap_err()
             .to_string();
         assert!(error.starts_with("f:6: syntax error"), "{error}");
+
+        let long = text.replacen(
+            "[[",
+            &("[[step]]\nname = 'a'\nrun = 'true'\n".repeat(250) + "[["),
+            1,
+        );
+        let scenario = Scenario::parse("n", "f", long.as_bytes()).unwrap();
+        let error = check_syntax("f", &scenario.content).unwrap_err();
+        assert!(error.to_string().starts_with("f:756: syntax"), "{error}");
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use manasim_device::CallSite;
-use manasim_qemu::{Arch, Binary, Call, CodeSection, Function, SourceLine};
+use manasim_subject::{Arch, Binary, Call, CodeSection, Function, SourceLine, source_name};
 
 use super::fallible::{self, Failure};
 use super::machine::{call_size, has_room_for_loop};
@@ -51,11 +51,6 @@ pub struct ModuleCode {
     pub links: Vec<(String, String)>,
     /// The symbols that it calls, and does not have.
     pub imports: BTreeSet<String>,
-}
-
-/// What follows a dot names a part or a variant that the compiler has made.
-pub fn source_name(symbol: &str) -> &str {
-    symbol.split('.').next().unwrap_or(symbol)
 }
 
 /// Whether it is a copy of one of the kernel's inline functions, such as `kzalloc()`, that the

@@ -1,8 +1,8 @@
 //! What each architecture needs, to hold a task or to pass over a call.
 
 use anyhow::{Context, Result, ensure};
-use manasim_qemu::Arch;
 use manasim_qemu::plugin::{Register, StoppedCpu};
+use manasim_subject::Arch;
 
 const INTERRUPTS_ON: u64 = 1 << 9;
 /// `hlt` and a jump back. The task takes interrupts and can be preempted, and time can be skipped.

@@ -15,7 +15,6 @@ mod watcher;
 pub use self::hooks::hooked_symbols;
 #[cfg(any(test, feature = "fuzz"))]
 pub use self::layout::ModuleCode;
-pub use self::layout::source_name;
 pub use self::server::{Sockets, serve};
 pub use self::sites::Sites;
 pub use self::watcher::Watcher;

@@ -1,8 +1,8 @@
 //! Telling the plugin where a guest has put the drivers.
 
 use anyhow::{Result, ensure};
-use manasim_qemu::DRIVER_FOLDERS;
 use manasim_qemu::plugin::{Plugin, Register, StoppedCpu};
+use manasim_subject::DRIVER_FOLDERS;
 
 use super::layout::{Area, resembles};
 use super::sites::Sites;

@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::{Context, Result, bail, ensure};
 use manasim_device::CallSite;
 use manasim_qemu::plugin::Place;
-use manasim_qemu::{DRIVER_FOLDERS, Function, Kernel};
+use manasim_subject::{DRIVER_FOLDERS, Function, Kernel, source_name};
 
 use super::fallible;
-use super::layout::{Area, ModuleCode, Spot, source_name};
+use super::layout::{Area, ModuleCode, Spot};
 
 const SHOWN_NAMES: usize = 4;
 
@@ -92,6 +92,12 @@ impl Sites {
                 .to_owned(),
             callee: spot.and_then(|spot| spot.site.callee.clone()),
         }
+    }
+
+    /// By its name in the source.
+    pub fn has_function(&self, name: &str) -> bool {
+        let mut functions = self.areas().flat_map(|(_, area)| &area.functions);
+        functions.any(|(_, function)| source_name(&function.name) == name)
     }
 
     pub fn entries(&self) -> BTreeSet<&CallSite> {
@@ -183,7 +189,7 @@ impl Sites {
 
 #[cfg(test)]
 mod tests {
-    use manasim_qemu::{Arch, Call, CodeSection};
+    use manasim_subject::{Arch, Call, CodeSection};
 
     use super::*;
 

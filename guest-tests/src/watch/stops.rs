@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 use manasim_device::{CallOutcome, CallSite, Ticket};
-use manasim_qemu::Arch;
 use manasim_qemu::plugin::{Place, Plugin, Register, StoppedCpu};
+use manasim_subject::Arch;
 
 use super::fallible::Failure;
 use super::layout::Spot;
@@ -52,8 +52,9 @@ impl Stops {
         !self.holds.is_empty()
     }
 
-    /// For a guest that has booted again.
+    /// For a guest that has booted again, or is rewound.
     pub fn forget_holds(&mut self) {
+        self.returning.clear();
         let holds = std::mem::take(&mut self.holds).into_values();
         holds.for_each(|hold| self.plugin.set_stop(hold.pad, false));
     }

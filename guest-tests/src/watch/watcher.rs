@@ -9,8 +9,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::{Context, Result, anyhow, ensure};
 use manasim::Query;
 use manasim_device::{CallSite, FaultRule, Ticket};
-use manasim_qemu::Kernel;
 use manasim_qemu::plugin::{Blocks, Plugin, Work};
+use manasim_subject::Kernel;
 
 use super::hooks::{LOADER, role_of};
 use super::placement;
@@ -22,7 +22,7 @@ use crate::evidence::{CallEvidence, MemoryLeak, Mishap, Span};
 #[derive(Clone)]
 pub struct Watcher {
     /// Or what the guest lacks for one.
-    pub(super) plugin: Result<Plugin, &'static str>,
+    pub plugin: Result<Plugin, &'static str>,
     state: Arc<Mutex<State>>,
 }
 
@@ -36,6 +36,8 @@ struct State {
     symbols: Vec<(String, u64)>,
     mishaps: Vec<Mishap>,
     calls: CallEvidence,
+    /// That which has been taken.
+    work: Work,
 }
 
 impl Watcher {
@@ -53,6 +55,7 @@ impl Watcher {
             symbols: Vec::new(),
             mishaps: Vec::new(),
             calls: CallEvidence::default(),
+            work: Work::default(),
         };
         let state = Arc::new(state.into());
         Self { plugin, state }
@@ -95,9 +98,10 @@ impl Watcher {
             plugin.set_hooks(&Vec::from_iter(hooks))?;
             state.symbols = symbols;
         }
-        // The guest may have booted again, which ends all holds.
+        // The guest may have booted again, which ends all holds and all objects.
         if drivers.iter().all(Option::is_none) {
             state.stops()?.forget_holds();
+            plugin.forget_objects();
         }
         state.watch_rules()
     }
@@ -124,6 +128,11 @@ impl Watcher {
             .map(drop)
     }
 
+    /// For a guest that is rewound.
+    pub fn forget_holds(&self) {
+        self.lock().stops.iter_mut().for_each(Stops::forget_holds);
+    }
+
     /// Those that have run since the last call.
     pub fn take_blocks(&self) -> Blocks {
         let blocks = self.plugin.as_ref().map(Plugin::take_blocks);
@@ -135,8 +144,10 @@ impl Watcher {
         blocks.ok().flatten().unwrap_or_default()
     }
 
-    pub fn work(&self) -> Work {
-        self.plugin.as_ref().map(Plugin::work).unwrap_or_default()
+    /// Since the last call.
+    pub fn take_work(&self) -> Work {
+        let total = self.plugin.as_ref().map(Plugin::work).unwrap_or_default();
+        total - std::mem::replace(&mut self.lock().work, total)
     }
 
     /// What the drivers have allocated in this run, and nobody has freed.

@@ -84,12 +84,15 @@ fn a_fix_and_a_regression_are_told_apart() {
     .expect(0, &texts);
     // One of its lines has no code of its own, so it is not seen to run.
     assert!(read(folder.path(), "fix/b4.json").contains(r#""status": "warn""#));
-    // The guest panics in the probe, before anything could have asked it.
-    let blocks = read(
-        folder.path(),
-        "fix/patched/defects/early-completion/coverage.blocks",
-    );
+    let blocks = read(folder.path(), "fix/patched/coverage.blocks");
     assert!(blocks.contains("\nmana mana_gd_intr+0x"), "{blocks}");
+    // What is the same on both sides leaves no logs.
+    assert!(
+        !folder
+            .path()
+            .join("fix/patched/defects/early-completion")
+            .exists()
+    );
     keep_for_ci(&folder.path().join("fix"), "fix");
 
     fs::remove_dir_all(folder.path().join("linux")).unwrap();

@@ -9,7 +9,7 @@ use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{in_folder, manatest, one_step, read, run_file};
+use crate::{in_folder, manatest, read, run_file};
 
 fn state(folder: &TempDir, out: &str) -> Value {
     serde_json::from_str(&read(folder.path(), &format!("{out}/exploration.json"))).unwrap()
@@ -18,26 +18,34 @@ fn state(folder: &TempDir, out: &str) -> Value {
 /// The explorer lets its actions fail, so nothing else would tell of one that never works.
 #[test]
 fn each_action_works_with_no_fault() {
-    let vocabulary: toml::Table = include_str!("../../src/explore/vocabulary.toml")
+    let vocabulary: toml::Table = include_str!("../../src/commands/explore/vocabulary.toml")
         .parse()
         .unwrap();
-    let mut script = String::new();
+    let mut prelude = String::new();
     for (name, body) in vocabulary["functions"].as_table().unwrap() {
-        script += &format!("{name}() {{\n{}\n}}\n", body.as_str().unwrap());
+        prelude += &format!("{name}() {{\n{}\n}}\n", body.as_str().unwrap());
     }
+    let mut lines = Vec::new();
     for action in vocabulary["action"].as_array().unwrap() {
-        let is_fault = action.get("needs").is_some();
-        if is_fault || action.get("binding").and_then(|how| how.as_str()) == Some("ends") {
-            continue;
-        }
-        for run in action["run"].as_array().unwrap() {
-            let run = run.as_str().unwrap();
-            script += &format!("ip link set eth0 up mtu 1500\n{run}\n");
+        let runs = action["run"].as_array().unwrap().iter();
+        let runs = runs.map(|run| run.as_str().unwrap());
+        if action.get("binding").and_then(|how| how.as_str()) != Some("ends") {
+            for run in runs.filter(|run| !run.starts_with("manasim ctl ")) {
+                lines.extend(["ip link set eth0 mtu 1500; ip link set eth0 up", run]);
+            }
         }
     }
-    let more = "timeout = '10min'\n[guest]\nuserspace = 'forky'";
-    let text = one_step(&script, more).replacen('\n', "\nlibrary = 1\n", 1);
-    run_file(&text, &[]).0.expect(0, &[]);
+    let scenario = toml::toml! {
+        version = 1
+        library = 1
+        prelude = prelude
+        guest.userspace = "forky"
+        [[step]]
+        name = "it"
+        timeout = "10min"
+        do = lines
+    };
+    run_file(&scenario.to_string(), &[]).0.expect(0, &[]);
 }
 
 #[test]

@@ -15,6 +15,7 @@ mod formats;
 mod host;
 mod host_tools;
 mod kvm;
+mod lab;
 mod manual;
 mod no_apt;
 mod operations;

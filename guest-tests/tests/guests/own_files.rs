@@ -49,7 +49,7 @@ fn a_folder_where_something_would_be_overwritten_is_refused_as_it_is() {
         ("sweep link-up", "points/fail-CREATE_QUEUE-1/console.log"),
         ("sweep link-up", "unfinished.jsonl"),
         ("explore", "curve.csv"),
-        ("explore", "guests"),
+        ("explore", "findings/1.toml"),
         ("check --only pci p.diff", "check.txt"),
         ("check --only pci p.diff", "base/results.json"),
         ("compare r.json r.json", "b4.json"),

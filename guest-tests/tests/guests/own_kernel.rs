@@ -103,8 +103,7 @@ fn a_kernel_that_lacks_an_option_is_told_so_and_one_that_dies_is_skipped() {
         .expect(0, &["CONFIG_KASAN=y"])
         .stdout;
     let config = config.replace("CONFIG_VIRTIO_FS=y", "CONFIG_X86=y\nCONFIG_X86_64=y");
-    let config = config.replace("CONFIG_DYNAMIC_DEBUG=y", "");
-    fs::write(tree.path().join(".config"), config).unwrap();
+    fs::write(tree.path().join(".config"), &config).unwrap();
     let run = |option| {
         finish(
             manatest()
@@ -113,6 +112,8 @@ fn a_kernel_that_lacks_an_option_is_told_so_and_one_that_dies_is_skipped() {
         )
     };
     run("--strict").expect(125, &["the kernel lacks CONFIG_VIRTIO_FS=y;"]);
+    let config = config.replace("CONFIG_KALLSYMS=y", "");
+    fs::write(tree.path().join(".config"), config).unwrap();
     run("--coverage").expect(
         125,
         &["`GCOV_PROFILE := y` in drivers/net/ethernet/microsoft/mana/Makefile"],

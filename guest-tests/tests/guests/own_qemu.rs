@@ -5,7 +5,8 @@ use std::process::Stdio;
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
-use manasim_qemu::{Host, Process, ScratchFolder, Settings};
+use manasim_qemu::{Host, Settings};
+use manasim_subject::{Process, ScratchFolder};
 
 use crate::{fill_cache, finish, manatest};
 
@@ -35,7 +36,10 @@ impl Lines {
 fn one_server_takes_qemu_after_qemu_and_tells_of_unshared_ram() {
     let variable = |name| std::env::var_os(name).map(Into::into);
     let settings = Settings {
-        cache: variable("MANATEST_CACHE"),
+        sources: manasim_subject::Sources {
+            cache: variable("MANATEST_CACHE"),
+            ..Default::default()
+        },
         qemu: variable("MANATEST_QEMU"),
         ..Settings::default()
     };

@@ -236,7 +236,10 @@ fn an_oops_of_the_emulated_cpus_own_is_not_blamed_on_the_driver() {
 #[test]
 fn a_scenario_that_is_alone_has_no_other_beside_it() {
     let text = format!("alone = true\n{}", one_step("true", ""));
-    let (finished, folder) = run_file(&text, &["--no-modprobe", "--repeat", "2", "--jobs", "2"]);
+    let (finished, folder) = run_file(
+        &text,
+        &["--no-modprobe", "--time=real", "--repeat=2", "--jobs=2"],
+    );
     finished.expect(0, &[]);
     let mut lives = ["mine", "mine.2"].map(|run| {
         let logs = folder.path().join("out").join(run);

@@ -3,18 +3,18 @@
 use std::fs;
 use std::path::PathBuf;
 
-use manasim_qemu::{Host, Settings};
+use manasim_subject::{Depot, Sources};
 use tempfile::TempDir;
 
 use crate::{finish, manatest, one_step, read, run_file};
 
 /// The folder of the saved guest whose console has `word`.
 fn saved_guest(word: &str) -> PathBuf {
-    let settings = Settings {
+    let sources = Sources {
         cache: std::env::var_os("MANATEST_CACHE").map(Into::into),
-        ..Settings::default()
+        ..Sources::default()
     };
-    let guests = Host::new(settings).unwrap().cache_root().join("guests");
+    let guests = Depot::new(sources).unwrap().cache_root().join("guests");
     let entries = fs::read_dir(guests).unwrap().flatten();
     let mut folders = entries.map(|entry| entry.path().join("files"));
     let has_word = |files: &PathBuf| {
@@ -71,11 +71,11 @@ fn a_finding_that_needs_its_predecessors_is_reported_with_them() {
     let sweep = "sweep mine.toml --faults fail --requests FENCE_RQ,CREATE_WQ_OBJ --max-nth 2 --jobs 1 --out out";
     let texts = [
         "third_run (only after other points: its file has 2, up to fail-CREATE_WQ_OBJ-2)",
-        "seen at: fail-FENCE_RQ-1 after 2 others, but not alone",
-        "points: 4 passed, 0 failed",
-        "guests started: 2;",
+        "seen at: fail-FENCE_RQ-1\n",
+        "points: 3 passed, 1 failed",
+        "guests started: 1;",
     ];
     finish(manatest().current_dir(folder.path()).args(sweep.split(' '))).expect(1, &texts);
     let file = read(folder.path(), "out/findings/1.toml");
-    assert_eq!(file.matches("--do fail\"]").count(), 3);
+    assert_eq!(file.matches("the fault is set").count(), 3);
 }

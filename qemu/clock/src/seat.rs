@@ -145,7 +145,7 @@ impl Seat {
         duration(self.page.now(host_time) + self.place().lead.load(SeqCst))
     }
 
-    /// For a QEMU that is yet to start.
+    /// For a QEMU that is stopped, or yet to start.
     pub fn set_guest_time(&self, time: Duration) {
         let lead = nanos(time) - self.page.now(host_time);
         self.place().lead.store(lead, SeqCst);

@@ -42,6 +42,7 @@ pub struct Counter {
 
 unsafe extern "C" {
     pub safe fn qemu_plugin_register_vcpu_init_cb(id: u64, callback: OnCpu, data: usize);
+    pub safe fn qemu_plugin_register_vcpu_resume_cb(id: u64, callback: OnCpu, data: usize);
     pub safe fn qemu_plugin_register_vcpu_tb_trans_cb(
         id: u64,
         callback: extern "C" fn(block: Handle, data: usize),
@@ -87,11 +88,18 @@ unsafe extern "C" {
     pub fn qemu_plugin_write_register(register: Handle, bytes: *mut Array<u8>) -> bool;
     pub fn qemu_plugin_read_memory_vaddr(address: u64, bytes: *mut Array<u8>, size: usize) -> bool;
     pub fn qemu_plugin_write_memory_vaddr(address: u64, bytes: *mut Array<u8>) -> bool;
+    pub fn qemu_plugin_read_memory_hwaddr(
+        address: u64,
+        bytes: *mut Array<u8>,
+        size: usize,
+    ) -> c_int;
+    pub fn qemu_plugin_write_memory_hwaddr(address: u64, bytes: *mut Array<u8>) -> c_int;
     pub fn qemu_plugin_set_pc(address: u64) -> !;
 
     pub safe fn g_byte_array_new() -> *mut Array<u8>;
     pub fn g_byte_array_set_size(array: *mut Array<u8>, size: c_uint) -> *mut Array<u8>;
 
+    pub fn dlsym(scope: Handle, name: *const c_char) -> Handle;
     pub fn mmap(
         at: usize,
         size: usize,

@@ -1,12 +1,12 @@
 //! The registers and the memory of the CPU for which a callback runs.
 
-use core::ffi::{CStr, c_uint};
+use core::ffi::{CStr, c_int, c_uint};
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
 use crate::api::{self, Array};
-use crate::shared::{REGISTERS, Register};
+use crate::shared::{PAGE_SIZE, REGISTERS, Register};
 
 pub static IS_ARM: AtomicBool = AtomicBool::new(false);
 /// In the order of [`Register`].
@@ -51,6 +51,10 @@ impl Cpu {
             buffer: AtomicPtr::new(null_mut()),
             branch: AtomicUsize::new(0),
         }
+    }
+
+    pub fn forget_branches() {
+        CPUS.iter().for_each(|cpu| cpu.branch.store(0, Relaxed));
     }
 
     pub fn get(number: c_uint) -> &'static Self {
@@ -113,6 +117,18 @@ impl Cpu {
     pub fn write(&self, address: u64, bytes: &[u8]) -> bool {
         // SAFETY: the array is valid.
         unsafe { api::qemu_plugin_write_memory_vaddr(address, self.filled_with(bytes)) }
+    }
+
+    /// Writes a physical page over with itself, so that QEMU drops the code that it has from there.
+    pub fn rewrite(&self, page: u64) {
+        const DONE: c_int = 0;
+        let array = self.filled_with(&[]);
+        // SAFETY: the array is valid.
+        unsafe {
+            if api::qemu_plugin_read_memory_hwaddr(page, array, PAGE_SIZE) == DONE {
+                api::qemu_plugin_write_memory_hwaddr(page, array);
+            }
+        }
     }
 
     /// At a function's entry: where it will return to, and the stack pointer then.

@@ -9,6 +9,7 @@
 mod api;
 mod cpu;
 mod objects;
+mod rewind;
 #[allow(dead_code, reason = "the host uses the rest")]
 #[path = "../src/shared.rs"]
 mod shared;
@@ -121,6 +122,7 @@ extern "C" fn register(_: usize) {
     let id = ID.load(SeqCst);
     api::qemu_plugin_register_vcpu_init_cb(id, cpu::on_init, 0);
     api::qemu_plugin_register_vcpu_discon_cb(id, api::INTERRUPTS_AND_EXCEPTIONS, on_interrupt, 0);
+    api::qemu_plugin_register_vcpu_resume_cb(id, rewind::on_resume, 0);
     if GENERATION.load(SeqCst) > 0 {
         api::qemu_plugin_register_vcpu_tb_trans_cb(id, on_translation, 0);
     }

@@ -4,10 +4,11 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicU64, AtomicUsize};
 
 use crate::cpu::Cpu;
-use crate::shared::{BUCKETS, Object, Register, Shared};
+use crate::shared::{OBJECTS, Object, Register, Shared};
 
 /// Below this are NULL and the result of an allocation of no bytes, and above its negation errors.
 const SMALLEST_ADDRESS: u64 = 4096;
+const MOST_PROBES: usize = 256;
 const NO_CLAIM: u64 = u64::MAX;
 
 /// One that has yet to return. Its task is known by its stack.
@@ -26,9 +27,10 @@ static CALLS: [Call; 64] = [const {
 }; 64];
 static OPEN_CALLS: AtomicUsize = AtomicUsize::new(0);
 
-fn bucket(shared: &Shared, key: u64) -> &[Object] {
-    let hash = key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
-    &shared.objects[hash as usize % BUCKETS]
+/// Those in which `key` can be, in order.
+fn slots(shared: &Shared, key: u64) -> impl Iterator<Item = &Object> {
+    let hash = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize;
+    (hash..hash + MOST_PROBES).map(|index| &shared.objects[index % OBJECTS])
 }
 
 pub fn on_allocator(shared: &Shared, cpu: &Cpu, claims_argument: bool) {
@@ -76,15 +78,23 @@ pub fn on_block(shared: &Shared, cpu: &Cpu, address: u64, place: u32) {
     };
     // A reallocation may leave the object where it is.
     on_free(shared, key);
-    let take = |slot: &&Object| slot.key.compare_exchange(0, key, SeqCst, SeqCst).is_ok();
-    match bucket(shared, key).iter().find(take) {
-        Some(slot) => slot.place.store(place, SeqCst),
+    let take = |(_, slot): &(_, &Object)| slot.key.compare_exchange(0, key, SeqCst, SeqCst).is_ok();
+    match (0..).zip(slots(shared, key)).find(take) {
+        Some((distance, slot)) => {
+            shared.longest_probe.fetch_max(distance, SeqCst);
+            slot.place.store(place, SeqCst);
+        }
         None => shared.has_lost_objects.store(true, SeqCst),
     }
 }
 
+pub fn forget_calls() {
+    CALLS.iter().for_each(|call| call.stack.store(0, SeqCst));
+    OPEN_CALLS.store(0, SeqCst);
+}
+
 pub fn on_free(shared: &Shared, key: u64) {
-    let mut slots = bucket(shared, key).iter();
+    let mut slots = slots(shared, key).take(shared.longest_probe.load(Relaxed) as usize + 1);
     if let Some(slot) = slots.find(|slot| key != 0 && slot.key.load(Relaxed) == key) {
         slot.key.store(0, SeqCst);
     }

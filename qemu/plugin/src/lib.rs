@@ -12,6 +12,6 @@ mod shared;
 mod stopped;
 
 pub use self::blocks::{Block, Blocks, Edge, Place, Way};
-pub use self::plugin::{Plugin, Role, Work};
-pub use self::shared::Register;
+pub use self::plugin::{Areas, Plugin, Role, Work};
+pub use self::shared::{PAGE_SIZE, Register};
 pub use self::stopped::StoppedCpu;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
+use std::ops::{AddAssign, Sub};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::Command;
@@ -40,6 +41,27 @@ pub struct Work {
     pub translated: u64,
 }
 
+impl AddAssign for Work {
+    fn add_assign(&mut self, more: Self) {
+        self.executed += more.executed;
+        self.translated += more.translated;
+    }
+}
+
+impl Sub for Work {
+    type Output = Self;
+
+    fn sub(self, earlier: Self) -> Self {
+        Self {
+            executed: self.executed - earlier.executed,
+            translated: self.translated - earlier.translated,
+        }
+    }
+}
+
+/// The start and the size of each.
+pub struct Areas(Vec<(u64, u64)>);
+
 #[derive(Clone)]
 pub struct Plugin {
     memory: Arc<MmapRaw>,
@@ -72,7 +94,7 @@ impl Plugin {
     }
 
     /// Has QEMU end with status 0 as soon as it has loaded it. Returns what QEMU must inherit.
-    pub fn add_trial_to(qemu: &mut Command) -> io::Result<OwnedFd> {
+    pub fn add_tryout_to(qemu: &mut Command) -> io::Result<OwnedFd> {
         let library = library()?;
         qemu.args(["-plugin", &format!("/proc/self/fd/{}", library.as_raw_fd())]);
         Ok(library.into())
@@ -141,6 +163,36 @@ impl Plugin {
         (area.size.load(SeqCst) > 0).then(|| area.start.load(SeqCst))
     }
 
+    pub fn areas(&self) -> Areas {
+        let areas = self.shared().areas.iter();
+        Areas(
+            areas
+                .map(|area| (area.start.load(SeqCst), area.size.load(SeqCst)))
+                .collect(),
+        )
+    }
+
+    /// For a stopped guest whose state has just been saved or loaded.
+    pub fn expect_rewind(&self) {
+        self.shared().must_prepare_load.store(true, SeqCst);
+    }
+
+    /// For a stopped guest that is put back to when it had these `areas`. Before it runs, QEMU
+    /// forgets the code that it has translated from the `pages` at these physical addresses.
+    pub fn rewind(&self, areas: &Areas, pages: &[u64]) -> io::Result<()> {
+        let shared = self.shared();
+        if pages.len() > shared.stale.len() || shared.must_prepare_load.load(SeqCst) {
+            return Err(io::Error::other("the guest cannot be rewound"));
+        }
+        for (area, &(start, size)) in shared.areas.iter().zip(&areas.0) {
+            area.start.store(start, SeqCst);
+            area.size.store(size, SeqCst);
+        }
+        (shared.stale.iter().zip(pages)).for_each(|(slot, &page)| slot.store(page, Relaxed));
+        shared.stale_count.store(pages.len() as u32, SeqCst);
+        Ok(())
+    }
+
     /// A stop works only if it has been set, armed or not, before its code was translated.
     pub fn set_stop(&self, Place { area, offset }: Place, is_armed: bool) {
         if let Some(stop) = self.shared().stops[area].get(offset as usize) {
@@ -175,7 +227,7 @@ impl Plugin {
     /// nothing if some may be missing.
     pub fn objects(&self) -> Option<BTreeMap<Place, u32>> {
         let (shared, mut counts) = (self.shared(), BTreeMap::new());
-        let slots = shared.objects.as_flattened().iter();
+        let slots = shared.objects.iter();
         for object in slots.filter(|slot| slot.key.load(Relaxed) != 0) {
             *counts.entry(object.place.load(SeqCst).into()).or_default() += 1;
         }
@@ -183,8 +235,9 @@ impl Plugin {
     }
 
     pub fn forget_objects(&self) {
-        let slots = self.shared().objects.as_flattened().iter();
+        let slots = self.shared().objects.iter();
         slots.for_each(|slot| slot.key.store(0, Relaxed));
+        self.shared().longest_probe.store(0, SeqCst);
         self.shared().has_lost_objects.store(false, SeqCst);
     }
 }

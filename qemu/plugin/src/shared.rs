@@ -8,7 +8,9 @@ pub const AREAS: usize = 16;
 pub const AREA_SIZE: usize = 4 << 20;
 pub const HOOKS: usize = 128;
 pub const BLOCKS: usize = 1 << 20;
-pub const BUCKETS: usize = 1 << 12;
+pub const OBJECTS: usize = 1 << 17;
+pub const PAGE_SIZE: usize = 4096;
+pub const STALE_PAGES: usize = 1 << 20;
 pub const MOST_BYTES: usize = 1024;
 
 /// It is all zeros at first. Only the pages that are used take memory.
@@ -27,10 +29,17 @@ pub struct Shared {
     /// The first with no address ends them.
     pub hooks: [Hook; HOOKS],
     pub areas: [Area; AREAS],
+    /// The host sets it when it may come to load a checkpoint, and the plugin clears it when QEMU can.
+    pub must_prepare_load: AtomicBool,
+    /// The physical addresses of pages that the host has written to while the guest was rewound.
+    pub stale_count: AtomicU32,
+    pub stale: [AtomicU64; STALE_PAGES],
     pub block_count: AtomicU32,
     pub blocks: [Block; BLOCKS],
-    /// By the hash of their keys.
-    pub objects: [[Object; 8]; BUCKETS],
+    /// Each is in the first free slot from the hash of its key on.
+    pub objects: [Object; OBJECTS],
+    /// No object is further than this from its hash.
+    pub longest_probe: AtomicU32,
     /// One of the `STOP_` values for each byte of each area.
     pub stops: [[AtomicU8; AREA_SIZE]; AREAS],
 }

@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::perform::perform;
 use crate::agent::errors::errno_of;
 use crate::channel::{FromGuest, Furnishing, Sender, Stream};
-use crate::evidence::Outcome;
+use crate::evidence::OperationEnd;
 use crate::program::Action;
 
 type Work = Box<dyn FnOnce() -> Result<FromGuest> + Send>;
@@ -64,11 +64,11 @@ impl Threads {
     }
 }
 
-fn outcome(result: Result<()>) -> Outcome {
+fn outcome(result: Result<()>) -> OperationEnd {
     let Err(error) = result else {
-        return Outcome::Done;
+        return OperationEnd::Done;
     };
-    Outcome::Failed {
+    OperationEnd::Failed {
         errno: errno_of(&error).map(|errno| errno as i32),
         text: format!("{error:#}"),
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::judge::{
-    Check, Comparer, Comparison, Judgement, Look, Outcome, Pair, Problem, Side, Sides, Signature,
+    Check, Comparer, Comparison, Judgement, Look, Pair, Problem, Ruling, Side, Sides, Signature,
     Want, Witness,
 };
 use crate::verdict::Verdict;
@@ -19,7 +19,7 @@ use crate::verdict::Verdict;
 fn look(words: &str) -> Look {
     let mut run = Judgement {
         verdict: Verdict::Passed,
-        checks: vec![Check::new("step", Outcome::Passed); 3],
+        checks: vec![Check::new("step", Ruling::Passed); 3],
         ..Judgement::default()
     };
     for word in words.split(',').filter(|word| !word.is_empty()) {
@@ -89,7 +89,7 @@ fn check(base: &[&str], patched: &[&str]) -> (Comparison, [usize; 2]) {
                 looks.push(look(list[looks.len() % list.len()]));
             }
             Want::Scenario(side, name) => {
-                comparer.note(*side, &look(if name == "k" { "W kept" } else { "" }))
+                comparer.note(*side, &look(if name == "k" { "W kept" } else { "" }));
             }
         }
         granted.insert(want);

@@ -2,7 +2,7 @@
 
 use super::{KERNEL, saved};
 use crate::evidence::{End, Mishap};
-use crate::judge::Outcome;
+use crate::judge::Ruling;
 use crate::verdict::Verdict::{CouldNotTest, Failed};
 
 #[test]
@@ -81,7 +81,7 @@ fn a_hang_names_its_command_its_stack_and_its_surroundings() {
     let causes = ["the time ran out in `ip link set eth0 up`"];
     let judgement = saved("hang").judged().expect(Failed, &causes);
     let step = &judgement.checks[1];
-    assert_eq!(step.outcome, Outcome::TimedOut);
+    assert_eq!(step.outcome, Ruling::TimedOut);
     step.expect_notes(&[
         "blocked: ip ",
         "mana_hwc_send_request+0x",

@@ -2,7 +2,7 @@
 
 use super::{KERNEL, Saved, lenient, saved, strict, with_baseline, with_baseline_of};
 use crate::evidence::{DeviceReport, End};
-use crate::judge::{Baseline, Outcome, Policy, of_pair, of_point, of_points};
+use crate::judge::{Baseline, Policy, Ruling, of_pair, of_point, of_points};
 use crate::verdict::Verdict::{CouldNotTest, Failed, Passed, Skipped};
 
 const LEAK: &str = "symptom = ['made by CREATE_DMA_REGION', 'was left']";
@@ -157,7 +157,7 @@ fn a_symptom_can_name_the_innermost_frame() {
 fn the_panic_and_the_death_after_an_oops_are_excused_with_it() {
     let run = saved("kernel-bug").with_bug("symptom = ['kernel BUG at']");
     let judgement = run.judged().expect(Passed, &[]);
-    assert_eq!(judgement.check(KERNEL).outcome, Outcome::Expected);
+    assert_eq!(judgement.check(KERNEL).outcome, Ruling::Expected);
 }
 
 #[test]
@@ -240,15 +240,10 @@ fn a_signature_with_the_interrupted_task_still_matches() {
 }
 
 #[test]
-fn a_fault_that_never_fired_is_untested_and_skips_a_point() {
+fn a_fault_that_never_fired_is_untested() {
     let mut run = saved("typo");
     run.evidence.steps[0].end = End::AsExpected;
     run.judged().expect(CouldNotTest, &["never fired"]);
-    let policy = Policy {
-        may_miss_faults: true,
-        ..lenient()
-    };
-    run.under(&policy).expect(Skipped, &["did not come"]);
 }
 
 #[test]

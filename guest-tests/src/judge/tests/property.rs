@@ -106,10 +106,10 @@ proptest! {
     fn an_unexcused_problem_is_never_a_pass(
         [which, place, problem]: [Index; 3],
         addition in additions(),
-        [strict, may_miss_faults, has_baseline, has_bug]: [bool; 4],
+        [strict, has_baseline, has_bug]: [bool; 3],
     ) {
         let mut run = which.get(&ALL).clone();
-        let mut policy = Policy { strict, may_miss_faults, ..lenient() };
+        let mut policy = Policy { strict, ..lenient() };
         // Excuse as much as can be of what was there before.
         let before = run.under(&policy);
         let problems: Vec<_> = before.problems().collect();

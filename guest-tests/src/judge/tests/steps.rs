@@ -2,7 +2,7 @@
 
 use super::{KERNEL, LEDGER, saved};
 use crate::evidence::{DeviceReport, End, LeakScan};
-use crate::judge::Outcome;
+use crate::judge::Ruling;
 use crate::judge::device::AUDIT;
 use crate::verdict::Verdict::{CouldNotTest, Failed, Passed, Skipped};
 
@@ -48,7 +48,7 @@ fn starvation_explains_nothing_but_time_limits() {
 #[test]
 fn the_audit_finds_a_leak_beside_a_delay() {
     let judgement = saved("leak").judged().expect(Failed, &["DMA region"]);
-    assert_eq!(judgement.check(AUDIT).outcome, Outcome::Passed);
+    assert_eq!(judgement.check(AUDIT).outcome, Ruling::Passed);
     assert!(judgement.caveats.is_empty());
 }
 
@@ -74,7 +74,7 @@ fn an_audit_that_did_not_happen_is_not_ok() {
 
     run.evidence.audit.run.end = End::NotReached;
     let judgement = run.with_keys("no-audit = 'it cannot'").judged();
-    let outcome = Outcome::Skipped("it cannot".into());
+    let outcome = Ruling::Skipped("it cannot".into());
     assert_eq!(judgement.check(AUDIT).outcome, outcome);
 }
 

@@ -1,0 +1,356 @@
+//! A whole check: building both sides, choosing its cases, and running them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::Result;
+use manasim_qemu::Host;
+use manasim_subject::KernelChoice;
+
+use super::candidates::{Studied, Target, study};
+use super::checked::{Checked, CheckedCase};
+use super::merge::save_shard;
+use super::plan::{CasePlan, Limits};
+use super::run::Session;
+use super::selection::Selection;
+use crate::coverage::Method;
+use crate::judge::{Side, Sides};
+use crate::lab::{
+    Change, Fault, Outcome, POLLED, Subject, Trial, USUAL_CALLS, Worker, options_of_sides,
+};
+use crate::made;
+use crate::options::GuestOptions;
+use crate::out_folder::OutFolder;
+use crate::output::{print, printable, say};
+use crate::patch::{self, PatchFile};
+use crate::pool::{self, Activity, Shard};
+use crate::report::{Changed, Output, SIDES, unseen_by};
+use crate::runner::{Runner, SCENARIO_FILE};
+use crate::triage::Case;
+use crate::verdict::{Verdict, WrongUsage};
+
+/// A patch that breaks the probe would have every case repeated.
+const PATIENCE: usize = 8;
+
+#[derive(clap::Args)]
+pub struct Choices {
+    /// Diffs, mails, mboxes or folders of them; - is standard input
+    #[arg(value_name = "PATCH", value_parser = PatchFile::load)]
+    patches: Vec<PatchFile>,
+    /// The kernel to compare --kernel with
+    #[arg(long, value_name = "VERSION_OR_PATH")]
+    base: Option<KernelChoice>,
+    /// Run these scenarios, groups, workloads and files, with no time budget
+    #[arg(long, value_name = "NAME_OR_FILE", value_delimiter = ',')]
+    only: Vec<PathBuf>,
+    /// Run every scenario, and every kind of fault at every request, with no time budget
+    #[arg(long)]
+    all: bool,
+    /// With --all or --only, leave out what does not reach the changed functions
+    #[arg(long)]
+    reaching: bool,
+    /// Stop at the first new problem
+    #[arg(long)]
+    first: bool,
+    /// How many guests run at once [default: one for each core, if the memory allows]
+    #[arg(long, short, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+    /// Do the Ith of N parts, from 1; merge joins them
+    #[arg(long, value_name = "I/N")]
+    shard: Option<Shard>,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Choices {
+    /// None means all that the driver knows.
+    fn faults(&self) -> &'static [Fault] {
+        if self.all { &[] } else { &[Fault::Fail] }
+    }
+}
+
+pub fn check(
+    host: &Host,
+    guest: &GuestOptions,
+    choices: &Choices,
+    out: Option<PathBuf>,
+) -> Result<u8> {
+    let options =
+        options_of_sides(guest, &choices.patches, choices.base.as_ref()).map_err(WrongUsage)?;
+    let selection = Selection::of(&choices.only).map_err(WrongUsage)?;
+    let runner = Runner::new(host, guest)?;
+    selection
+        .all()
+        .try_for_each(|scenario| runner.vet(scenario))?;
+
+    let mut checked = Checked {
+        shard: choices.shard,
+        ..Checked::default()
+    };
+    let setting = &mut checked.setting;
+    setting.start = Some(SystemTime::now());
+    setting.remarks = patch::review(&choices.patches).map_err(WrongUsage)?;
+    setting
+        .remarks
+        .iter()
+        .for_each(|remark| say(&printable(remark)));
+    setting.remarks.extend(patch::review(&guest.drivers.patch)?);
+    if guest.dry_run {
+        fill_in(&mut checked, host, options, selection, choices, None)?;
+        let unbuilt = checked.setting.unbuilt.iter();
+        unbuilt
+            .chain(&checked.setting.remarks)
+            .for_each(|remark| say(&printable(remark)));
+        return Ok(0);
+    }
+
+    let out = OutFolder::chosen_or_new(host, out)?;
+    out.spare(&choices.only);
+    out.reserve_folders(SIDES)?;
+    out.clear_comparison()?;
+    SIDES.iter().for_each(|side| made::remove(&out.join(side)));
+    let private = &mut setting.private;
+    let paths = [host.depot.cache_root(), &out]
+        .into_iter()
+        .chain(choices.only.iter().map(AsRef::as_ref));
+    paths.for_each(|path| private.add(path));
+    private.add_words([options.base.words(), options.patched.words()].concat());
+
+    if let Err(error) = fill_in(&mut checked, host, options, selection, choices, Some(&out)) {
+        checked.setting.mishap = Some(format!("{error:#}"));
+    }
+    if choices.shard.is_some() {
+        save_shard(&checked, &out)?;
+    }
+    let is_empty_shard = choices.shard.is_some() && checked.cases.is_empty();
+    let mut report = checked.into_report(&out);
+    report.needs_no_case = is_empty_shard;
+    Ok(choices.output.publish(&report, Some(&out)))
+}
+
+/// With no `out`, it prints the plan and stops.
+fn fill_in(
+    checked: &mut Checked,
+    host: &Host,
+    options: Sides<GuestOptions>,
+    mut selection: Selection,
+    choices: &Choices,
+    out: Option<&Path>,
+) -> Result<()> {
+    let change = Change::build(host, options)?;
+    let (setting, Sides { base, patched }) = (&mut checked.setting, &change.kernels);
+    setting.describe(&change.kernels);
+    if choices.base.is_none() && base.has_same_driver_code(patched)? {
+        setting.is_same_code = true;
+        setting.remarks.extend(
+            out.is_none()
+                .then(|| "the patch builds to the same code".into()),
+        );
+        return Ok(());
+    }
+    setting.remarks.push(unseen_by(patched));
+    let mut subjects = change.subjects(|options, kernel| {
+        Ok(Runner {
+            counts_work: true,
+            coverage: Method::blocks(host, kernel)
+                .or_else(|_| Method::choose(host, kernel))
+                .ok(),
+            ..Runner::new(host, options)?
+        })
+    })?;
+    subjects.base.open_store(None)?;
+    subjects.patched.open_store(None)?;
+    setting.remarks.extend(unwatched(&subjects));
+    let base = &subjects.base;
+    if choices.only.is_empty() {
+        // What only the patched side cannot run stays, and is untested.
+        let check_fit = |scenario: &_| base.runner.check_fit(scenario, &base.kernel);
+        setting.remarks.extend(selection.keep_fitting(check_fit)?);
+    }
+    let scenarios = Vec::from_iter(selection.all().cloned());
+    let jobs = (choices.jobs).unwrap_or_else(|| base.runner.jobs_for(&scenarios, 1));
+
+    let functions = change.functions();
+    let target = Target {
+        is_open: functions.is_empty() || choices.base.is_some() || change.has_other_modules(),
+        functions,
+    };
+    let limits = Limits {
+        has_budget: choices.only.is_empty() && !choices.all,
+        must_reach: choices.reaching,
+        has_all_points: choices.all,
+    };
+    let studied = study(
+        base,
+        &selection.workloads,
+        choices.faults(),
+        limits.has_budget,
+        jobs,
+    )?;
+    let plan = CasePlan::new(base, &target, &studied, &selection.scenarios, limits)?;
+    setting.remarks.extend(plan.remarks.iter().cloned());
+    let is_own = |trial: &Trial| {
+        choices
+            .shard
+            .is_none_or(|shard| shard.has_name(trial.name()))
+    };
+    let Some(out) = out else {
+        print(&plan.text(is_own));
+        return Ok(());
+    };
+
+    checked.options = change.options.patched.words();
+    checked.planned = plan.trials().map(|trial| trial.name().to_owned()).collect();
+    let own = Vec::from_iter(plan.trials().filter(|trial| is_own(trial)).cloned());
+    say(&format!("cases to run with the change: {}", own.len()));
+    let session = Session::new(&subjects, if choices.first { 1 } else { PATIENCE });
+    for one in &studied {
+        for (point, outcome) in one
+            .outcomes
+            .iter()
+            .filter(|(_, outcome)| outcome.has_traces())
+        {
+            session
+                .blame
+                .witness(Side::Base, &one.workload.at(point)?, outcome);
+        }
+    }
+    let mut cases = session.run(&own, jobs);
+    if !session.has_stopped() {
+        let planned = |one: &&Studied| {
+            one.workload
+                .with_no_fault()
+                .is_ok_and(|it| checked.planned.contains(it.name()))
+        };
+        let reaching = Vec::from_iter(studied.iter().filter(planned));
+        let mut more = new_points(
+            &subjects.patched,
+            &target,
+            &reaching,
+            choices.faults(),
+            jobs,
+        )?;
+        more.retain(is_own);
+        cases.extend(session.run(&more, jobs));
+    }
+    checked.has_stopped = session.has_stopped();
+    checked.witnesses = session.blame.into_witnesses();
+    checked.changed = Some(match (&change.sources, subjects.patched.runner.coverage) {
+        (Err(why), _) => Err(format!("{why:#}")),
+        (_, None) => Err(subjects.patched.sites.clone().err().unwrap_or_default()),
+        (Ok(sources), _) => Ok(Changed::between(&sources.base, &sources.patched)),
+    });
+    let measured = studied.iter().flat_map(|one| one.outcomes.values());
+    checked.coverage = Sides {
+        base: base.coverage(
+            cases
+                .iter()
+                .flat_map(|case| &case.runs.base)
+                .chain(measured),
+        )?,
+        patched: subjects
+            .patched
+            .coverage(cases.iter().flat_map(|case| &case.runs.patched))?,
+    };
+    for case in cases {
+        checked.cases.push(keep(case, &subjects, out)?);
+    }
+    Ok(())
+}
+
+/// Remarks on what of the drivers' code cannot be watched.
+fn unwatched(subjects: &Sides<Subject>) -> Vec<String> {
+    match (&subjects.base.sites, &subjects.patched.sites) {
+        (Ok(base), Ok(patched)) => {
+            let remark = |name| {
+                format!(
+                    "the new call of {name}() was not failed, for it is not known whether it can fail"
+                )
+            };
+            (&patched.unclassed() - &base.unclassed())
+                .into_iter()
+                .map(remark)
+                .collect()
+        }
+        (Err(why), _) | (_, Err(why)) => {
+            vec![format!(
+                "none of the drivers' own calls was failed, and there was no leak check of memory: {why}"
+            )]
+        }
+    }
+}
+
+/// The requests and the calls that the change has brought.
+fn new_points(
+    patched: &Subject,
+    target: &Target,
+    studied: &[&Studied],
+    faults: &[Fault],
+    jobs: NonZeroUsize,
+) -> Result<Vec<Trial>> {
+    let mut sites = Vec::from_iter(patched.sites.iter().flat_map(|sites| sites.fallible()));
+    sites.retain(|site| target.functions.contains(&site.function));
+    let learn = |worker: &mut Worker, one: &&Studied, activity: Activity| {
+        let learned = one.workload.clone().learn(
+            (patched, worker),
+            faults,
+            (&sites, USUAL_CALLS),
+            activity,
+        )?;
+        let known = one
+            .learned
+            .points
+            .iter()
+            .map(|point| patched.renames.of_point(point));
+        let known = BTreeSet::from_iter(known);
+        let new = learned
+            .points
+            .iter()
+            .filter(|point| point.on != POLLED && !known.contains(point));
+        Result::<Vec<_>>::from_iter(new.map(|point| one.workload.at(point)))
+    };
+    let mut found = BTreeMap::new();
+    pool::for_each_with(studied, jobs, learn, |index, trials| {
+        found.insert(index, trials);
+        String::new()
+    });
+    Ok(Result::<Vec<_>>::from_iter(found.into_values())?.concat())
+}
+
+/// Where the sides differ, or a run gave no verdict, the first run of each keeps its logs.
+fn keep(case: Case, subjects: &Sides<Subject>, out: &Path) -> Result<CheckedCase> {
+    let Case { trial, mut runs } = case;
+    let is_untested = |run: &Outcome| run.verdict() == Verdict::CouldNotTest;
+    let is_telling =
+        runs.patched.len() > 1 || runs.base.iter().chain(&runs.patched).any(is_untested);
+    let mut records = Sides::<Vec<_>>::default();
+    for (side, folder) in [Side::Base, Side::Patched].into_iter().zip(SIDES) {
+        let mut runs = std::mem::take(runs.get_mut(side));
+        if let Some(run) = runs
+            .iter_mut()
+            .min_by_key(|run| run.is_plain())
+            .filter(|_| is_telling)
+        {
+            run.keep_logs(&out.join(folder).join(trial.name().trim_start_matches('.')))?;
+        }
+        for (round, Outcome { mut record, .. }) in (1..).zip(runs) {
+            record.round = (round > 1).then_some(round);
+            if record.folder.as_os_str().is_empty() {
+                record.timeline = Default::default();
+            } else {
+                record.again = subjects
+                    .get(side)
+                    .command(&record.folder.join(SCENARIO_FILE));
+            }
+            records.get_mut(side).push(record);
+        }
+    }
+    Ok(CheckedCase {
+        name: trial.name().to_owned(),
+        scenario: subjects.patched.renames.of_text(&trial.scenario.text),
+        point: trial.point,
+        runs: records,
+    })
+}

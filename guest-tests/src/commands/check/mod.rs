@@ -1,0 +1,15 @@
+//! `manatest check`: what a change to the drivers brings and fixes.
+
+mod candidates;
+mod checked;
+mod command;
+mod merge;
+mod plan;
+mod rank;
+mod reach;
+mod run;
+mod selection;
+
+pub use self::command::{Choices, check};
+pub use self::merge::{is_shard, merge};
+pub use self::reach::measure_reach;

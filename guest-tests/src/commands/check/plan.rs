@@ -1,0 +1,148 @@
+//! The cases of one check, and what is said of those that are left.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+
+use super::candidates::{Candidate, Studied, Target};
+use super::rank::choose;
+use crate::lab::{Subject, Trial};
+use crate::report::some_of;
+use crate::scenario::Scenario;
+use crate::verdict::Verdict;
+
+/// In instructions of the patched side's guests, for a change of one function.
+const BUDGET: f64 = 15e9;
+/// It grows with the square root of the number of changed functions, up to so many.
+const MOST_FUNCTIONS: usize = 16;
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub has_budget: bool,
+    /// Even a scenario that is asked for must reach the change.
+    pub must_reach: bool,
+    /// Even a point that does not reach it runs.
+    pub has_all_points: bool,
+}
+
+pub struct CasePlan {
+    /// In the order in which they run.
+    cases: Vec<Candidate>,
+    pub remarks: Vec<String>,
+}
+
+impl CasePlan {
+    pub fn new(
+        base: &Subject,
+        target: &Target,
+        studied: &[Studied],
+        scenarios: &[Scenario],
+        limits: Limits,
+    ) -> Result<Self> {
+        let (mut candidates, mut remarks) = (Vec::new(), Vec::new());
+        if !target.functions.is_empty() {
+            remarks.push(format!(
+                "the code or the data differ in {}",
+                some_of(target.functions.iter().cloned().collect())
+            ));
+        }
+        for one in studied {
+            candidates.extend(target.points(base, one)?);
+            if one.learned.outcome.verdict() != Verdict::Passed {
+                let name = &one.workload.scenario.name;
+                remarks.push(format!("the workload {name} does not pass on the base, so its faults were not swept there"));
+            }
+        }
+        candidates.extend(target.scenarios(base, scenarios)?);
+
+        let is_candidate = |one: &Candidate| {
+            let is_asked_for =
+                !limits.has_budget && (limits.has_all_points || one.trial.point.is_none());
+            one.reaches_change() || (is_asked_for && !limits.must_reach)
+        };
+        let (mut candidates, mut far): (Vec<_>, Vec<_>) =
+            candidates.into_iter().partition(is_candidate);
+        if candidates.is_empty() {
+            // The drivers must still load, and the text must tell of the lines that did not run.
+            far.sort_by_key(|one| (one.trial.point.is_some(), one.offer.cost));
+            candidates.extend(far.drain(..far.len().min(1)));
+            remarks.push("no case is known to reach the change".into());
+        } else if !far.is_empty() {
+            remarks.push(format!(
+                "{} cases are left out, which do not reach the change",
+                far.len()
+            ));
+        }
+
+        let functions = if target.is_open {
+            MOST_FUNCTIONS
+        } else {
+            target.functions.len().min(MOST_FUNCTIONS)
+        };
+        let budget = if limits.has_budget {
+            (BUDGET * (functions as f64).sqrt()) as u64
+        } else {
+            u64::MAX
+        };
+        let chosen = choose(
+            &Vec::from_iter(candidates.iter().map(|one| &one.offer)),
+            budget,
+        );
+        let mut left = Vec::from_iter(candidates.into_iter().map(Some));
+        let mut cases = Vec::from_iter(chosen.into_iter().filter_map(|index| left[index].take()));
+        remarks.extend(left_out(&Vec::from_iter(left.into_iter().flatten())));
+        // Points are quick, and those that ask the same of their guest can share one.
+        let kinds = Vec::from_iter(
+            cases
+                .iter()
+                .map(|one| one.trial.can_share.then(|| one.trial.kind())),
+        );
+        let place = |one: &Candidate| {
+            let kind = one.trial.can_share.then(|| one.trial.kind());
+            (
+                kind.is_none(),
+                kinds.iter().position(|other| *other == kind),
+            )
+        };
+        cases.sort_by_cached_key(place);
+        Ok(Self { cases, remarks })
+    }
+
+    pub fn trials(&self) -> impl Iterator<Item = &Trial> {
+        self.cases.iter().map(|one| &one.trial)
+    }
+
+    /// A line for each of the cases that are `wanted`, with its cost in millions of instructions.
+    pub fn text(&self, is_wanted: impl Fn(&Trial) -> bool) -> String {
+        let cases = self.cases.iter().filter(|one| is_wanted(&one.trial));
+        cases
+            .map(|one| format!("{} {}\n", one.trial.name(), one.offer.cost / 1_000_000))
+            .collect()
+    }
+}
+
+fn left_out(left: &[Candidate]) -> Option<String> {
+    let (points, scenarios): (Vec<_>, Vec<_>) =
+        left.iter().partition(|one| one.trial.name() != one.origin);
+    let part = |what, list: Vec<&Candidate>| {
+        let names = BTreeSet::from_iter(list.iter().map(|one| one.origin.clone()));
+        (!list.is_empty()).then(|| {
+            format!(
+                "{} {what} {}",
+                list.len(),
+                some_of(names.into_iter().collect())
+            )
+        })
+    };
+    let parts = Vec::from_iter(
+        [part("points of", points), part("scenarios:", scenarios)]
+            .into_iter()
+            .flatten(),
+    );
+    (!left.is_empty()).then(|| {
+        format!(
+            "these reach the change, and are left out for the time budget, which --all lifts: {}",
+            parts.join("; ")
+        )
+    })
+}

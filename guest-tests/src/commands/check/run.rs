@@ -1,0 +1,145 @@
+//! Running a check's cases on the patched side, and again on both sides where they differ.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroUsize;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use crate::judge::{Item, Kind, Side, Sides};
+use crate::lab::{Outcome, Subject, Trial, Worker};
+use crate::output::{printable, say};
+use crate::pool::{self, Activity};
+use crate::triage::{Blame, Case};
+
+pub struct Session<'a> {
+    subjects: &'a Sides<Subject<'a>>,
+    pub blame: Blame<'a>,
+    progress: Mutex<Progress>,
+}
+
+struct Progress {
+    /// The ids that have been confirmed as new or as fixed.
+    settled: BTreeSet<(Kind, String)>,
+    /// How many more cases may show something new before the rest are left out.
+    patience: usize,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(subjects: &'a Sides<Subject<'a>>, patience: usize) -> Self {
+        let settled = BTreeSet::new();
+        Self {
+            subjects,
+            blame: Blame::new(Sides {
+                base: &subjects.base,
+                patched: &subjects.patched,
+            }),
+            progress: Progress { settled, patience }.into(),
+        }
+    }
+
+    fn progress(&self) -> MutexGuard<'_, Progress> {
+        self.progress.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn has_stopped(&self) -> bool {
+        self.progress().patience == 0
+    }
+
+    /// Returns those that have run, in their order.
+    pub fn run(&self, trials: &[Trial], jobs: NonZeroUsize) -> Vec<Case> {
+        if self.has_stopped() {
+            return Vec::new();
+        }
+        let on_base = self.subjects.base.run_all(trials, jobs, |_, _| ());
+        let pairs = Vec::from_iter(trials.iter().zip(on_base));
+        pairs
+            .iter()
+            .for_each(|(trial, base)| self.blame.witness(Side::Base, trial, base));
+        let mut done = BTreeMap::new();
+        let work = |worker: &mut Worker, (trial, base): &(&Trial, Outcome), activity: Activity| {
+            if self.has_stopped() {
+                Vec::new()
+            } else {
+                self.one(worker, trial, base.clone(), activity)
+            }
+        };
+        pool::for_each_with(&pairs, jobs, work, |index, cases| {
+            let is_shown = !cases.is_empty() && trials[index].is_milestone(index);
+            done.insert(index, cases);
+            if is_shown {
+                trials[index].name().to_owned()
+            } else {
+                String::new()
+            }
+        });
+        done.into_values().flatten().collect()
+    }
+
+    /// What went wrong only after other points is a case of its own.
+    fn one(
+        &self,
+        worker: &mut Worker,
+        trial: &Trial,
+        base: Outcome,
+        activity: Activity,
+    ) -> Vec<Case> {
+        let patched = self.subjects.patched.outcome_of(worker, trial, activity);
+        let mut case = Case {
+            trial: trial.clone(),
+            runs: Sides {
+                base: vec![base],
+                patched: vec![patched],
+            },
+        };
+        let warm = self.settle(&mut case, activity);
+        let alone = [&case.runs.base[0], &case.runs.patched[0]].map(|run| run.look(trial));
+        let sequel = warm.filter(|run| run.look(trial).has_problem_beyond(alone.each_ref()));
+        let sequel = sequel.map(|mut run| {
+            // Should there be no file for its predecessors, the point's own must do.
+            let trial = trial
+                .after(&run.predecessors)
+                .unwrap_or_else(|_| trial.clone());
+            // That run counts, so that what never shows again is still told.
+            (run.record.name, run.is_warm) = (trial.name().to_owned(), false);
+            let runs = Sides {
+                base: Vec::new(),
+                patched: vec![run],
+            };
+            let mut sequel = Case { trial, runs };
+            self.settle(&mut sequel, activity);
+            sequel
+        });
+        // A run that was chance must not answer for the next check too.
+        if let (None, [_, .., last]) = (&sequel, &case.runs.patched[..]) {
+            self.subjects.patched.store(trial, last);
+        }
+        [case].into_iter().chain(sequel).collect()
+    }
+
+    fn settle(&self, case: &mut Case, activity: Activity) -> Option<Outcome> {
+        let is_open = |item: &Item| {
+            let kind = if item.kind == Kind::Unconfirmed {
+                Kind::New
+            } else {
+                item.kind
+            };
+            !self.progress().settled.contains(&(kind, item.id.clone()))
+        };
+        let warm = self.blame.settle(case, is_open, activity);
+        let (items, mut has_news) = (self.blame.items(case), false);
+        let mut progress = self.progress();
+        for item in items
+            .into_iter()
+            .filter(|item| matches!(item.kind, Kind::New | Kind::Fixed))
+        {
+            if progress.settled.insert((item.kind, item.id.clone())) {
+                say(&printable(&format!(
+                    "{} in {}: {}",
+                    item.kind, item.pair, item.id
+                )));
+                has_news |= item.kind == Kind::New;
+            }
+        }
+        progress.patience = progress.patience.saturating_sub(has_news.into());
+        warm
+    }
+}

@@ -1,0 +1,157 @@
+//! What has come of a trial.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+use manasim_qemu::plugin::{Blocks, Work};
+use manasim_subject::ScratchFolder;
+use serde::{Deserialize, Serialize};
+
+use super::behaviour::Behaviour;
+use super::trial::{Trial, look_at};
+use crate::coverage::Coverage;
+use crate::judge::{self, Look, Problem, Witness};
+use crate::made;
+use crate::output::copy_files;
+use crate::results::Record;
+use crate::runner::{Observation, blocks_in};
+use crate::timeline::read_trace;
+use crate::verdict::Verdict;
+
+// What else a guest does, in instructions that take as long to emulate.
+const TRANSLATING_AN_INSTRUCTION: u64 = 700;
+const AN_IDLE_SECOND: f64 = 1e6;
+const A_REWIND: u64 = 30_000_000;
+const A_START: u64 = 150_000_000;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Outcome {
+    pub record: Record,
+    /// Of the drivers, in this trial alone.
+    pub blocks: Blocks,
+    /// The part of those that has run in its focus.
+    pub focused: Blocks,
+    /// Where the drivers count for themselves.
+    pub counters: Coverage,
+    pub behaviour: Behaviour,
+    /// The guest's work, in instructions. It is 0 where the plugin has not counted it.
+    pub cost: u64,
+    /// Its guest had been through other trials.
+    pub is_warm: bool,
+    /// Those, if it has a problem.
+    #[serde(skip)]
+    pub predecessors: Vec<Trial>,
+    /// They are kept for a run with a problem, and for one in a guest of its own.
+    #[serde(skip)]
+    pub(super) logs: Option<Arc<ScratchFolder>>,
+}
+
+fn cost_of(trial: &Trial, seen: &Observation) -> u64 {
+    // What a shared guest has to translate, and whether the comeback runs, depends on other trials.
+    let is_shared = trial.can_share && trial.ends_with_comeback;
+    let count = if is_shared {
+        1 + trial.focus.end
+    } else {
+        usize::MAX
+    };
+    let (mut work, mut seconds) = (Work::default(), 0.0);
+    for (stretch, time) in seen.stretches.iter().zip(seen.seconds()).take(count) {
+        work += stretch.work;
+        seconds += time;
+    }
+    if work.executed == 0 {
+        return 0;
+    }
+    let translated = if is_shared { 0 } else { work.translated };
+    work.executed
+        + if is_shared
+            && seen
+                .record
+                .judgement
+                .problems()
+                .any(|one| one.witness == Witness::Kernel)
+        {
+            A_REWIND
+        } else {
+            0
+        }
+        + translated * TRANSLATING_AN_INSTRUCTION
+        + (seconds * AN_IDLE_SECOND) as u64
+        + if is_shared { 0 } else { A_START }
+}
+
+impl Outcome {
+    pub(super) fn new(trial: &Trial, seen: &Observation) -> Self {
+        let window = seen.start_of(trial.faulty.start)..seen.start_of(trial.faulty.end);
+        let trace = seen
+            .traces
+            .iter()
+            .flatten()
+            .next()
+            .filter(|_| !trial.faulty.is_empty());
+        let mut outcome = Self {
+            record: seen.record.clone(),
+            blocks: blocks_in(&seen.stretches),
+            focused: blocks_in(trial.focused(&seen.stretches)),
+            counters: seen.counters.clone(),
+            behaviour: Behaviour::of(
+                &trace.map(|file| read_trace(file)).unwrap_or_default(),
+                window,
+            ),
+            cost: cost_of(trial, seen),
+            ..Self::default()
+        };
+        let run = &mut outcome.record.judgement;
+        let has_missed = (trial.point.iter())
+            .any(|point| !outcome.behaviour.fired.contains(&point.rule().to_string()));
+        if has_missed && run.verdict == Verdict::Passed {
+            run.verdict = Verdict::Skipped;
+            run.headline = Some("the request did not come this time".into());
+        }
+        outcome
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        self.record.judgement.verdict
+    }
+
+    /// Those that nothing excuses, closest to the cause first.
+    pub fn problems(&self) -> Vec<Problem> {
+        let whole = judge::of_point("", &self.record.judgement);
+        whole.new_problems().cloned().collect()
+    }
+
+    pub fn look(&self, trial: &Trial) -> Look {
+        look_at(trial.name(), &self.record.judgement, trial.point.as_ref())
+    }
+
+    /// Whether there is nothing in its logs to look up. Known defects do not count.
+    pub fn is_plain(&self) -> bool {
+        let has_problem = self.record.judgement.problems().next().is_some();
+        !has_problem && self.verdict() != Verdict::CouldNotTest
+    }
+
+    pub fn has_traces(&self) -> bool {
+        let checks = self.record.judgement.checks.iter();
+        let mut problems = checks.flat_map(|check| check.problems.iter().chain(&check.known));
+        problems.any(|problem| problem.signature.has_trace())
+    }
+
+    /// Whether the kernel may not be as it was. A known defect only leaks memory, or lacks a lock.
+    pub(super) fn has_upset_kernel(&self) -> bool {
+        (self.record.judgement.problems()).any(|problem| problem.witness == Witness::Kernel)
+    }
+
+    /// Puts its logs in the place of ours at `folder`, if it has any.
+    pub fn keep_logs(&mut self, folder: &Path) -> Result<()> {
+        let Some(logs) = &self.logs else {
+            return Ok(());
+        };
+        made::remove(folder);
+        self.record.folder = folder.to_owned();
+        let peers = Some(logs.path().join("peer")).filter(|peers| peers.is_dir());
+        peers.map_or(Ok(()), |peers| copy_files(&peers, &folder.join("peer")))?;
+        copy_files(logs.path(), folder)
+    }
+}

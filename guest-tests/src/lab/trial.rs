@@ -1,0 +1,136 @@
+//! A scenario that the lab is to run, and how to read what comes of it.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::point::{Fault, Point};
+use crate::judge::{self, Check, Judgement, Look};
+use crate::program::Line;
+use crate::runner::{SCENARIO_FILE, Stretch};
+use crate::scenario::{Scenario, Step};
+use crate::verdict::Verdict;
+
+const PROGRESS_EVERY: usize = 100;
+const UNDER_FAULT: &str = "the workload";
+const GOES_ON: &str = "it succeeds although the request has failed";
+
+#[derive(Clone)]
+pub struct Trial {
+    pub scenario: Arc<Scenario>,
+    /// The fault that it is made for. It is skipped if that does not come.
+    pub point: Option<Point>,
+    /// It may follow others in one guest.
+    pub can_share: bool,
+    /// The steps during which a fault can fire.
+    pub faulty: Range<usize>,
+    /// Those in which its code may differ from that of the other trials of its frame.
+    pub focus: Range<usize>,
+    /// The steps after those only show that the device works again.
+    pub ends_with_comeback: bool,
+}
+
+impl From<Scenario> for Trial {
+    fn from(scenario: Scenario) -> Self {
+        Self {
+            scenario: scenario.into(),
+            point: None,
+            can_share: false,
+            faulty: 0..0,
+            focus: 0..0,
+            ends_with_comeback: false,
+        }
+    }
+}
+
+impl Trial {
+    pub fn name(&self) -> &str {
+        &self.scenario.name
+    }
+
+    /// Those of the `stretches` of its run so far that are in its focus. The boot's comes first.
+    pub(super) fn focused<'s>(&self, stretches: &'s [Stretch]) -> &'s [Stretch] {
+        let within = |step: usize| stretches.len().min(step + 1);
+        &stretches[within(self.focus.start)..within(self.focus.end)]
+    }
+
+    /// All that it asks of its guest and its device.
+    pub fn kind(&self) -> String {
+        let content = &self.scenario.content;
+        serde_json::json!([
+            &content.guest,
+            &content.device,
+            &content.files,
+            content.leak_check
+        ])
+        .to_string()
+    }
+
+    /// Whether it gets a line of progress, as the one with this number in a list.
+    pub fn is_milestone(&self, number: usize) -> bool {
+        !self.can_share || number.is_multiple_of(PROGRESS_EVERY)
+    }
+
+    /// The same in a guest that first goes through `others`.
+    pub fn after(&self, others: &[Self]) -> Result<Self> {
+        let mut content = self.scenario.content.clone();
+        let rules = content
+            .device
+            .rules()
+            .map(|rule| format!("manasim ctl fault add {rule}"));
+        let lines = [
+            "end-programs",
+            "remove-functions",
+            "ip -all netns delete",
+            "manasim ctl fault clear",
+        ]
+        .map(String::from);
+        let lines = lines
+            .into_iter()
+            .chain(rules)
+            .chain(["echo 1 >/sys/bus/pci/rescan".into()]);
+        let between = Step {
+            afresh: true,
+            ..Step::of_lines(
+                "the guest is tidied for the next point",
+                lines.map(Line::from).collect(),
+            )
+        };
+        let earlier = others.iter().flat_map(|other| {
+            let steps = other.scenario.content.steps.iter();
+            steps.chain([&between]).cloned()
+        });
+        content.steps.splice(..0, earlier);
+        let name = format!("{}-after-{}-others", self.name(), others.len());
+        Ok(self
+            .scenario
+            .derive(&name, SCENARIO_FILE.as_ref(), "", &content)?
+            .into())
+    }
+}
+
+/// A run as a comparison sees it. `point` is that of its trial.
+pub fn look_at(name: &str, run: &Judgement, point: Option<&Point>) -> Look {
+    let Some(point) = point else {
+        return Look::of_run(name, run);
+    };
+    let mut run = run.clone();
+    // An error that the driver swallows is no problem in itself, but a change to it is news.
+    if run.verdict == Verdict::Passed && point.is_failure() {
+        let goes_on = !run.checks.iter().any(|check| check.failed_as_allowed);
+        run.checks.push(Check {
+            is_report: true,
+            notes: Vec::from_iter(goes_on.then(|| GOES_ON.into())),
+            ..Check::new(UNDER_FAULT, judge::Ruling::Passed)
+        });
+    }
+    let mut look = Look::of_run(name, &run);
+    // A point whose own fault blinds the audit still shows what the driver does about that fault.
+    look.blind_audit = None;
+    // Timers and the stack's own packets decide how often some calls are made.
+    if point.fault == Fault::Call && look.verdict == Verdict::Skipped {
+        look.drop_observations();
+    }
+    look
+}

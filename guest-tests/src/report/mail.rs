@@ -1,0 +1,220 @@
+//! A report as plain text, fit for a reply on a list.
+
+use textwrap::{Options, WordSplitter, WrapAlgorithm};
+
+use super::changed::{ChangedLine, Reached, UNTOLD};
+use super::whole::{Report, SIDES, sightings};
+use crate::judge::{Item, Kind};
+use crate::output::printable;
+
+const WIDTH: usize = 72;
+const INDENT: &str = "    ";
+const SHOWN_TRACE_LINES: usize = 40;
+const SHOWN_MISSED_LINES: usize = 40;
+const SHOWN_HASH: usize = 16;
+
+struct Text<'a> {
+    report: &'a Report,
+    text: String,
+}
+
+pub fn render(report: &Report) -> String {
+    let mut mail = Text {
+        report,
+        // It is not broken, for a reader may go by this line alone.
+        text: format!("manatest: {}\n", report.headline()),
+    };
+    mail.setting();
+    mail.items(Kind::New);
+    mail.items(Kind::Unconfirmed);
+    for why in report.untested() {
+        mail.gap();
+        mail.prose("", &format!("untested: {why}"));
+    }
+    mail.items(Kind::Fixed);
+    match &report.lines {
+        Some(Ok([added, removed])) => {
+            mail.lines(added, "Added and changed lines:");
+            mail.lines(removed, "Removed lines, on the base:");
+        }
+        Some(Err(why)) => {
+            mail.gap();
+            mail.prose("", &format!("Which changed lines ran is not known: {why}."));
+        }
+        None => {}
+    }
+    mail.gap();
+    for item in report.comparison.of(Kind::Unchanged) {
+        mail.prose("", &format!("unchanged: {}", item.id));
+        if item.elsewhere.iter().any(|(kind, _)| *kind == Kind::Fixed) {
+            mail.prose(INDENT, &sightings(item).join(" "));
+        }
+    }
+    mail.text.trim_end().to_owned() + "\n"
+}
+
+impl Text<'_> {
+    fn gap(&mut self) {
+        if !self.text.ends_with("\n\n") {
+            self.text.push('\n');
+        }
+    }
+
+    /// Further lines are indented, so that no text of a guest's or a patch's can begin one.
+    fn prose(&mut self, indent: &str, text: &str) {
+        let options = Options::new(WIDTH)
+            .initial_indent(indent)
+            .subsequent_indent(INDENT);
+        let options = options
+            .word_splitter(WordSplitter::NoHyphenation)
+            .wrap_algorithm(WrapAlgorithm::FirstFit);
+        self.text += &textwrap::fill(&printable(&self.report.setting.private.hide(text)), options);
+        self.text.push('\n');
+    }
+
+    fn trace<'a>(&mut self, lines: impl Iterator<Item = &'a str>) {
+        for line in lines {
+            self.text += format!(
+                "{INDENT}{}",
+                printable(&self.report.setting.private.hide(line))
+            )
+            .trim_end();
+            self.text.push('\n');
+        }
+    }
+
+    fn command(&mut self, command: &str) {
+        let words = shlex::split(command).unwrap_or_default();
+        let mut line = format!("{INDENT} ");
+        for word in words {
+            let word = printable(&manasim_qemu::shell_words([self
+                .report
+                .setting
+                .private
+                .hide(&word)]));
+            if line.chars().count() + word.chars().count() + 3 > WIDTH {
+                self.text += &format!("{line} \\\n");
+                line = format!("{INDENT}   ");
+            }
+            line += &format!(" {word}");
+        }
+        self.text += &format!("{line}\n");
+    }
+
+    fn setting(&mut self) {
+        let report = self.report;
+        self.gap();
+        for (side, (kernel, drivers)) in SIDES.iter().zip(&report.setting.sides) {
+            self.prose("", &format!("The {side} side is {kernel}"));
+            for subject in &drivers.patches {
+                self.prose("  ", &format!("with {subject}"));
+            }
+            for (name, hash) in &drivers.modules {
+                let start = hash.get(..SHOWN_HASH).unwrap_or(hash);
+                self.prose("  ", &format!("{name}.ko has the SHA-256 {start}..."));
+            }
+        }
+        if !report.pairs.is_empty() {
+            let (count, version) = (report.comparison.tested, env!("CARGO_PKG_VERSION"));
+            self.prose(
+                "",
+                &format!("Cases tested on the emulated device, manasim {version}: {count}"),
+            );
+        }
+        for remark in &report.setting.remarks {
+            self.prose("", &format!("Note: {remark}."));
+        }
+        let warnings = format!("The compiler warns:\n{}", report.setting.warnings);
+        let mishap = report
+            .setting
+            .mishap
+            .iter()
+            .map(|text| format!("untested: {text}"));
+        for text in mishap.chain((!report.setting.warnings.is_empty()).then_some(warnings)) {
+            let mut lines = text.lines();
+            self.gap();
+            self.prose("", lines.next().unwrap_or_default());
+            self.trace(lines);
+        }
+    }
+
+    fn items(&mut self, kind: Kind) {
+        for item in self.report.comparison.of(kind) {
+            self.gap();
+            self.prose("", &format!("{kind}: {}", item.id));
+            self.prose(INDENT, &sightings(item).join(" "));
+            if kind != Kind::Fixed {
+                self.evidence(item);
+            }
+        }
+    }
+
+    fn evidence(&mut self, item: &Item) {
+        let sign = &item.sign;
+        if sign.witness().is_some() && !sign.evidence.is_empty() {
+            self.gap();
+            self.trace(
+                sign.evidence
+                    .iter()
+                    .map(String::as_str)
+                    .take(SHOWN_TRACE_LINES),
+            );
+        }
+        if let Some(repeat) = self.report.repeats.get(&item.id) {
+            self.gap();
+            self.prose(INDENT, "To see it again:");
+            self.command(&repeat.command);
+        }
+    }
+
+    fn lines(&mut self, lines: &Reached, title: &str) {
+        let Reached {
+            ran,
+            missed,
+            untold,
+            declarations,
+        } = lines;
+        if ran.len() + missed.len() + untold.len() + declarations == 0 {
+            return;
+        }
+        self.gap();
+        self.prose("", title);
+        for (words, lines, quoted) in [
+            ("ran", ran, 0),
+            ("never ran", missed, SHOWN_MISSED_LINES),
+            (UNTOLD, untold, 0),
+        ] {
+            let (quoted, rest) = lines.split_at(quoted.min(lines.len()));
+            for line in quoted {
+                self.prose(
+                    "  ",
+                    &format!(
+                        "{words}: {}: {}",
+                        ranges(std::slice::from_ref(line)),
+                        line.text
+                    ),
+                );
+            }
+            for lines in rest.chunk_by(|a, b| a.file == b.file) {
+                self.prose("  ", &format!("{words}: {}", ranges(lines)));
+            }
+        }
+        if *declarations > 0 {
+            self.prose(
+                "  ",
+                &format!("declarations and macros, which do not run: {declarations}"),
+            );
+        }
+    }
+}
+
+/// Such as "cq.c:3, 7-9", for the lines of one file.
+fn ranges(lines: &[ChangedLine]) -> String {
+    let range = |run: &[ChangedLine]| match run {
+        [first, .., last] => format!("{}-{}", first.number, last.number),
+        _ => run[0].number.to_string(),
+    };
+    let runs = lines.chunk_by(|a, b| a.number + 1 == b.number);
+    let name = lines[0].file.file_name().unwrap_or_default().display();
+    format!("{name}:{}", Vec::from_iter(runs.map(range)).join(", "))
+}

@@ -1,0 +1,16 @@
+//! What a comparison of two sides says, as a mail, as a page and for maintainers' tools.
+
+mod changed;
+mod mail;
+mod page;
+mod private;
+mod publish;
+mod stretch;
+mod tools;
+mod whole;
+
+pub use self::changed::Changed;
+#[cfg(any(test, feature = "fuzz"))]
+pub use self::publish::fuzz_formats;
+pub use self::publish::{Output, publish_refusal};
+pub use self::whole::{Repeat, Report, SIDES, Setting, some_of, unseen_by};

@@ -1,0 +1,252 @@
+//! All that a check or a comparison has to say.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::SystemTime;
+
+use manasim_subject::Kernel;
+use serde::{Deserialize, Serialize};
+
+use super::changed::Reached;
+use super::private::Private;
+use crate::evidence::Drivers;
+use crate::judge::{Comparison, Item, Kind, Pair, Sides};
+use crate::scenario::Architecture;
+use crate::verdict::Verdict;
+
+pub const SIDES: [&str; 2] = ["base", "patched"];
+const NAMED_CASES: usize = 4;
+
+/// What is known of a check apart from its runs.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Setting {
+    pub start: Option<SystemTime>,
+    /// The kernel of each side, and its drivers.
+    pub sides: Vec<(String, Drivers)>,
+    /// Of the patched side.
+    pub arch: Option<Architecture>,
+    pub remarks: Vec<String>,
+    /// What the compiler says of the patched side, if that is not what it says of the base.
+    pub warnings: String,
+    /// What has kept it from an answer.
+    pub mishap: Option<String>,
+    /// Both sides have the same code and data, so nothing was run.
+    pub is_same_code: bool,
+    /// A sentence for each part of the change that was not built.
+    pub unbuilt: Vec<String>,
+    pub private: Private,
+}
+
+pub struct Report {
+    pub start: SystemTime,
+    pub setting: Setting,
+    /// It is a shard, and no case has fallen to it.
+    pub needs_no_case: bool,
+    pub pairs: Vec<Pair>,
+    pub comparison: Comparison,
+    /// Of the added lines and of the removed ones, or why that is not known.
+    pub lines: Option<Result<[Reached; 2], String>>,
+    /// By the id of what they repeat.
+    pub repeats: BTreeMap<String, Repeat>,
+}
+
+pub struct Repeat {
+    pub command: String,
+    /// The name and the text of its scenario.
+    pub file: Option<(String, String)>,
+}
+
+impl Repeat {
+    pub fn file_name(number: usize) -> String {
+        format!("new-{number}.toml")
+    }
+}
+
+impl Setting {
+    pub fn describe(&mut self, Sides { base, patched }: &Sides<Kernel>) {
+        let side = |kernel: &Kernel| (format!("Linux {}", kernel.release), Drivers::of(kernel));
+        self.arch = Architecture::of(patched);
+        self.sides = vec![side(base), side(patched)];
+        if let Some(built) = &patched.rebuilt {
+            self.remarks.extend(built.left_out.iter().cloned());
+            let on_base = base.rebuilt.iter().flat_map(|base| &base.unbuilt);
+            self.unbuilt = built.unbuilt.clone();
+            self.unbuilt
+                .retain(|why| !on_base.clone().any(|other| other == why));
+            if base
+                .rebuilt
+                .as_ref()
+                .is_none_or(|base| base.warnings != built.warnings)
+            {
+                self.warnings = built.warnings.clone();
+            }
+        }
+    }
+
+    /// Adds what another shard has to say.
+    pub fn join(&mut self, mut other: Self) {
+        other
+            .remarks
+            .retain(|remark| !self.remarks.contains(remark));
+        self.remarks.extend(other.remarks);
+        self.mishap = self.mishap.take().or(other.mishap);
+        self.private.join(other.private);
+    }
+}
+
+impl Report {
+    pub fn new(setting: Setting) -> Self {
+        Self {
+            start: setting.start.unwrap_or_else(SystemTime::now),
+            setting,
+            needs_no_case: false,
+            pairs: Vec::new(),
+            comparison: Comparison::default(),
+            lines: None,
+            repeats: BTreeMap::new(),
+        }
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        let verdict = if self.setting.is_same_code || self.needs_no_case {
+            Verdict::Passed
+        } else {
+            self.comparison.verdict()
+        };
+        if self.setting.mishap.is_some() || !self.setting.unbuilt.is_empty() {
+            return verdict.with_mishap();
+        }
+        verdict
+    }
+
+    /// All that gives no answer but the mishap, each with its reason.
+    pub fn untested(&self) -> impl Iterator<Item = String> {
+        let cases = self.comparison.untested.iter();
+        (self.setting.unbuilt.iter().cloned())
+            .chain(cases.map(|(name, why)| format!("{name}: {why}")))
+    }
+
+    /// Adds the remarks on what the runs could not see.
+    pub fn tell_limits(&mut self) {
+        let looks = self.pairs.iter().flat_map(|pair| &pair.runs.patched);
+        let mut limits = BTreeSet::from_iter(looks.flat_map(|look| &look.limits));
+        let looks = self.pairs.iter().flat_map(|pair| &pair.runs.base);
+        looks
+            .flat_map(|look| &look.limits)
+            .for_each(|limit| _ = limits.remove(limit));
+        let remark = |limit| format!("{limit}, so what depends on that was not tested");
+        self.setting.remarks.extend(limits.into_iter().map(remark));
+        let names = &self.comparison.partly_checked;
+        if !names.is_empty() {
+            let names = some_of(names.clone());
+            self.setting.remarks.push(format!(
+                "on neither side could the leak check see all in {names}"
+            ));
+        }
+    }
+
+    /// How many of the changed statements were not seen to run, and how many there are.
+    pub fn missed_lines(&self) -> (usize, usize) {
+        let all = self.lines.iter().flatten().flatten();
+        let missed = all
+            .clone()
+            .map(|lines| lines.missed.len() + lines.untold.len())
+            .sum();
+        (
+            missed,
+            missed + all.map(|lines| lines.ran.len()).sum::<usize>(),
+        )
+    }
+
+    /// Such as "nothing new; 1 fixed, 20 unchanged".
+    pub fn headline(&self) -> String {
+        let count = |kind| self.comparison.of(kind).count();
+        let answer = match self.verdict() {
+            Verdict::Passed if self.setting.is_same_code => {
+                return "nothing new; the patch builds to the same code".into();
+            }
+            Verdict::Passed => "nothing new".into(),
+            Verdict::Failed => format!("{} new", count(Kind::New)),
+            Verdict::Skipped | Verdict::CouldNotTest if self.pairs.is_empty() => {
+                return "no answer".into();
+            }
+            Verdict::Skipped | Verdict::CouldNotTest => "no answer".into(),
+        };
+        let doubt = match self.missed_lines() {
+            (0, _) => String::new(),
+            (missed, all) => format!("; {missed} of {all} changed lines not seen to run"),
+        };
+        let [fixed, unchanged] = [Kind::Fixed, Kind::Unchanged].map(count);
+        format!("{answer}, {fixed} fixed, {unchanged} unchanged{doubt}")
+    }
+}
+
+/// Where an item was seen, in sentences.
+pub fn sightings(item: &Item) -> Vec<String> {
+    let Sides { base, patched } = &item.showing;
+    let mut lines = vec![format!(
+        "In {}: {} of {} runs on the base, {} of {} patched.",
+        item.pair,
+        base.shown(),
+        base.counts.len(),
+        patched.shown(),
+        patched.counts.len()
+    )];
+    if base.most() > 0 && patched.most() > base.most() {
+        let (most, on_base) = (patched.most(), base.most());
+        lines.push(format!(
+            "A run has {most} of them with the patch, and {on_base} on the base."
+        ));
+    }
+    if item.kind <= Kind::Unconfirmed && item.is_uncovered {
+        lines.push("The base ends earlier there, so the change may only have uncovered it.".into());
+    }
+    let is_bad = |kind: Kind| kind <= Kind::Unconfirmed;
+    let groups: [(&str, &dyn Fn(Kind) -> bool); 3] = [
+        ("Also in", &|kind| kind == item.kind || is_bad(kind)),
+        ("Both sides have it in", &|kind| {
+            kind == Kind::Unchanged && kind != item.kind
+        }),
+        ("It is gone from", &|kind| {
+            kind == Kind::Fixed && kind != item.kind
+        }),
+    ];
+    for (words, belongs) in groups {
+        let names = item.elsewhere.iter().filter(|(kind, _)| belongs(*kind));
+        let names: Vec<_> = names.map(|(_, name)| name.clone()).collect();
+        lines.extend((!names.is_empty()).then(|| format!("{words} {}.", some_of(names))));
+    }
+    lines
+}
+
+pub fn some_of(mut names: Vec<String>) -> String {
+    if names.len() > NAMED_CASES {
+        let more = names.drain(NAMED_CASES - 1..).count();
+        names.push(format!("and {more} more"));
+    }
+    names.join(", ")
+}
+
+/// What a kernel has no means to notice, and the option that would give it those.
+pub fn unseen_by(kernel: &Kernel) -> String {
+    let checkers = [
+        ("KASAN", "most uses after free and accesses out of bounds"),
+        ("DEBUG_ATOMIC_SLEEP", "sleeping in atomic context"),
+        ("PROVE_LOCKING", "a wrong order of locks"),
+    ];
+    let has = |option| {
+        kernel
+            .config
+            .as_ref()
+            .is_some_and(|config| config.has(option))
+    };
+    let lacking = checkers.iter().filter(|(option, _)| !has(option));
+    let lacking = Vec::from_iter(lacking.map(|(option, what)| format!("{what} (no {option})")));
+    let unmeasured = "speed and the number of log messages are not compared";
+    if lacking.is_empty() {
+        return unmeasured.into();
+    }
+    format!(
+        "this kernel cannot see {}; {unmeasured}",
+        lacking.join(", ")
+    )
+}
