@@ -16,6 +16,8 @@ type Wait = extern "C" fn(*mut c_void, *mut c_void, *const c_char, c_int);
 const CPU_LOOP: &[u8] = b"mttcg.c";
 /// About 20 µs.
 const PAUSES_OF_A_SPIN: u32 = 64;
+/// One that spins for longer has hung. On a busy host its offers would keep it from its timeout.
+const PAUSES_OF_A_HANG: u32 = 256 * PAUSES_OF_A_SPIN;
 
 static ARE_IDLE: Symbol = Symbol::any(c"all_cpu_threads_idle");
 static IS_CPU: Symbol = Symbol::any(c"qemu_in_vcpu_thread");
@@ -39,8 +41,10 @@ pub fn are_all_halted() -> bool {
 extern "C" fn lock(mutex: *mut c_void, file: *const c_char, line: c_int) {
     // SAFETY: QEMU passes `__FILE__`.
     let caller = unsafe { CStr::from_ptr(file) }.to_bytes();
-    if caller.ends_with(CPU_LOOP) && PAUSES.fetch_add(1, Relaxed) >= PAUSES_OF_A_SPIN {
-        PAUSES.store(0, Relaxed);
+    if caller.ends_with(CPU_LOOP)
+        && PAUSES.load(Relaxed) < PAUSES_OF_A_HANG
+        && (PAUSES.fetch_add(1, Relaxed) + 1).is_multiple_of(PAUSES_OF_A_SPIN)
+    {
         sched_yield();
     }
     // SAFETY: that is its type.

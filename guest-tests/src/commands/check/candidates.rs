@@ -29,6 +29,7 @@ const SCENARIO_WORTH: f64 = 12.0;
 const UNCHANGED_WORTH: f64 = 0.02;
 /// For a workload with no fault, a failed call of a changed function, and a point that fails on the base.
 const LIKELY_BONUS: f64 = 2.0;
+const DEEPEST_HELPER: u32 = 2;
 /// For a scenario that names a changed function, in a rule or in the symptom of its bug.
 const NAMED_BONUS: f64 = 60.0;
 
@@ -142,6 +143,16 @@ impl Target {
             .or(unchanged)
     }
 
+    /// By how few calls a changed function comes to `function`.
+    fn depth_of(&self, base: &Subject, function: &str) -> Option<u32> {
+        let (sites, mut level) = (base.sites.as_ref().ok()?, BTreeSet::from([function]));
+        (0..=DEEPEST_HELPER).find(|_| {
+            let is_reached = level.iter().any(|&name| self.functions.contains(name));
+            level = (level.iter().flat_map(|name| sites.callers_of(name))).collect();
+            is_reached
+        })
+    }
+
     /// Of a run on the base. `workload` tells the ways of its points from those of others.
     fn features_of(
         &self,
@@ -185,12 +196,12 @@ impl Target {
             outcomes,
         } = studied;
         let origin = &workload.scenario.name;
-        let candidate = |trial, features, is_likely, cost| Candidate {
+        let candidate = |trial, features, likelihood: f64, cost| Candidate {
             trial,
             origin: origin.clone(),
             offer: Offer {
                 features,
-                bonus: if is_likely { LIKELY_BONUS } else { 0.0 },
+                bonus: LIKELY_BONUS * likelihood,
                 cost,
             },
         };
@@ -198,14 +209,12 @@ impl Target {
         let mut candidates = vec![candidate(
             workload.with_no_fault()?,
             whole,
-            true,
+            1.0,
             learned.cost,
         )];
         let usual = self.features_of(base, origin, &learned.outcome.focused);
         for point in &learned.points {
-            let is_aimed = point
-                .caller()
-                .is_some_and(|caller| self.functions.contains(caller));
+            let depth = point.caller().and_then(|caller| self.depth_of(base, caller));
             candidates.push(
                 match outcomes.get(point).filter(|outcome| outcome.cost > 0) {
                     Some(outcome) => {
@@ -213,11 +222,15 @@ impl Target {
                         candidate(
                             workload.at(point)?,
                             features,
-                            is_aimed || !outcome.is_plain(),
+                            f64::from(depth == Some(0) || !outcome.is_plain()),
                             outcome.cost,
                         )
                     }
-                    None => candidate(workload.at(point)?, usual.clone(), is_aimed, learned.cost),
+                    None => {
+                        // Its edges are unknown, but a helper's failure comes back to its caller.
+                        let nearness = depth.map_or(0.0, |depth| 1.0 / f64::from(depth + 1));
+                        candidate(workload.at(point)?, usual.clone(), nearness, learned.cost)
+                    }
                 },
             );
         }
