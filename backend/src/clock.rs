@@ -27,6 +27,12 @@ pub fn unix_time() -> Duration {
     SEAT.get().map_or_else(hosts, Seat::unix_time)
 }
 
+/// For a time that [`now`] has given.
+pub fn unix_time_at(time: Duration) -> Duration {
+    let hosts = || unix_time().saturating_sub(now().saturating_sub(time));
+    SEAT.get().map_or_else(hosts, |seat| seat.birth() + time)
+}
+
 /// Tells those who share the clock that nothing is due here until then.
 pub fn rest_until(deadline: Option<Duration>) {
     if let Some(seat) = SEAT.get() {

@@ -98,13 +98,19 @@ impl Nic {
     }
 
     /// Puts a device that is as at power-on in the place of this one.
-    pub fn renew(&mut self, config: Config, trace: Option<Trace>, trace_queues: bool) {
+    pub fn renew(
+        &mut self,
+        config: Config,
+        epoch: Duration,
+        trace: Option<Trace>,
+        trace_queues: bool,
+    ) {
         self.device = Device::new(config);
         self.device.trace_queues(trace_queues);
         if trace.is_some() {
             self.device.take_trace();
         }
-        (self.epoch, self.trace) = (clock::now(), trace);
+        (self.epoch, self.trace) = (epoch, trace);
         self.bus.interrupts.forget_pending();
     }
 

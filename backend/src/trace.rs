@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use manasim_device::TraceRecord;
@@ -28,11 +29,11 @@ impl Trace {
             .with_context(|| format!("cannot write the trace {}", path.display()))
     }
 
-    /// The device's clock must start now.
-    pub fn create(path: &Path, room: u64) -> Result<Self> {
+    /// `epoch` is the zero of the device's clock.
+    pub fn create(path: &Path, room: u64, epoch: Duration) -> Result<Self> {
         let create = || {
             let mut file = File::create(path)?;
-            let start = clock::unix_time().as_secs_f64();
+            let start = clock::unix_time_at(epoch).as_secs_f64();
             let header = json!({"type": "trace", "version": VERSION, "manasim": env!("CARGO_PKG_VERSION"), "start": start});
             writeln!(file, "{header}")?;
             io::Result::Ok(Self {

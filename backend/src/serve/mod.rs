@@ -95,9 +95,12 @@ pub fn run(setup: Setup) -> Result<()> {
     nic.lock().debugger = debugger;
     let renewed = nic.clone();
     let renew = move || {
-        let create = |path| Trace::create(path, trace_limit);
+        let epoch = clock::now();
+        let create = |path| Trace::create(path, trace_limit, epoch);
         let trace = trace.as_deref().map(create).transpose()?;
-        renewed.lock().renew(config.clone(), trace, trace_queues);
+        renewed
+            .lock()
+            .renew(config.clone(), epoch, trace, trace_queues);
         Ok(())
     };
     renew()?;

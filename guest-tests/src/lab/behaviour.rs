@@ -28,7 +28,7 @@ pub enum Route {
 pub struct Behaviour {
     /// Its requests, and the calls that a rule has counted, in their order.
     pub triggers: Vec<(Route, String)>,
-    /// The rules that have fired, as their options.
+    /// The rules that have fired at any time of the trial, as their options.
     pub fired: BTreeSet<String>,
     /// Each names a state that the device has been in.
     pub states: BTreeSet<String>,
@@ -43,7 +43,11 @@ impl Behaviour {
             .iter()
             .filter_map(|line| line.fields.get("gd_drv_cap_flags")?.as_str()?.get(..16));
         let mut flags = flags.flat_map(|bytes| u64::from_str_radix(bytes, 16));
+        let faults = trace.iter().filter(|line| line.kind == "fault");
         let mut seen = Self {
+            fired: faults
+                .map(|line| line.rule.replace(" --optional", ""))
+                .collect(),
             handles_resets: flags.any(|flags| flags.swap_bytes() & SELF_RESET_ON_EQE != 0),
             ..Self::default()
         };
@@ -73,10 +77,6 @@ impl Behaviour {
                         Some((field.clone(), value.as_u64()?)).filter(|_| field != "hwc_msg_id")
                     });
                     (seen.replies.entry(name.clone())).or_insert_with(|| numbers.collect());
-                    continue;
-                }
-                "fault" => {
-                    seen.fired.insert(line.rule.replace(" --optional", ""));
                     continue;
                 }
                 "service" => format!("{name} after {last}"),

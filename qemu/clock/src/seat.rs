@@ -114,8 +114,13 @@ impl Seat {
         duration(self.page.now(host_time))
     }
 
+    /// The Unix time of the clock's start.
+    pub fn birth(&self) -> Duration {
+        duration(self.page.birth.load(SeqCst))
+    }
+
     pub fn unix_time(&self) -> Duration {
-        duration(self.page.birth.load(SeqCst)) + self.now()
+        self.birth() + self.now()
     }
 
     /// Lets the clock jump as far as `deadline`, whenever this party sleeps.
