@@ -1,10 +1,12 @@
 //! Giving each worker a core of the host to itself.
 //!
-//! A guest's threads wake each other thousands of times a second, which costs much less on one core.
+//! A guest's threads wake each other thousands of times a second, which costs much less on one core,
+//! and less again if the thread that is woken waits for its turn.
 
 use std::cell::Cell;
 use std::num::NonZeroUsize;
 
+use nix::libc::{self, SCHED_BATCH, SCHED_OTHER};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 
@@ -23,7 +25,9 @@ pub fn allot(worker: usize, workers: NonZeroUsize) {
     };
     let cores = Vec::from_iter((0..CpuSet::count()).filter(|&core| all.is_set(core) == Ok(true)));
     let mut own = CpuSet::new();
-    if cores.len() == workers.get() && own.set(cores[worker]).is_ok() {
+    // SAFETY: the call takes no memory.
+    let has_usual_policy = unsafe { libc::sched_getscheduler(0) } == SCHED_OTHER;
+    if has_usual_policy && cores.len() == workers.get() && own.set(cores[worker]).is_ok() {
         CORES.set(Some((own, all)));
     }
 }
@@ -31,7 +35,14 @@ pub fn allot(worker: usize, workers: NonZeroUsize) {
 /// Whether this thread, with all that it starts from now on, stays on its core.
 pub fn confine(is_confined: bool) {
     if let Some((own, all)) = CORES.get() {
-        // Only speed depends on it.
-        let _ = sched_setaffinity(THIS_THREAD, if is_confined { &own } else { &all });
+        let (cores, policy) = if is_confined {
+            (own, SCHED_BATCH)
+        } else {
+            (all, SCHED_OTHER)
+        };
+        // Only speed depends on these.
+        let _ = sched_setaffinity(THIS_THREAD, &cores);
+        // SAFETY: the call reads one set of parameters.
+        unsafe { libc::sched_setscheduler(0, policy, &libc::sched_param { sched_priority: 0 }) };
     }
 }

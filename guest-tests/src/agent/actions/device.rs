@@ -11,6 +11,7 @@ use crate::agent::files::{paths_in, text_of};
 
 const DRIVER: &str = "/sys/bus/pci/drivers/mana";
 const RDMA_DRIVER: &str = "/sys/bus/auxiliary/drivers/mana_ib*";
+const EXPEDITED_RCU: &str = "/sys/kernel/rcu_expedited";
 const MICROSOFT: &str = "0x1414\n";
 
 fn name_of(path: &Path) -> String {
@@ -75,7 +76,12 @@ pub fn remove_functions() -> Result<()> {
     let mut functions = Vec::from_iter(paths_in("/sys/bus/pci/devices"));
     functions.retain(|function| text_of(function.join("vendor")) == MICROSOFT);
     functions.sort();
-    (functions.iter()).try_for_each(|function| write(function.join("remove"), "1"))
+    // Each tick of a normal grace period would have to be emulated.
+    let usual = text_of(EXPEDITED_RCU);
+    let _ = write(EXPEDITED_RCU, "1");
+    let removed = (functions.iter()).try_for_each(|function| write(function.join("remove"), "1"));
+    let _ = write(EXPEDITED_RCU, usual.trim());
+    removed
 }
 
 pub fn suspend() -> Result<()> {

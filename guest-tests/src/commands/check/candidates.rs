@@ -214,7 +214,9 @@ impl Target {
         )];
         let usual = self.features_of(base, origin, &learned.outcome.focused);
         for point in &learned.points {
-            let depth = point.caller().and_then(|caller| self.depth_of(base, caller));
+            let depth = point
+                .caller()
+                .and_then(|caller| self.depth_of(base, caller));
             candidates.push(
                 match outcomes.get(point).filter(|outcome| outcome.cost > 0) {
                     Some(outcome) => {
