@@ -19,6 +19,7 @@ use crate::channel::CTL_QUEUE;
 const CONTROL_PATH: &[u8] = b"MANASIM_CONTROL_PATH=";
 /// The library's `device_is` sets it. The filter's result replaces the status, if it is a plain one.
 const FILTER: &[u8] = b"_MANATEST_FILTER=";
+const OUTPUT: RawFd = 7;
 const STATUS_PIPE: RawFd = 9;
 
 pub fn start() -> Result<()> {
@@ -63,7 +64,7 @@ fn answer(id: pid_t) -> io::Result<()> {
     let result = variable(FILTER)
         .and_then(|filter| filter::apply(filter.to_str()?, &serde_json::from_str(&text).ok()?));
     let text = result.map_or(text, |result| format!("{result}\n"));
-    let stream = descriptor_of(id, if status == 0 { 1 } else { 2 });
+    let stream = descriptor_of(id, if status == 0 { OUTPUT } else { 2 });
     let written = stream.and_then(|mut stream| stream.write_all(text.as_bytes()));
     // A reader such as `grep -q` may have seen enough.
     if status == 0 && written.is_err_and(|error| error.kind() != io::ErrorKind::BrokenPipe) {

@@ -8,6 +8,7 @@ use crate::{borrow_entries, fill_cache, one_step, read, run_file};
 fn ctl_and_device_is_behave_as_the_programs_would() {
     let text = r#"version = 1
         library = 1
+        guest.cpus = 1
         [[step]]
         name = "streams, statuses and paths"
         run = '''
@@ -17,6 +18,8 @@ fn ctl_and_device_is_behave_as_the_programs_would() {
         grep nonsense complaint
         (cd /run && timeout 60 manasim ctl --control-path manasim0.ctl status | grep running)
         unshare --pid --fork --mount-proc manasim ctl status | grep running
+        # The agent then answers before the process has gone on from asking.
+        for _ in {1..5}; do chrt --idle 0 manasim ctl --help | grep -c Usage; done
         '''
         [[step]]
         name = "filters"
