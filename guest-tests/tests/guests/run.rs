@@ -243,7 +243,7 @@ fn a_scenario_that_is_alone_has_no_other_beside_it() {
     finished.expect(0, &[]);
     let mut lives = ["mine", "mine.2"].map(|run| {
         let logs = folder.path().join("out").join(run);
-        ["scenario.toml", "console.log"]
+        ["qemu-command.txt", "console.log"]
             .map(|file| logs.join(file).metadata().unwrap().modified().unwrap())
     });
     lives.sort();
