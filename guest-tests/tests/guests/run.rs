@@ -153,7 +153,7 @@ fn the_wire_scenarios_pass() {
 #[ignore = "it takes minutes under TCG"]
 fn more_ethernet_scenarios_pass() {
     assert_all_pass(&["--strict", "eth/pf", "eth/hotplug", "eth/link"]);
-    assert_all_pass(&["--strict", "eth/refusals", "rdma/refusals"]);
+    assert_all_pass(&["--strict", "eth/refusals", "rdma/refusals", "rdma/id-reuse"]);
     assert_all_pass(&["eth/two-nics"]);
 }
 
