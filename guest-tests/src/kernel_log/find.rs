@@ -1,5 +1,6 @@
 //! Finding the kernel's reports of its own trouble in its log.
 
+use super::hung::drop_later_traces_of_owners;
 use super::kinds::{self, ARM_FAULT, ARM_OOPS, SplatKind};
 use super::markers::is_marker;
 use super::splat::{ARM_TRACE, END, Splat, StackFrame, frame_in, warn_site};
@@ -61,6 +62,7 @@ pub fn find_splats(lines: &[String]) -> Vec<Splat> {
         }
     }
     finder.splats.sort_by_key(|splat| splat.lines.start);
+    drop_later_traces_of_owners(&mut finder.splats);
     finder.splats
 }
 

@@ -1,6 +1,7 @@
 //! A kernel's log, and the only place that knows what its lines mean.
 
 mod find;
+mod hung;
 mod kinds;
 mod lines;
 mod markers;
