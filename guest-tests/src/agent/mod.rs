@@ -20,6 +20,7 @@ mod modules;
 mod native;
 mod native_program;
 mod netlink;
+mod payload;
 mod pools;
 mod port;
 mod programs;

@@ -16,10 +16,11 @@ use nix::sys::time::TimeVal;
 
 use super::{device, link, paths};
 use crate::agent::errors::errno_of;
+use crate::agent::payload;
 use crate::program::{AddressChange, LinkChange};
 
 /// A port that has just come up may lose the first frames, and ARP asks again after a second.
-const PATIENCE: Duration = Duration::from_secs(8);
+const PATIENCE: Duration = Duration::from_secs(4);
 const RESEND_AFTER: Duration = Duration::from_millis(500);
 const USUAL_SIZE: u16 = 56;
 const STREAM_SIZE: usize = 200 << 10;
@@ -55,20 +56,13 @@ fn connect_ports(ports: usize, kind: SockType) -> Result<Option<[OwnedFd; 2]>> {
     Ok(sockets.try_into().ok())
 }
 
-/// The pattern's length is prime, so bytes that have moved by a buffer or a segment differ.
-fn payload(size: usize) -> Vec<u8> {
-    let mut bytes = Vec::from_iter(0..251).repeat(size.div_ceil(251));
-    bytes.truncate(size);
-    bytes
-}
-
 /// Sends a datagram each way.
 pub fn datagrams(ports: usize, size: Option<u16>) -> Result<()> {
     let Some(ends) = connect_ports(ports, SockType::Datagram)? else {
         return Ok(());
     };
     let [near, far] = ends.map(UdpSocket::from);
-    let sent = payload(size.unwrap_or(USUAL_SIZE).into());
+    let sent = payload::of_size(size.unwrap_or(USUAL_SIZE).into());
     pass(&near, &far, &sent).context("from the first port to the second")?;
     pass(&far, &near, &sent).context("from the second port to the first")
 }
@@ -80,17 +74,12 @@ fn pass(from: &UdpSocket, to: &UdpSocket, sent: &[u8]) -> Result<()> {
     to.set_read_timeout(Some(RESEND_AFTER))?;
     while start.elapsed() < PATIENCE {
         match (from.send_to(sent, to.local_addr()?)).and_then(|_| to.recv(&mut received)) {
-            Ok(size) => return check(&received[..size], sent),
+            Ok(size) => return payload::check(&received[..size], sent),
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             Err(error) => return Err(error.into()),
         }
     }
     Err(Errno::ETIMEDOUT.into())
-}
-
-fn check(received: &[u8], sent: &[u8]) -> Result<()> {
-    ensure!(received == sent, "what has arrived is not what was sent");
-    Ok(())
 }
 
 pub fn stream(ports: usize) -> Result<()> {
@@ -123,7 +112,7 @@ fn transfer(mut sender: TcpStream, listener: &TcpListener) -> Result<()> {
     socket::connect(sender.as_raw_fd(), &address)?;
     let (mut receiver, _) = listener.accept()?;
     sender.set_nonblocking(true)?;
-    let (sent, mut received) = (payload(STREAM_SIZE), vec![0; STREAM_SIZE]);
+    let (sent, mut received) = (payload::of_size(STREAM_SIZE), vec![0; STREAM_SIZE]);
     let (mut written, mut read, start) = (0, 0, Instant::now());
     while read < STREAM_SIZE {
         ensure!(start.elapsed() < 2 * PATIENCE, Errno::ETIMEDOUT);
@@ -140,5 +129,5 @@ fn transfer(mut sender: TcpStream, listener: &TcpListener) -> Result<()> {
         ensure!(size > 0, "the stream has ended early");
         read += size;
     }
-    check(&received, &sent)
+    payload::check(&received, &sent)
 }

@@ -4,13 +4,11 @@ use std::fs::File;
 use std::os::fd::AsFd;
 
 use anyhow::{Context, Result, ensure};
-use nix::errno::Errno;
 use nix::libc::AF_INET;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use zerocopy::IntoBytes;
 
 use super::answer::{Answer, ask};
-use super::context::{GID, PATIENCE, QpChange, QpState};
+use super::context::{GID, QpChange, QpState, await_readable};
 
 const RESOLVE_MS: u32 = 2000;
 
@@ -103,10 +101,7 @@ impl Channel {
 
     /// Returns the id that the event is for.
     pub fn expect(&self, wanted: Event) -> Result<u32> {
-        let mut files = [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)];
-        if poll(&mut files, PollTimeout::try_from(PATIENCE)?)? == 0 {
-            return Err(Errno::ETIMEDOUT).context(format!("{wanted:?}"));
-        }
+        await_readable(self.0.as_fd()).context(format!("{wanted:?}"))?;
         let [_, _, id, event, status, ..] = self.command(Command::GetEvent, |it| fields![it])?;
         ensure!(
             event == wanted as u32,

@@ -8,7 +8,8 @@ use anyhow::{Context as _, Result};
 use nix::errno::Errno;
 
 use super::cm::{Channel, Event};
-use super::context::{Context, Qp, QpChange, QpState, QpType, Verb, await_gid};
+use super::context::{Context, QpChange, QpState, QpType, Verb, await_gid};
+use super::messages::{Station, exchange};
 
 const CM_COUNTERS: &str = "/sys/class/infiniband/mana_0/ports/1/cm_tx_msgs";
 const LOCAL_WRITE_AND_REMOTE_ACCESS: u32 = 7;
@@ -17,48 +18,64 @@ const LOCAL_WRITE_AND_REMOTE_ACCESS: u32 = 7;
 struct End {
     channel: Channel,
     id: u32,
-    context: Context,
-    qp: Qp,
-    /// What else it has made, in the order of destroying.
-    objects: [(Verb, u32); 3],
+    pd: u32,
+    station: Station,
 }
 
 impl End {
     fn new(channel: Channel, id: u32) -> Result<Self> {
         let mut context = Context::open()?;
         let pd = context.alloc_pd()?;
-        let cq = context.create_cq()?;
-        let qp = context.create_qp(QpType::Rc, pd, cq)?;
-        let mr = context.reg_mr(pd, LOCAL_WRITE_AND_REMOTE_ACCESS)?;
-        let end = Self {
+        let (cq, events) = context.create_cq()?;
+        let station = Station {
+            qp: context.create_qp(QpType::Rc, pd, cq.handle)?,
+            mr: context.reg_mr(pd, LOCAL_WRITE_AND_REMOTE_ACCESS)?,
+            context,
+            events,
+            cq,
+            mtu: 0,
+            psn: 0,
+        };
+        let mut end = Self {
             channel,
             id,
-            context,
-            qp,
-            objects: [
-                (Verb::DeregMr, mr),
-                (Verb::DestroyCq, cq),
-                (Verb::DeallocPd, pd),
-            ],
+            pd,
+            station,
         };
         end.pass(&[QpState::Init]).map(|()| end)
     }
 
-    fn pass(&self, states: &[QpState]) -> Result<()> {
+    fn pass(&mut self, states: &[QpState]) -> Result<()> {
+        let station = &mut self.station;
         states.iter().try_for_each(|&state| {
             let change = self.channel.change_for(self.id, state)?;
-            self.context.modify_qp(self.qp, state, &change)
+            match state {
+                QpState::Rtr => station.mtu = 128 << change.mtu,
+                QpState::Rts => station.psn = change.sq_psn,
+                _ => {}
+            }
+            station.context.modify_qp(station.qp, state, &change)
         })
     }
 
     fn disconnect(&self) -> Result<()> {
-        (self.context).modify_qp(self.qp, QpState::Error, &QpChange::default())?;
+        let Station { context, qp, .. } = &self.station;
+        context.modify_qp(*qp, QpState::Error, &QpChange::default())?;
         self.channel.disconnect(self.id)
     }
 
     fn destroy(self) -> Result<()> {
-        self.context.destroy(Verb::DestroyQp, self.qp.handle)?;
-        (self.objects.iter()).try_for_each(|&(verb, handle)| self.context.destroy(verb, handle))
+        let Station {
+            context,
+            qp,
+            mr,
+            cq,
+            ..
+        } = &self.station;
+        context.destroy(Verb::DestroyQp, qp.handle)?;
+        context.destroy(Verb::DeregMr, mr.handle)?;
+        context.destroy(Verb::DestroyCq, cq.handle)?;
+        context.destroy(Verb::DeallocPd, self.pd)
     }
 }
 
@@ -73,18 +90,19 @@ fn connect() -> Result<[End; 2]> {
     let (passive, active) = (Channel::open()?, Channel::open()?);
     passive.listen(port)?;
     let id = active.resolve(port)?;
-    let client = End::new(active, id)?;
-    client.channel.connect(id, client.qp.number)?;
+    let mut client = End::new(active, id)?;
+    client.channel.connect(id, client.station.qp.number)?;
 
     let id = passive.expect(Event::ConnectRequest)?;
-    let server = End::new(passive, id)?;
+    let mut server = End::new(passive, id)?;
     server.pass(&READY)?;
-    server.channel.accept(id, Some(server.qp.number))?;
+    server.channel.accept(id, Some(server.station.qp.number))?;
 
     client.channel.expect(Event::ConnectResponse)?;
     client.pass(&READY)?;
     client.channel.accept(client.id, None)?;
     server.channel.expect(Event::Established)?;
+    exchange([&client.station, &server.station])?;
     Ok([client, server])
 }
 

@@ -1,12 +1,13 @@
 //! An open `mana_0`, and the commands of `rdma/ib_user_verbs.h` and `rdma/mana-abi.h`.
 
 use std::fs::File;
-use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, ensure};
 use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::answer::{Answer, ask};
 use super::mapping::Mapping;
@@ -17,8 +18,9 @@ const GIDS: &str = "/sys/class/infiniband/mana_0/ports/1/gids";
 pub const GID: [u8; 16] = [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 192, 0, 2, 1];
 const GID_TEXT: &str = ":ffff:c000:0201\n";
 /// For whatever the kernel does in the background.
-pub const PATIENCE: Duration = Duration::from_secs(8);
+const PATIENCE: Duration = Duration::from_secs(8);
 const PAGE: u32 = 4096;
+pub const CQ_ENTRIES: u32 = PAGE / 64;
 pub const MR_SIZE: u64 = 1 << 16;
 pub const LOCAL_WRITE: u32 = 1;
 
@@ -34,6 +36,7 @@ pub enum Verb {
     DeregMr = 13,
     AllocMw = 14,
     DeallocMw = 16,
+    CreateCompChannel = 17,
     CreateCq = 18,
     DestroyCq = 20,
     CreateQp = 24,
@@ -56,9 +59,33 @@ pub enum QpState {
 }
 
 #[derive(Clone, Copy)]
+pub struct Ring {
+    pub id: u32,
+    pub start: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Mr {
+    pub handle: u32,
+    pub lkey: u32,
+    pub rkey: u32,
+    pub start: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Cq {
+    pub handle: u32,
+    pub ring: Ring,
+}
+
+/// The rings are those of an RC one.
+#[derive(Clone, Copy)]
 pub struct Qp {
     pub handle: u32,
     pub number: u32,
+    pub sends: Ring,
+    pub reads: Ring,
+    pub receives: Ring,
 }
 
 /// Of `ib_uverbs_modify_qp`, what the actions set.
@@ -79,6 +106,7 @@ pub struct QpChange {
 pub struct Context {
     pub file: File,
     _events: OwnedFd,
+    doorbell: Mapping,
     mappings: Vec<Mapping>,
 }
 
@@ -93,7 +121,8 @@ impl Context {
         Ok(Self {
             // SAFETY: the command has made this descriptor.
             _events: unsafe { OwnedFd::from_raw_fd(events.cast_signed()) },
-            mappings: vec![Mapping::doorbell(&file).context("cannot map the doorbell")?],
+            doorbell: Mapping::doorbell(&file).context("cannot map the doorbell")?,
+            mappings: Vec::new(),
             file,
         })
     }
@@ -105,15 +134,38 @@ impl Context {
         Ok(address)
     }
 
-    /// Returns its handle, as do the next.
+    fn mapping_with(&self, address: u64) -> &Mapping {
+        let found = self.mappings.iter().find(|it| it.has(address));
+        found.expect("the address is that of a ring or an MR")
+    }
+
+    pub fn write(&self, address: u64, bytes: &[u8]) {
+        self.mapping_with(address).write(address, bytes);
+    }
+
+    pub fn read(&self, address: u64, size: usize) -> Vec<u8> {
+        self.mapping_with(address).read(address, size)
+    }
+
+    pub fn ring(&self, register: u64, value: u64) {
+        self.doorbell.store(self.doorbell.address + register, value);
+    }
+
+    /// Returns its handle.
     pub fn alloc_pd(&self) -> Result<u32> {
         Ok(command(&self.file, Verb::AllocPd, &[], 4)?[0])
     }
 
-    pub fn reg_mr(&mut self, pd: u32, access: u32) -> Result<u32> {
+    pub fn reg_mr(&mut self, pd: u32, access: u32) -> Result<Mr> {
         let start = self.memory(MR_SIZE)?;
         let request = fields![start, MR_SIZE, start, pd, access];
-        Ok(command(&self.file, Verb::RegMr, &request, 12)?[0])
+        let [handle, lkey, rkey, ..] = command(&self.file, Verb::RegMr, &request, 12)?;
+        Ok(Mr {
+            handle,
+            lkey,
+            rkey,
+            start,
+        })
     }
 
     pub fn alloc_mw(&self, pd: u32) -> Result<u32> {
@@ -121,12 +173,17 @@ impl Context {
         Ok(command(&self.file, Verb::AllocMw, &fields![pd, TYPE_2], 8)?[0])
     }
 
-    pub fn create_cq(&mut self) -> Result<u32> {
+    /// Returns the file that tells of its completions too.
+    pub fn create_cq(&mut self) -> Result<(Cq, OwnedFd)> {
         const OF_RNIC: u64 = 1;
-        let (entries, vector, no_channel) = (PAGE / 64, 0u32, -1i32);
-        let ring = self.memory(PAGE.into())?;
-        let request = fields![0u64, entries, vector, no_channel, 0u32, ring, OF_RNIC];
-        Ok(command(&self.file, Verb::CreateCq, &request, 16)?[0])
+        let channel = command(&self.file, Verb::CreateCompChannel, &[], 4)?[0];
+        // SAFETY: the command has made this descriptor.
+        let events = unsafe { OwnedFd::from_raw_fd(channel.cast_signed()) };
+        let (entries, vector, start) = (CQ_ENTRIES, 0u32, self.memory(PAGE.into())?);
+        let request = fields![0u64, entries, vector, channel, 0u32, start, OF_RNIC];
+        let [handle, _, id, ..] = command(&self.file, Verb::CreateCq, &request, 16)?;
+        let ring = Ring { id, start };
+        Ok((Cq { handle, ring }, events))
     }
 
     pub fn create_qp(&mut self, kind: QpType, pd: u32, cq: u32) -> Result<Qp> {
@@ -144,8 +201,19 @@ impl Context {
             [0, kind as u8, 0, 0],
             own[..]
         ];
-        let [handle, number, ..] = command(&self.file, Verb::CreateQp, &request, 48)?;
-        Ok(Qp { handle, number })
+        let answer = command(&self.file, Verb::CreateQp, &request, 48)?;
+        let [sends, reads, receives] = [0, 2, 3].map(|index| Ring {
+            id: answer[8 + index],
+            start: rings[index],
+        });
+        let [handle, number, ..] = answer;
+        Ok(Qp {
+            handle,
+            number,
+            sends,
+            reads,
+            receives,
+        })
     }
 
     pub fn modify_qp(&self, qp: Qp, state: QpState, change: &QpChange) -> Result<()> {
@@ -182,6 +250,15 @@ fn command(file: &File, verb: Verb, request: &[u8], answer_size: u16) -> Result<
         fields![verb as u32, words, answer_size / 4, *address, *request]
     });
     answer.with_context(|| format!("{verb:?}"))
+}
+
+pub fn await_readable(file: BorrowedFd) -> Result<()> {
+    let mut files = [PollFd::new(file, PollFlags::POLLIN)];
+    ensure!(
+        poll(&mut files, PollTimeout::try_from(PATIENCE)?)? > 0,
+        Errno::ETIMEDOUT
+    );
+    Ok(())
 }
 
 pub fn query(with_gids: bool) -> Result<()> {

@@ -4,6 +4,7 @@ use std::ffi::c_void;
 use std::fs::File;
 use std::num::NonZeroUsize;
 use std::ptr::NonNull;
+use std::sync::atomic::{Ordering, fence};
 
 use nix::errno::Errno;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
@@ -31,6 +32,37 @@ impl Mapping {
             .into_iter()
             .map(|size| Self::new(size, map));
         (tries.find(|it| !matches!(it, Err(Errno::EINVAL)))).unwrap_or(Err(Errno::EINVAL))
+    }
+
+    pub fn has(&self, address: u64) -> bool {
+        (self.address..self.address + self.size as u64).contains(&address)
+    }
+
+    fn at(&self, address: u64, size: usize) -> *mut u8 {
+        assert!(self.has(address) && self.has(address + size as u64 - 1));
+        address as _
+    }
+
+    pub fn write(&self, address: u64, bytes: &[u8]) {
+        // SAFETY: the range is mapped, and nothing refers to it.
+        unsafe {
+            self.at(address, bytes.len())
+                .copy_from(bytes.as_ptr(), bytes.len())
+        }
+    }
+
+    pub fn read(&self, address: u64, size: usize) -> Vec<u8> {
+        let mut bytes = vec![0; size];
+        // SAFETY: the range is mapped, and any bytes are valid.
+        unsafe { self.at(address, size).copy_to(bytes.as_mut_ptr(), size) };
+        bytes
+    }
+
+    /// In one access, after all earlier writes. The address must be aligned.
+    pub fn store(&self, address: u64, value: u64) {
+        fence(Ordering::SeqCst);
+        // SAFETY: the range is mapped, and nothing refers to it.
+        unsafe { self.at(address, 8).cast::<u64>().write_volatile(value) }
     }
 
     fn new(

@@ -2,9 +2,9 @@
 
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
 
 use anyhow::{Context as _, Result};
-use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
@@ -12,6 +12,7 @@ use super::context::{Context, LOCAL_WRITE, MR_SIZE};
 use crate::agent::native::{self, Argument, Call};
 
 const RDMA_VERBS_IOCTL: u64 = 0xc018_1b01;
+const UDMABUF: &str = "/dev/udmabuf";
 const UDMABUF_CREATE: u64 = 0x4018_7542;
 const DRIVER_MANA: u32 = 20;
 // Each is an object and its method.
@@ -80,10 +81,13 @@ pub fn reg_dmabuf_mr(context: &Context, pd: u32) -> Result<u32> {
     })
 }
 
+pub fn has_dma_bufs() -> bool {
+    Path::new(UDMABUF).exists()
+}
+
 fn make_dma_buf() -> Result<OwnedFd> {
     const CLOSE_ON_EXEC: u32 = 1;
-    let maker = File::open("/dev/udmabuf").map_err(|_| Errno::EOPNOTSUPP);
-    let maker = maker.context("there is no /dev/udmabuf")?;
+    let maker = File::open(UDMABUF).context(UDMABUF)?;
     let flags = MFdFlags::MFD_ALLOW_SEALING | MFdFlags::MFD_CLOEXEC;
     let memory = File::from(memfd_create("buffer", flags)?);
     memory.set_len(MR_SIZE)?;

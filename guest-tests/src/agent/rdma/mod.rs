@@ -12,6 +12,7 @@ mod cm;
 mod connection;
 mod context;
 mod mapping;
+mod messages;
 mod methods;
 mod objects;
 

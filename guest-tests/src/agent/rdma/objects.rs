@@ -15,22 +15,29 @@ const FOR_RTR: u32 = 0x12_9180;
 const FOR_RTS: u32 = 0x1_2e00;
 const MTU_1024: u8 = 3;
 
-/// What the kernel does not offer is left out, and `output` says so.
+/// What the driver does not offer fails it at the end, so that the rest runs on an older one too.
 pub fn make_and_destroy(output: &mut Vec<u8>) -> Result<()> {
     let gid_index = await_gid()?;
     let mut context = Context::open()?;
     let pd = context.alloc_pd()?;
-    let mr = context.reg_mr(pd, LOCAL_WRITE)?;
+    let mr = context.reg_mr(pd, LOCAL_WRITE)?.handle;
+    let mut lack = Ok(());
     let lacks = [Errno::EOPNOTSUPP, Errno::EPROTONOSUPPORT];
-    let mw = unless(&lacks, context.alloc_mw(pd), output)?;
-    let dm = unless(&lacks, methods::alloc_dm(&context), output)?;
+    let mw = unless(&lacks, context.alloc_mw(pd), &mut lack)?;
+    let dm = unless(&lacks, methods::alloc_dm(&context), &mut lack)?;
     let dm_mr = dm
         .map(|dm| methods::reg_dm_mr(&context, pd, dm))
         .transpose()?;
-    if let Some(mr) = unless(&lacks, methods::reg_dmabuf_mr(&context, pd), output)? {
-        context.destroy(Verb::DeregMr, mr)?;
+    if methods::has_dma_bufs() {
+        let mr = unless(&lacks, methods::reg_dmabuf_mr(&context, pd), &mut lack)?;
+        mr.map_or(Ok(()), |mr| context.destroy(Verb::DeregMr, mr))?;
+    } else {
+        writeln!(
+            output,
+            "verbs: no dma-buf was registered: the kernel has no udmabuf"
+        )?;
     }
-    let cq = context.create_cq()?;
+    let cq = context.create_cq()?.0.handle;
 
     let rc = context.create_qp(QpType::Rc, pd, cq)?;
     let change = |mask| QpChange {
@@ -47,7 +54,7 @@ pub fn make_and_destroy(output: &mut Vec<u8>) -> Result<()> {
     context.destroy(Verb::DestroyQp, rc.handle)?;
     // The driver calls a type that it does not know invalid.
     let uc = context.create_qp(QpType::Uc, pd, cq);
-    if let Some(uc) = unless(&[Errno::EOPNOTSUPP, Errno::EINVAL], uc, output)? {
+    if let Some(uc) = unless(&[Errno::EOPNOTSUPP, Errno::EINVAL], uc, &mut lack)? {
         context.modify_qp(uc, QpState::Init, &change(FOR_INIT))?;
         context.destroy(Verb::DestroyQp, uc.handle)?;
     }
@@ -57,13 +64,13 @@ pub fn make_and_destroy(output: &mut Vec<u8>) -> Result<()> {
     dm.map_or(Ok(()), |dm| methods::free_dm(&context, dm))?;
     mw.map_or(Ok(()), |mw| context.destroy(Verb::DeallocMw, mw))?;
     context.destroy(Verb::DeregMr, mr)?;
-    context.destroy(Verb::DeallocPd, pd)
+    context.destroy(Verb::DeallocPd, pd).and(lack)
 }
 
-fn unless<T>(lacks: &[Errno], made: Result<T>, output: &mut Vec<u8>) -> Result<Option<T>> {
+fn unless<T>(lacks: &[Errno], made: Result<T>, lack: &mut Result<()>) -> Result<Option<T>> {
     match made {
         Err(error) if errno_of(&error).is_some_and(|errno| lacks.contains(&errno)) => {
-            writeln!(output, "verbs: left out: {error:#}")?;
+            *lack = Err(error);
             Ok(None)
         }
         made => made.map(Some),
