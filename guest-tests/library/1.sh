@@ -79,16 +79,32 @@ all_or_nothing() {
 
 unbind() { echo 0000:01:00.0 >/sys/bus/pci/drivers/mana/unbind; }
 
-# Service work holds a reference to the module, however it ends.
+# Counts those to mana, and to the modules that it uses.
+_manatest_count_references() {
+    local module count
+    _manatest_references=0
+    for module in /sys/module/mana /sys/module/*/holders/mana; do
+        module=${module%/holders/mana}
+        if [ -e "$module/refcnt" ] && read -r count <"$module/refcnt"; then ((_manatest_references += count, 1)); fi
+    done
+}
+
+_manatest_has_references() {
+    _manatest_count_references
+    test "$_manatest_references" "$@"
+}
+
+# Service work holds a reference to a module, however it ends.
 through_service() {
     local idle
     if [ -e /sys/bus/pci/drivers/mana ] && [ ! -e /sys/module/mana/refcnt ]; then
         skip "only a mana module that can be unloaded shows when its service work ends"
     fi
-    idle=$(</sys/module/mana/refcnt)
+    _manatest_count_references
+    idle=$_manatest_references
     "$@"
-    await grep -v -x "$idle" /sys/module/mana/refcnt
-    until [ "$(</sys/module/mana/refcnt)" = "$idle" ]; do _manatest_nap 0.5; done
+    await _manatest_has_references -ne "$idle"
+    until _manatest_has_references -eq "$idle"; do _manatest_nap 0.5; done
 }
 
 # These two start no program, so that the time between two looks can be skipped.
@@ -98,8 +114,7 @@ _manatest_count_devices() {
     for device in /sys/bus/auxiliary/devices/mana* /sys/class/infiniband/* /sys/class/infiniband_verbs/uverbs*; do
         [ ! -e "$device" ] || ((++_manatest_devices))
     done
-    _manatest_references=0
-    [ ! -e /sys/module/mana/refcnt ] || read -r _manatest_references </sys/module/mana/refcnt
+    _manatest_count_references
 }
 
 # Where service work holds a reference to the module, that tells of its very end.

@@ -445,6 +445,31 @@ HARD_CASES: dict[str, list[Change]] = {
             "req.hdr.req.msg_version = GDMA_MESSAGE_V2;",
         ),
     ],
+    "use-after-free": [
+        Edit(
+            "mana_shaper_set",
+            "mana_query_link_cfg",
+            "before",
+            "{\n\tchar *note = kzalloc(32, GFP_KERNEL);\n\n\tif (!note)\n\t\treturn -ENOMEM;\n"
+            '\tkfree(note);\n\tnetdev_info(binding->netdev, "%d\\n", READ_ONCE(*note));\n}',
+        ),
+    ],
+    "sleep-in-xmit": [
+        Edit(
+            "mana_start_xmit",
+            "skb_cow_head",
+            "before",
+            "kfree(kzalloc(skb->len, GFP_KERNEL));",
+        ),
+    ],
+    "under-no-option": [
+        Edit(
+            "mana_start_xmit",
+            "skb_cow_head",
+            "before",
+            "#ifdef CONFIG_NO_SUCH\nBUG();\n#endif",
+        ),
+    ],
     # A build that ignores Kconfig does not see what these break.
     "kconfig-only": [Substitution(r"(depends on .*MICROSOFT_MANA)", r"\1 && BROKEN")],
     "new-file-never-built": [

@@ -107,6 +107,8 @@ pub struct Setup {
     pub nics: u8,
     /// The kernel's functions that a [`KernelMap`] is to have.
     pub symbols: Vec<String>,
+    /// The names of the drivers' modules.
+    pub drivers: Vec<String>,
 }
 
 /// What differs between the copies of a saved guest.
@@ -139,8 +141,8 @@ pub type Watched = Result<Option<u64>, String>;
 pub struct KernelMap {
     /// With their addresses.
     pub symbols: Vec<(String, u64)>,
-    /// That of the code of each of [`manasim_subject::DRIVER_FOLDERS`], if it is loaded.
-    pub drivers: [Option<u64>; 2],
+    /// That of the code of each of [`Setup::drivers`], if it is loaded.
+    pub drivers: Vec<Option<u64>>,
 }
 
 /// A module that takes the place of the kernel's own.

@@ -20,7 +20,7 @@ use crate::scenario::{Needs, NicCount, TimeChoice};
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Guest")]
 pub struct GuestOptions {
-    /// A Debian kernel, such as 7.3 or 6.12.107; or a build tree, an image or packages [default: Debian's newest]
+    /// A Debian kernel, such as 7.3 or 6.12.107; a commit of a checkout, such as .@HEAD; or a build tree, an image or packages [default: Debian's newest]
     #[arg(long, value_name = "VERSION_OR_PATH")]
     pub kernel: Option<KernelChoice>,
     /// x86-64, arm64, or arm64-16k for pages of 16 KiB [default: x86-64, or that of your own kernel]
@@ -82,7 +82,7 @@ pub struct GuestOptions {
 
 #[derive(Args, Clone, Default)]
 pub struct DriverOptions {
-    /// A diff, a mail, an mbox or a folder of them, for the drivers of a Debian kernel
+    /// A diff, a mail, an mbox or a folder of them, for a Debian kernel or a checkout
     #[arg(long, value_name = "FILE", value_parser = PatchFile::load)]
     pub patch: Vec<PatchFile>,
     /// A module to load in place of the kernel's own
@@ -91,13 +91,32 @@ pub struct DriverOptions {
     /// Build the drivers of a Debian kernel with debug information, as --patch does
     #[arg(long)]
     pub rebuild: bool,
+    /// Build all of the kernel, as a patch outside the drivers does
+    #[arg(long)]
+    pub rebuild_kernel: bool,
+    /// Build the kernel with KASAN, UBSAN and the checks of sleeping and of lists [default: on for check and explore]
+    #[arg(long, value_name = "ON_OR_OFF", env = "MANATEST_CHECKERS")]
+    pub checkers: Option<Switch>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Switch {
+    On,
+    Off,
 }
 
 impl DriverOptions {
+    pub fn has_checkers(&self) -> bool {
+        self.checkers == Some(Switch::On)
+    }
+
     pub fn changes(&self) -> Changes {
         let patches = self.patch.iter().flat_map(|file| file.patches.clone());
         Changes {
             rebuild: self.rebuild,
+            rebuild_kernel: self.rebuild_kernel,
+            checkers: self.has_checkers(),
+            options: Vec::new(),
             patches: patches.collect(),
             modules: Vec::from_iter(self.module.iter().map(|(_, module)| module.clone())),
         }
@@ -216,6 +235,22 @@ impl GuestOptions {
         }
     }
 
+    pub fn is_for_x86(&self) -> bool {
+        self.arch.unwrap_or_default() == Flavour::X86_64
+    }
+
+    /// Turns them on unless the user has chosen, or its kernel or the `other` cannot be built.
+    pub fn prefer_checkers(&mut self, host: &Host, other: Option<&KernelChoice>) {
+        let own = self.kernel.clone().unwrap_or_default();
+        let can_build = |kernel| host.depot.can_build(kernel, self.arch);
+        if self.drivers.checkers.is_none()
+            && self.drivers.module.is_empty()
+            && [&own].into_iter().chain(other).all(can_build)
+        {
+            self.drivers.checkers = Some(Switch::On);
+        }
+    }
+
     fn time(&self, scenarios: TimeChoice) -> TimeChoice {
         // What is at their other ends keeps the host's time.
         let is_open = self.gdb || !self.wire.is_empty();
@@ -251,7 +286,16 @@ impl GuestOptions {
                 .flat_map(|value| [format!("--{name}"), value.to_string()])
                 .collect()
         }
+        // A range of commits is named by its last.
+        let (ranges, files): (Vec<_>, Vec<_>) = self
+            .drivers
+            .patch
+            .iter()
+            .partition(|file| file.tip.is_some());
+        let tip = ranges.last().and_then(|range| range.tip.clone());
+        let kernel = tip.map(KernelChoice::Checkout).or(self.kernel.clone());
         let flags = [
+            ("--rebuild-kernel", self.drivers.rebuild_kernel),
             ("--cold", self.pace.cold),
             (
                 "--rebuild",
@@ -264,15 +308,13 @@ impl GuestOptions {
         ];
         [
             each("arch", self.arch),
-            each("kernel", &self.kernel),
-            each(
-                "patch",
-                self.drivers.patch.iter().map(|file| file.path.display()),
-            ),
+            each("kernel", kernel),
+            each("patch", files.iter().map(|file| file.path.display())),
             each(
                 "module",
                 self.drivers.module.iter().map(|(path, _)| path.display()),
             ),
+            each("checkers", self.drivers.has_checkers().then_some("on")),
             each("userspace", &self.userspace),
             each("ports", self.ports.map(PortCount::get)),
             each("nics", self.nics.map(|count| count.0)),

@@ -6,9 +6,9 @@ use std::io::{BufRead, BufReader};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use anyhow::{Context, Result};
-use manasim_subject::DRIVER_FOLDERS;
 
 use super::files::text_of;
+use super::modprobe::drivers;
 use super::port::Port;
 use crate::channel::{self, CALLS_PORT, KernelMap, Sender, Watch, Watched};
 
@@ -37,10 +37,10 @@ pub fn map() -> Result<KernelMap, String> {
         ))
     };
     let mut modules = Vec::from_iter(text_of("/proc/modules").lines().filter_map(module));
-    let drivers = DRIVER_FOLDERS.map(|(driver, _)| {
+    let drivers = Vec::from_iter(drivers().iter().map(|driver| {
         let place = modules.iter().position(|(name, _)| name == driver)?;
         Some(modules.remove(place).1)
-    });
+    }));
     let mut kept = KEPT.lock().unwrap_or_else(PoisonError::into_inner);
     let symbols = match kept.take() {
         Some((others, symbols)) if others == modules => symbols,
@@ -67,9 +67,9 @@ fn read_symbols() -> Result<Vec<(String, u64)>> {
         .lines()
         .map_while(Result::ok);
     let is_of_drivers = |line: &String| {
-        DRIVER_FOLDERS.iter().any(|(name, _)| {
+        drivers().iter().any(|name| {
             line.strip_suffix(']')
-                .and_then(|line| line.strip_suffix(name))
+                .and_then(|line| line.strip_suffix(name.as_str()))
                 .is_some_and(|line| line.ends_with('['))
         })
     };

@@ -42,6 +42,7 @@ fn init() -> Result<()> {
         bail!("the host did not begin with the setup");
     };
     calls::WANTED.get_or_init(|| setup.symbols.iter().cloned().collect());
+    super::modprobe::DRIVERS.get_or_init(|| setup.drivers.clone());
     let proxy = |nic| control::Proxy::new(nic, Port::open(&control_port(nic))?);
     let set_up = || {
         let changes = root::enter(&setup)?;

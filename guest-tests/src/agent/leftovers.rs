@@ -64,7 +64,7 @@ pub fn survey(changes: &File) -> BTreeSet<String> {
             port.display()
         ));
     }
-    for module in ["mana", "mana_ib"] {
+    for module in super::modprobe::drivers() {
         let parameters = paths_in(format!("/sys/module/{module}/parameters"));
         state.extend(parameters.map(|path| format!("{} {}", path.display(), text_of(&path))));
     }

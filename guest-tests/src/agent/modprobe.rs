@@ -10,7 +10,6 @@ use std::process::Command;
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result};
-use manasim_subject::DRIVER_FOLDERS;
 use nix::errno::Errno;
 use nix::libc::O_NONBLOCK;
 
@@ -22,6 +21,13 @@ use crate::channel::Replacement;
 const MODULE_INIT_COMPRESSED_FILE: u64 = 4;
 /// How files of gzip, xz and zstd begin.
 const COMPRESSED: [&[u8]; 3] = [b"\x1f\x8b", b"\xfd7zX", b"\x28\xb5\x2f\xfd"];
+
+/// The drivers' modules, `mana` and `mana_ib` first.
+pub static DRIVERS: std::sync::OnceLock<Vec<String>> = std::sync::OnceLock::new();
+
+pub fn drivers() -> &'static [String] {
+    DRIVERS.get().map_or(&[], Vec::as_slice)
+}
 
 pub fn modules_folder() -> Result<PathBuf> {
     Ok(Path::new("/lib/modules").join(nix::sys::utsname::uname()?.release()))
@@ -53,12 +59,12 @@ pub fn load(name: &str, replacements: &[Replacement]) -> Result<()> {
     Ok(())
 }
 
-/// Does all that loading it takes, but for the loading of MANA's two drivers.
+/// Does all that loading it takes, but for the loading of MANA's own modules.
 pub fn preload(name: &str) -> Result<()> {
     let folder = modules_folder()?;
     for file in files_for(&folder, name).unwrap_or_default() {
         let name = name_in(&file);
-        if DRIVER_FOLDERS.iter().any(|(driver, _)| *driver == name) {
+        if drivers().contains(&name) {
             files_for(&folder, &name);
             fs::read(folder.join(file))?;
         } else if !is_loaded(&name) {
@@ -76,7 +82,7 @@ pub fn remove(name: &str) -> Result<()> {
     (removed.map(drop)).with_context(|| format!("could not remove '{name}'"))
 }
 
-fn is_loaded(name: &str) -> bool {
+pub fn is_loaded(name: &str) -> bool {
     text_of(format!("/sys/module/{name}/initstate")) == "live\n"
 }
 

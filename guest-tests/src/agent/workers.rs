@@ -12,13 +12,12 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use super::files::{numbered, text_of};
+use super::modprobe::drivers;
 
 /// Idle time is skipped from one look to the next, so fewer looks make a reset cheaper.
 const PAUSES: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(250)];
 /// One piece of work can hand over to a worker that a pass has seen already.
 const CLEAN_PASSES: usize = 2;
-/// A worker probes `mana_ib` after a resume, which has put that off.
-const MODULES: [&str; 2] = ["[mana]", "[mana_ib]"];
 const KTHREADD: u32 = 2;
 /// A worker's name has this sign while it is within some work.
 const WITHIN_WORK: u8 = b'+';
@@ -119,7 +118,11 @@ fn may_be_in_driver(id: u32, stat: &File) -> bool {
         return false;
     }
     let stack = text_of(format!("/proc/{id}/stack"));
-    stack.is_empty() || MODULES.iter().any(|module| stack.contains(module)) || is_built_in()
+    stack.is_empty()
+        || drivers()
+            .iter()
+            .any(|name| stack.contains(&format!("[{name}]")))
+        || is_built_in()
 }
 
 /// The frames of a driver that is built in name no module, so any work may be its own.

@@ -412,7 +412,7 @@ impl Command {
             Self::Run(args) => args.run(),
             Self::Check { choices, setting } => {
                 let (host, guest, out) = setting.open()?;
-                check::check(&host, &guest, &choices, out)
+                check::check(&host, guest, &choices, out)
             }
             Self::Compare {
                 before,
@@ -436,7 +436,7 @@ impl Command {
                 setting,
             } => {
                 let (host, guest, out) = setting.open()?;
-                explore::explore(&host, &guest, || excuses.policy(), &choices, out)
+                explore::explore(&host, guest, || excuses.policy(), &choices, out)
             }
             Self::Doctor(host) => Ok(doctor::doctor(&host.open()?)),
             Self::Cache { command, cache } => command

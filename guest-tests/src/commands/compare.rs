@@ -19,7 +19,7 @@ pub fn compare(folders: [&Path; 2], output: &Output, out: Option<PathBuf>) -> Re
     let sides = [before?.records, after?.records];
     let out = out.map(OutFolder::take).transpose()?;
     out.iter().try_for_each(OutFolder::clear_comparison)?;
-    Ok(output.publish(&report_of(sides, out.as_deref()), out.as_deref()))
+    Ok(output.publish(report_of(sides, out.as_deref()), out.as_deref()))
 }
 
 #[cfg(any(test, feature = "fuzz"))]

@@ -7,9 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use manasim_qemu::plugin::Blocks;
-use manasim_subject::{
-    Binary, DRIVER_FOLDERS, Function, Kernel, Module, is_of_drivers, source_name,
-};
+use manasim_subject::{Binary, DriverModule, Function, Kernel, Module, is_of_drivers, source_name};
 
 use super::tally::Coverage;
 use crate::watch::Sites;
@@ -71,7 +69,9 @@ impl Map {
 impl Coverage {
     pub fn of_blocks(kernel: &Kernel, blocks: &Blocks) -> Result<Self> {
         let (mut coverage, sites) = (Self::default(), Sites::of(kernel)?);
-        for (module, (driver, folder)) in DRIVER_FOLDERS.into_iter().enumerate() {
+        for (module, DriverModule { name: driver, file }) in
+            kernel.driver_modules().iter().enumerate()
+        {
             let mut run = BTreeSet::new();
             for block in blocks
                 .iter()
@@ -84,22 +84,16 @@ impl Coverage {
             }
             let map = Map::of(kernel, &kernel.module(driver)?)
                 .with_context(|| format!("cannot read the debug information of {driver}"))?;
-            coverage.add_lines(kernel, (driver, folder), &map, &run);
+            coverage.add_lines(kernel, file, &map, &run);
         }
         Ok(coverage)
     }
 
     /// `run` has the address of each byte that has run.
-    fn add_lines(
-        &mut self,
-        kernel: &Kernel,
-        (driver, folder): (&str, &str),
-        map: &Map,
-        run: &BTreeSet<u64>,
-    ) {
+    fn add_lines(&mut self, kernel: &Kernel, module: &Path, map: &Map, run: &BTreeSet<u64>) {
         let has_run = |code: &Range<u64>| run.range(code.clone()).next().is_some();
         if map.lines.is_empty() {
-            let source = self.source(kernel, &Path::new(folder).join(driver).with_extension("ko"));
+            let source = self.source(kernel, module);
             for Function { name, code } in &map.functions {
                 source.add_function(source_name(name), 1, has_run(code).into());
             }

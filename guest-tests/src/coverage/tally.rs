@@ -178,7 +178,18 @@ impl Coverage {
                 .clone()
                 .flat_map(|(_, source)| source.lines.values());
             let functions = sources.flat_map(|(_, source)| source.functions.values());
-            let blocks = self.ends().into_iter().filter(|(own, ..)| own == driver);
+            // Any other module counts with the first driver.
+            let owner = |module: &str| {
+                DRIVER_FOLDERS
+                    .iter()
+                    .find(|(name, _)| *name == module)
+                    .unwrap_or(&DRIVER_FOLDERS[0])
+                    .0
+            };
+            let blocks = self
+                .ends()
+                .into_iter()
+                .filter(|(own, ..)| owner(own) == *driver);
             let parts = [
                 share("lines", lines.copied()),
                 share("functions", functions.map(|(_, calls)| *calls)),

@@ -49,7 +49,7 @@ pub fn find_or_build(host: &Host, plan: &Plan, supplies: &Supplies) -> Result<Ve
     key.add(Sha256::digest(texts).as_slice());
     supplies.add_tools_to(&mut key)?;
     // A kernel of the user's own may have a stranger's patch.
-    if !matches!(plan.kernel, KernelChoice::Debian(_)) {
+    if !matches!(plan.kernel, KernelChoice::Debian(_)) || supplies.machine.kernel.core.is_some() {
         supplies.machine.kernel.add_to(&mut key)?;
     }
     let folder = host.depot.saved_programs().get(&key, |folder| {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use manasim_subject::{DRIVER_FOLDERS, Frame, Kernel};
+use manasim_subject::{Frame, Kernel};
 
 use crate::kernel_log::{KernelLog, frame_in};
 
@@ -25,11 +25,11 @@ pub fn decode_frames(log: &mut KernelLog, first: usize, kernel: &Kernel, out: &P
     log.places = (lines.into_iter().zip(places.found))
         .filter_map(|(line, place)| Some((line, place?)))
         .collect();
-    let why = |(driver, _): &(&str, _)| {
-        let why = places.obstacles.remove(*driver)?;
+    let why = |driver: &String| {
+        let why = places.obstacles.remove(driver)?;
         Some(format!("the frames in {driver} have no lines: {why}"))
     };
-    log.unplaced = DRIVER_FOLDERS.iter().filter_map(why).collect();
+    log.unplaced = kernel.driver_names().iter().filter_map(why).collect();
     if log.places.is_empty() {
         return;
     }

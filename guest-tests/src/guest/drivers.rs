@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use manasim_subject::{Binary, DRIVER_FOLDERS};
+use manasim_subject::Binary;
 use nix::errno::Errno;
 
 use super::running::{Guest, Sink, Source, Stop};
@@ -45,36 +45,35 @@ impl Guest {
                 failures.push((Errno::from_raw(errno.unwrap_or(0)), text));
             }
         }
-        self.end_parts(sink).map(|()| loading_after(&failures))
+        self.end_parts(sink)
+            .map(|()| loading_after(&failures, &self.setup.drivers))
     }
 
-    /// Adds the names of both modules' functions to the evidence, or none if one cannot be read.
+    /// Adds the names of all their modules' functions to the evidence, or none if one cannot be read.
     pub fn note_driver_functions(&mut self) {
         if !self.evidence.driver_functions.is_empty() {
             return;
         }
         let mut names = BTreeSet::new();
-        let read = DRIVER_FOLDERS
-            .iter()
-            .try_for_each(|(name, _)| -> Result<_> {
-                let module = self.machine.kernel.module(name)?;
-                for function in Binary::parse(&module.file)?.functions() {
-                    // What follows a dot names a part or a variant that the compiler has made.
-                    names.extend(function.name.split('.').next().map(str::to_owned));
-                }
-                Ok(())
-            });
+        let read = self.setup.drivers.iter().try_for_each(|name| -> Result<_> {
+            let module = self.machine.kernel.module(name)?;
+            for function in Binary::parse(&module.file)?.functions() {
+                // What follows a dot names a part or a variant that the compiler has made.
+                names.extend(function.name.split('.').next().map(str::to_owned));
+            }
+            Ok(())
+        });
         self.evidence.driver_functions = read.map(|()| names).unwrap_or_default();
     }
 }
 
-fn loading_after(failures: &[(Errno, String)]) -> Loading {
+fn loading_after(failures: &[(Errno, String)], drivers: &[String]) -> Loading {
     let refusals = failures.iter().filter_map(|(errno, text)| {
         let (module, _) = text.strip_prefix("could not insert '")?.split_once('\'')?;
         Some((module, errno))
     });
     let (own, others): (Vec<_>, Vec<_>) =
-        refusals.partition(|(module, _)| DRIVER_FOLDERS.iter().any(|(name, _)| name == module));
+        refusals.partition(|(module, _)| drivers.iter().any(|name| name == module));
     match own.first() {
         None if failures.is_empty() => Loading::Done,
         Some(&(module, errno)) if others.is_empty() && !MISFITS.contains(errno) => {
@@ -99,7 +98,8 @@ mod tests {
     #[test]
     fn only_a_driver_that_is_there_and_fits_fails_to_load() {
         let refusal = |module, errno| (errno, format!("could not insert '{module}': {errno}"));
-        let blamed = |failures: &[_]| match loading_after(failures) {
+        let drivers = ["mana", "mana_ib"].map(String::from);
+        let blamed = |failures: &[_]| match loading_after(failures, &drivers) {
             Loading::Failed { module, why } => Some(format!("{module}: {why}")),
             _ => None,
         };
@@ -115,7 +115,7 @@ mod tests {
             vec![invalid("mana_ib"), invalid("ib_uverbs")],
         ] {
             assert!(
-                matches!(loading_after(&failures), Loading::Missing),
+                matches!(loading_after(&failures, &drivers), Loading::Missing),
                 "{failures:?}"
             );
         }

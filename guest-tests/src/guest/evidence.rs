@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use manasim_subject::DRIVER_FOLDERS;
+
 use super::console::CONSOLE_DEADLINE;
 use super::device::Device;
 use super::patience::Patience;
@@ -49,6 +51,7 @@ impl Guest {
     /// All since it was last taken. The guest runs on.
     pub fn take_evidence(&mut self) -> GuestEvidence {
         let mut log = std::mem::take(&mut *self.console.log());
+        log.more_modules = self.setup.drivers[DRIVER_FOLDERS.len()..].to_vec();
         let overdue = self.overdue.take();
         log.lagged = overdue.is_some_and(|marker| !log.lines.contains(&marker));
         let warn_counts = std::mem::take(&mut self.evidence.warn_counts);

@@ -45,7 +45,7 @@ pub fn check_fit(kernel: &Kernel, plan: &Plan) -> Result<()> {
     );
     ensure!(
         plan.own_modules.is_empty() || kernel.can_build_modules(),
-        "a scenario's own modules are built only for Debian's kernels"
+        "a scenario's own modules are built only for Debian's kernels and for checkouts"
     );
     (kernel.config.iter()).try_for_each(|config| check(config, kernel.arch(), plan))
 }

@@ -120,8 +120,22 @@ impl Default for Plan {
 impl Plan {
     /// Fetches and builds what is missing.
     pub fn find_kernel(&self, host: &Host) -> Result<Kernel> {
+        let changes = Changes {
+            options: self.kernel_options.clone(),
+            ..self.changes.clone()
+        };
         host.depot
-            .changed_kernel(&self.kernel, self.flavour, &self.changes)
+            .changed_kernel(&self.kernel, self.flavour, &changes)
+    }
+
+    /// A kernel that is not built here must have them already.
+    pub fn need_checkers(&mut self) {
+        if matches!(self.kernel, KernelChoice::Own(_)) || !self.changes.modules.is_empty() {
+            self.kernel_options
+                .extend(["KASAN", "DEBUG_ATOMIC_SLEEP"].map(String::from));
+        } else {
+            self.changes.checkers = true;
+        }
     }
 
     pub fn check_wires(&self) -> Result<()> {

@@ -198,6 +198,7 @@ impl Guest {
                 virtio_iommu: plan.iommu && machine.kernel.arch() == Arch::Arm64,
                 nics: plan.nics,
                 symbols: watch::hooked_symbols(),
+                drivers: machine.kernel.driver_names(),
             },
             furnishing: furnishing::furnishing(plan, &machine.kernel),
             modules: [own_modules, machine.kernel.replaced.clone()].concat(),

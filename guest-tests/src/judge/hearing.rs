@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::known::KnownDefects;
 use super::signature::Functions;
 use crate::evidence::{Evidence, GuestEvidence, Mishap, Span, StepRun};
-use crate::kernel_log::{Splat, SplatKind, find_splats};
+use crate::kernel_log::{Splat, SplatKind};
 use crate::scenario::Scenario;
 
 /// A CPU that got no more time than this leaves can stall with no fault of its own.
@@ -37,7 +37,7 @@ impl<'a> Hearing<'a> {
             mishaps: evidence.mishaps.clone(),
         };
         for guest in &evidence.guests {
-            let splats = find_splats(&guest.log.lines);
+            let splats = guest.log.splats();
             let ours = splats
                 .iter()
                 .find_map(|splat| hearing.mishap_behind(guest, splat));

@@ -7,7 +7,7 @@ use super::judgement::{Check, Excuse, Problem, Ruling, Witness};
 use super::known::{Defect, KNOWN_DEFECT, Sighting};
 use super::signature::Signature;
 use crate::evidence::{GuestEvidence, LeakScan};
-use crate::kernel_log::{KernelLog, Splat, SplatKind, find_splats, frame_in};
+use crate::kernel_log::{KernelLog, Splat, SplatKind, frame_in};
 
 const SHOWN_LINES: usize = 40;
 const SHOWN_SPLATS: usize = 20;
@@ -26,7 +26,7 @@ pub fn logs(hearing: &Hearing) -> KernelFindings {
     let mut seen = BTreeMap::<&str, (&Defect, usize)>::new();
     let mut gaps = Vec::new();
     for (guest, whose) in hearing.guests() {
-        let all = find_splats(&guest.log.lines);
+        let all = guest.log.splats();
         let gap = gap(guest, &all);
         gaps.extend(gap.iter().map(|why| format!("{whose}{why}")));
         if guest.log.overflowed {
@@ -151,8 +151,9 @@ fn add_problems(
 }
 
 fn trace_of(splat: &Splat, log: &KernelLog) -> Vec<String> {
-    let frames = splat.stack.iter().map(|frame| {
-        let line = log.decoded(frame.line);
+    let stack = splat.stack.iter().map(|frame| frame.line);
+    let frames = stack.chain(splat.history(&log.lines)).map(|line| {
+        let line = log.decoded(line);
         frame_in(&line).unwrap_or(&line).to_owned()
     });
     let message = splat.message(log).into_iter().map(str::to_owned);

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::signature::{Functions, is_of_drivers};
 use crate::evidence::GuestEvidence;
-use crate::kernel_log::{Splat, SplatKind, find_splats};
+use crate::kernel_log::{Splat, SplatKind};
 
 const VERSION: i64 = 1;
 /// A defect is named by this and its id.
@@ -130,7 +130,7 @@ impl KnownDefects {
             self.explain(&Sighting::new(splat, guest, &functions))
                 .is_none()
         };
-        let first = find_splats(&guest.log.lines).into_iter().find(is_other);
+        let first = guest.log.splats().into_iter().find(is_other);
         first.map(|splat| splat.lines.start)
     }
 

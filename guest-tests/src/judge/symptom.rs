@@ -14,21 +14,24 @@ static BUILT_IN: LazyLock<Vec<(String, Bug)>> = LazyLock::new(|| {
     bugs
 });
 
-/// The same fault as x86 and as arm64 report it.
-const PAGE_FAULT: [&str; 2] = [
-    "unable to handle page fault",
-    "Unable to handle kernel paging request",
+/// Each is one fault, as x86, arm64 and a kernel with KASAN report it.
+const SYNONYMS: [&[&str]; 2] = [
+    &[
+        "unable to handle page fault",
+        "Unable to handle kernel paging request",
+        "KASAN: vmalloc-out-of-bounds",
+        "KASAN: maybe wild-memory-access",
+        "KASAN: probably user-memory-access",
+    ],
+    &["NULL pointer dereference", "KASAN: null-ptr-deref"],
 ];
 
 /// It begins the name of the module, which ends each frame.
 const ANY_DRIVER_FRAME: &str = " [mana";
 
 fn states(problem: &Problem, text: &str) -> bool {
-    let texts = if PAGE_FAULT.contains(&text) {
-        &PAGE_FAULT[..]
-    } else {
-        &[text]
-    };
+    let own = [text];
+    let texts = SYNONYMS.into_iter().find(|all| all.contains(&text)).unwrap_or(&own);
     // Only its signature tells which frame of a report is the innermost.
     let signature = (problem.witness == Witness::Kernel).then_some(problem.signature.as_str());
     let mut lines = problem.facts.iter().map(String::as_str).chain(signature);

@@ -1,7 +1,10 @@
 //! Finding the kernel's reports of its own trouble in its log.
 
+use manasim_subject::DRIVER_FOLDERS;
+
 use super::hung::drop_later_traces_of_owners;
 use super::kinds::{self, ARM_FAULT, ARM_OOPS, SplatKind};
+use super::lines::KernelLog;
 use super::markers::is_marker;
 use super::splat::{ARM_TRACE, END, Splat, StackFrame, frame_in, warn_site};
 
@@ -39,6 +42,23 @@ struct Finder {
     owed: usize,
     /// The traces of other tasks that come now belong to a report, or were asked for.
     shows_others: bool,
+}
+
+impl KernelLog {
+    /// A frame in another of the drivers' modules counts as `mana`'s, so it is the same after a split.
+    pub fn splats(&self) -> Vec<Splat> {
+        let mut splats = find_splats(&self.lines);
+        for splat in &mut splats {
+            let site = splat.warn_site.iter_mut().map(|(_, frame)| frame);
+            let modules = site
+                .chain(&mut splat.stack)
+                .flat_map(|frame| &mut frame.module);
+            for module in modules.filter(|module| self.more_modules.contains(module)) {
+                *module = DRIVER_FOLDERS[0].0.into();
+            }
+        }
+        splats
+    }
 }
 
 pub fn find_splats(lines: &[String]) -> Vec<Splat> {
@@ -165,6 +185,16 @@ pub mod tests {
             .iter()
             .map(|frame| frame.function.as_str())
             .collect()
+    }
+
+    #[test]
+    fn a_report_of_kasan_has_its_own_objects_history() {
+        let log = "BUG: KASAN: slab-use-after-free in use+0x1/0x2\nCall Trace:\n use+0x1/0x2\n </TASK>\n\n\
+                   Freed by task 5:\n kasan_save_stack+0x1/0x2\n drop+0x1/0x2\n\n======\nFreed by task 6:";
+        let log = Vec::from_iter(log.lines().map(String::from));
+        let history = find_splats(&log)[0].history(&log);
+        let history = Vec::from_iter(history.into_iter().map(|line| &*log[line]));
+        assert_eq!(history, ["Freed by task 5:", " drop+0x1/0x2"]);
     }
 
     #[test]

@@ -20,6 +20,9 @@ pub struct KernelLog {
     /// Why a driver's frames have none.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unplaced: Vec<String>,
+    /// The drivers' modules besides `mana` and `mana_ib`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub more_modules: Vec<String>,
     /// How many messages the kernel says that it has kept off the console.
     pub dropped: u64,
     /// The console gave more than is kept.

@@ -55,6 +55,9 @@ const DUMPS: &[&str] = &[
     "Oops: ",
     "Kernel Offset",
 ];
+/// The traces that KASAN adds, of what has happened to the object.
+const HISTORIES: [&str; 2] = ["Allocated by task ", "Freed by task "];
+const MAX_HISTORY_FRAMES: usize = 8;
 const MAX_MESSAGE_LINES: usize = 8;
 /// A line that is further from a report's title is no part of its message.
 const MESSAGE_SECONDS: f64 = 0.5;
@@ -138,6 +141,20 @@ impl Splat {
             .filter(says_something)
             .take(MAX_MESSAGE_LINES)
             .collect()
+    }
+
+    /// The lines in which KASAN tells who has allocated and freed the object, without its own frames.
+    pub fn history(&self, log: &[String]) -> Vec<usize> {
+        let is_kasans = self.title.starts_with("BUG: KASAN");
+        let rest = (self.lines.end..log.len())
+            .take_while(|&at| is_kasans && !log[at].starts_with("====="));
+        let mut lines = Vec::new();
+        for head in rest.filter(|&at| HISTORIES.iter().any(|start| log[at].starts_with(start))) {
+            let frames = (head + 1..log.len()).take_while(|&at| log[at].contains("+0x"));
+            let frames = frames.filter(|&at| !log[at].contains("kasan_"));
+            lines.extend([head].into_iter().chain(frames.take(MAX_HISTORY_FRAMES)));
+        }
+        lines
     }
 
     /// Whether the CPU trapped on an int3 that memory does not hold. QEMU can run one

@@ -1,6 +1,7 @@
 //! The two sides of a comparison: their options, their kernels, and what differs between them.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use manasim_qemu::Host;
@@ -17,6 +18,8 @@ use crate::scenario::{Architecture, Needs};
 pub struct Change {
     pub options: Sides<GuestOptions>,
     pub kernels: Sides<Kernel>,
+    /// The same, with drivers whose code can be compared.
+    plain: Sides<Kernel>,
     /// Of the drivers, or why that is not known.
     pub sources: Result<Sides<SourceTree>>,
 }
@@ -30,7 +33,14 @@ impl Change {
         options.base.arch = Architecture::of(&patched)
             .map(|arch| arch.0)
             .or(options.base.arch);
+        // Both are built alike, so that the patch is all that differs.
+        options.base.drivers.rebuild_kernel |= !core_files(&patched).is_empty()
+            && !matches!(options.base.kernel, Some(KernelChoice::Own(_)));
         let base = kernel(host, &mut options.base)?;
+        let plain = Sides {
+            base: host.depot.with_plain_drivers(&base)?,
+            patched: host.depot.with_plain_drivers(&patched)?,
+        };
         let sources = source(&base, &options.base).and_then(|base| {
             let patched = source(&patched, &options.patched)?;
             Ok(Sides { base, patched })
@@ -38,20 +48,53 @@ impl Change {
         Ok(Self {
             options,
             kernels: Sides { base, patched },
+            plain,
             sources,
         })
     }
 
+    /// Whether all that it changes is in the drivers, and leaves their code and data as they were.
+    pub fn is_same_code(&self) -> Result<bool> {
+        let Sides { base, patched } = &self.plain;
+        Ok(base.origin == patched.origin && base.has_same_driver_code(patched)?)
+    }
+
+    /// What it changes outside the drivers.
+    pub fn core_files(&self) -> Vec<String> {
+        let Sides { base, patched } = &self.kernels;
+        let files = core_files(patched)
+            .into_iter()
+            .filter(|_| base.origin != patched.origin);
+        files.map(|file| file.display().to_string()).collect()
+    }
+
+    /// One that the base's kernel builds, and the patched one does not.
+    pub fn lost_driver(&self) -> Option<&'static str> {
+        let Sides { base, patched } = &self.kernels;
+        let mut names = DRIVER_FOLDERS.iter().map(|(name, _)| *name);
+        names.find(|name| {
+            patched.core.is_some() && base.has_driver(name) && !patched.has_driver(name)
+        })
+    }
+
+    /// What the compiler says of the patched side, if that is not what it says of the base.
+    pub fn new_warnings(&self) -> Option<&str> {
+        let [base, patched] = [&self.kernels.base, &self.kernels.patched]
+            .map(|kernel| kernel.rebuilt.as_ref().map_or("", |built| &built.warnings));
+        Some(patched).filter(|_| patched != base && !patched.is_empty())
+    }
+
     /// Those whose code or data differ. There are none where that cannot be laid on any.
     pub fn functions(&self) -> BTreeSet<String> {
-        let changed = self.kernels.base.changed_functions(&self.kernels.patched);
+        let changed = self.plain.base.changed_functions(&self.plain.patched);
         changed.unwrap_or_default()
     }
 
-    /// Whether a module is replaced that is neither of the drivers.
+    /// Whether a module is replaced that is none of the drivers'.
     pub fn has_other_modules(&self) -> bool {
         let mut modules = self.kernels.patched.replaced.iter();
-        modules.any(|module| DRIVER_FOLDERS.iter().all(|(name, _)| *name != module.name))
+        let drivers = self.kernels.patched.driver_names();
+        modules.any(|module| !drivers.contains(&module.name))
     }
 
     /// `runner` makes that of each side from its options and its kernel.
@@ -74,6 +117,10 @@ impl Change {
     }
 }
 
+fn core_files(kernel: &Kernel) -> Vec<&PathBuf> {
+    (kernel.rebuilt.iter().flat_map(|built| &built.core_files)).collect()
+}
+
 /// The patches of `guest` are on both if there are others.
 pub fn options_of_sides(
     guest: &GuestOptions,
@@ -88,12 +135,12 @@ pub fn options_of_sides(
     let is_own = matches!(guest.kernel, Some(KernelChoice::Own(_)));
     ensure!(
         !is_own || patched.drivers.patch.is_empty(),
-        "patches are built only for Debian's kernels; to check your own, build it with and without them, \
-         and give the two trees as --kernel and --base"
+        "patches are built only for Debian's kernels and for checkouts; give --tree, or build your kernel with and \
+         without them, and give the two trees as --kernel and --base"
     );
     ensure!(
         base_kernel.is_some() || patched.drivers.patch.len() + patched.drivers.module.len() > 0,
-        "there is nothing to compare; give a patch, --module, or --kernel with --base"
+        "there is nothing to compare; give a range of commits, a patch, --module, or --kernel with --base"
     );
     base.kernel = base_kernel.cloned().or(base.kernel);
     // Both are built alike, so that the patch is all that differs.

@@ -68,18 +68,29 @@ impl<'a> Subject<'a> {
         }
         content.guest.arch = Architecture::of(&self.kernel);
         content.leak_check = self.sites.is_ok();
+        content.checkers |= self.runner.options.drivers.has_checkers();
     }
 
     /// For a scenario that is written by hand.
-    pub fn with_leak_check(&self, mut scenario: Scenario) -> Scenario {
+    pub fn with_checks(&self, mut scenario: Scenario) -> Scenario {
         let content = &mut scenario.content;
-        if self.sites.is_ok() && content.no_audit.is_none() && !scenario.text.contains("leak-check")
-        {
-            content.leak_check = true;
-            scenario.text = format!(
-                "leak-check = true\n{}",
-                scenario.text.trim_start_matches('\u{feff}')
-            );
+        let can_audit = self.sites.is_ok() && content.no_audit.is_none();
+        for (key, flag, is_wanted) in [
+            ("leak-check", &mut content.leak_check, can_audit),
+            (
+                "checkers",
+                &mut content.checkers,
+                self.runner.options.drivers.has_checkers(),
+            ),
+        ] {
+            let text = scenario.text.trim_start_matches('\u{feff}');
+            if is_wanted
+                && !text
+                    .parse::<toml::Table>()
+                    .is_ok_and(|it| it.contains_key(key))
+            {
+                (*flag, scenario.text) = (true, format!("{key} = true\n{text}"));
+            }
         }
         scenario
     }

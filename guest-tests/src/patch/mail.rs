@@ -34,6 +34,7 @@ pub struct Mail {
     pub place: Option<(u32, u32)>,
     pub diff: Option<String>,
     pub prerequisites: Vec<String>,
+    pub base_commit: Option<String>,
     pub author: Option<String>,
     pub date: Option<i64>,
     pub id: Option<String>,
@@ -104,8 +105,14 @@ impl Mail {
     fn plain(subject: String, texts: &[String]) -> Self {
         let diffs: String = texts.iter().filter_map(|text| diff_in(text)).collect();
         let lines = texts.iter().flat_map(|text| text.lines());
+        let bases = lines
+            .clone()
+            .filter_map(|line| Some(line.strip_prefix("base-commit:")?.trim()));
+        let mut bases =
+            bases.filter(|hash| hash.len() >= 7 && hash.bytes().all(|it| it.is_ascii_hexdigit()));
         Self {
             subject,
+            base_commit: bases.next_back().map(str::to_owned),
             diff: (!diffs.is_empty()).then_some(diffs),
             prerequisites: lines.filter(is_prerequisite).map(str::to_owned).collect(),
             ..Self::default()

@@ -7,27 +7,31 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use flate2::read::MultiGzDecoder;
-use manasim_subject::Patch;
+use manasim_subject::{Patch, Revision};
 
 use super::mail::{self, Mail};
 use super::revisions::{latest_postings, left_out};
 
-const MAX_SIZE: u64 = 32 << 20;
-const MAX_PATCHES: usize = 500;
+pub(super) const MAX_SIZE: u64 = 32 << 20;
+pub(super) const MAX_PATCHES: usize = 500;
 const STANDARD_INPUT: &str = "-";
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 /// The folders of one that have whole mails.
 const MAILDIR: [&str; 2] = ["cur", "new"];
 
-/// A file or a folder that the user has named.
-#[derive(Clone)]
+/// A file, a folder or a range of commits that the user has named.
+#[derive(Clone, Default)]
 pub struct PatchFile {
     pub path: PathBuf,
     pub patches: Vec<Patch>,
     /// A sentence for each message that is not applied, and for each that needs other patches.
-    remarks: Vec<String>,
+    pub(super) remarks: Vec<String>,
+    /// What its mails say that it goes on.
+    pub(super) base_commit: Option<String>,
+    /// The last commit of a range.
+    pub tip: Option<Revision>,
     /// Of the numbered patches: the series' length, and their numbers.
-    places: Vec<(u32, u32)>,
+    pub(super) places: Vec<(u32, u32)>,
 }
 
 impl PatchFile {
@@ -79,6 +83,14 @@ impl PatchFile {
         Ok(file)
     }
 
+    /// Takes so many patches off the end of `files`.
+    pub fn drop_last(files: &mut [Self], mut count: usize) {
+        for file in files.iter_mut().rev() {
+            let kept = file.patches.len().saturating_sub(count);
+            count -= file.patches.drain(kept..).count();
+        }
+    }
+
     pub(super) fn of(mails: Vec<Mail>) -> Result<Self> {
         let mut remarks = Vec::new();
         let mut leave = |mail: &Mail, why| remarks.push(left_out(mail, why));
@@ -120,8 +132,13 @@ impl PatchFile {
             let diff = diff.with_context(|| format!("\"{subject}\" has no diff"))?;
             Ok(Patch { subject, diff })
         };
+        let mut all = postings
+            .iter()
+            .flat_map(|posting| posting.cover.iter().chain(posting.patches.values()));
         Ok(Self {
             path: PathBuf::new(),
+            base_commit: all.find_map(|mail| mail.base_commit.clone()),
+            tip: None,
             patches: meant.clone().map(patch).collect::<Result<_>>()?,
             remarks,
             places: meant

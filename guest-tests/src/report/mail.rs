@@ -3,13 +3,13 @@
 use textwrap::{Options, WordSplitter, WrapAlgorithm};
 
 use super::changed::{ChangedLine, Reached, UNTOLD};
-use super::whole::{Report, SIDES, sightings};
+use super::whole::{Report, SIDES};
 use crate::judge::{Item, Kind};
 use crate::output::printable;
 
 const WIDTH: usize = 72;
 const INDENT: &str = "    ";
-const SHOWN_TRACE_LINES: usize = 40;
+const SHOWN_TRACE_LINES: usize = 60;
 const SHOWN_MISSED_LINES: usize = 40;
 const SHOWN_HASH: usize = 16;
 
@@ -24,14 +24,29 @@ pub fn render(report: &Report) -> String {
         // It is not broken, for a reader may go by this line alone.
         text: format!("manatest: {}\n", report.headline()),
     };
-    mail.setting();
+    for one in report.breakages() {
+        mail.gap();
+        mail.prose("", &format!("new: {}", one.id));
+        one.place()
+            .iter()
+            .for_each(|place| mail.prose(INDENT, place));
+        mail.gap();
+        mail.trace(
+            one.evidence
+                .iter()
+                .map(String::as_str)
+                .take(SHOWN_TRACE_LINES),
+        );
+    }
     mail.items(Kind::New);
     mail.items(Kind::Unconfirmed);
     for why in report.untested() {
         mail.gap();
         mail.prose("", &format!("untested: {why}"));
     }
+    mail.mishap();
     mail.items(Kind::Fixed);
+    mail.setting();
     match &report.lines {
         Some(Ok([added, removed])) => {
             mail.lines(added, "Added and changed lines:");
@@ -44,11 +59,23 @@ pub fn render(report: &Report) -> String {
         None => {}
     }
     mail.gap();
+    let mut folded = 0;
     for item in report.comparison.of(Kind::Unchanged) {
-        mail.prose("", &format!("unchanged: {}", item.id));
-        if item.elsewhere.iter().any(|(kind, _)| *kind == Kind::Fixed) {
-            mail.prose(INDENT, &sightings(item).join(" "));
+        let is_partly_fixed = item.elsewhere.iter().any(|(kind, _)| *kind == Kind::Fixed);
+        if report.lists_unchanged || is_partly_fixed {
+            mail.prose("", &format!("unchanged: {}", item.id));
+        } else {
+            folded += 1;
         }
+        if is_partly_fixed {
+            mail.prose(INDENT, &report.history(item));
+        }
+    }
+    if folded > 0 {
+        mail.prose(
+            "",
+            &format!("Problems that the base has too: {folded}; --unchanged lists them."),
+        );
     }
     mail.text.trim_end().to_owned() + "\n"
 }
@@ -109,7 +136,9 @@ impl Text<'_> {
             for subject in &drivers.patches {
                 self.prose("  ", &format!("with {subject}"));
             }
-            for (name, hash) in &drivers.modules {
+            // Those that were built here are known by their patches.
+            let is_users = drivers.patchset_hash().is_none();
+            for (name, hash) in drivers.modules.iter().filter(|_| is_users) {
                 let start = hash.get(..SHOWN_HASH).unwrap_or(hash);
                 self.prose("  ", &format!("{name}.ko has the SHA-256 {start}..."));
             }
@@ -124,16 +153,21 @@ impl Text<'_> {
         for remark in &report.setting.remarks {
             self.prose("", &format!("Note: {remark}."));
         }
-        let warnings = format!("The compiler warns:\n{}", report.setting.warnings);
-        let mishap = report
-            .setting
-            .mishap
-            .iter()
-            .map(|text| format!("untested: {text}"));
-        for text in mishap.chain((!report.setting.warnings.is_empty()).then_some(warnings)) {
+        if !report.setting.warnings.is_empty() {
+            self.gap();
+            self.prose("", "The compiler warns:");
+            self.trace(report.setting.warnings.trim_start().lines());
+        }
+    }
+
+    fn mishap(&mut self) {
+        if let Some(text) = &self.report.setting.mishap {
             let mut lines = text.lines();
             self.gap();
-            self.prose("", lines.next().unwrap_or_default());
+            self.prose(
+                "",
+                &format!("untested: {}", lines.next().unwrap_or_default()),
+            );
             self.trace(lines);
         }
     }
@@ -142,7 +176,7 @@ impl Text<'_> {
         for item in self.report.comparison.of(kind) {
             self.gap();
             self.prose("", &format!("{kind}: {}", item.id));
-            self.prose(INDENT, &sightings(item).join(" "));
+            self.prose(INDENT, &self.report.history(item));
             if kind != Kind::Fixed {
                 self.evidence(item);
             }

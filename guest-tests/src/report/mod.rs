@@ -13,4 +13,4 @@ pub use self::changed::Changed;
 #[cfg(any(test, feature = "fuzz"))]
 pub use self::publish::fuzz_formats;
 pub use self::publish::{Output, publish_refusal};
-pub use self::whole::{Repeat, Report, SIDES, Setting, some_of, unseen_by};
+pub use self::whole::{Breakage, Repeat, Report, SIDES, Setting, some_of, unseen_by};

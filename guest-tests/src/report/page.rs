@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::changed::{Reached, UNTOLD};
-use super::whole::{Report, SIDES, sightings};
+use super::whole::{Report, SIDES};
 use crate::judge::{Item, Kind, Look};
 use crate::results::html::{badge, page};
 use crate::verdict::Verdict;
@@ -18,6 +18,13 @@ pub fn render(report: &Report) -> String {
         }
         @for remark in &report.setting.remarks { p { (remark) } }
         @for text in report.setting.mishap.iter().chain([&report.setting.warnings]).filter(|text| !text.is_empty()) { pre { (text) } }
+        @for one in report.breakages() {
+            details.scenario open {
+                summary { (badge(Verdict::Failed, "new")) " " b { (one.id) } }
+                @if let Some(place) = one.place() { p { (place) } }
+                pre { (one.evidence.join("\n")) }
+            }
+        }
         @for why in report.untested() { p.alarm { "untested: " (why) } }
         @for item in report.comparison.items.iter().filter(|item| item.kind != Kind::Unchanged) { (section(report, item)) }
         @match &report.lines {
@@ -53,7 +60,7 @@ fn section(report: &Report, item: &Item) -> Markup {
     html! {
         details.scenario open[item.kind != Kind::Unchanged] {
             summary { (badge(colour, &item.kind.to_string())) " " b { (item.id) } }
-            p { (sightings(item).join(" ")) }
+            p { (report.history(item)) }
             @if let Some(repeat) = report.repeats.get(&item.id) { p { code { (repeat.command) } } }
             table.sides { tr { @for side in [&item.showing.base, &item.showing.patched] {
                 td { @match &side.sign {

@@ -36,9 +36,12 @@ pub struct Output {
     /// Who reports: KCIDB's origin and NIPA's executor
     #[arg(long, value_name = "NAME", default_value = "manatest", value_parser = origin)]
     origin: String,
-    /// For KCIDB: the full hash of the commit that the kernel was built from, before any patch
+    /// For KCIDB: the full hash of the commit that the kernel was built from, before any patch [default: a checkout's]
     #[arg(long, value_name = "HASH", value_parser = commit)]
     commit: Option<String>,
+    /// Name each problem that both sides have
+    #[arg(long)]
+    unchanged: bool,
 }
 
 fn commit(hash: &str) -> Result<String> {
@@ -82,7 +85,7 @@ pub fn publish_refusal(args: &[OsString], why: &str, status: u8) -> u8 {
     let mut report = Report::new(Default::default());
     report.setting.private.add_words(words);
     report.setting.mishap = Some(why.to_owned());
-    let published = output.publish(&report, None);
+    let published = output.publish(report, None);
     if status == COULD_NOT_TEST {
         published
     } else {
@@ -118,7 +121,10 @@ impl Output {
             .filter(|(kernel, _)| !kernel.is_empty())
             .and_then(|(_, drivers)| drivers.patchset_hash());
         for (key, hash) in [
-            ("git_commit_hash", self.commit.clone()),
+            (
+                "git_commit_hash",
+                self.commit.clone().or(report.setting.commit.clone()),
+            ),
             ("patchset_hash", patchset),
         ] {
             if let Some(hash) = hash {
@@ -149,9 +155,14 @@ impl Output {
     }
 
     /// Returns the exit status.
-    pub fn publish(&self, report: &Report, out: Option<&Path>) -> u8 {
+    pub fn publish(&self, mut report: Report, out: Option<&Path>) -> u8 {
+        report.lists_unchanged = self.unchanged;
+        let report = &report;
         print(&self.render(report, self.format));
-        if self.format == Format::Kcidb && self.commit.is_none() && !report.setting.sides.is_empty()
+        if self.format == Format::Kcidb
+            && self.commit.is_none()
+            && report.setting.commit.is_none()
+            && !report.setting.sides.is_empty()
         {
             say("KCIDB shows a checkout only under a commit; name it with --commit");
         }

@@ -19,7 +19,7 @@ const MAX_EXCERPT_CHARS: usize = 16384;
 pub fn b4(report: &Report) -> Value {
     let (missed, _) = report.missed_lines();
     let status = match report.verdict() {
-        Verdict::Passed if missed == 0 => "pass",
+        Verdict::Passed if missed == 0 && report.setting.core_files.is_empty() => "pass",
         Verdict::Failed => "fail",
         _ => "warn",
     };

@@ -33,7 +33,46 @@ pub struct Setting {
     pub is_same_code: bool,
     /// A sentence for each part of the change that was not built.
     pub unbuilt: Vec<String>,
+    /// The changed files whose lines are not watched.
+    pub core_files: Vec<String>,
+    pub breakages: Vec<Breakage>,
+    /// The patch that has brought each new problem, by its id.
+    pub origins: BTreeMap<String, String>,
+    /// The base's, in a checkout.
+    pub commit: Option<String>,
     pub private: Private,
+}
+
+/// Something new that no case of the whole change shows.
+#[derive(Serialize, Deserialize)]
+pub struct Breakage {
+    pub id: String,
+    /// The one after which it begins, if that is not the last.
+    pub patch: Option<String>,
+    pub evidence: Vec<String>,
+}
+
+impl Breakage {
+    pub fn new(id: &str, evidence: impl IntoIterator<Item = impl ToString>) -> Self {
+        Self {
+            id: id.to_owned(),
+            patch: None,
+            evidence: evidence.into_iter().map(|line| line.to_string()).collect(),
+        }
+    }
+
+    pub fn of_lost_driver(name: &str) -> Self {
+        let why = "The same options no longer select it in Kconfig.";
+        Self::new(&format!("{name} is no longer built"), [why])
+    }
+
+    pub fn place(&self) -> Option<String> {
+        self.patch.as_ref().map(|patch| comes_from(patch))
+    }
+}
+
+fn comes_from(patch: &str) -> String {
+    format!("It comes from {patch}.")
 }
 
 pub struct Report {
@@ -45,6 +84,8 @@ pub struct Report {
     pub comparison: Comparison,
     /// Of the added lines and of the removed ones, or why that is not known.
     pub lines: Option<Result<[Reached; 2], String>>,
+    /// The text names each problem that both sides have.
+    pub lists_unchanged: bool,
     /// By the id of what they repeat.
     pub repeats: BTreeMap<String, Repeat>,
 }
@@ -63,7 +104,13 @@ impl Repeat {
 
 impl Setting {
     pub fn describe(&mut self, Sides { base, patched }: &Sides<Kernel>) {
-        let side = |kernel: &Kernel| (format!("Linux {}", kernel.release), Drivers::of(kernel));
+        let side = |kernel: &Kernel| {
+            let from = (kernel.core.iter()).map(|core| format!(", built from {}", core.base));
+            (
+                format!("Linux {}{}", kernel.release, String::from_iter(from)),
+                Drivers::of(kernel),
+            )
+        };
         self.arch = Architecture::of(patched);
         self.sides = vec![side(base), side(patched)];
         if let Some(built) = &patched.rebuilt {
@@ -72,13 +119,6 @@ impl Setting {
             self.unbuilt = built.unbuilt.clone();
             self.unbuilt
                 .retain(|why| !on_base.clone().any(|other| other == why));
-            if base
-                .rebuilt
-                .as_ref()
-                .is_none_or(|base| base.warnings != built.warnings)
-            {
-                self.warnings = built.warnings.clone();
-            }
         }
     }
 
@@ -90,6 +130,13 @@ impl Setting {
         self.remarks.extend(other.remarks);
         self.mishap = self.mishap.take().or(other.mishap);
         self.private.join(other.private);
+        self.origins.extend(other.origins);
+        other.unbuilt.retain(|why| !self.unbuilt.contains(why));
+        self.unbuilt.extend(other.unbuilt);
+        other
+            .breakages
+            .retain(|one| self.breakages.iter().all(|own| own.id != one.id));
+        self.breakages.extend(other.breakages);
     }
 }
 
@@ -102,12 +149,15 @@ impl Report {
             pairs: Vec::new(),
             comparison: Comparison::default(),
             lines: None,
+            lists_unchanged: false,
             repeats: BTreeMap::new(),
         }
     }
 
     pub fn verdict(&self) -> Verdict {
-        let verdict = if self.setting.is_same_code || self.needs_no_case {
+        let verdict = if !self.setting.breakages.is_empty() {
+            Verdict::Failed
+        } else if self.setting.is_same_code || self.needs_no_case {
             Verdict::Passed
         } else {
             self.comparison.verdict()
@@ -116,6 +166,23 @@ impl Report {
             return verdict.with_mishap();
         }
         verdict
+    }
+
+    /// Without those that last to the end, and so have an item.
+    pub fn breakages(&self) -> impl Iterator<Item = &Breakage> {
+        let is_own = |one: &&Breakage| self.comparison.of(Kind::New).all(|item| item.id != one.id);
+        self.setting.breakages.iter().filter(is_own)
+    }
+
+    /// Where an item comes from and was seen, in sentences.
+    pub fn history(&self, item: &Item) -> String {
+        let origin = self
+            .setting
+            .origins
+            .get(&item.id)
+            .filter(|_| item.kind == Kind::New);
+        let origin = origin.map(|patch| comes_from(patch));
+        Vec::from_iter(origin.into_iter().chain(sightings(item))).join(" ")
     }
 
     /// All that gives no answer but the mishap, each with its reason.
@@ -165,23 +232,26 @@ impl Report {
                 return "nothing new; the patch builds to the same code".into();
             }
             Verdict::Passed => "nothing new".into(),
-            Verdict::Failed => format!("{} new", count(Kind::New)),
+            Verdict::Failed => format!("{} new", count(Kind::New) + self.breakages().count()),
             Verdict::Skipped | Verdict::CouldNotTest if self.pairs.is_empty() => {
                 return "no answer".into();
             }
             Verdict::Skipped | Verdict::CouldNotTest => "no answer".into(),
         };
-        let doubt = match self.missed_lines() {
+        let mut doubt = match self.missed_lines() {
             (0, _) => String::new(),
             (missed, all) => format!("; {missed} of {all} changed lines not seen to run"),
         };
+        if !self.setting.core_files.is_empty() {
+            doubt += "; lines outside the drivers not watched";
+        }
         let [fixed, unchanged] = [Kind::Fixed, Kind::Unchanged].map(count);
         format!("{answer}, {fixed} fixed, {unchanged} unchanged{doubt}")
     }
 }
 
 /// Where an item was seen, in sentences.
-pub fn sightings(item: &Item) -> Vec<String> {
+fn sightings(item: &Item) -> Vec<String> {
     let Sides { base, patched } = &item.showing;
     let mut lines = vec![format!(
         "In {}: {} of {} runs on the base, {} of {} patched.",
@@ -241,9 +311,12 @@ pub fn unseen_by(kernel: &Kernel) -> String {
     };
     let lacking = checkers.iter().filter(|(option, _)| !has(option));
     let lacking = Vec::from_iter(lacking.map(|(option, what)| format!("{what} (no {option})")));
-    let unmeasured = "speed and the number of log messages are not compared";
+    let mut unmeasured = "speed and the number of log messages are not compared".to_owned();
+    if kernel.core.as_ref().is_some_and(|core| core.has_checkers) {
+        unmeasured += "; KASAN, UBSAN and the checks of sleeping in atomic context and of lists have watched the drivers";
+    }
     if lacking.is_empty() {
-        return unmeasured.into();
+        return unmeasured;
     }
     format!(
         "this kernel cannot see {}; {unmeasured}",

@@ -220,6 +220,9 @@ impl<'a> Runner<'a> {
             unplugged: content.unplugged_at_boot(),
             ..self.options.plan(&content.guest, &content.device)
         };
+        if content.checkers && self.options.drivers.checkers.is_none() {
+            plan.need_checkers();
+        }
         let peers_plan = content
             .peer
             .as_ref()

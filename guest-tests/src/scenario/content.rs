@@ -33,6 +33,9 @@ pub struct Content {
     /// The audit also looks for memory that the drivers have not freed.
     #[serde(skip_serializing_if = "is_default")]
     pub leak_check: bool,
+    /// Its kernel is built with them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub checkers: bool,
     pub bug: Option<Bug>,
     pub device: manasim::Config,
     pub guest: Needs,

@@ -7,7 +7,7 @@
 const CHECKS: &str = "
     __fentry__ __x86_* __SCT__* __asan_* __hwasan_* __kasan_* __msan_* __tsan_* __ubsan_* __sanitizer_*
     __gcov_* __stack_chk_fail __fortify_* __check_object_size __list_add_valid* __list_del_entry_valid*
-    __might_* __warn_printk refcount_warn_saturate dump_stack __traceiter_* __copy_overflow";
+    __might_* __cant_* __warn_printk refcount_warn_saturate dump_stack __traceiter_* __copy_overflow";
 
 const MESSAGES: &str = "
     _printk _dev_* __dynamic_* ___ratelimit net_ratelimit netdev_printk netdev_emerg netdev_alert netdev_crit

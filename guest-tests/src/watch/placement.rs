@@ -2,7 +2,6 @@
 
 use anyhow::{Result, ensure};
 use manasim_qemu::plugin::{Plugin, Register, StoppedCpu};
-use manasim_subject::DRIVER_FOLDERS;
 
 use super::layout::{Area, resembles};
 use super::sites::Sites;
@@ -32,10 +31,7 @@ pub fn meet_module(plugin: &Plugin, sites: &Sites, cpu: &mut StoppedCpu) -> Resu
     let address = cpu.register(Register::FirstArgument);
     // A kernel that boots after this one may have anything in the loader's place.
     let head = cpu.read(address, MODULE_HEAD)?.unwrap_or_default();
-    let Some(module) = DRIVER_FOLDERS
-        .iter()
-        .position(|(name, _)| has_name(&head, name))
-    else {
+    let Some(module) = sites.names.iter().position(|name| has_name(&head, name)) else {
         return Ok(());
     };
     let words = head.as_chunks().0.iter().copied().map(u64::from_le_bytes);
@@ -51,7 +47,7 @@ pub fn meet_module(plugin: &Plugin, sites: &Sites, cpu: &mut StoppedCpu) -> Resu
         ensure!(
             found.is_some() || code.is_init,
             "the guest loads {}, and its code is not that of the module that manatest has for it",
-            DRIVER_FOLDERS[module].0
+            sites.names[module]
         );
     }
     Ok(())

@@ -1,27 +1,30 @@
-//! The places in the two modules: those that a rule can name, and what is at those that have run.
+//! The places in the drivers' modules: those that a rule can name, and what is at those that have run.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result, bail, ensure};
 use manasim_device::CallSite;
-use manasim_qemu::plugin::Place;
-use manasim_subject::{DRIVER_FOLDERS, Function, Kernel, source_name};
+use manasim_qemu::plugin::{AREAS, Place};
+use manasim_subject::{Function, Kernel, source_name};
 
 use super::fallible;
 use super::layout::{Area, ModuleCode, Spot};
 
 const SHOWN_NAMES: usize = 4;
 
-/// In the order of [`DRIVER_FOLDERS`].
+/// In the order of [`Kernel::driver_modules`].
 #[derive(Clone)]
-pub struct Sites(Vec<Arc<ModuleCode>>);
+pub struct Sites {
+    modules: Vec<Arc<ModuleCode>>,
+    pub(super) names: Vec<String>,
+}
 
 impl Sites {
     pub fn of(kernel: &Kernel) -> Result<Self> {
         static READ: Mutex<BTreeMap<String, Arc<ModuleCode>>> = Mutex::new(BTreeMap::new());
         let mut read = READ.lock().unwrap_or_else(PoisonError::into_inner);
-        let code = |(name, _): &(&str, _)| {
+        let code = |name: &String| {
             let module = kernel.module(name)?;
             if !read.contains_key(&module.sha256) {
                 read.insert(
@@ -31,9 +34,17 @@ impl Sites {
             }
             Ok(read[&module.sha256].clone())
         };
-        let code: Result<_> = DRIVER_FOLDERS.iter().map(code).collect();
-        code.map(Self)
-            .context("watching the drivers' code needs both as uncompressed modules")
+        let names = kernel.driver_names();
+        ensure!(
+            2 * names.len() <= AREAS,
+            "the drivers have too many modules to be watched"
+        );
+        let code: Result<_> = names.iter().map(code).collect();
+        let code = code.context("watching the drivers' code needs both as uncompressed modules")?;
+        Ok(Self {
+            modules: code,
+            names,
+        })
     }
 
     /// As the plugin numbers them.
@@ -41,17 +52,20 @@ impl Sites {
         [2 * module, 2 * module + 1]
     }
 
-    /// An index into [`DRIVER_FOLDERS`].
+    /// An index into [`Kernel::driver_modules`].
     pub fn module_at(place: Place) -> usize {
         place.area / 2
     }
 
     pub(super) fn area(&self, number: usize) -> &Area {
-        &self.0[number / 2].areas[number % 2]
+        &self.modules[number / 2].areas[number % 2]
     }
 
     fn areas(&self) -> impl Iterator<Item = (usize, &Area)> + Clone {
-        self.0.iter().flat_map(|module| &module.areas).enumerate()
+        self.modules
+            .iter()
+            .flat_map(|module| &module.areas)
+            .enumerate()
     }
 
     pub(super) fn spots(&self) -> impl Iterator<Item = (Place, &Spot)> + Clone {
@@ -113,7 +127,7 @@ impl Sites {
     /// The kernel's functions that are called, and of which it is not known whether they can fail.
     pub fn unclassed(&self) -> BTreeSet<&str> {
         let own = BTreeSet::from_iter(self.bare_spots().map(|spot| &spot.site.function));
-        let imports = self.0.iter().flat_map(|module| &module.imports);
+        let imports = self.modules.iter().flat_map(|module| &module.imports);
         let unknown = imports.filter(|name| !own.contains(name) && !fallible::is_classed(name));
         unknown.map(|name| fallible::look_up(name).0).collect()
     }
@@ -144,7 +158,7 @@ impl Sites {
     pub fn callers_of(&self, function: &str) -> BTreeSet<&str> {
         let sites = self.bare_spots().map(|spot| &spot.site);
         let sites = sites.filter_map(|site| Some((&site.function, site.callee.as_ref()?)));
-        let links = self.0.iter().flat_map(|module| &module.links);
+        let links = self.modules.iter().flat_map(|module| &module.links);
         let calls = sites.chain(links.map(|(caller, callee)| (caller, callee)));
         calls
             .filter(|(_, callee)| *callee == function)

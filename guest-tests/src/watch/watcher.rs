@@ -88,7 +88,12 @@ impl Watcher {
             stops.loader = loader
                 .context("watching the drivers' code needs CONFIG_KALLSYMS=y")?
                 .1;
-            for (module, start) in drivers.into_iter().enumerate() {
+            for (module, start) in drivers
+                .iter()
+                .copied()
+                .take(stops.sites.names.len())
+                .enumerate()
+            {
                 let [lasting, _] = Sites::areas_of(module);
                 placement::place(plugin, &stops.sites, lasting, start)?;
             }

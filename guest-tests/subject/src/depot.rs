@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 use anyhow::{Context, Result};
 
 use crate::arch::Arch;
 use crate::cache::Cache;
 use crate::debian::{SnapshotDate, SnapshotServer};
-use crate::kernel::{Kernel, Rebuilt, Version};
+use crate::failure::Failure;
+use crate::kernel::{Kernel, Version};
 
 /// Whatever is left out is found or fetched.
 #[derive(Clone, Debug, Default)]
@@ -34,7 +35,7 @@ pub struct Depot {
     /// So that the guests of one command share the work of indexing modules.
     pub(crate) own_kernels: Mutex<BTreeMap<PathBuf, Kernel>>,
     /// And that of building the drivers, or its failure.
-    pub(crate) rebuilt: Mutex<BTreeMap<String, Result<Arc<Rebuilt>, String>>>,
+    pub(crate) rebuilt: Mutex<BTreeMap<String, Result<Kernel, Failure>>>,
 }
 
 impl Depot {

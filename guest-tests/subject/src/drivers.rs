@@ -7,11 +7,47 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use walkdir::WalkDir;
 
-/// The drivers, and their folders in a kernel tree.
+/// The drivers, and their folders in a kernel tree. A folder may build more modules.
 pub const DRIVER_FOLDERS: [(&str, &str); 2] = [
     ("mana", "drivers/net/ethernet/microsoft/mana"),
     ("mana_ib", "drivers/infiniband/hw/mana"),
 ];
+
+/// One that a folder of [`DRIVER_FOLDERS`] builds.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DriverModule {
+    pub name: String,
+    /// From the top of the source.
+    pub file: PathBuf,
+}
+
+/// The two drivers come first, whether or not `index` has them. That is a `modules.dep`.
+pub fn driver_modules(index: &str) -> Vec<DriverModule> {
+    let usual = DRIVER_FOLDERS.map(|(name, folder)| format!("{folder}/{name}.ko"));
+    let listed = index.lines().filter_map(|line| {
+        let file = line.strip_prefix("kernel/")?.split_once(".ko")?.0;
+        let is_theirs = DRIVER_FOLDERS
+            .iter()
+            .any(|(_, folder)| file.starts_with(&format!("{folder}/")));
+        is_theirs
+            .then(|| format!("{file}.ko"))
+            .filter(|file| !usual.contains(file))
+    });
+    let module = |file: String| DriverModule {
+        name: (Path::new(&file)
+            .file_stem()
+            .unwrap_or_default()
+            .to_string_lossy())
+        .replace('-', "_"),
+        file: file.into(),
+    };
+    usual
+        .clone()
+        .into_iter()
+        .chain(listed)
+        .map(module)
+        .collect()
+}
 
 /// All that is theirs alone.
 pub const DRIVER_PARTS: [&str; 4] = [
@@ -57,4 +93,18 @@ pub fn write_tree(tree: &SourceTree, folder: &Path) -> Result<()> {
         fs::write(path, bytes)?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_drivers_are_whatever_their_folders_build() {
+        let index = "kernel/drivers/net/ethernet/microsoft/mana/gdma-core.ko.xz: kernel/lib/dim.ko\n\
+                     kernel/drivers/infiniband/hw/mana/mana_ib.ko: kernel/drivers/net/ethernet/microsoft/mana/mana.ko\n\
+                     kernel/drivers/infiniband/hw/manager/other.ko:";
+        let names = super::driver_modules(index)
+            .into_iter()
+            .map(|module| module.name);
+        assert_eq!(Vec::from_iter(names), ["mana", "mana_ib", "gdma_core"]);
+    }
 }

@@ -8,9 +8,12 @@
 mod arch;
 mod binary;
 mod cache;
+mod checkout;
 mod debian;
 mod depot;
+mod draft;
 mod drivers;
+mod failure;
 mod fingerprint;
 mod helpers;
 mod kbuild;
@@ -29,9 +32,13 @@ mod userspace;
 pub use arch::{Arch, Flavour};
 pub use binary::{Binary, Call, CodeSection, Function, SourceLine, source_name};
 pub use cache::{Cache, digest, digest_of_file};
+pub use checkout::{Checkout, Revision};
 pub use debian::{Apt, Archive, SnapshotDate, SnapshotServer, TRIXIE, TRIXIE_BACKPORTS, Unpacked};
 pub use depot::{Depot, Sources, find_program};
-pub use drivers::{DRIVER_FOLDERS, SourceTree, is_c, is_of_drivers, read_drivers, write_tree};
+pub use drivers::{
+    DRIVER_FOLDERS, DriverModule, SourceTree, is_c, is_of_drivers, read_drivers, write_tree,
+};
+pub use failure::Failure;
 pub use fingerprint::Fingerprint;
 pub use helpers::HELPERS_ENTRY;
 pub use kbuild::{Changes, Patch};

@@ -51,22 +51,16 @@ fn assert_unbuilt(kernel: &Kernel, expected: &[&str]) {
 }
 
 #[test]
-fn dropped_lines_and_kconfig_options_are_unbuilt_and_moved_lines_are_the_same_code() {
+fn dropped_lines_are_unbuilt_and_moved_lines_are_the_same_code() {
     let base = build(&[]);
     let top = "#ifdef CONFIG_PCI\n#define MINE 1\n#else\n/* Words. */\n#endif\n\
                #ifdef CONFIG_NO_SUCH\nno C\n#endif\n";
     let patched = build(&[
         diff(&base, IB, "Kconfig", |old| format!("{old}\t  More help.\n")),
-        diff(&base, IB, "Kconfig", |old| {
-            format!("{old}\tselect BROKEN\n")
-        }),
         diff(&base, ETH, "mana_en.c", |old| format!("{top}{old}")),
     ]);
     let dropped = "mana_en.c under `#ifdef CONFIG_NO_SUCH`";
-    assert_unbuilt(
-        &patched,
-        &["patch 2, \"mine\", changes the options", dropped],
-    );
+    assert_unbuilt(&patched, &[dropped]);
     assert!(base.has_same_driver_code(&patched).unwrap());
 }
 
@@ -100,7 +94,7 @@ fn a_constant_a_string_and_a_table_are_other_code_and_a_file_may_never_be_compil
     ]);
     let expected = [
         "for CONFIG_NO_SUCH",
-        "extra.c, which is compiled into neither",
+        "extra.c, which the kernel's config puts into no module",
         "gdma.h under `#if 0`",
     ];
     assert_unbuilt(&patched, &expected);

@@ -33,7 +33,7 @@ fn folder() -> TempDir {
 fn check(folder: &TempDir, only: &str, patch: &str) -> Finished {
     in_folder(
         folder,
-        &format!("check --out out --only {only} {patch}.patch"),
+        &format!("check --out out --unchanged --only {only} {patch}.patch"),
     )
 }
 
@@ -42,7 +42,7 @@ fn a_comment_passes_and_a_change_that_is_not_built_gives_no_answer() {
     let folder = folder();
     check(&folder, "ping.toml", "line-shift").expect(0, &["builds to the same code"]);
     assert!(read(folder.path(), "out/b4.json").contains(r#""status": "pass""#));
-    check(&folder, "ping.toml", "kconfig-only").expect(125, &["\nuntested: ", "hw/mana/Kconfig"]);
+    check(&folder, "ping.toml", "under-no-option").expect(125, &["\nuntested: ", "CONFIG_NO_SUCH"]);
     assert!(read(folder.path(), "out/b4.json").contains(r#""status": "warn""#));
 }
 
@@ -103,7 +103,6 @@ fn no_patch_is_blamed_or_passed_wrongly() {
             125,
             "it ends early on both sides",
         ),
-        ("ping.toml", "new-file-never-built", 125, "\nuntested: "),
         ("eth/link", "newer-request", 0, limit),
         ("shaper", "unchecked-kzalloc", 1, "\nnew: BUG: "),
     ] {

@@ -73,7 +73,7 @@ fn a_fix_and_a_regression_are_told_apart() {
     let texts = [
         "manatest: nothing new, 1 fixed, 1 unchanged",
         "\nfixed: defects/eq-region-leak\n",
-        "\nunchanged: defects/early-completion\n",
+        "\nProblems that the base has too: 1;",
         "with [PATCH] fix: eq-region-leak\n",
         "ran: gdma_main.c:",
     ];
@@ -140,9 +140,15 @@ fn a_patch_that_cannot_be_tested_says_why_and_a_build_reaches_nothing_outside() 
     let [file, makefile] = ["shm_channel.c", "Makefile"]
         .map(|name| format!("drivers/net/ethernet/microsoft/mana/{name}"));
     exec("words").expect(2, &["neither a unified diff nor a mail"]);
-    exec(&adding("net/core/new.c", 0, "x")).expect(125, &["net/core/new.c", "build tree"]);
     let stale = format!("--- a/{file}\n+++ b/{file}\n@@ -5 +5 @@\n-no such line\n+x\n");
-    exec(&stale).expect(125, &["does not apply to Linux", "no such line"]);
+    exec(&stale).expect(
+        125,
+        &[
+            "does not apply to Linux",
+            "needs a checkout",
+            "no such line",
+        ],
+    );
     let link = format!("diff --git a/{file}.h b/{file}.h\nnew file mode 120000\n");
     exec(&(link + &adding(&format!("{file}.h"), 0, "/etc/hostname"))).expect(125, &["is a link"]);
     let docs = adding("Documentation/x.rst", 0, "x");

@@ -4,6 +4,7 @@
 
 mod arm64;
 mod blame;
+mod built;
 mod calls;
 mod check;
 mod ci;
@@ -49,6 +50,8 @@ fn manatest() -> Command {
     // A caching mirror's index of forky expires within days. Its signature is still checked.
     command.env("MANATEST_ALLOW_EXPIRED_INDEX", "1");
     command.env("MANATEST_DEFAULT_KERNEL", KERNEL);
+    // They would need a kernel built.
+    command.env("MANATEST_CHECKERS", "off");
     command
 }
 

@@ -13,6 +13,8 @@ use crate::own_kernel::build_tree;
 #[rustfmt::skip]
 const COMMANDS: &[(&str, &str, &[i32], &str)] = &[
     ("run service-reset", "", &[0], "\nok 1 service-reset\n"),
+    // This folder is no checkout. A long test has one.
+    ("check origin/net-next..", "", &[2], "commits need a checkout"),
     ("check fix.patch", "--only pci --first", &[1], "\nnew: "),
     ("shell", "<<<'manasim ctl reset; echo ordered $?'", &[0], "ordered 0"),
     ("exec --kernel 6.12 ", "", &[0], "hca_id:"),

@@ -13,5 +13,5 @@ mod stopped;
 
 pub use self::blocks::{Block, Blocks, Edge, Place, Way};
 pub use self::plugin::{Areas, Plugin, Role, Work};
-pub use self::shared::{PAGE_SIZE, Register};
+pub use self::shared::{AREAS, PAGE_SIZE, Register};
 pub use self::stopped::StoppedCpu;

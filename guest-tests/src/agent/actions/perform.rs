@@ -53,7 +53,11 @@ pub fn perform(action: &Action, setting: &Setting, output: &mut Vec<u8>) -> Resu
         Action::LoadDrivers if device::has_rdma_driver() => Ok(()),
         Action::LoadDrivers => each(&DRIVERS, load),
         Action::UnloadDrivers if device::can_unload() => {
-            each(&["mana_ib", "mana"], modprobe::remove)
+            let mut names = Vec::from_iter(modprobe::drivers());
+            // mana_ib needs mana, which needs any others.
+            names.swap(0, 1);
+            let others = Vec::from_iter(names.drain(2..).filter(|name| modprobe::is_loaded(name)));
+            each(&[names, others].concat(), modprobe::remove)
         }
         Action::UnloadDrivers => device::unbind(),
         Action::BindRdma => device::tell_rdma_driver("bind"),

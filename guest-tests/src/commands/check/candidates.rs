@@ -287,7 +287,7 @@ impl Target {
                 .split(|c: char| !c.is_alphanumeric() && c != '_');
             let is_named = words.any(|word| self.functions.contains(word));
             Candidate {
-                trial: base.with_leak_check(scenario.clone()).into(),
+                trial: base.with_checks(scenario.clone()).into(),
                 origin: scenario.name.clone(),
                 offer: Offer {
                     features,

@@ -11,11 +11,12 @@ use manasim_subject::KernelChoice;
 
 use super::candidates::{Studied, Target, study};
 use super::checked::{Checked, CheckedCase};
+use super::input::Input;
 use super::merge::save_shard;
 use super::plan::{CasePlan, Limits};
-use super::run::Session;
+use super::run::{Session, subjects_of};
 use super::selection::Selection;
-use crate::coverage::Method;
+use super::series::Series;
 use crate::judge::{Side, Sides};
 use crate::lab::{
     Change, Fault, Outcome, POLLED, Subject, Trial, USUAL_CALLS, Worker, options_of_sides,
@@ -26,7 +27,7 @@ use crate::out_folder::OutFolder;
 use crate::output::{print, printable, say};
 use crate::patch::{self, PatchFile};
 use crate::pool::{self, Activity, Shard};
-use crate::report::{Changed, Output, SIDES, unseen_by};
+use crate::report::{Breakage, Changed, Output, SIDES, some_of, unseen_by};
 use crate::runner::{Runner, SCENARIO_FILE};
 use crate::triage::Case;
 use crate::verdict::{Verdict, WrongUsage};
@@ -36,12 +37,8 @@ const PATIENCE: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Choices {
-    /// Diffs, mails, mboxes or folders of them; - is standard input
-    #[arg(value_name = "PATCH", value_parser = PatchFile::load)]
-    patches: Vec<PatchFile>,
-    /// The kernel to compare --kernel with
-    #[arg(long, value_name = "VERSION_OR_PATH")]
-    base: Option<KernelChoice>,
+    #[command(flatten)]
+    input: Input,
     /// Run these scenarios, groups, workloads and files, with no time budget
     #[arg(long, value_name = "NAME_OR_FILE", value_delimiter = ',')]
     only: Vec<PathBuf>,
@@ -73,17 +70,29 @@ impl Choices {
 
 pub fn check(
     host: &Host,
-    guest: &GuestOptions,
+    mut guest: GuestOptions,
     choices: &Choices,
     out: Option<PathBuf>,
 ) -> Result<u8> {
-    let options =
-        options_of_sides(guest, &choices.patches, choices.base.as_ref()).map_err(WrongUsage)?;
+    let (mut remarks, base) = (Vec::new(), choices.input.base.as_ref());
+    let mut patches = choices
+        .input
+        .resolve(&mut guest, &mut remarks)
+        .map_err(WrongUsage)?;
+    remarks.extend(patch::review(&patches).map_err(WrongUsage)?);
+    // Wrong usage is told before anything is fetched.
+    options_of_sides(&guest, &patches, base).map_err(WrongUsage)?;
     let selection = Selection::of(&choices.only).map_err(WrongUsage)?;
-    let runner = Runner::new(host, guest)?;
+    let runner = Runner::new(host, &guest)?;
     selection
         .all()
         .try_for_each(|scenario| runner.vet(scenario))?;
+
+    guest.prefer_checkers(host, base);
+    let options = options_of_sides(&guest, &patches, base)?;
+    if patches.is_empty() {
+        patches.clone_from(&guest.drivers.patch);
+    }
 
     let mut checked = Checked {
         shard: choices.shard,
@@ -91,14 +100,24 @@ pub fn check(
     };
     let setting = &mut checked.setting;
     setting.start = Some(SystemTime::now());
-    setting.remarks = patch::review(&choices.patches).map_err(WrongUsage)?;
+    setting.remarks = remarks;
+    if let Some(KernelChoice::Checkout(base)) = &guest.kernel {
+        setting.commit = Some(base.commit.clone());
+    }
     setting
         .remarks
         .iter()
         .for_each(|remark| say(&printable(remark)));
     setting.remarks.extend(patch::review(&guest.drivers.patch)?);
     if guest.dry_run {
-        fill_in(&mut checked, host, options, selection, choices, None)?;
+        fill_in(
+            &mut checked,
+            host,
+            (options, &patches),
+            selection,
+            choices,
+            None,
+        )?;
         let unbuilt = checked.setting.unbuilt.iter();
         unbuilt
             .chain(&checked.setting.remarks)
@@ -118,7 +137,14 @@ pub fn check(
     paths.for_each(|path| private.add(path));
     private.add_words([options.base.words(), options.patched.words()].concat());
 
-    if let Err(error) = fill_in(&mut checked, host, options, selection, choices, Some(&out)) {
+    if let Err(error) = fill_in(
+        &mut checked,
+        host,
+        (options, &patches),
+        selection,
+        choices,
+        Some(&out),
+    ) {
         checked.setting.mishap = Some(format!("{error:#}"));
     }
     if choices.shard.is_some() {
@@ -127,22 +153,40 @@ pub fn check(
     let is_empty_shard = choices.shard.is_some() && checked.cases.is_empty();
     let mut report = checked.into_report(&out);
     report.needs_no_case = is_empty_shard;
-    Ok(choices.output.publish(&report, Some(&out)))
+    Ok(choices.output.publish(report, Some(&out)))
 }
 
 /// With no `out`, it prints the plan and stops.
 fn fill_in(
     checked: &mut Checked,
     host: &Host,
-    options: Sides<GuestOptions>,
+    (options, patches): (Sides<GuestOptions>, &[PatchFile]),
     mut selection: Selection,
     choices: &Choices,
     out: Option<&Path>,
 ) -> Result<()> {
     let change = Change::build(host, options)?;
-    let (setting, Sides { base, patched }) = (&mut checked.setting, &change.kernels);
+    let setting = &mut checked.setting;
     setting.describe(&change.kernels);
-    if choices.base.is_none() && base.has_same_driver_code(patched)? {
+    setting.warnings = change.new_warnings().unwrap_or_default().to_owned();
+    let has_name = |name: &str| choices.shard.is_none_or(|shard| shard.has_name(name));
+    let series = Series::build(host, &change, if out.is_some() { patches } else { &[] });
+    series.try_each(has_name, setting)?;
+    if let Some(name) = change.lost_driver() {
+        let lost = Breakage::of_lost_driver(name);
+        say(&lost.id);
+        setting.breakages.retain(|one| one.id != lost.id);
+        setting.breakages.push(lost);
+        return Ok(());
+    }
+    setting.core_files = change.core_files();
+    if !setting.core_files.is_empty() {
+        let files = some_of(setting.core_files.clone());
+        (setting.remarks).push(format!(
+            "it is not known whether the changes outside the drivers ran: {files}"
+        ));
+    }
+    if choices.input.base.is_none() && change.is_same_code()? {
         setting.is_same_code = true;
         setting.remarks.extend(
             out.is_none()
@@ -150,18 +194,8 @@ fn fill_in(
         );
         return Ok(());
     }
-    setting.remarks.push(unseen_by(patched));
-    let mut subjects = change.subjects(|options, kernel| {
-        Ok(Runner {
-            counts_work: true,
-            coverage: Method::blocks(host, kernel)
-                .or_else(|_| Method::choose(host, kernel))
-                .ok(),
-            ..Runner::new(host, options)?
-        })
-    })?;
-    subjects.base.open_store(None)?;
-    subjects.patched.open_store(None)?;
+    setting.remarks.push(unseen_by(&change.kernels.patched));
+    let subjects = subjects_of(host, &change)?;
     setting.remarks.extend(unwatched(&subjects));
     let base = &subjects.base;
     if choices.only.is_empty() {
@@ -174,7 +208,10 @@ fn fill_in(
 
     let functions = change.functions();
     let target = Target {
-        is_open: functions.is_empty() || choices.base.is_some() || change.has_other_modules(),
+        is_open: functions.is_empty()
+            || choices.input.base.is_some()
+            || change.has_other_modules()
+            || !setting.core_files.is_empty(),
         functions,
     };
     let limits = Limits {
@@ -191,11 +228,7 @@ fn fill_in(
     )?;
     let plan = CasePlan::new(base, &target, &studied, &selection.scenarios, limits)?;
     setting.remarks.extend(plan.remarks.iter().cloned());
-    let is_own = |trial: &Trial| {
-        choices
-            .shard
-            .is_none_or(|shard| shard.has_name(trial.name()))
-    };
+    let is_own = |trial: &Trial| has_name(trial.name());
     let Some(out) = out else {
         print(&plan.text(is_own));
         return Ok(());
@@ -235,6 +268,7 @@ fn fill_in(
         more.retain(is_own);
         cases.extend(session.run(&more, jobs));
     }
+    checked.setting.origins = series.origins(&session.blame, &cases)?;
     checked.has_stopped = session.has_stopped();
     checked.witnesses = session.blame.into_witnesses();
     checked.changed = Some(match (&change.sources, subjects.patched.runner.coverage) {

@@ -98,5 +98,5 @@ pub fn merge(folders: &[PathBuf], output: &Output, out: &Path) -> Result<u8> {
         ));
     }
     whole.shard = None;
-    Ok(output.publish(&whole.into_report(&out), Some(&out)))
+    Ok(output.publish(whole.into_report(&out), Some(&out)))
 }

@@ -3,12 +3,14 @@
 mod candidates;
 mod checked;
 mod command;
+mod input;
 mod merge;
 mod plan;
 mod rank;
 mod reach;
 mod run;
 mod selection;
+mod series;
 
 pub use self::command::{Choices, check};
 pub use self::merge::{is_shard, merge};

@@ -93,7 +93,7 @@ pub fn measure_reach(host: &Host, options: &GuestOptions) -> Result<u8> {
     let trials = Vec::from_iter(
         scenarios
             .into_iter()
-            .map(|one| Trial::from(subject.with_leak_check(one))),
+            .map(|one| Trial::from(subject.with_checks(one))),
     );
     let outcomes = subject.run_all(&trials, jobs, |trial, outcome| {
         let causes = outcome.record.judgement.causes();

@@ -4,11 +4,32 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroUsize;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use anyhow::Result;
+use manasim_qemu::Host;
+
+use crate::coverage::Method;
 use crate::judge::{Item, Kind, Side, Sides};
-use crate::lab::{Outcome, Subject, Trial, Worker};
+use crate::lab::{Change, Outcome, Subject, Trial, Worker};
 use crate::output::{printable, say};
 use crate::pool::{self, Activity};
+use crate::runner::Runner;
 use crate::triage::{Blame, Case};
+
+/// With their stores open.
+pub fn subjects_of<'a>(host: &'a Host, change: &'a Change) -> Result<Sides<Subject<'a>>> {
+    let mut subjects = change.subjects(|options, kernel| {
+        Ok(Runner {
+            counts_work: true,
+            coverage: Method::blocks(host, kernel)
+                .or_else(|_| Method::choose(host, kernel))
+                .ok(),
+            ..Runner::new(host, options)?
+        })
+    })?;
+    subjects.base.open_store(None)?;
+    subjects.patched.open_store(None)?;
+    Ok(subjects)
+}
 
 pub struct Session<'a> {
     subjects: &'a Sides<Subject<'a>>,

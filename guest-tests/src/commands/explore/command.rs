@@ -78,7 +78,7 @@ struct Exploration<'a> {
 
 pub fn explore(
     host: &Host,
-    guest: &GuestOptions,
+    mut guest: GuestOptions,
     policy: impl Fn() -> Result<Policy>,
     choices: &Choices,
     out: Option<PathBuf>,
@@ -93,6 +93,10 @@ pub fn explore(
     if !goes_on {
         Results::clear(&out);
     }
+    if !goes_on || State::load(&out)?.has_checkers {
+        guest.prefer_checkers(host, None);
+    }
+    let guest = &guest;
     let runner = |options| {
         anyhow::Ok(Runner {
             policy: policy()?,
@@ -130,6 +134,7 @@ pub fn explore(
     };
 
     let mut state = resume(&out, identify(&subject.kernel, guest)?)?;
+    state.has_checkers = guest.drivers.has_checkers();
     let corpus = choices.corpus.clone().unwrap_or(out.join(corpus::FOLDER));
     // It is only added to, so a link may lead to it.
     let target = corpus.is_symlink().then(|| corpus.canonicalize());
@@ -170,7 +175,8 @@ pub fn explore(
 fn identify(kernel: &Kernel, guest: &GuestOptions) -> Result<String> {
     let mut parts = guest.portable_words();
     parts.push(kernel.release.to_string());
-    for (name, _) in manasim_subject::DRIVER_FOLDERS {
+    parts.extend(kernel.core.as_ref().map(|_| kernel.origin.clone()));
+    for name in &kernel.driver_names() {
         parts.push(kernel.module(name)?.sha256);
     }
     Ok(digest(&parts))

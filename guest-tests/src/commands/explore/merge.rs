@@ -35,6 +35,7 @@ pub fn merge(folders: &[PathBuf], out: &Path) -> Result<u8> {
         .context("an exploration merges only with others")
         .map_err(WrongUsage)?;
     let mut whole = State::new(states[0].identity.clone());
+    whole.has_checkers = states[0].has_checkers;
     let refuse = |why: &str| Err(WrongUsage(anyhow!("{why}")).into());
     if states.iter().any(|state| state.identity != whole.identity) {
         return refuse(

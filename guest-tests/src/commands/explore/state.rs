@@ -21,6 +21,8 @@ pub struct State {
     version: u32,
     /// A digest of the drivers and the guest, which all else here depends on.
     pub identity: String,
+    #[serde(default)]
+    pub has_checkers: bool,
     pub corpus: PathBuf,
     pub seconds: u64,
     /// Those of the search.
@@ -62,6 +64,7 @@ impl State {
         Self {
             version: VERSION,
             identity,
+            has_checkers: false,
             corpus: PathBuf::new(),
             seconds: 0,
             runs: 0,

@@ -15,12 +15,14 @@ pub enum Shelf {
     Checks,
     ClockTryouts,
     Guests,
+    Kernels,
     KvmTryouts,
     Programs,
     Runs,
     Staging,
     Store,
     Sweeps,
+    Workshops,
 }
 
 fn is_hex(name: &str, digits: usize) -> bool {
@@ -51,18 +53,20 @@ fn is_of_apt(name: &str) -> bool {
 }
 
 impl Shelf {
-    pub(crate) const ALL: [Self; 11] = [
+    pub(crate) const ALL: [Self; 13] = [
         Self::AptLists,
         Self::Builds,
         Self::Checks,
         Self::ClockTryouts,
         Self::Guests,
+        Self::Kernels,
         Self::KvmTryouts,
         Self::Programs,
         Self::Runs,
         Self::Staging,
         Self::Store,
         Self::Sweeps,
+        Self::Workshops,
     ];
 
     pub fn name(self) -> &'static str {
@@ -72,12 +76,14 @@ impl Shelf {
             Self::Checks => "checks",
             Self::ClockTryouts => "clock-trials",
             Self::Guests => "guests",
+            Self::Kernels => "kernels",
             Self::KvmTryouts => "kvm-trials",
             Self::Programs => "programs",
             Self::Runs => "runs",
             Self::Staging => "staging",
             Self::Store => "store",
             Self::Sweeps => "sweeps",
+            Self::Workshops => "workshops",
         }
     }
 
@@ -102,6 +108,8 @@ impl Shelf {
                 Some(start) => is_hex(start, 2) && path.metadata().is_ok_and(|it| it.len() == 0),
                 None => is_digest(name.trim_end_matches(".new")) && has(&["files", "seal"]),
             },
+            Self::Kernels => is_digest(name) && path.join("packages").is_file(),
+            Self::Workshops => is_digest(name) && has(&["git", "lock", "objects", "source"]),
             Self::Runs => is_time_and_pid(name) && path.is_dir(),
             Self::Staging => false,
             Self::Sweeps => is_digest(name) && path.is_dir(),

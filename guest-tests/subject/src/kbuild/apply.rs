@@ -1,14 +1,14 @@
-//! Applying patches to the drivers' source.
+//! Applying patches to the drivers' source, and setting aside what they do to the rest.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use super::diff::{Layout, files_of};
 use super::kconfig::{changes_options, is_kconfig};
-use super::kit::Kit;
-use crate::drivers::{SourceTree, is_of_drivers, read_drivers, write_tree};
+use super::sandbox::Sandbox;
+use crate::drivers::{SourceTree, is_c, is_of_drivers, read_drivers, write_tree};
 use crate::scratch::ScratchFolder;
 
 /// Where a patch may change what no guest could see.
@@ -43,11 +43,22 @@ pub struct Patched {
     pub edits: Vec<Edit>,
     /// A sentence for each file whose change has no effect.
     pub left_out: Vec<String>,
-    /// A sentence for each Kconfig file whose change would have one.
-    pub unbuilt: Vec<String>,
+    /// One for each patch, up to the last that changes the rest of the kernel.
+    pub core: Vec<CoreEdit>,
 }
 
-fn is_no_code(file: &Path) -> bool {
+/// A patch as it goes on a whole tree.
+pub struct CoreEdit {
+    /// As a sentence names it.
+    pub patch: String,
+    pub diff: String,
+    /// Options of `git apply`.
+    pub options: Vec<String>,
+    /// Those that no build of the drivers alone can take.
+    pub files: Vec<PathBuf>,
+}
+
+pub fn is_no_code(file: &Path) -> bool {
     NO_CODE.iter().any(|part| file.starts_with(part))
 }
 
@@ -55,18 +66,29 @@ fn is_known(file: &Path) -> bool {
     is_of_drivers(file) || is_no_code(file) || file == Path::new(VENDORS_KCONFIG)
 }
 
-impl Kit {
-    pub fn apply(&self, patches: &[Patch]) -> Result<Patched> {
+/// Those lines of a Makefile that name one.
+fn modules_in<'a>(lines: &[&'a str]) -> Vec<&'a str> {
+    lines
+        .iter()
+        .copied()
+        .filter(|line| line.starts_with("obj-"))
+        .collect()
+}
+
+impl Sandbox {
+    /// `base` names the kernel that `source` is of.
+    pub fn apply(&self, base: &str, source: SourceTree, patches: &[Patch]) -> Result<Patched> {
         let scratch = ScratchFolder::new()?;
         let (folder, top) = (scratch.path(), scratch.path().join("linux"));
-        write_tree(&self.source, &top)?;
+        fs::create_dir(&top)?;
+        write_tree(&source, &top)?;
         let mut patched = Patched {
-            source: self.source.clone(),
+            source,
             ..Patched::default()
         };
         for (number, patch) in (1..).zip(patches) {
             let name = format!("patch {number}, \"{}\",", patch.subject);
-            self.apply_one(folder, patch, &name, &mut patched)?;
+            self.apply_one(folder, patch, [base, &name], &mut patched)?;
             let before = std::mem::replace(&mut patched.source, read_drivers(&top, |_| true)?);
             let changed = patched.source.iter();
             let changed = changed.filter(|&(file, after)| before.get(file) != Some(after));
@@ -77,6 +99,7 @@ impl Kit {
                 after: after.clone(),
             }));
         }
+        while patched.core.pop_if(|edit| edit.files.is_empty()).is_some() {}
         Ok(patched)
     }
 
@@ -84,7 +107,7 @@ impl Kit {
         &self,
         folder: &Path,
         Patch { subject, diff }: &Patch,
-        name: &str,
+        [base, name]: [&str; 2],
         patched: &mut Patched,
     ) -> Result<()> {
         fs::write(folder.join("patch"), diff)?;
@@ -101,37 +124,50 @@ impl Kit {
         let files = list
             .split('\0')
             .filter_map(|entry| entry.splitn(3, '\t').nth(2));
-        let (mut words, mut foreign) = (vec!["--verbose".to_owned()], Vec::new());
+        let mut edit = CoreEdit {
+            patch: name.to_owned(),
+            diff: diff.clone(),
+            options: vec![strip.clone(), directory.clone()],
+            files: Vec::new(),
+        };
+        let mut words = vec!["--verbose".to_owned()];
         for file in files {
-            let path = PathBuf::from(file);
-            let left_out = |why| format!("the change to {file} is left out: {why}");
-            if !is_known(&path) {
-                foreign.push(file);
-            } else if is_no_code(&path) {
-                (patched.left_out).push(left_out("it is no part of the kernel's code"));
-                words.push(format!("--exclude={file}"));
-            } else if is_kconfig(&path) {
-                let own = parts.iter().filter(|one| layout.paths(one).contains(&path));
-                let hunks = Vec::from_iter(own.flat_map(|one| &one.hunks));
-                // With no hunk, the file is renamed.
-                if hunks.is_empty() || hunks.into_iter().any(changes_options) {
-                    patched.unbuilt.push(format!(
-                        "{name} changes the options of {file}, but the kernel keeps Debian's config"
-                    ));
-                } else {
-                    (patched.left_out).push(left_out("it is only of help text or comments"));
+            let (path, exclude) = (PathBuf::from(file), format!("--exclude={file}"));
+            let own = parts.iter().filter(|one| layout.paths(one).contains(&path));
+            let hunks = Vec::from_iter(own.flat_map(|one| &one.hunks));
+            // With no hunk, the file is renamed.
+            let is_wording = || !hunks.is_empty() && !hunks.iter().copied().any(changes_options);
+            let why = if is_no_code(&path) {
+                Some("it is no part of the kernel's code")
+            } else if is_kconfig(&path) && is_wording() {
+                Some("it is only of help text or comments")
+            } else if is_of_drivers(&path) && !is_kconfig(&path) {
+                // The rest of the kernel lists the modules that there are.
+                if !is_c(&path)
+                    && hunks
+                        .iter()
+                        .any(|hunk| modules_in(&hunk.old) != modules_in(&hunk.new))
+                {
+                    edit.files.push(path);
                 }
-                words.push(format!("--exclude={file}"));
+                continue;
+            } else {
+                None
+            };
+            match why {
+                Some(why) => {
+                    (patched.left_out).push(format!("the change to {file} is left out: {why}"));
+                    // A later change of its options may have that text for context.
+                    edit.options
+                        .extend(is_no_code(&path).then(|| exclude.clone()));
+                }
+                None => edit.files.push(path),
             }
+            words.push(exclude);
         }
-        ensure!(
-            foreign.is_empty(),
-            "\"{subject}\" touches other parts of the kernel than mana and mana_ib: {}. \
-             To test it, apply it to a kernel's source, build that, and give the build tree as --kernel",
-            foreign.join(", ")
-        );
+        patched.core.push(edit);
         git_apply(&Vec::from_iter(words.iter().map(String::as_str)))
-            .with_context(|| format!("\"{subject}\" does not apply to Linux {}", self.release))?;
+            .with_context(|| format!("\"{subject}\" does not apply to {base}"))?;
         Ok(())
     }
 }

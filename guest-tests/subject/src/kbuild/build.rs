@@ -10,14 +10,14 @@ use sha2::{Digest, Sha256};
 use super::kit::Kit;
 use super::units::{Unit, read_units};
 use crate::cache::shelf::Shelf;
-use crate::drivers::{SourceTree, is_c, write_tree};
+use crate::drivers::{DRIVER_FOLDERS, DriverModule, SourceTree, is_c, write_tree};
 use crate::module::Module;
 use crate::owned::Process;
 use crate::progress::say;
 use crate::recency::{Held, draft_in, evict, hold};
 
 /// Those that were used longest ago go first. Each takes about 60 MiB.
-const KEPT_BUILDS: usize = 16;
+const KEPT_BUILDS: usize = 24;
 // The parts of an entry.
 const TREE: &str = "tree";
 const WARNINGS: &str = "warnings";
@@ -32,7 +32,7 @@ jobs=$2 tools=$3-linux-gnu-; shift 3
 make -s -C "$headers" -j "$jobs" M="$PWD" CROSS_COMPILE="$tools" modules \
     CONFIG_DEBUG_INFO_BTF_MODULES= PAHOLE_VERSION='$(CONFIG_PAHOLE_VERSION)' \
     NOSTDINC_FLAGS="-nostdinc -I$PWD/include -I$PWD/include/uapi" \
-    KCFLAGS="-g -fno-crossjumping -fno-tree-tail-merge -fmacro-prefix-map=$PWD/= -fmacro-prefix-map=$common/="
+    KCFLAGS="-g -fno-crossjumping -fno-tree-tail-merge -fmacro-prefix-map=$PWD/= -fmacro-prefix-map=$common/= -fmacro-prefix-map=$headers/="
 for module; do "${tools}objcopy" --strip-debug "$module" "$module.stripped"; done
 "#;
 
@@ -57,6 +57,26 @@ fn differs(entry: &Path, name: &Path, bytes: &[u8]) -> bool {
 }
 
 impl Kit {
+    /// `settings` are for their Makefiles.
+    pub fn build_drivers(
+        &self,
+        what: &str,
+        source: &SourceTree,
+        drivers: &[DriverModule],
+        settings: &str,
+    ) -> Result<Build> {
+        let mut tree = source.clone();
+        let is_wanted = |folder: &&str| drivers.iter().any(|it| it.file.starts_with(folder));
+        let folders = DRIVER_FOLDERS
+            .iter()
+            .map(|(_, folder)| *folder)
+            .filter(is_wanted);
+        let lines = String::from_iter(folders.map(|folder| format!("obj-m += {folder}/\n")));
+        tree.insert("Kbuild".into(), (settings.to_owned() + &lines).into());
+        let targets = drivers.iter().map(|it| it.file.display().to_string());
+        self.build(what, &tree, &Vec::from_iter(targets))
+    }
+
     /// `tree` has a `Kbuild` at its top, and `targets` are the paths of its modules.
     pub fn build(&self, what: &str, tree: &SourceTree, targets: &[String]) -> Result<Build> {
         let entry = self.builds.join(hash(&self.origin, tree.iter()));
@@ -110,7 +130,7 @@ impl Kit {
         let jobs = std::thread::available_parallelism()?.to_string();
         let mut words = vec![self.release.as_str(), &jobs, self.arch.machine()];
         words.extend(targets.iter().map(String::as_str));
-        let warnings = self.run(&new.path().join(TREE), MAKE, &words)?;
+        let warnings = self.sandbox.run(&new.path().join(TREE), MAKE, &words)?;
         fs::write(new.path().join(WARNINGS), &warnings)?;
         // A file that is not compiled again would not warn again.
         if warnings.is_empty() {

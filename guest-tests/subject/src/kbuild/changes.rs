@@ -1,16 +1,19 @@
-//! A kernel with other modules than its own.
+//! A kernel with other modules than its own, or built anew.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, PoisonError};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use sha2::{Digest, Sha256};
 
-use super::apply::Patch;
+use super::apply::{Patch, Patched};
+use super::core::{Base, unbuilt_in, warnings_in};
+use super::sandbox::Toolchain;
 use crate::arch::Flavour;
 use crate::depot::Depot;
-use crate::drivers::{DRIVER_FOLDERS, SourceTree};
+use crate::drivers::{DriverModule, SourceTree};
+use crate::failure::Failure;
 use crate::fingerprint::Fingerprint;
 use crate::kernel::{Kernel, KernelChoice, Rebuilt};
 use crate::module::Module;
@@ -20,6 +23,12 @@ use crate::progress::say;
 pub struct Changes {
     /// The drivers are built from their source, also with no patch.
     pub rebuild: bool,
+    /// So is the rest of the kernel, also where nothing needs that.
+    pub rebuild_kernel: bool,
+    /// It is built with the cheap ones of its checkers.
+    pub checkers: bool,
+    /// It is built with those of these options that it lacks.
+    pub options: Vec<String>,
     pub patches: Vec<Patch>,
     pub modules: Vec<Module>,
 }
@@ -34,6 +43,13 @@ fn patchset_hash(patches: &[Patch]) -> String {
     ))
 }
 
+/// Those that are modules. A patch of Kconfig can take one away.
+fn drivers_of(kernel: &Kernel) -> Vec<DriverModule> {
+    let mut modules = kernel.driver_modules();
+    modules.retain(|module| kernel.core.is_none() || kernel.module_place(&module.name).is_some());
+    modules
+}
+
 impl Depot {
     pub fn changed_kernel(
         &self,
@@ -41,19 +57,26 @@ impl Depot {
         flavour: Option<Flavour>,
         changes: &Changes,
     ) -> Result<Kernel> {
-        let mut kernel = self.kernel(choice, flavour)?;
-        if changes.rebuild || !changes.patches.is_empty() {
-            let mut key = Fingerprint::default();
-            key.add((&kernel.origin, &changes.patches));
-            let mut known = self.rebuilt.lock().unwrap_or_else(PoisonError::into_inner);
-            let built = known.entry(key.to_string()).or_insert_with(|| {
-                let built = self.rebuild(&kernel, &changes.patches);
-                built.map(Arc::new).map_err(|error| format!("{error:#}"))
-            });
-            let built = built.clone().map_err(|text| anyhow!(text))?;
-            kernel.replaced = built.modules.clone();
-            kernel.rebuilt = Some(built);
-        }
+        let mut key = Fingerprint::default();
+        key.add((
+            choice.to_string(),
+            flavour.map(|it| it.to_string()),
+            &changes.patches,
+            &changes.options,
+        ));
+        key.add([
+            changes.rebuild,
+            changes.rebuild_kernel,
+            changes.checkers,
+            changes.modules.is_empty(),
+        ]);
+        let mut known = self.rebuilt.lock().unwrap_or_else(PoisonError::into_inner);
+        let built = known.entry(key.to_string()).or_insert_with(|| {
+            let built = self.built_as_asked(choice, flavour, changes);
+            built.map_err(Failure::from)
+        });
+        let mut kernel = built.clone()?;
+        drop(known);
         for module in &changes.modules {
             let name = &module.name;
             ensure!(
@@ -72,31 +95,133 @@ impl Depot {
         Ok(kernel)
     }
 
-    fn rebuild(&self, kernel: &Kernel, patches: &[Patch]) -> Result<Rebuilt> {
-        let kit = self.kit(kernel)?;
-        let patched = kit.apply(patches)?;
+    /// Whether [`Changes::checkers`] can be had.
+    pub fn can_build(&self, choice: &KernelChoice, flavour: Option<Flavour>) -> bool {
+        let has_source = || match choice {
+            KernelChoice::Debian(_) => {
+                (self.kernel(choice, flavour)).is_ok_and(|it| self.drivers_source(&it).is_ok())
+            }
+            KernelChoice::Checkout(_) => true,
+            KernelChoice::Own(_) => false,
+        };
+        flavour.unwrap_or_default() == Flavour::X86_64
+            && has_source()
+            && self.sandbox(Toolchain::Kernels).is_ok()
+    }
+
+    fn built_as_asked(
+        &self,
+        choice: &KernelChoice,
+        flavour: Option<Flavour>,
+        changes: &Changes,
+    ) -> Result<Kernel> {
+        let lacking = |kernel: &Kernel| {
+            let has = |option: &&String| kernel.config.as_ref().is_none_or(|it| it.has(option));
+            Vec::from_iter(changes.options.iter().filter(|it| !has(it)).cloned())
+        };
+        // The user's modules would not fit another kernel.
+        let can_build = || changes.modules.is_empty() && self.can_build(choice, flavour);
+        let needs_core = changes.checkers || changes.rebuild_kernel;
+        let (base, source, toolchain) = if let KernelChoice::Checkout(revision) = choice {
+            (
+                Base::Checkout(revision),
+                revision.drivers()?,
+                Toolchain::Kernels,
+            )
+        } else {
+            let kernel = self.kernel(choice, flavour)?;
+            let wants_options = !lacking(&kernel).is_empty() && can_build();
+            if !(needs_core || wants_options || changes.rebuild) && changes.patches.is_empty() {
+                return Ok(kernel);
+            }
+            let why = "a kernel is built only from Debian's source or from a checkout";
+            ensure!(!needs_core || kernel.package.is_some(), why);
+            let toolchain = match needs_core {
+                true => Toolchain::Kernels,
+                false => Toolchain::Modules(kernel.debians_package()?.suites[0], kernel.arch()),
+            };
+            // A host that allows no sandbox is told before the source is fetched.
+            self.sandbox(toolchain)?;
+            let source = self.drivers_source(&kernel)?;
+            (Base::Debian(kernel.into()), source, toolchain)
+        };
+        let name = match base {
+            Base::Debian(_) => format!("{base}; another base needs a checkout"),
+            Base::Checkout(_) => base.to_string(),
+        };
+        let patched = (self.sandbox(toolchain)?).apply(&name, source, &changes.patches)?;
         patched.left_out.iter().for_each(|line| say(line));
-        let mut tree = patched.source.clone();
-        let kbuild = DRIVER_FOLDERS.map(|(_, folder)| format!("obj-m += {folder}/\n"));
-        tree.insert("Kbuild".into(), kbuild.concat().into());
-        let targets = DRIVER_FOLDERS.map(|(name, folder)| format!("{folder}/{name}.ko"));
+        let core = |options: &[String]| {
+            let why =
+                "a whole kernel is built only for x86-64; build a tree, and give it as --kernel";
+            ensure!(flavour.unwrap_or_default() == Flavour::X86_64, why);
+            self.core(&base, &patched.core, changes.checkers, options)
+        };
+        let mut kernel = match &base {
+            Base::Debian(kernel) if !needs_core && patched.core.is_empty() => (**kernel).clone(),
+            _ => core(&[])?,
+        };
+        let options = lacking(&kernel);
+        if !options.is_empty() && can_build() {
+            kernel = core(&options)?;
+        }
+        self.rebuild_drivers(kernel, patched, &changes.patches)
+    }
+
+    fn rebuild_drivers(
+        &self,
+        mut kernel: Kernel,
+        patched: Patched,
+        patches: &[Patch],
+    ) -> Result<Kernel> {
+        let (kit, mut unbuilt) = (self.kit(&kernel)?, Vec::new());
+        let mut warnings = String::new();
+        if let Some(core) = &kernel.core {
+            unbuilt = unbuilt_in(core, &patched.core)?;
+            warnings = warnings_in(core, &patched.core)?;
+        }
         let how = if patches.is_empty() { "" } else { "patched " };
         let what = format!("the {how}drivers of Linux {}", kernel.release);
-        let build = kit.build(&what, &tree, &targets)?;
-        if !build.warnings.is_empty() {
-            say(&format!("the compiler warns:\n{}", build.warnings));
+        let build = kit.build_drivers(&what, &patched.source, &drivers_of(&kernel), "")?;
+        warnings += &build.warnings;
+        if !warnings.is_empty() {
+            say(&format!("the compiler warns:\n{warnings}"));
         }
-        let unbuilt = kit.unbuilt(&patched, &build.units, kernel.config.as_ref())?;
+        unbuilt.extend(kit.unbuilt(&patched, &build.units, kernel.config.as_ref())?);
         unbuilt.iter().for_each(|line| say(line));
-        Ok(Rebuilt {
+        kernel.replaced = build.modules.clone();
+        kernel.rebuilt = Some(Arc::new(Rebuilt {
             patchset_hash: patchset_hash(patches),
             subjects: patches.iter().map(|patch| patch.subject.clone()).collect(),
             left_out: patched.left_out,
             unbuilt,
+            core_files: patched
+                .core
+                .into_iter()
+                .flat_map(|edit| edit.files)
+                .collect(),
             source: patched.source,
             modules: build.modules,
-            warnings: build.warnings,
-        })
+            warnings,
+        }));
+        Ok(kernel)
+    }
+
+    /// The same kernel, with drivers that can be compared. The checkers would put a line number beside
+    /// each access.
+    pub fn with_plain_drivers(&self, kernel: &Kernel) -> Result<Kernel> {
+        const PLAIN: &str = "export KASAN_SANITIZE := n\nexport UBSAN_SANITIZE := n\n";
+        let mut kernel = kernel.clone();
+        let has_checkers = kernel.core.as_ref().is_some_and(|core| core.has_checkers);
+        if let Some(built) = kernel.rebuilt.as_ref().filter(|_| has_checkers) {
+            let (kit, what) = (
+                self.kit(&kernel)?,
+                "the drivers with no checkers, to compare them",
+            );
+            kernel.replaced =
+                (kit.build_drivers(what, &built.source, &drivers_of(&kernel), PLAIN)?).modules;
+        }
+        Ok(kernel)
     }
 
     /// Builds each of `names` from its `.c` among `files`, with the headers that the drivers have.

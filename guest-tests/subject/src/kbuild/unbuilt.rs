@@ -29,13 +29,13 @@ impl Kit {
         units: &[Unit],
         config: Option<&KernelConfig>,
     ) -> Result<Vec<String>> {
-        let mut sentences = patched.unbuilt.clone();
+        let mut sentences = Vec::new();
         let mut conditional = Vec::new();
         for edit in &patched.edits {
             let (patch, file) = (&edit.patch, edit.file.display());
             for option in options_that_are_off(edit, config) {
                 sentences.push(format!(
-                    "{patch} changes {file} for CONFIG_{option}, which Debian's config does not set"
+                    "{patch} changes {file} for CONFIG_{option}, which the kernel's config does not set"
                 ));
             }
             let is_code = |end| {
@@ -56,7 +56,7 @@ impl Kit {
                 }
             } else if !places.is_empty() {
                 sentences.push(format!(
-                    "{patch} changes {file}, which is compiled into neither mana.ko nor mana_ib.ko"
+                    "{patch} changes {file}, which the kernel's config puts into no module, as with the code for another bus than PCI"
                 ));
             }
         }
@@ -66,7 +66,7 @@ impl Kit {
         for (edit, place, condition) in conditional {
             let (patch, file) = (&edit.patch, edit.file.display());
             let sentence = format!(
-                "{patch} changes {file} under {condition}, which the preprocessor drops with Debian's config"
+                "{patch} changes {file} under {condition}, which the preprocessor drops with the kernel's config"
             );
             if !kept.contains(&(&*edit.file, place)) && !sentences.contains(&sentence) {
                 sentences.push(sentence);
@@ -116,7 +116,7 @@ impl Kit {
         }
         fs::write(scratch.path().join("script"), script)?;
         let run = r#"sh -e script "$1"; tr '\n' ' ' </tmp/met"#;
-        let met = self.run(scratch.path(), run, &[&self.release])?;
+        let met = self.sandbox.run(scratch.path(), run, &[&self.release])?;
         let place = |word: &str| places.get(word.parse::<usize>().ok()?).copied();
         Ok(met.split_whitespace().filter_map(place).collect())
     }

@@ -2,7 +2,7 @@
 
 use std::sync::PoisonError;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::{Kernel, KernelChoice, Version};
 use crate::arch::Flavour;
@@ -36,6 +36,7 @@ impl Depot {
                 kernel.package = KernelPackage::of(&kernel.release, &kernel.origin, fetched);
                 Ok(kernel)
             }
+            KernelChoice::Checkout(revision) => bail!("{revision} has yet to be built"),
             KernelChoice::Own(path) => {
                 let mut known = self
                     .own_kernels

@@ -23,10 +23,12 @@ pub(crate) use self::image::Image;
 pub use self::symbols::Frame;
 pub use self::version::Version;
 use crate::arch::{Arch, Flavour};
+use crate::checkout::{Checkout, Revision};
 use crate::debian::{KernelPackage, Unpacked};
-use crate::drivers::{DRIVER_FOLDERS, SourceTree};
+use crate::drivers::{DriverModule, SourceTree, driver_modules};
 use crate::fingerprint::Fingerprint;
 use crate::module::Module;
+use crate::recency::Held;
 use crate::scratch::ScratchFolder;
 
 /// Where a guest must mount [`Kernel::tree`].
@@ -36,6 +38,8 @@ pub const TREE_IN_GUEST: &str = "/.manatest/build";
 pub enum KernelChoice {
     /// The newest whose version starts this way.
     Debian(Version),
+    /// It is built from that.
+    Checkout(Revision),
     Own(PathBuf),
 }
 
@@ -49,6 +53,7 @@ impl fmt::Display for KernelChoice {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Debian(version) => version.fmt(out),
+            Self::Checkout(revision) => revision.fmt(out),
             Self::Own(path) => path.display().fmt(out),
         }
     }
@@ -59,6 +64,13 @@ impl FromStr for KernelChoice {
 
     fn from_str(text: &str) -> Result<Self> {
         text.parse().map(Self::Debian).or_else(|error| {
+            if let Some((folder, name)) = text.split_once('@')
+                && !Path::new(text).exists()
+            {
+                return Ok(Self::Checkout(
+                    Checkout::open(folder.as_ref())?.revision(name)?,
+                ));
+            }
             ensure!(
                 Path::new(text).exists(),
                 "{error}, and there is no such file"
@@ -91,10 +103,22 @@ pub struct Kernel {
     /// What its guests load in place of its own modules of those names.
     pub replaced: Vec<Module>,
     pub rebuilt: Option<Arc<Rebuilt>>,
+    /// Of one that was built here.
+    pub core: Option<Arc<Core>>,
     _staged: Option<Arc<ScratchFolder>>,
 }
 
-/// The drivers of one of Debian's kernels, built from their source.
+/// All of a kernel but its drivers, as it was built here.
+#[derive(Debug)]
+pub struct Core {
+    /// What it was built from, for a reader.
+    pub base: String,
+    pub has_checkers: bool,
+    pub(crate) entry: PathBuf,
+    pub(crate) _held: Held,
+}
+
+/// The drivers, built from their source.
 #[derive(Debug)]
 pub struct Rebuilt {
     /// Of the patches.
@@ -106,6 +130,8 @@ pub struct Rebuilt {
     /// A sentence for each change of code or Kconfig that the build has left out. Those of a patch
     /// stay the same when more patches follow it.
     pub unbuilt: Vec<String>,
+    /// What the patches change in the rest of the kernel.
+    pub core_files: BTreeSet<PathBuf>,
     pub source: SourceTree,
     pub modules: Vec<Module>,
     /// What the compiler has said.
@@ -113,7 +139,7 @@ pub struct Rebuilt {
 }
 
 impl Kernel {
-    fn in_cache(entry: &Path) -> Result<Self> {
+    pub(crate) fn in_cache(entry: &Path) -> Result<Self> {
         let compressed_image = entry.join("vmlinuz");
         let read =
             Image::read(&compressed_image).and_then(|image| Ok((image.release()?, image.flavour)));
@@ -133,8 +159,18 @@ impl Kernel {
             package: None,
             replaced: Vec::new(),
             rebuilt: None,
+            core: None,
             _staged: None,
         })
+    }
+
+    pub fn can_build_modules(&self) -> bool {
+        self.package.is_some() || self.core.is_some()
+    }
+
+    pub(crate) fn debians_package(&self) -> Result<&KernelPackage> {
+        let why = "modules are built only for Debian's kernels and for checkouts; for your own, build them in its tree";
+        self.package.as_ref().context(why)
     }
 
     pub fn arch(&self) -> Arch {
@@ -169,6 +205,19 @@ impl Kernel {
         self.modules.join("modules.dep").exists()
     }
 
+    pub fn driver_modules(&self) -> Vec<DriverModule> {
+        driver_modules(
+            &std::fs::read_to_string(self.modules.join("modules.dep")).unwrap_or_default(),
+        )
+    }
+
+    pub fn driver_names(&self) -> Vec<String> {
+        self.driver_modules()
+            .into_iter()
+            .map(|module| module.name)
+            .collect()
+    }
+
     /// Where a module is under [`Self::modules`].
     pub fn module_place(&self, name: &str) -> Option<PathBuf> {
         let index = std::fs::read_to_string(self.modules.join("modules.dep")).ok()?;
@@ -183,6 +232,13 @@ impl Kernel {
             stem.is_some_and(|(stem, _)| stem.replace('-', "_") == name)
         };
         files.find(has_name).map(PathBuf::from)
+    }
+
+    /// As a module, or built in.
+    pub fn has_driver(&self, name: &str) -> bool {
+        let built_in = std::fs::read_to_string(self.modules.join("modules.builtin"));
+        self.module_place(name).is_some()
+            || built_in.is_ok_and(|list| list.contains(&format!("/{name}.ko\n")))
     }
 
     /// The one of this name that its guests load.
@@ -203,9 +259,12 @@ impl Kernel {
     /// of `other`, but for line numbers. It says nothing of the rest of the two kernels.
     pub fn has_same_driver_code(&self, other: &Self) -> Result<bool> {
         let replaced = self.replaced.iter().chain(&other.replaced);
-        let mut names = BTreeSet::from(DRIVER_FOLDERS.map(|(name, _)| name));
-        names.extend(replaced.map(|module| module.name.as_str()));
-        for name in names {
+        if self.driver_names() != other.driver_names() {
+            return Ok(false);
+        }
+        let mut names = BTreeSet::from_iter(self.driver_names());
+        names.extend(replaced.map(|module| module.name.clone()));
+        for name in &names {
             let is_same =
                 same_code::is_same_code(&self.module(name)?.file, &other.module(name)?.file);
             if !is_same.with_context(|| format!("cannot compare the two builds of {name}"))? {
@@ -218,7 +277,9 @@ impl Kernel {
     /// The drivers' functions whose code or data differ from those of `other`, by their names in the source.
     pub fn changed_functions(&self, other: &Self) -> Result<BTreeSet<String>> {
         let mut changed = BTreeSet::new();
-        for (name, _) in DRIVER_FOLDERS {
+        let names = self.driver_names();
+        ensure!(names == other.driver_names(), "they build other modules");
+        for name in &names {
             let own = changed_code::changed_functions(
                 &self.module(name)?.file,
                 &other.module(name)?.file,
@@ -232,7 +293,8 @@ impl Kernel {
     /// A digest of all that its guests load, which is the same on any machine.
     pub fn content_digest(&self) -> Result<String> {
         let mut files = vec![self.compressed_image.clone()];
-        if self.package.is_none() {
+        let is_named = self.can_build_modules();
+        if !is_named {
             let modules = walkdir::WalkDir::new(&self.modules).sort_by_file_name();
             for entry in modules.into_iter().flatten() {
                 // The links of a build tree's modules lead to its place in the guest.
@@ -244,7 +306,7 @@ impl Kernel {
             }
         }
         let mut parts = Vec::from_iter(self.replaced.iter().map(|module| module.sha256.clone()));
-        parts.extend(self.package.as_ref().map(|_| self.origin.clone()));
+        parts.extend(is_named.then(|| self.origin.clone()));
         for file in files.iter().filter(|file| file.is_file()) {
             parts.push(crate::cache::digest_of_file(file)?);
         }

@@ -43,7 +43,7 @@ impl Depot {
         }
         ensure!(
             !path.join("Kbuild").exists() && !path.join(".config").exists(),
-            "it has no {}; build it, or give the folder of `make O=`",
+            "it has no {}; build it, give the folder of `make O=`, or add @HEAD to have a checkout built",
             IMAGES_IN_TREE.join(" or ")
         );
         let files = fs::read_dir(&path)?.flatten().map(|entry| entry.path());
@@ -74,6 +74,7 @@ impl Depot {
             package: None,
             replaced: Vec::new(),
             rebuilt: None,
+            core: None,
             _staged: Some(Arc::new(staged)),
         })
     }
@@ -160,6 +161,7 @@ fn lone_image(image: &Path) -> Result<Kernel> {
         package: None,
         replaced: Vec::new(),
         rebuilt: None,
+        core: None,
         _staged: staged,
     })
 }
