@@ -7,7 +7,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::manual::examples;
+use crate::manual::{Example, TOP, examples};
 use crate::{Finished, finish, in_folder, manatest, one_step, read, run_file};
 
 /// A folder with the drivers' source in `linux/`, and the patches that are made from it.
@@ -267,4 +267,18 @@ fn a_sweep_catches_an_error_that_is_ignored() {
         "sweep/probe/fail-CREATE_PD-1",
     ];
     in_folder(&patches(), "check --first --only probe mutant-04.patch").expect(1, &texts);
+}
+
+#[test]
+fn the_stages_of_the_ci_templates_give_one_verdict() {
+    let folder = patches();
+    let stage = |stage: &str| {
+        let command = format!("{TOP}/packaging/ci/check {stage} --only pci module-does-not-load.patch");
+        finish(&mut Example::new(&command).command(&folder))
+    };
+    stage("plan").expect(0, &["pci"]);
+    stage("1/2").expect(0, &[]);
+    stage("2/2").expect(0, &[]);
+    stage("merge").expect(1, &["\nnew: ", "did not load"]);
+    stage("3/2").expect(1, &["expected I/N"]);
 }

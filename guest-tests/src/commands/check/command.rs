@@ -170,8 +170,8 @@ fn fill_in(
     setting.describe(&change.kernels);
     setting.warnings = change.new_warnings().unwrap_or_default().to_owned();
     let has_name = |name: &str| choices.shard.is_none_or(|shard| shard.has_name(name));
-    let series = Series::build(host, &change, if out.is_some() { patches } else { &[] });
-    series.try_each(has_name, setting)?;
+    let series = Series::build(host, &change, patches);
+    series.try_each(|name| out.is_some() && has_name(name), setting)?;
     if let Some(name) = change.lost_driver() {
         let lost = Breakage::of_lost_driver(name);
         say(&lost.id);
