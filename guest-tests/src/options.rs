@@ -9,8 +9,8 @@ use manasim::{Cabling, PortCount};
 use manasim_qemu::attach::MemorySize;
 use manasim_qemu::{Accel, Host, Settings, Topology};
 use manasim_subject::{
-    Changes, Flavour, KernelChoice, Module, SnapshotDate, SnapshotServer, Sources, UserspaceChoice,
-    Version,
+    Changes, Checkers, Flavour, KernelChoice, Module, SnapshotDate, SnapshotServer, Sources,
+    UserspaceChoice, Version,
 };
 
 use crate::guest::Plan;
@@ -94,20 +94,14 @@ pub struct DriverOptions {
     /// Build all of the kernel, as a patch outside the drivers does
     #[arg(long)]
     pub rebuild_kernel: bool,
-    /// Build the kernel with KASAN, UBSAN and the checks of sleeping and of lists [default: on for check and explore]
-    #[arg(long, value_name = "ON_OR_OFF", env = "MANATEST_CHECKERS")]
-    pub checkers: Option<Switch>,
-}
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Switch {
-    On,
-    Off,
+    /// on builds the kernel with KASAN and other cheap checkers; all adds lockdep and kmemleak [default: on for check and explore, else off]
+    #[arg(long, value_name = "on|off|all", env = "MANATEST_CHECKERS")]
+    pub checkers: Option<Checkers>,
 }
 
 impl DriverOptions {
-    pub fn has_checkers(&self) -> bool {
-        self.checkers == Some(Switch::On)
+    pub fn checkers(&self) -> Checkers {
+        self.checkers.unwrap_or_default()
     }
 
     pub fn changes(&self) -> Changes {
@@ -115,7 +109,7 @@ impl DriverOptions {
         Changes {
             rebuild: self.rebuild,
             rebuild_kernel: self.rebuild_kernel,
-            checkers: self.has_checkers(),
+            checkers: self.checkers(),
             options: Vec::new(),
             patches: patches.collect(),
             modules: Vec::from_iter(self.module.iter().map(|(_, module)| module.clone())),
@@ -247,7 +241,7 @@ impl GuestOptions {
             && self.drivers.module.is_empty()
             && [&own].into_iter().chain(other).all(can_build)
         {
-            self.drivers.checkers = Some(Switch::On);
+            self.drivers.checkers = Some(Checkers::On);
         }
     }
 
@@ -314,7 +308,10 @@ impl GuestOptions {
                 "module",
                 self.drivers.module.iter().map(|(path, _)| path.display()),
             ),
-            each("checkers", self.drivers.has_checkers().then_some("on")),
+            each(
+                "checkers",
+                self.drivers.checkers.filter(|&it| it > Checkers::Off),
+            ),
             each("userspace", &self.userspace),
             each("ports", self.ports.map(PortCount::get)),
             each("nics", self.nics.map(|count| count.0)),

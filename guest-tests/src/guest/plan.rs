@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use manasim::Cabling;
 use manasim_qemu::attach::MemorySize;
 use manasim_qemu::{Host, OtherNic, Topology};
-use manasim_subject::{Changes, Flavour, Kernel, KernelChoice, Suite, UserspaceChoice};
+use manasim_subject::{Changes, Checkers, Flavour, Kernel, KernelChoice, Suite, UserspaceChoice};
 
 use crate::scenario::{SourceNeed, TimeChoice};
 
@@ -129,12 +129,12 @@ impl Plan {
     }
 
     /// A kernel that is not built here must have them already.
-    pub fn need_checkers(&mut self) {
+    pub fn need_checkers(&mut self, checkers: Checkers) {
         if matches!(self.kernel, KernelChoice::Own(_)) || !self.changes.modules.is_empty() {
             self.kernel_options
-                .extend(["KASAN", "DEBUG_ATOMIC_SLEEP"].map(String::from));
+                .extend(checkers.options().iter().map(ToString::to_string));
         } else {
-            self.changes.checkers = true;
+            self.changes.checkers = self.changes.checkers.max(checkers);
         }
     }
 

@@ -31,7 +31,10 @@ const ANY_DRIVER_FRAME: &str = " [mana";
 
 fn states(problem: &Problem, text: &str) -> bool {
     let own = [text];
-    let texts = SYNONYMS.into_iter().find(|all| all.contains(&text)).unwrap_or(&own);
+    let texts = SYNONYMS
+        .into_iter()
+        .find(|all| all.contains(&text))
+        .unwrap_or(&own);
     // Only its signature tells which frame of a report is the innermost.
     let signature = (problem.witness == Witness::Kernel).then_some(problem.signature.as_str());
     let mut lines = problem.facts.iter().map(String::as_str).chain(signature);

@@ -68,30 +68,27 @@ impl<'a> Subject<'a> {
         }
         content.guest.arch = Architecture::of(&self.kernel);
         content.leak_check = self.sites.is_ok();
-        content.checkers |= self.runner.options.drivers.has_checkers();
+        content.checkers = content.checkers.max(self.kernel.checkers());
     }
 
     /// For a scenario that is written by hand.
     pub fn with_checks(&self, mut scenario: Scenario) -> Scenario {
-        let content = &mut scenario.content;
-        let can_audit = self.sites.is_ok() && content.no_audit.is_none();
-        for (key, flag, is_wanted) in [
-            ("leak-check", &mut content.leak_check, can_audit),
-            (
-                "checkers",
-                &mut content.checkers,
-                self.runner.options.drivers.has_checkers(),
-            ),
-        ] {
-            let text = scenario.text.trim_start_matches('\u{feff}');
-            if is_wanted
-                && !text
-                    .parse::<toml::Table>()
-                    .is_ok_and(|it| it.contains_key(key))
-            {
-                (*flag, scenario.text) = (true, format!("{key} = true\n{text}"));
-            }
+        let (content, checkers) = (&mut scenario.content, self.kernel.checkers());
+        let own = scenario.text.trim_start_matches('\u{feff}');
+        let lacks = |key| {
+            own.parse::<toml::Table>()
+                .is_ok_and(|it| !it.contains_key(key))
+        };
+        let mut text = String::new();
+        if self.sites.is_ok() && content.no_audit.is_none() && lacks("leak-check") {
+            content.leak_check = true;
+            text += "leak-check = true\n";
         }
+        if checkers > content.checkers && lacks("checkers") {
+            content.checkers = checkers;
+            text += &format!("checkers = \"{checkers}\"\n");
+        }
+        scenario.text = text + own;
         scenario
     }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
-use manasim_subject::Kernel;
+use manasim_subject::{Checkers, Kernel};
 use serde::{Deserialize, Serialize};
 
 use super::changed::Reached;
@@ -309,14 +309,19 @@ pub fn unseen_by(kernel: &Kernel) -> String {
             .as_ref()
             .is_some_and(|config| config.has(option))
     };
+    let unmeasured = "speed and the number of log messages are not compared";
+    if kernel.checkers() > Checkers::Off {
+        let all = if kernel.checkers() == Checkers::All {
+            "all checkers"
+        } else {
+            "KASAN, UBSAN and the checks of sleeping and of lists"
+        };
+        return format!("{all} have watched every case; {unmeasured}");
+    }
     let lacking = checkers.iter().filter(|(option, _)| !has(option));
     let lacking = Vec::from_iter(lacking.map(|(option, what)| format!("{what} (no {option})")));
-    let mut unmeasured = "speed and the number of log messages are not compared".to_owned();
-    if kernel.core.as_ref().is_some_and(|core| core.has_checkers) {
-        unmeasured += "; KASAN, UBSAN and the checks of sleeping in atomic context and of lists have watched the drivers";
-    }
     if lacking.is_empty() {
-        return unmeasured;
+        return unmeasured.into();
     }
     format!(
         "this kernel cannot see {}; {unmeasured}",

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use manasim_qemu::{Accel, Host, shell_words};
-use manasim_subject::{Kernel, KernelChoice, ScratchFolder, Version};
+use manasim_subject::{Checkers, Kernel, KernelChoice, ScratchFolder, Version};
 
 use super::observation::{Observation, SCENARIO_FILE, Shortcut, Stretch, blocks_in};
 use super::steps::Stepper;
@@ -72,7 +72,10 @@ impl<'a> Runner<'a> {
     /// Builds the drivers for these, so that a patch's trouble is told once.
     pub fn prepare(&mut self, scenarios: &[Scenario], with_coverage: bool) -> Result<()> {
         let drivers = &self.options.drivers;
-        if with_coverage || drivers.rebuild || drivers.patch.len() + drivers.module.len() > 0 {
+        let builds_kernel = drivers.rebuild_kernel
+            || drivers.checkers() > Checkers::Off
+            || matches!(self.options.kernel, Some(KernelChoice::Checkout(_)));
+        if with_coverage || builds_kernel || drivers.rebuild || drivers.patch.len() + drivers.module.len() > 0 {
             for scenario in scenarios {
                 let kernel = self.kernel_of(scenario)?;
                 let method = with_coverage.then(|| Method::choose(self.host, &kernel));
@@ -220,8 +223,8 @@ impl<'a> Runner<'a> {
             unplugged: content.unplugged_at_boot(),
             ..self.options.plan(&content.guest, &content.device)
         };
-        if content.checkers && self.options.drivers.checkers.is_none() {
-            plan.need_checkers();
+        if self.options.drivers.checkers != Some(Checkers::Off) {
+            plan.need_checkers(content.checkers);
         }
         let peers_plan = content
             .peer

@@ -34,8 +34,8 @@ pub struct Content {
     #[serde(skip_serializing_if = "is_default")]
     pub leak_check: bool,
     /// Its kernel is built with them.
-    #[serde(skip_serializing_if = "is_default")]
-    pub checkers: bool,
+    #[serde(with = "super::as_text", skip_serializing_if = "is_default")]
+    pub checkers: manasim_subject::Checkers,
     pub bug: Option<Bug>,
     pub device: manasim::Config,
     pub guest: Needs,

@@ -8,6 +8,7 @@
 mod arch;
 mod binary;
 mod cache;
+mod checkers;
 mod checkout;
 mod debian;
 mod depot;
@@ -32,6 +33,7 @@ mod userspace;
 pub use arch::{Arch, Flavour};
 pub use binary::{Binary, Call, CodeSection, Function, SourceLine, source_name};
 pub use cache::{Cache, digest, digest_of_file};
+pub use checkers::Checkers;
 pub use checkout::{Checkout, Revision};
 pub use debian::{Apt, Archive, SnapshotDate, SnapshotServer, TRIXIE, TRIXIE_BACKPORTS, Unpacked};
 pub use depot::{Depot, Sources, find_program};

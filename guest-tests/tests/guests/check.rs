@@ -273,7 +273,8 @@ fn a_sweep_catches_an_error_that_is_ignored() {
 fn the_stages_of_the_ci_templates_give_one_verdict() {
     let folder = patches();
     let stage = |stage: &str| {
-        let command = format!("{TOP}/packaging/ci/check {stage} --only pci module-does-not-load.patch");
+        let command =
+            format!("{TOP}/packaging/ci/check {stage} --only pci module-does-not-load.patch");
         finish(&mut Example::new(&command).command(&folder))
     };
     stage("plan").expect(0, &["pci"]);

@@ -9,12 +9,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::coverage::Coverage;
 use crate::judge::{Comparer, Kind, Look, Pair, Side, Sides};
-use crate::lab::{Fault, Point, look_at};
+use crate::lab::{Fault, Outcome, Point, Subject, look_at};
 use crate::out_folder::unused_name;
 use crate::output::create_folder;
 use crate::pool::Shard;
 use crate::report::{Changed, Repeat, Report, SIDES, Setting, some_of};
 use crate::results::{Record, Results};
+use crate::runner::SCENARIO_FILE;
+use crate::triage::Case;
 use crate::verdict::Verdict;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -45,6 +47,42 @@ pub struct CheckedCase {
 }
 
 impl CheckedCase {
+    /// Where the sides differ, or a run gave no verdict, the first run of each keeps its logs.
+    pub fn keep(case: Case, subjects: &Sides<Subject>, out: &Path) -> Result<Self> {
+        let Case { trial, mut runs } = case;
+        let is_untested = |run: &Outcome| run.verdict() == Verdict::CouldNotTest;
+        let is_telling =
+            runs.patched.len() > 1 || runs.base.iter().chain(&runs.patched).any(is_untested);
+        let mut records = Sides::<Vec<_>>::default();
+        for (side, folder) in [Side::Base, Side::Patched].into_iter().zip(SIDES) {
+            let mut runs = std::mem::take(runs.get_mut(side));
+            if let Some(run) = runs
+                .iter_mut()
+                .min_by_key(|run| run.is_plain())
+                .filter(|_| is_telling)
+            {
+                run.keep_logs(&out.join(folder).join(trial.name().trim_start_matches('.')))?;
+            }
+            for (round, Outcome { mut record, .. }) in (1..).zip(runs) {
+                record.round = (round > 1).then_some(round);
+                if record.folder.as_os_str().is_empty() {
+                    record.timeline = Default::default();
+                } else {
+                    record.again = subjects
+                        .get(side)
+                        .command(&record.folder.join(SCENARIO_FILE));
+                }
+                records.get_mut(side).push(record);
+            }
+        }
+        Ok(Self {
+            name: trial.name().to_owned(),
+            scenario: subjects.patched.renames.of_text(&trial.scenario.text),
+            point: trial.point,
+            runs: records,
+        })
+    }
+
     fn pair(&self) -> Pair {
         let look = |run: &Record| look_at(&self.name, &run.judgement, self.point.as_ref());
         Pair {

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use manasim_qemu::Host;
-use manasim_subject::KernelChoice;
+use manasim_subject::{Checkers, KernelChoice};
 
 use super::candidates::{Studied, Target, study};
 use super::checked::{Checked, CheckedCase};
@@ -17,10 +17,9 @@ use super::plan::{CasePlan, Limits};
 use super::run::{Session, subjects_of};
 use super::selection::Selection;
 use super::series::Series;
+use super::slow::{self, SlowPlan};
 use crate::judge::{Side, Sides};
-use crate::lab::{
-    Change, Fault, Outcome, POLLED, Subject, Trial, USUAL_CALLS, Worker, options_of_sides,
-};
+use crate::lab::{Change, Fault, POLLED, Subject, Trial, USUAL_CALLS, Worker, options_of_sides};
 use crate::made;
 use crate::options::GuestOptions;
 use crate::out_folder::OutFolder;
@@ -28,9 +27,8 @@ use crate::output::{print, printable, say};
 use crate::patch::{self, PatchFile};
 use crate::pool::{self, Activity, Shard};
 use crate::report::{Breakage, Changed, Output, SIDES, some_of, unseen_by};
-use crate::runner::{Runner, SCENARIO_FILE};
-use crate::triage::Case;
-use crate::verdict::{Verdict, WrongUsage};
+use crate::runner::Runner;
+use crate::verdict::WrongUsage;
 
 /// A patch that breaks the probe would have every case repeated.
 const PATIENCE: usize = 8;
@@ -229,7 +227,12 @@ fn fill_in(
     let plan = CasePlan::new(base, &target, &studied, &selection.scenarios, limits)?;
     setting.remarks.extend(plan.remarks.iter().cloned());
     let is_own = |trial: &Trial| has_name(trial.name());
+    let wants_slow = change.kernels.patched.checkers() == Checkers::On;
     let Some(out) = out else {
+        if wants_slow {
+            // Shards that start from this cache then build no kernel.
+            slow::build(host, &change)?;
+        }
         print(&plan.text(is_own));
         return Ok(());
     };
@@ -269,6 +272,7 @@ fn fill_in(
         cases.extend(session.run(&more, jobs));
     }
     checked.setting.origins = series.origins(&session.blame, &cases)?;
+    let has_news = session.has_news();
     checked.has_stopped = session.has_stopped();
     checked.witnesses = session.blame.into_witnesses();
     checked.changed = Some(match (&change.sources, subjects.patched.runner.coverage) {
@@ -288,8 +292,19 @@ fn fill_in(
             .patched
             .coverage(cases.iter().flat_map(|case| &case.runs.patched))?,
     };
+    let slow = SlowPlan::new(&subjects.patched, &target, &cases)?;
     for case in cases {
-        checked.cases.push(keep(case, &subjects, out)?);
+        checked.cases.push(CheckedCase::keep(case, &subjects, out)?);
+    }
+    if wants_slow && has_news {
+        let remark = format!(
+            "{} have not run, since something is new already",
+            slow::NAMES
+        );
+        checked.setting.remarks.push(remark);
+    } else if wants_slow {
+        let more = slow.run((host, &change, patches), jobs, &mut checked.setting, out)?;
+        checked.cases.extend(more);
     }
     Ok(())
 }
@@ -351,40 +366,4 @@ fn new_points(
         String::new()
     });
     Ok(Result::<Vec<_>>::from_iter(found.into_values())?.concat())
-}
-
-/// Where the sides differ, or a run gave no verdict, the first run of each keeps its logs.
-fn keep(case: Case, subjects: &Sides<Subject>, out: &Path) -> Result<CheckedCase> {
-    let Case { trial, mut runs } = case;
-    let is_untested = |run: &Outcome| run.verdict() == Verdict::CouldNotTest;
-    let is_telling =
-        runs.patched.len() > 1 || runs.base.iter().chain(&runs.patched).any(is_untested);
-    let mut records = Sides::<Vec<_>>::default();
-    for (side, folder) in [Side::Base, Side::Patched].into_iter().zip(SIDES) {
-        let mut runs = std::mem::take(runs.get_mut(side));
-        if let Some(run) = runs
-            .iter_mut()
-            .min_by_key(|run| run.is_plain())
-            .filter(|_| is_telling)
-        {
-            run.keep_logs(&out.join(folder).join(trial.name().trim_start_matches('.')))?;
-        }
-        for (round, Outcome { mut record, .. }) in (1..).zip(runs) {
-            record.round = (round > 1).then_some(round);
-            if record.folder.as_os_str().is_empty() {
-                record.timeline = Default::default();
-            } else {
-                record.again = subjects
-                    .get(side)
-                    .command(&record.folder.join(SCENARIO_FILE));
-            }
-            records.get_mut(side).push(record);
-        }
-    }
-    Ok(CheckedCase {
-        name: trial.name().to_owned(),
-        scenario: subjects.patched.renames.of_text(&trial.scenario.text),
-        point: trial.point,
-        runs: records,
-    })
 }

@@ -11,6 +11,7 @@ mod reach;
 mod run;
 mod selection;
 mod series;
+mod slow;
 
 pub use self::command::{Choices, check};
 pub use self::merge::{is_shard, merge};

@@ -65,6 +65,13 @@ impl<'a> Session<'a> {
         self.progress().patience == 0
     }
 
+    pub fn has_news(&self) -> bool {
+        self.progress()
+            .settled
+            .iter()
+            .any(|(kind, _)| *kind == Kind::New)
+    }
+
     /// Returns those that have run, in their order.
     pub fn run(&self, trials: &[Trial], jobs: NonZeroUsize) -> Vec<Case> {
         if self.has_stopped() {

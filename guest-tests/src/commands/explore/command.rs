@@ -134,7 +134,7 @@ pub fn explore(
     };
 
     let mut state = resume(&out, identify(&subject.kernel, guest)?)?;
-    state.has_checkers = guest.drivers.has_checkers();
+    state.has_checkers = subject.kernel.checkers() > manasim_subject::Checkers::Off;
     let corpus = choices.corpus.clone().unwrap_or(out.join(corpus::FOLDER));
     // It is only added to, so a link may lead to it.
     let target = corpus.is_symlink().then(|| corpus.canonicalize());

@@ -11,6 +11,7 @@ use super::apply::{Patch, Patched};
 use super::core::{Base, unbuilt_in, warnings_in};
 use super::sandbox::Toolchain;
 use crate::arch::Flavour;
+use crate::checkers::Checkers;
 use crate::depot::Depot;
 use crate::drivers::{DriverModule, SourceTree};
 use crate::failure::Failure;
@@ -25,8 +26,7 @@ pub struct Changes {
     pub rebuild: bool,
     /// So is the rest of the kernel, also where nothing needs that.
     pub rebuild_kernel: bool,
-    /// It is built with the cheap ones of its checkers.
-    pub checkers: bool,
+    pub checkers: Checkers,
     /// It is built with those of these options that it lacks.
     pub options: Vec<String>,
     pub patches: Vec<Patch>,
@@ -67,9 +67,9 @@ impl Depot {
         key.add([
             changes.rebuild,
             changes.rebuild_kernel,
-            changes.checkers,
             changes.modules.is_empty(),
         ]);
+        key.add(changes.checkers);
         let mut known = self.rebuilt.lock().unwrap_or_else(PoisonError::into_inner);
         let built = known.entry(key.to_string()).or_insert_with(|| {
             let built = self.built_as_asked(choice, flavour, changes);
@@ -121,7 +121,7 @@ impl Depot {
         };
         // The user's modules would not fit another kernel.
         let can_build = || changes.modules.is_empty() && self.can_build(choice, flavour);
-        let needs_core = changes.checkers || changes.rebuild_kernel;
+        let needs_core = changes.checkers > Checkers::Off || changes.rebuild_kernel;
         let (base, source, toolchain) = if let KernelChoice::Checkout(revision) = choice {
             (
                 Base::Checkout(revision),
@@ -212,7 +212,7 @@ impl Depot {
     pub fn with_plain_drivers(&self, kernel: &Kernel) -> Result<Kernel> {
         const PLAIN: &str = "export KASAN_SANITIZE := n\nexport UBSAN_SANITIZE := n\n";
         let mut kernel = kernel.clone();
-        let has_checkers = kernel.core.as_ref().is_some_and(|core| core.has_checkers);
+        let has_checkers = kernel.checkers() > Checkers::Off;
         if let Some(built) = kernel.rebuilt.as_ref().filter(|_| has_checkers) {
             let (kit, what) = (
                 self.kit(&kernel)?,

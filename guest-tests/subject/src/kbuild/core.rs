@@ -16,6 +16,7 @@ use super::sandbox::{Sandbox, Toolchain};
 use super::workshop::{Git, MAKE, Tree, Workshop};
 use crate::cache::digest;
 use crate::cache::shelf::Shelf;
+use crate::checkers::Checkers;
 use crate::checkout::Revision;
 use crate::depot::Depot;
 use crate::drivers::{is_c, is_of_drivers};
@@ -24,7 +25,6 @@ use crate::owned::Process;
 use crate::recency::{Held, draft_in, hold};
 
 const MINIMAL: &str = include_str!("../../../kernel/minimal.config");
-const CHECKERS: &str = include_str!("../../../kernel/checkers.config");
 /// Those that were used longest ago go first. Each takes about 120 MiB.
 const KEPT_KERNELS: usize = 12;
 // Parts of an entry.
@@ -78,14 +78,10 @@ impl Depot {
         &self,
         base: &Base,
         edits: &[CoreEdit],
-        has_checkers: bool,
+        checkers: Checkers,
         options: &[String],
     ) -> Result<Kernel> {
-        let (name, checkers) = if has_checkers {
-            ("checkers", CHECKERS)
-        } else {
-            ("manatest", "")
-        };
+        let name = checkers.suffix();
         let line = |option: &String| {
             format!(
                 "CONFIG_{option}{}\n",
@@ -94,7 +90,7 @@ impl Depot {
         };
         let config = [
             MINIMAL,
-            checkers,
+            &checkers.config(),
             &String::from_iter(options.iter().map(line)),
         ]
         .concat();
@@ -110,11 +106,7 @@ impl Depot {
         let shelf = self.cache.root().join(Shelf::Kernels.name());
         let entry = shelf.join(digest(&words));
         let held = hold(&entry).or_else(|_| {
-            let how = if has_checkers {
-                " with the checkers"
-            } else {
-                ""
-            };
+            let how = ["", " with the checkers", " with all checkers"][checkers as usize];
             let with = if edits.is_empty() {
                 ""
             } else {
@@ -142,7 +134,7 @@ impl Depot {
         };
         kernel.core = Some(Arc::new(Core {
             base,
-            has_checkers,
+            checkers,
             entry,
             _held: held,
         }));

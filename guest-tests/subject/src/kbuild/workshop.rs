@@ -20,11 +20,11 @@ use crate::recency::{Held, hold};
 use crate::tool::Tool;
 
 /// Each takes about 2.5 GB.
-const KEPT_WORKSHOPS: usize = 3;
+const KEPT_WORKSHOPS: usize = 4;
 const DEADLINE: Duration = Duration::from_secs(3 * 3600);
 /// About how many files a first build makes, and how long a core takes for them all.
-const STEPS: u64 = 2600;
-const CORE_MINUTES: usize = 20;
+const STEPS: u64 = 3000;
+const CORE_MINUTES: usize = 16;
 const IMPORTED: &str = "refs/tags/source";
 
 /// KASAN and UBSAN slow whatever they watch. The drivers get both when they are built apart.

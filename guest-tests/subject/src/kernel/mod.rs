@@ -23,6 +23,7 @@ pub(crate) use self::image::Image;
 pub use self::symbols::Frame;
 pub use self::version::Version;
 use crate::arch::{Arch, Flavour};
+use crate::checkers::Checkers;
 use crate::checkout::{Checkout, Revision};
 use crate::debian::{KernelPackage, Unpacked};
 use crate::drivers::{DriverModule, SourceTree, driver_modules};
@@ -113,7 +114,7 @@ pub struct Kernel {
 pub struct Core {
     /// What it was built from, for a reader.
     pub base: String,
-    pub has_checkers: bool,
+    pub checkers: Checkers,
     pub(crate) entry: PathBuf,
     pub(crate) _held: Held,
 }
@@ -162,6 +163,13 @@ impl Kernel {
             core: None,
             _staged: None,
         })
+    }
+
+    /// Those that it was built with here.
+    pub fn checkers(&self) -> Checkers {
+        self.core
+            .as_ref()
+            .map_or(Checkers::Off, |core| core.checkers)
     }
 
     pub fn can_build_modules(&self) -> bool {
