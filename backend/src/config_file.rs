@@ -8,11 +8,13 @@ use anyhow::{Context, Result, anyhow, ensure};
 use manasim_device::Config;
 use serde::Deserialize;
 use toml::de::{DeTable, Deserializer};
+use toml::{Table, Value};
 
 const CONFIG_VERSION: i64 = 1;
 const MAX_FILE_SIZE: u64 = 1 << 20;
 
-pub fn load(path: &Path) -> Result<Config> {
+/// Reads a config file.
+pub fn load_config(path: &Path) -> Result<Config> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes))
@@ -21,7 +23,9 @@ pub fn load(path: &Path) -> Result<Config> {
 }
 
 pub fn parse(name: &str, bytes: &[u8]) -> Result<Config> {
-    parse_versioned(name, bytes, CONFIG_VERSION)
+    let config: Config = parse_versioned(name, bytes, CONFIG_VERSION)?;
+    config.check().map_err(|why| anyhow!("{name}: {why}"))?;
+    Ok(config)
 }
 
 /// The text of a config file that holds `config`.
@@ -30,6 +34,40 @@ pub fn to_config_file(config: &Config) -> Result<String> {
         "version = {CONFIG_VERSION}\n{}",
         toml::to_string(config)?
     ))
+}
+
+/// `under` with the settings of `over` that are not the defaults. It has the rules and the requests of both.
+pub fn overlay(under: &Config, over: &Config) -> Result<Config> {
+    fn lay(under: &mut Table, over: Table, default: &Table) {
+        for (key, value) in over {
+            let default = default.get(&key);
+            match (under.get_mut(&key), value) {
+                (_, value) if Some(&value) == default => {}
+                (Some(Value::Table(under)), Value::Table(over)) => {
+                    lay(
+                        under,
+                        over,
+                        default.and_then(Value::as_table).unwrap_or(&Table::new()),
+                    );
+                }
+                (Some(Value::Array(under)), Value::Array(over)) if key != "macs" => {
+                    under.extend(over)
+                }
+                (_, value) => drop(under.insert(key, value)),
+            }
+        }
+    }
+    let mut table = Table::try_from(under)?;
+    lay(
+        &mut table,
+        Table::try_from(over)?,
+        &Table::try_from(Config::default())?,
+    );
+    let config: Config = table
+        .try_into()
+        .map_err(|error| anyhow!("{}", error.message()))?;
+    config.check().map_err(anyhow::Error::msg)?;
+    Ok(config)
 }
 
 /// Parses a TOML file whose `version` key must be `version`, and which holds a
@@ -108,6 +146,23 @@ mod tests {
     }
 
     #[test]
+    fn an_overlay_keeps_what_only_one_of_them_sets() {
+        let config = |text: &str| parse(&format!("version = 1\n{text}")).unwrap();
+        let rule = |name| format!("{{ on = '{name}', do = 'drop' }}");
+        let (a, b) = (rule("CREATE_PD"), rule("DESTROY_PD"));
+        let under = config(&format!(
+            "ports = 3\nlimits.mtu = 4000\ncapabilities.phy-stats = false\nfault = [{a}]"
+        ));
+        let over = config(&format!(
+            "ports = 4\ncapabilities.large-pages = false\nfault = [{b}]"
+        ));
+        let both = format!(
+            "ports = 4\nlimits.mtu = 4000\ncapabilities = {{ phy-stats = false, large-pages = false }}\nfault = [{a}, {b}]"
+        );
+        assert_eq!(overlay(&under, &over).unwrap(), config(&both));
+    }
+
+    #[test]
     fn a_file_saved_on_windows_reads() {
         let config = parse("\u{feff}version = 1\r\nports = 0x3\r\n").unwrap();
         assert_eq!(config.ports.get(), 3);
@@ -135,6 +190,10 @@ mod tests {
                 "f:2: 01:00:00:00:00:01 is a multicast",
             ),
             ("version = 1\nports = \n", "f:2: "),
+            (
+                "version = 1\nfault = [{ on = 'X_NEW', do = 'drop' }]",
+                "f: \"X_NEW\" is no request",
+            ),
             (
                 "version = 1\n[limits]\nmtu = 70000",
                 "f:3: expected 1500 to 9000, not 70000",

@@ -33,7 +33,7 @@ pub use cli::program::main;
 #[doc(hidden)]
 pub use {
     cli::program::run_ctl,
-    config_file::{parse_versioned, to_config_file},
+    config_file::{load_config, overlay, parse_versioned, to_config_file},
     control::{Order, Query, call, status},
     ctl::RuleOptions,
     footprint::Footprint,

@@ -2,11 +2,13 @@
 
 use crate::fault::site::Site;
 use crate::io::Io;
-use crate::journal::{Entry, Fields, decode};
+use crate::journal::{Entry, Fields, Value, decode};
 use crate::ledger::{Activity, Exchange};
 use crate::limit::Novelty;
 use crate::protocol::catalog::{self, HWC_MSG_ID, REQUEST_HEADER};
-use crate::protocol::message::{DeviceType, MsgHeader, Opcode, Reply, Request, StatusCode};
+use crate::protocol::message::{
+    DeviceType, MsgHeader, Opcode, Reply, Request, RequestHeader, StatusCode,
+};
 use crate::refusal::Refusal;
 use crate::session::Session;
 
@@ -16,21 +18,27 @@ impl Session {
             return Ok(());
         };
         let mut request = Request::new(&message)?;
-        let (opcode, known) = (request.opcode(), catalog::Entry::of(request.opcode()));
+        let opcode = request.opcode();
+        let known = io.faults.additions.entry(opcode);
         let envelope = known
             .ok_or(Refusal::Limit(Novelty::Request(opcode.0)))
             .and_then(|known| self.read_version(&mut request, known));
         io.counters.requests += 1;
-        let (number, name) = (io.counters.requests, || format!("{opcode:?}"));
+        let number = io.counters.requests;
+        let name = || known.map_or_else(|| format!("{:#x}", opcode.0), |it| it.name.into());
         io.counters.journal.record(|| {
             let fields = REQUEST_HEADER
                 .iter()
                 .copied()
                 .chain(known.into_iter().flat_map(catalog::Entry::request_fields));
+            let mut fields = decode(fields, request.bytes());
+            if let Some(body) = request.bytes().get(size_of::<RequestHeader>()..) {
+                fields.extend(known.is_none().then(|| ("body", Value::bytes(body))));
+            }
             Entry::Request {
                 number,
                 name: name(),
-                fields: decode(fields, request.bytes()),
+                fields,
             }
         });
         if self.hwc.is_dead {
@@ -71,6 +79,9 @@ impl Session {
             known.map_or(1, |known| known.reply_version),
         );
         let succeeded = effects.fail.is_none() && reply.status.is_success();
+        if succeeded {
+            io.faults.additions.fill_in(opcode, &mut bytes);
+        }
         let own = bytes.clone();
         effects.alter(&mut io.counters.journal, &mut bytes);
         let is_misaddressed = HWC_MSG_ID.get(&bytes) != HWC_MSG_ID.get(&own);
@@ -156,6 +167,10 @@ impl Session {
     }
 
     fn dispatch(&mut self, io: &mut Io, request: &Request) -> Result<Reply, Refusal> {
+        // A request that the config has added changes nothing.
+        if catalog::Entry::of(request.opcode()).is_none() {
+            return Ok(Reply::DONE);
+        }
         let adapter = request.opcode().served_by();
         if adapter == DeviceType::HWC {
             return self.gdma.serve(io, request, self.hwc.eq);

@@ -11,7 +11,7 @@ use crate::protocol::Field;
 
 /// An owner that does not take its records loses those beyond this many.
 const MAX_RECORDS: usize = 1 << 16;
-/// A longer field is left out.
+/// A longer field is left out, unless it is an array of numbers.
 const MAX_FIELD_SIZE: usize = 64;
 
 /// One line of a trace. It is made to be serialized.
@@ -92,6 +92,8 @@ pub type Fields = BTreeMap<&'static str, Value>;
 pub enum Value {
     Number(u64),
     Text(String),
+    /// Without the zeros at its end.
+    List(Vec<Value>),
 }
 
 impl Value {
@@ -102,7 +104,17 @@ impl Value {
                 .get(message)
                 .map(|number| Self::Text(format!("{number:#x}"))),
             size if size <= MAX_FIELD_SIZE => message.get(field.bytes()).map(Self::bytes),
-            _ => None,
+            _ => {
+                let elements = (0..field.count).map_while(|index| field.element(index));
+                let mut elements = Vec::from_iter(elements);
+                let is_list = !elements.is_empty();
+                while elements
+                    .pop_if(|last| last.get(message).unwrap_or(0) == 0)
+                    .is_some()
+                {}
+                let values = elements.into_iter().filter_map(|it| Self::of(it, message));
+                is_list.then(|| Self::List(values.collect()))
+            }
         }
     }
 

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use clap::builder::FalseyValueParser;
-use manasim::{Cabling, PortCount};
+use manasim::{Cabling, Config, PortCount};
 use manasim_qemu::attach::MemorySize;
 use manasim_qemu::{Accel, Host, Settings, Topology};
 use manasim_subject::{
     Changes, Checkers, Flavour, KernelChoice, Module, SnapshotDate, SnapshotServer, Sources,
-    UserspaceChoice, Version,
+    UserspaceChoice, Version, digest,
 };
 
 use crate::guest::Plan;
@@ -31,6 +31,9 @@ pub struct GuestOptions {
     /// trixie, forky, or a folder with a root file system [default: trixie]
     #[arg(long, value_name = "SUITE_OR_DIR")]
     pub userspace: Option<UserspaceChoice>,
+    /// A config file of manasim, under each scenario's own [device]
+    #[arg(long, value_name = "FILE", value_parser = config_file)]
+    device: Option<(PathBuf, Config)>,
     /// The number of Ethernet ports [default: 2]
     #[arg(long, value_name = "N")]
     ports: Option<PortCount>,
@@ -131,6 +134,10 @@ fn module_file(path: &str) -> Result<(PathBuf, Module)> {
     Ok((path.into(), Module::read(path.as_ref())?))
 }
 
+fn config_file(path: &str) -> Result<(PathBuf, Config)> {
+    Ok((path.into(), manasim::load_config(path.as_ref())?))
+}
+
 fn kernel_parameters(text: &str) -> Result<String> {
     let spares_init = !text.split_whitespace().any(|word| word == "--")
         && text.matches('"').count().is_multiple_of(2);
@@ -171,9 +178,21 @@ fn shareable_folder(text: &str) -> Result<PathBuf> {
 }
 
 impl GuestOptions {
+    /// A scenario's `own` settings over those of `--device`.
+    pub fn device(&self, own: &Config) -> Result<Config> {
+        match &self.device {
+            Some((_, under)) => manasim::overlay(under, own),
+            None => own
+                .check()
+                .map(|()| own.clone())
+                .map_err(anyhow::Error::msg),
+        }
+    }
+
     /// The guest that a scenario asks for, with these options laid over it.
-    pub fn plan(&self, needs: &Needs, device: &manasim::Config) -> Plan {
-        let mut device = device.clone();
+    pub fn plan(&self, needs: &Needs, device: &Config) -> Plan {
+        // Settings that do not go together have been refused by now.
+        let mut device = self.device(device).unwrap_or_else(|_| device.clone());
         device.ports = self.ports.unwrap_or(device.ports);
         let kernel = KernelChoice::Debian(needs.kernel.clone());
         let userspace = UserspaceChoice::Debian(needs.userspace);
@@ -261,7 +280,7 @@ impl GuestOptions {
         self.gdb || self.share.is_some() || !self.wire.is_empty() || !self.qemu_opts.is_empty()
     }
 
-    /// Those of [`Self::words`] that name no file of the kernel's or the drivers', whose paths differ between machines.
+    /// [`Self::words`] without the paths, which differ between machines. A digest stands for the device's file.
     pub fn portable_words(&self) -> Vec<String> {
         let mut options = self.clone();
         (
@@ -269,7 +288,9 @@ impl GuestOptions {
             options.drivers.patch,
             options.drivers.module,
         ) = (None, Vec::new(), Vec::new());
-        options.words()
+        let device = options.device.take();
+        let device = device.map(|(_, config)| digest(&[format!("{config:?}")]));
+        options.words().into_iter().chain(device).collect()
     }
 
     /// The options that give the same guest again.
@@ -313,6 +334,7 @@ impl GuestOptions {
                 self.drivers.checkers.filter(|&it| it > Checkers::Off),
             ),
             each("userspace", &self.userspace),
+            each("device", self.device.iter().map(|(path, _)| path.display())),
             each("ports", self.ports.map(PortCount::get)),
             each("nics", self.nics.map(|count| count.0)),
             each("wire", &self.wire),

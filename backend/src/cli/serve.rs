@@ -74,7 +74,7 @@ impl Serve {
         );
         let ready = self.ready_fd.map(ReadyFd::inherit).transpose()?;
         let mut config = match &self.config {
-            Some(path) => config_file::load(path)?,
+            Some(path) => config_file::load_config(path)?,
             None => Config::default(),
         };
         config.ports = self.ports.unwrap_or(config.ports);

@@ -63,6 +63,8 @@ fn query(query: Query, nic: &mut Nic) -> Result<Value, Failure> {
         }
         Query::Reach { site, ticket } => json!(nic.device.reach(&site, ticket)),
         Query::FaultAdd { rule } => {
+            let checked = nic.device.check_fault(&rule);
+            checked.map_err(|why| Failure::new("bad-request", why))?;
             let id = nic
                 .device
                 .add_fault(rule)

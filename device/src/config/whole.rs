@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::service::{Changes, ServiceSettings};
 use super::values::{Bounded, Function, Limits, PortCount, PortMac, Profile};
-use crate::fault::{FaultRule, MAX_RULES};
+use crate::fault::{Additions, FaultRule, MAX_RULES};
 use crate::mac::MacAddress;
 
 /// How the device presents itself. Every setting has a default, and the others
@@ -26,6 +26,8 @@ pub struct Config {
     pub(crate) capabilities: CapabilityChoices,
     pub(crate) rdma: RdmaSettings,
     pub(crate) service: ServiceSettings,
+    #[serde(skip_serializing_if = "Additions::is_empty")]
+    pub(crate) request: Additions,
     pub(crate) fault: Rules,
 }
 
@@ -42,6 +44,7 @@ impl Default for Config {
             capabilities: CapabilityChoices::default(),
             rdma: RdmaSettings::default(),
             service: ServiceSettings::default(),
+            request: Additions::default(),
             fault: Rules::default(),
         }
     }
@@ -52,6 +55,13 @@ impl Config {
     #[doc(hidden)]
     pub fn rules(&self) -> impl Iterator<Item = &FaultRule> {
         self.fault.0.iter()
+    }
+
+    /// Says why not, if a rule names a request or a field that it has not added.
+    #[doc(hidden)]
+    pub fn check(&self) -> Result<(), String> {
+        self.rules()
+            .try_for_each(|rule| rule.under(&self.request).map(drop))
     }
 
     /// The same settings with other fault rules.

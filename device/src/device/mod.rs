@@ -60,6 +60,7 @@ impl Device {
     /// A device as it is at power-on.
     pub fn new(config: Config) -> Self {
         let mut faults = Faults::default();
+        faults.additions.clone_from(&config.request);
         // A config cannot hold more rules than the device.
         config
             .fault
@@ -215,6 +216,11 @@ impl Device {
         self.phase = Phase::Idle;
         self.faults.tx_stalled = false;
         self.counters.ledger.end_era();
+    }
+
+    /// Says why not, if `rule` names a request or a field that the config has not added.
+    pub fn check_fault(&self, rule: &FaultRule) -> Result<(), String> {
+        rule.under(&self.config.request).map(drop)
     }
 
     /// Adds a fault rule, which counts from now. Returns its id.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use zerocopy::IntoBytes;
 
+use super::additions::Additions;
 use super::calls::{CallOutcome, CallSite, Holds, Ticket};
 use super::effects::Effects;
 use super::frames::{Course, Frames};
@@ -67,6 +68,7 @@ pub struct Faults {
     last_id: u64,
     /// Service events that wait for the end of the step that fired them, with their rules.
     orders: VecDeque<(u64, ServiceEvent)>,
+    pub additions: Additions,
     pub frames: Frames,
     pub holds: Holds,
     /// Every TX completion is held.
@@ -79,6 +81,7 @@ impl Faults {
             let cleared = self.rules.iter().position(|active| active.is_cleared);
             self.rules.remove(cleared.ok_or(TooManyRules)?);
         }
+        let rule = rule.under(&self.additions).unwrap_or(rule);
         self.last_id += 1;
         self.seams |= rule.site.seam();
         log::info!("fault {} is {rule}", self.last_id);
@@ -174,7 +177,7 @@ impl Faults {
             journal.record(|| Entry::Fault {
                 id: active.id,
                 rule: active.rule.to_string(),
-                effect: describe(&active.rule.action, site, facts),
+                effect: describe(&active.rule.action, site, &self.additions, facts),
             });
             log::info!("fault {} fires: {}", active.id, active.rule);
             match &active.rule.action {
@@ -269,11 +272,12 @@ impl Faults {
 }
 
 /// What an override or a corruption changes is added once that is known.
-fn describe(action: &Action, site: Site, facts: &[u8]) -> Effect {
+fn describe(action: &Action, site: Site, additions: &Additions, facts: &[u8]) -> Effect {
+    let entry = site.opcode().and_then(|opcode| additions.entry(opcode));
     let mut effect = Effect {
         action: action.name(),
-        on: site.name(),
-        fields: decode(site.fields_to_match().into_iter(), facts),
+        on: entry.map_or_else(|| site.name(), |entry| entry.name),
+        fields: decode(site.fields_to_match(entry).into_iter(), facts),
         ..Effect::default()
     };
     match action {

@@ -1,5 +1,6 @@
 //! Fault rules. They act at a few seams, and no request handler knows of them.
 
+mod additions;
 mod calls;
 mod effects;
 mod engine;
@@ -10,6 +11,7 @@ pub mod site;
 pub mod text;
 mod values;
 
+pub use self::additions::Additions;
 pub use self::calls::{CallOutcome, CallSite, Ticket};
 pub use self::effects::Effects;
 pub use self::engine::{Faults, MAX_RULES, TooManyRules};

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::additions::{Additions, is_added};
 use super::calls::CallSite;
 use super::site::Site;
 use super::text::{Number, RuleText, Values, look_up};
@@ -16,7 +17,8 @@ use crate::protocol::queue::EqeType;
 use crate::service::{IdKind, ServiceEvent};
 
 /// A fault, and when to inject it. It is made by deserializing, which refuses
-/// whatever the device could not carry out.
+/// whatever the device could not carry out. One that names what a config adds is checked by
+/// [`crate::Device::check_fault`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "RuleText", into = "RuleText")]
 pub struct FaultRule {
@@ -84,12 +86,51 @@ impl TryFrom<RuleText> for FaultRule {
     type Error = String;
 
     fn try_from(text: RuleText) -> Result<Self, String> {
+        if !names_addition(&text) {
+            return Self::new(text, Additions::NONE);
+        }
+        // It waits, as a rule that meets nothing, until a device reads it again.
+        let mut rule = Self::new(
+            RuleText {
+                on: "now".into(),
+                action: "reset".into(),
+                ..RuleText::default()
+            },
+            Additions::NONE,
+        )?;
+        (rule.text, rule.site, rule.action) = (text.into(), Site::Call, Action::Count);
+        rule.times = 0;
+        Ok(rule)
+    }
+}
+
+fn names_addition(text: &RuleText) -> bool {
+    let mut names = text
+        .conditions
+        .keys()
+        .chain(text.set.keys())
+        .chain([&text.on]);
+    !text.on.contains(':') && names.any(|name| is_added(name))
+}
+
+impl FaultRule {
+    /// As it is for a device with these.
+    pub(crate) fn under(&self, additions: &Additions) -> Result<Self, String> {
+        Self::new((*self.text).clone(), additions)
+    }
+
+    fn new(text: RuleText, additions: &Additions) -> Result<Self, String> {
         let call_site = text.on.contains(':').then(|| text.on.parse());
         let call_site: Option<CallSite> = call_site.transpose()?;
         let site = match call_site {
             Some(_) => Site::Call,
-            None => look_up("request or other trigger", &text.on, Site::all())?,
+            None => look_up(
+                "request or other trigger",
+                &text.on,
+                Site::all(additions.entries()),
+            )?,
         };
+        let entry = site.opcode().and_then(|opcode| additions.entry(opcode));
         let what = format!("field to match on {}", text.on);
         let chance = text.chance.unwrap_or(1.0);
         if !(chance > 0.0 && chance <= 1.0) {
@@ -106,14 +147,14 @@ impl TryFrom<RuleText> for FaultRule {
         {
             return Err("now comes once, so it takes no nth, times or chance".into());
         }
-        let action = action(site, &text)?;
+        let action = action(site, &site.fields_to_set(entry), &text)?;
         if call_site.as_ref().is_some_and(|site| site.callee.is_none())
             && matches!(action, Action::Fail(_))
         {
             return Err("only a call can fail, as in mana_create_txq:kmalloc".into());
         }
         Ok(Self {
-            conditions: settings(&what, site, &text.conditions, &site.fields_to_match())?,
+            conditions: settings(&what, site, &text.conditions, &site.fields_to_match(entry))?,
             after: text.after.as_deref().map_or(Ok(Duration::ZERO), duration)?,
             nth: text.nth.as_ref().map_or(Ok(1), |nth| nth.count("nth"))?,
             times: match &text.times {
@@ -178,7 +219,7 @@ impl Action {
     fn suits(&self, site: Site) -> bool {
         match (self, site) {
             (Self::Order(_), _) => true,
-            (Self::Override(_), _) => !site.fields_to_set().is_empty(),
+            (Self::Override(_), _) => !site.fields_to_set(None).is_empty(),
             (Self::Count, _) => site != Site::Now,
             (Self::Fail(_) | Self::Delay(_) | Self::Hold, Site::Call) => true,
             (_, Site::Now | Site::Register | Site::Call) => false,
@@ -197,7 +238,7 @@ impl Action {
     }
 }
 
-fn action(site: Site, text: &RuleText) -> Result<Action, String> {
+fn action(site: Site, settable: &[Field], text: &RuleText) -> Result<Action, String> {
     let name = &text.action;
     let mut action = look_up("action", name, actions())?;
     if !action.suits(site) {
@@ -233,7 +274,7 @@ fn action(site: Site, text: &RuleText) -> Result<Action, String> {
                 &format!("field to set on {}", text.on),
                 site,
                 &text.set,
-                &site.fields_to_set(),
+                settable,
             )?;
             set.take()
                 .filter(|_| !fields.is_empty())

@@ -158,15 +158,15 @@ impl CompletionKind {
 }
 
 impl Site {
-    pub fn all() -> impl Iterator<Item = (&'static str, Self)> {
-        let requests = CATALOG
-            .iter()
-            .map(|entry| (entry.name, Self::Request(Some(entry.opcode))));
+    pub fn all(
+        entries: impl Iterator<Item = &'static Entry>,
+    ) -> impl Iterator<Item = (&'static str, Self)> {
+        let requests = entries.map(|entry| (entry.name, Self::Request(Some(entry.opcode))));
         NAMED.iter().copied().chain(requests)
     }
 
     pub fn name(self) -> &'static str {
-        let named = Self::all().find(|&(_, site)| site == self);
+        let named = Self::all(CATALOG.iter()).find(|&(_, site)| site == self);
         named.map_or_else(|| self.kin(), |(name, _)| name)
     }
 
@@ -205,18 +205,19 @@ impl Site {
         }
     }
 
-    fn entry(self) -> Option<&'static Entry> {
+    pub fn opcode(self) -> Option<Opcode> {
         match self {
-            Self::Request(Some(opcode)) => Entry::of(opcode),
+            Self::Request(opcode) => opcode,
             _ => None,
         }
     }
 
-    pub fn fields_to_match(self) -> Vec<Field> {
+    /// `entry` is that of its request, as for the next.
+    pub fn fields_to_match(self, entry: Option<&Entry>) -> Vec<Field> {
         match self {
             Self::Now | Self::SharedMemory(_) | Self::Register | Self::Call => Vec::new(),
             Self::Request(_) => {
-                let body = self.entry().into_iter().flat_map(Entry::request_fields);
+                let body = entry.into_iter().flat_map(Entry::request_fields);
                 REQUEST_HEADER.iter().copied().chain(body).collect()
             }
             Self::Doorbell => DoorbellFacts::FIELDS.to_vec(),
@@ -224,7 +225,7 @@ impl Site {
                 let facts = CqeFacts::FIELDS
                     .iter()
                     .map(|field| field.after(size_of::<Cqe>()));
-                self.fields_to_set().into_iter().chain(facts).collect()
+                self.fields_to_set(None).into_iter().chain(facts).collect()
             }
             Self::Event => EventFacts::FIELDS.to_vec(),
             Self::Interrupt => InterruptFacts::FIELDS.to_vec(),
@@ -232,10 +233,10 @@ impl Site {
         }
     }
 
-    pub fn fields_to_set(self) -> Vec<Field> {
+    pub fn fields_to_set(self, entry: Option<&Entry>) -> Vec<Field> {
         let mut fields = match self {
             Self::Request(_) => {
-                let body = self.entry().into_iter().flat_map(Entry::reply_fields);
+                let body = entry.into_iter().flat_map(Entry::reply_fields);
                 REPLY_HEADER.iter().copied().chain(body).collect()
             }
             Self::Register => Registers::FIELDS.to_vec(),

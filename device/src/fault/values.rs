@@ -41,13 +41,24 @@ pub fn settings(
     Ok(settings)
 }
 
-/// Finds `FIELD`, `FIELD.FLAG`, `FIELD.BIT` or `FLAG`.
+/// Finds `FIELD`, `FIELD[INDEX]`, `FIELD.FLAG`, `FIELD.BIT` or `FLAG`.
 fn place(what: &str, site: Site, name: &str, fields: &[Field]) -> Result<(Field, Field), String> {
     let whole = fields.iter().map(|&field| (field.name, (field, field)));
     let flags = |field: Field| {
         let flags = flags_of(site, &field).into_iter();
         flags.map(move |flag| (flag.name, (field, flag.within(field))))
     };
+    if let Some((name, index)) = name.strip_suffix(']').and_then(|it| it.split_once('[')) {
+        let (field, _) = look_up(what, name, whole)?;
+        let element = index.parse().ok().and_then(|index| field.element(index));
+        let lacks = || {
+            format!(
+                "{name} has no element {index} that is a number; it has {}",
+                field.count
+            )
+        };
+        return Ok((field, element.ok_or_else(lacks)?));
+    }
     let Some((name, flag)) = name.split_once('.') else {
         return look_up(
             what,

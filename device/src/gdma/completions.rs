@@ -114,7 +114,7 @@ impl Queues {
                 cq: id.0,
                 name: site.name(),
                 is_sq: cqe.info.is_sq(),
-                fields: decode(site.fields_to_set().into_iter(), cqe.as_bytes()),
+                fields: decode(site.fields_to_set(None).into_iter(), cqe.as_bytes()),
                 data: Value::bytes(&cqe.data),
             }
         });

@@ -17,13 +17,13 @@ pub enum Role {
     Other,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entry {
     pub opcode: Opcode,
     pub name: &'static str,
     pub role: Role,
-    request: &'static [Field],
-    reply: &'static [Field],
+    pub request: &'static [Field],
+    pub reply: &'static [Field],
     /// The versions of the request that a driver is known to send, oldest first, each with
     /// the size of its body.
     pub versions: Versions,

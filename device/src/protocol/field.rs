@@ -6,6 +6,8 @@ pub struct Field {
     /// In bits, as is `width`.
     pub start: usize,
     pub width: usize,
+    /// Of the elements of an array, and else 1.
+    pub count: usize,
     /// The kind of object that it names, if any.
     pub object: Option<&'static str>,
     pub names: Names,
@@ -18,9 +20,17 @@ pub type Names = &'static [(&'static str, u64)];
 pub trait PlainNumber {
     const OBJECT: Option<&str> = None;
     const NAMES: Names = &[];
+    const COUNT: usize = 1;
 }
 
 impl<T> PlainNumber for T {}
+
+/// Tells how many elements a `T` has.
+pub struct Shape<T>(std::marker::PhantomData<T>);
+
+impl<T, const N: usize> Shape<[T; N]> {
+    pub const COUNT: usize = N;
+}
 
 impl Field {
     /// `width` bits that lie `shift` bits into the word at byte `offset`.
@@ -29,6 +39,7 @@ impl Field {
             name,
             start: 8 * offset + shift,
             width,
+            count: 1,
             object: None,
             names: &[],
         }
@@ -52,6 +63,17 @@ impl Field {
             start: self.start + 8 * offset,
             ..self
         }
+    }
+
+    /// There is none past the end, or if it is too wide for a number.
+    pub fn element(self, index: usize) -> Option<Self> {
+        let width = self.width / self.count;
+        (index < self.count && width <= 64).then(|| Self {
+            start: self.start + index * width,
+            width,
+            count: 1,
+            ..self
+        })
     }
 
     pub fn is_reserved(&self) -> bool {

@@ -32,6 +32,11 @@ macro_rules! layouts {
                 name: stringify!($field),
                 start: 8 * std::mem::offset_of!($name, $field),
                 width: 8 * size_of::<$type>(),
+                count: {
+                    #[allow(unused_imports)]
+                    use $crate::protocol::field::PlainNumber;
+                    $crate::protocol::field::Shape::<$type>::COUNT
+                },
                 object: {
                     #[allow(unused_imports)]
                     use $crate::protocol::field::PlainNumber;

@@ -1,5 +1,6 @@
 //! Tests in which a small driver works the device, with no VM.
 
+mod additions;
 mod any_input;
 mod calls;
 mod doorbell_pages;

@@ -10,7 +10,7 @@ use crate::test_driver::frames::pattern;
 use crate::test_driver::hwc::Driver;
 use crate::test_driver::port::Port;
 
-fn records(driver: &mut Driver, kind: &str) -> Vec<Value> {
+pub fn records(driver: &mut Driver, kind: &str) -> Vec<Value> {
     let records = driver.device.take_trace().into_iter();
     let records = records.map(|record| json!(record));
     records.filter(|record| record["type"] == kind).collect()

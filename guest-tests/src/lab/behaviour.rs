@@ -56,9 +56,7 @@ impl Behaviour {
         {
             let state = match line.kind.as_str() {
                 // One that the device does not know has no name for a rule.
-                kind @ ("request" | "shared-memory")
-                    if !name.contains(|c: char| c.is_ascii_digit()) =>
-                {
+                kind @ ("request" | "shared-memory") if !name.contains("0x") => {
                     let route = if kind == "request" {
                         Route::Hwc
                     } else {

@@ -63,6 +63,8 @@ impl<'a> Runner<'a> {
 
     /// Fails if the scenario cannot be carried out with these options.
     pub fn vet(&self, scenario: &Scenario) -> Result<(), WrongUsage> {
+        let device = self.options.device(&scenario.content.device);
+        device.map_err(|error| WrongUsage(error.context(scenario.source.clone())))?;
         let plan = &self.plans(scenario, Path::new(""))[0];
         find_mistakes(scenario, plan.nics, plan.device.ports).map_err(WrongUsage)?;
         plan.check_wires()
@@ -75,7 +77,11 @@ impl<'a> Runner<'a> {
         let builds_kernel = drivers.rebuild_kernel
             || drivers.checkers() > Checkers::Off
             || matches!(self.options.kernel, Some(KernelChoice::Checkout(_)));
-        if with_coverage || builds_kernel || drivers.rebuild || drivers.patch.len() + drivers.module.len() > 0 {
+        if with_coverage
+            || builds_kernel
+            || drivers.rebuild
+            || drivers.patch.len() + drivers.module.len() > 0
+        {
             for scenario in scenarios {
                 let kernel = self.kernel_of(scenario)?;
                 let method = with_coverage.then(|| Method::choose(self.host, &kernel));

@@ -253,7 +253,10 @@ mod tests {
             links: vec![("f".into(), "g".into())],
             imports: BTreeSet::new(),
         };
-        Sites(vec![module.into()])
+        Sites {
+            modules: vec![module.into()],
+            names: vec!["mana".into()],
+        }
     }
 
     #[test]

@@ -2,6 +2,7 @@
 //!
 //! They use the user's cache, and fill it if it is empty. A guest that cannot boot fails its test.
 
+mod additions;
 mod arm64;
 mod blame;
 mod built;

@@ -165,7 +165,8 @@ impl Rig {
     }
 
     pub fn add_rule(&mut self, input: &mut Unstructured) -> Result<()> {
-        let (on, site) = *input.choose(&Site::all().collect::<Vec<_>>())?;
+        let (on, site) = *input.choose(&Site::all(CATALOG.iter()).collect::<Vec<_>>())?;
+        let entry = site.opcode().and_then(Entry::of);
         let action = *input.choose(&actions().map(|(name, _)| name).collect::<Vec<_>>())?;
         let has_condition = input.ratio(1, 4)?;
         let mut some_field = |fields: Vec<Field>| match input.choose(&fields) {
@@ -180,12 +181,12 @@ impl Rig {
             on: on.into(),
             action: action.into(),
             set: some_field(if action == "override" {
-                site.fields_to_set()
+                site.fields_to_set(entry)
             } else {
                 Vec::new()
             })?,
             conditions: some_field(if has_condition {
-                site.fields_to_match()
+                site.fields_to_match(entry)
             } else {
                 Vec::new()
             })?,
