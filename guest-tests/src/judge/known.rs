@@ -7,6 +7,7 @@ use serde::Deserialize;
 use super::signature::{Functions, is_of_drivers};
 use crate::evidence::GuestEvidence;
 use crate::kernel_log::{Splat, SplatKind};
+use crate::scenario;
 
 const VERSION: i64 = 1;
 /// A defect is named by this and its id.
@@ -22,6 +23,7 @@ pub struct KnownDefects {
 #[serde(deny_unknown_fields)]
 pub struct Defect {
     pub id: String,
+    pub summary: String,
     pub explanation: String,
     /// A built-in one that shows it.
     pub scenario: String,
@@ -121,6 +123,13 @@ impl KnownDefects {
             include_bytes!("../../known-defects.toml"),
             VERSION,
         )
+    }
+
+    /// What a label stands for: a known defect's id, or the name of a built-in scenario.
+    pub fn summary_of(&self, label: &str) -> Option<String> {
+        let defect = self.defect.iter().find(|defect| defect.id == label);
+        let summary = defect.map(|defect| defect.summary.clone());
+        summary.or_else(|| scenario::built_in(label).map(|it| it.content.summary))
     }
 
     /// The line of the first splat that no defect explains.

@@ -252,6 +252,10 @@ impl Look {
         }
     }
 
+    pub fn has_problem(&self) -> bool {
+        self.signs.iter().any(|sign| sign.witness().is_some())
+    }
+
     pub fn drop_observations(&mut self) {
         self.signs.retain(|sign| sign.witness().is_some());
     }

@@ -28,6 +28,7 @@ pub use self::blame::{Kind, Side, Sides};
 pub use self::comparison::{Comparer, Comparison, Item, Want};
 pub use self::excuse::Policy;
 pub use self::judgement::{Check, Judgement, Problem, Ruling, Witness};
+pub use self::known::KnownDefects;
 pub use self::look::Look;
 pub use self::pair::Pair;
 pub use self::series::{finding, of_pair, of_point, of_points, overall};

@@ -7,6 +7,7 @@ use crate::evidence::{Diagnosis, End, Failure, Role, StepRun};
 
 const SHOWN_TASKS: usize = 4;
 const SHOWN_FRAMES: usize = 12;
+const SHOWN_MESSAGES: usize = 6;
 const SHOWN_FILES: usize = 4;
 const SHOWN_FILE_LINES: usize = 4;
 /// A step counts as starved from this share of its time, and this many seconds.
@@ -102,7 +103,13 @@ pub fn check(
         );
         check.notes.extend(where_it_hangs(source, diagnosis));
     }
-    let evidence = [vec![format!("{name}: {how}")], check.notes.clone()].concat();
+    let messages = last_messages(hearing, run);
+    let evidence = [
+        vec![format!("{name}: {how}")],
+        check.notes.clone(),
+        messages.clone(),
+    ]
+    .concat();
     // A command that cannot be run is a mistake of the scenario, whatever its words.
     let is_typo = matches!(run.end, End::Status { got: 126 | 127, .. });
     let facts = [&how].into_iter().chain(&check.notes).filter(|_| !is_typo);
@@ -115,6 +122,7 @@ pub fn check(
             .map(str::to_owned),
         ..Problem::new(Witness::Step, signature, evidence)
     });
+    check.notes.extend(messages);
     if let Some(diagnosis) = &run.diagnosis {
         check.notes.extend(
             where_it_hangs(source, diagnosis)
@@ -127,6 +135,17 @@ pub fn check(
         check.outcome = Ruling::TimedOut;
     }
     check
+}
+
+fn last_messages(hearing: &Hearing, run: &StepRun) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (guest, whose) in hearing.guests() {
+        let all = Vec::from_iter(guest.log.drivers_messages(run.start..=run.finish));
+        let last = &all[all.len().saturating_sub(SHOWN_MESSAGES)..];
+        lines.extend((!last.is_empty()).then(|| format!("{whose}the drivers' last messages:")));
+        lines.extend(last.iter().map(|line| format!("    {line}")));
+    }
+    lines
 }
 
 fn explain(end: &End) -> String {

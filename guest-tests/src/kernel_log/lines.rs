@@ -1,6 +1,7 @@
 //! The lines of a kernel's log, as its console has given them.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
@@ -56,6 +57,18 @@ impl KernelLog {
             Some(place) => format!("{}  {place}", self.lines[line]),
             None => self.lines[line].clone(),
         }
+    }
+
+    /// Those that have arrived within `time`, and whose prefix names one of the drivers' devices.
+    pub fn drivers_messages(&self, time: RangeInclusive<f64>) -> impl Iterator<Item = &str> {
+        let lines = self.lines.iter().zip(&self.stamps);
+        let lines = lines.filter(move |(_, stamp)| time.contains(&stamp.arrived));
+        lines.map(|(line, _)| line.as_str()).filter(|line| {
+            let line = line.strip_prefix("infiniband ").unwrap_or(line);
+            ["mana ", "mana:", "mana_", "gdma"]
+                .iter()
+                .any(|start| line.starts_with(start))
+        })
     }
 
     /// Where the boot begins in which line `end` was yet to come.

@@ -8,7 +8,7 @@ use manasim_subject::{SourceTree, is_c};
 use serde::{Deserialize, Serialize};
 use similar::{DiffTag, TextDiff};
 
-use super::stretch::{LineKind, is_bare_jump, roles};
+use super::stretch::{LineKind, function_at, is_bare_jump, roles};
 use crate::coverage::Coverage;
 
 pub const UNTOLD: &str = "cannot be told, for lack of code of their own";
@@ -18,6 +18,8 @@ pub struct ChangedLine {
     pub file: PathBuf,
     pub number: u32,
     pub text: String,
+    /// Of a statement.
+    pub function: Option<String>,
     is_statement: bool,
     /// The lines that run when it does, and whose code is their own.
     fellows: Vec<u32>,
@@ -65,6 +67,9 @@ impl Changed {
                         file: file.clone(),
                         number,
                         text: text.trim().to_owned(),
+                        function: function_at(whole, number)
+                            .filter(|_| is_statement)
+                            .map(Into::into),
                         is_statement,
                         fellows: fellows
                             .map(|((number, _), _)| number)

@@ -3,7 +3,7 @@
 use textwrap::{Options, WordSplitter, WrapAlgorithm};
 
 use super::changed::{ChangedLine, Reached, UNTOLD};
-use super::whole::{Report, SIDES};
+use super::whole::{Report, SIDES, title};
 use crate::judge::{Item, Kind};
 use crate::output::printable;
 
@@ -63,7 +63,7 @@ pub fn render(report: &Report) -> String {
     for item in report.comparison.of(Kind::Unchanged) {
         let is_partly_fixed = item.elsewhere.iter().any(|(kind, _)| *kind == Kind::Fixed);
         if report.lists_unchanged || is_partly_fixed {
-            mail.prose("", &format!("unchanged: {}", item.id));
+            mail.heading(item);
         } else {
             folded += 1;
         }
@@ -175,11 +175,27 @@ impl Text<'_> {
     fn items(&mut self, kind: Kind) {
         for item in self.report.comparison.of(kind) {
             self.gap();
-            self.prose("", &format!("{kind}: {}", item.id));
+            self.heading(item);
             self.prose(INDENT, &self.report.history(item));
             if kind != Kind::Fixed {
                 self.evidence(item);
+            } else if let (Some(_), Some(symptom)) = (&item.sign.label, item.sign.evidence.first())
+            {
+                self.prose(INDENT, &format!("On the base: {symptom}"));
             }
+        }
+    }
+
+    fn heading(&mut self, item: &Item) {
+        let heading = format!("{}: {}", item.kind, title(item));
+        if item.sign.label.is_some() {
+            // It is not broken, for a script looks for the id on this line.
+            self.text += &format!(
+                "{}\n",
+                printable(&self.report.setting.private.hide(&heading))
+            );
+        } else {
+            self.prose("", &heading);
         }
     }
 
@@ -213,24 +229,22 @@ impl Text<'_> {
         }
         self.gap();
         self.prose("", title);
-        for (words, lines, quoted) in [
-            ("ran", ran, 0),
-            ("never ran", missed, SHOWN_MISSED_LINES),
-            (UNTOLD, untold, 0),
+        let mut quotes = SHOWN_MISSED_LINES;
+        for (words, lines, is_quoted) in [
+            ("ran", ran, false),
+            ("never ran", missed, true),
+            (UNTOLD, untold, false),
         ] {
-            let (quoted, rest) = lines.split_at(quoted.min(lines.len()));
-            for line in quoted {
+            for lines in lines.chunk_by(|a, b| (&a.file, &a.function) == (&b.file, &b.function)) {
+                let function = lines[0].function.iter().map(|name| format!(" in {name}()"));
                 self.prose(
                     "  ",
-                    &format!(
-                        "{words}: {}: {}",
-                        ranges(std::slice::from_ref(line)),
-                        line.text
-                    ),
+                    &format!("{words}: {}{}", ranges(lines), String::from_iter(function)),
                 );
-            }
-            for lines in rest.chunk_by(|a, b| a.file == b.file) {
-                self.prose("  ", &format!("{words}: {}", ranges(lines)));
+                for line in lines.iter().take(if is_quoted { quotes } else { 0 }) {
+                    self.prose(INDENT, &line.text);
+                    quotes -= 1;
+                }
             }
         }
         if *declarations > 0 {

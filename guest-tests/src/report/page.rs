@@ -3,21 +3,14 @@
 use maud::{Markup, html};
 
 use super::changed::{Reached, UNTOLD};
-use super::whole::{Report, SIDES};
+use super::whole::{Report, SIDES, title};
 use crate::judge::{Item, Kind, Look};
-use crate::results::html::{badge, page};
+use crate::results::html::{badge, page, run_badge};
 use crate::verdict::Verdict;
 
 pub fn render(report: &Report) -> String {
     let body = html! {
-        table.sides {
-            tr { @for side in SIDES { th { (side) } } }
-            tr { @for (kernel, drivers) in &report.setting.sides {
-                td { (kernel) @for line in drivers.lines() { p.dim { (line) } } }
-            } }
-        }
-        @for remark in &report.setting.remarks { p { (remark) } }
-        @for text in report.setting.mishap.iter().chain([&report.setting.warnings]).filter(|text| !text.is_empty()) { pre { (text) } }
+        @if let Some(text) = &report.setting.mishap { pre.alarm { (text) } }
         @for one in report.breakages() {
             details.scenario open {
                 summary { (badge(Verdict::Failed, "new")) " " b { (one.id) } }
@@ -25,8 +18,9 @@ pub fn render(report: &Report) -> String {
                 pre { (one.evidence.join("\n")) }
             }
         }
+        @for item in report.comparison.items.iter().filter(|item| item.kind <= Kind::Unconfirmed) { (section(report, item)) }
         @for why in report.untested() { p.alarm { "untested: " (why) } }
-        @for item in report.comparison.items.iter().filter(|item| item.kind != Kind::Unchanged) { (section(report, item)) }
+        @for item in report.comparison.of(Kind::Fixed) { (section(report, item)) }
         @match &report.lines {
             Some(Ok([added, removed])) => {
                 h3 { "Changed lines" }
@@ -35,12 +29,26 @@ pub fn render(report: &Report) -> String {
             Some(Err(why)) => p { "Which changed lines ran is not known: " (why) },
             None => {}
         }
-        @for item in report.comparison.of(Kind::Unchanged) { (section(report, item)) }
-        h3 { "Cases" }
+        h3 { "What was tested" }
         table.sides {
-            tr { th {} @for side in SIDES { th { (side) } } }
-            @for pair in &report.pairs {
-                tr { td { (pair.name) } td { (verdicts(&pair.runs.base)) } td { (verdicts(&pair.runs.patched)) } }
+            tr { @for side in SIDES { th { (side) } } }
+            tr { @for (kernel, drivers) in &report.setting.sides {
+                td { (kernel) @for line in drivers.lines() { p.dim { (line) } } }
+            } }
+        }
+        ul { @for remark in &report.setting.remarks { li { (remark) } } }
+        @if !report.setting.warnings.is_empty() { pre { (report.setting.warnings) } }
+        details.scenario {
+            summary { "Problems that the base has too: " (report.comparison.of(Kind::Unchanged).count()) }
+            @for item in report.comparison.of(Kind::Unchanged) { (section(report, item)) }
+        }
+        details.scenario {
+            summary { "Cases: " (report.pairs.len()) }
+            table.sides {
+                tr { th {} @for side in SIDES { th { (side) } } }
+                @for pair in &report.pairs {
+                    tr { td { (pair.name) } td { (verdicts(&pair.runs.base)) } td { (verdicts(&pair.runs.patched)) } }
+                }
             }
         }
     };
@@ -48,7 +56,7 @@ pub fn render(report: &Report) -> String {
 }
 
 fn verdicts(looks: &[Look]) -> Markup {
-    html! { @for look in looks { (badge(look.verdict, &look.verdict.to_string())) " " } }
+    html! { @for look in looks { (run_badge(look.verdict, look.has_problem())) " " } }
 }
 
 fn section(report: &Report, item: &Item) -> Markup {
@@ -59,7 +67,7 @@ fn section(report: &Report, item: &Item) -> Markup {
     };
     html! {
         details.scenario open[item.kind != Kind::Unchanged] {
-            summary { (badge(colour, &item.kind.to_string())) " " b { (item.id) } }
+            summary { (badge(colour, &item.kind.to_string())) " " b { (title(item)) } }
             p { (report.history(item)) }
             @if let Some(repeat) = report.repeats.get(&item.id) { p { code { (repeat.command) } } }
             table.sides { tr { @for side in [&item.showing.base, &item.showing.patched] {
@@ -81,7 +89,7 @@ fn lines(reached: &Reached, what: &str) -> Markup {
     ];
     html! {
         @for (lines, colour, word) in kinds { @for line in lines {
-            p { (badge(colour, word)) " " span.dim { (line.file.file_name().unwrap_or_default().display()) ":" (line.number) } " " code { (line.text) } }
+            p { (badge(colour, word)) " " span.dim { (line.file.file_name().unwrap_or_default().display()) ":" (line.number) @if let Some(name) = &line.function { " " (name) "()" } } " " code { (line.text) } }
         } }
         @if !reached.untold.is_empty() { p.dim { "unknown: " (UNTOLD) } }
         @if reached.declarations > 0 { p.dim { "declarations and macros " (what) ": " (reached.declarations) } }

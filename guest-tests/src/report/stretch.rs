@@ -68,6 +68,16 @@ pub fn roles(text: &str) -> Vec<LineKind> {
     roles
 }
 
+/// The name of the last function that begins before the line with this number.
+pub fn function_at(text: &str, number: u32) -> Option<&str> {
+    let before = Vec::from_iter(text.lines().take(number as usize));
+    let head = &before[..before.iter().rposition(|line| *line == "{")?];
+    let first = head
+        .iter()
+        .rfind(|line| !line.starts_with([' ', '\t']) && line.contains('('))?;
+    first.split('(').next()?.rsplit([' ', '*']).next()
+}
+
 /// Such as `return 0;`. A compiler makes one of all that are alike, and gives it the line of any.
 pub fn is_bare_jump(line: &str) -> bool {
     let word = line
@@ -85,6 +95,15 @@ fn is_whole_comment(code: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_line_is_in_the_function_that_begins_before_it() {
+        let text = "int f(void)\n{\n\ta();\n}\nstatic struct s *\ng(int a,\n  int (*b)(void))\n{\n\tb();\n}";
+        assert_eq!(
+            [1, 3, 9].map(|line| function_at(text, line)),
+            [None, Some("f"), Some("g")]
+        );
+    }
 
     #[test]
     fn a_branch_a_label_and_a_loop_each_begin_a_stretch() {

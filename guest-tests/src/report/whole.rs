@@ -1,6 +1,7 @@
 //! All that a check or a comparison has to say.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
 use std::time::SystemTime;
 
 use manasim_subject::{Checkers, Kernel};
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::changed::Reached;
 use super::private::Private;
 use crate::evidence::Drivers;
-use crate::judge::{Comparison, Item, Kind, Pair, Sides};
+use crate::judge::{Comparison, Item, Kind, KnownDefects, Pair, Sides};
 use crate::scenario::Architecture;
 use crate::verdict::Verdict;
 
@@ -247,6 +248,16 @@ impl Report {
         }
         let [fixed, unchanged] = [Kind::Fixed, Kind::Unchanged].map(count);
         format!("{answer}, {fixed} fixed, {unchanged} unchanged{doubt}")
+    }
+}
+
+/// Plain words, and then the id of a known defect.
+pub fn title(item: &Item) -> String {
+    static KNOWN: LazyLock<Option<KnownDefects>> = LazyLock::new(|| KnownDefects::built_in().ok());
+    let label = item.sign.label.as_ref();
+    match label.and_then(|label| KNOWN.as_ref()?.summary_of(label)) {
+        Some(summary) => format!("{summary} ({})", item.id),
+        None => item.id.clone(),
     }
 }
 

@@ -4,7 +4,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::record::Record;
 use super::summary;
-use crate::judge::{Check, Ruling};
+use crate::judge::{Check, Judgement, Problem, Ruling};
 use crate::output::printable;
 use crate::timeline::{Entry, Lane, Timeline};
 use crate::verdict::Verdict;
@@ -22,14 +22,22 @@ const LANES: [Lane; 6] = [
 ];
 
 pub fn render(records: &[Record], coverage: &[String]) -> String {
+    let mut sorted = Vec::from_iter(records.iter().enumerate());
+    let has_failed = |record: &Record| record.judgement.verdict == Verdict::Failed;
+    sorted.sort_by_key(|(_, it)| {
+        (
+            !has_failed(it),
+            it.judgement.verdict != Verdict::CouldNotTest,
+        )
+    });
+    let (failed, rest) = sorted.split_at(sorted.partition_point(|(_, it)| has_failed(it)));
     let body = html! {
+        @for &(index, record) in failed { (section(index, record, true)) }
         @for line in summary::flaky(records).iter().chain(coverage) { p { (line) } }
-        table.verdicts {
-            @for (index, record) in records.iter().enumerate() { (verdict_row(index, record)) }
+        @if records.len() > 1 {
+            table.verdicts { @for &(index, record) in &sorted { (verdict_row(index, record)) } }
         }
-        @for (index, record) in records.iter().enumerate() {
-            (section(index, record, records.len() == 1 || record.judgement.verdict == Verdict::Failed))
-        }
+        @for &(index, record) in rest { (section(index, record, records.len() == 1)) }
     };
     page(&format!("manatest: {}", summary::tally(records)), body)
 }
@@ -62,10 +70,24 @@ pub fn badge(verdict: Verdict, word: &str) -> Markup {
     html! { span.badge.(class) { (word) } }
 }
 
+/// A run that has shown a bug is not green, though that was known.
+pub fn run_badge(verdict: Verdict, has_problem: bool) -> Markup {
+    if verdict == Verdict::Passed && has_problem {
+        html! { span.badge.known { "known bug" } }
+    } else {
+        badge(verdict, &verdict.to_string())
+    }
+}
+
+fn record_badge(Record { judgement, .. }: &Record) -> Markup {
+    let has_problem = !judgement.defects.is_empty() || judgement.problems().next().is_some();
+    run_badge(judgement.verdict, has_problem)
+}
+
 fn verdict_row(index: usize, record: &Record) -> Markup {
     html! {
         tr {
-            td { (badge(record.judgement.verdict, &record.judgement.verdict.to_string())) }
+            td { (record_badge(record)) }
             td { a href={ "#s" (index) } { (record.title()) } }
             td {
                 @match record.judgement.causes().first() {
@@ -82,7 +104,7 @@ fn verdict_row(index: usize, record: &Record) -> Markup {
 fn section(index: usize, record: &Record, is_open: bool) -> Markup {
     html! {
         details.scenario open[is_open] {
-            summary { (badge(record.judgement.verdict, &record.judgement.verdict.to_string())) " " h2 { (record.title()) } " " span.dim { (record.setting()) } }
+            summary { (record_badge(record)) " " h2 { (record.title()) } " " span.dim { (record.setting()) } }
             div id={ "s" (index) } {
                 p { (record.summary) }
                 @for line in record.drivers.lines() { p.dim { (line) } }
@@ -90,7 +112,7 @@ fn section(index: usize, record: &Record, is_open: bool) -> Markup {
                 @let judgement = &record.judgement;
                 @for note in judgement.more_causes.iter().chain(&judgement.caveats).chain(&judgement.notes) { p { (note) } }
                 @for check in &record.judgement.checks { (check_row(check)) }
-                @if !record.timeline.entries.is_empty() { (timeline(index, &record.timeline)) }
+                @if !record.timeline.entries.is_empty() { (timeline(index, record)) }
             }
         }
     }
@@ -110,12 +132,46 @@ fn check_row(check: &Check) -> Markup {
         @if check.notes.is_empty() {
             div.check { (line) }
         } @else {
-            details.check { summary { (line) } pre { (check.notes.join("\n")) } }
+            details.check open[verdict == Verdict::Failed] { summary { (line) } pre { (check.notes.join("\n")) } }
         }
     }
 }
 
-fn timeline(index: usize, timeline: &Timeline) -> Markup {
+/// Whether only known defects have a splat with this entry's title.
+fn is_known(entry: &Entry, judgement: &Judgement) -> bool {
+    let is_its = |problem: &Problem| {
+        problem
+            .evidence
+            .iter()
+            .any(|line| line.contains(&entry.text))
+    };
+    judgement
+        .checks
+        .iter()
+        .flat_map(|check| &check.known)
+        .any(is_its)
+        && !judgement.problems().any(is_its)
+}
+
+fn alarms(rows: &[(String, &Entry)]) -> Markup {
+    html! {
+        @for (id, entry) in rows.iter().take(SHOWN_ALARMS) {
+            p.alarm {
+                a href={ "#" (id) } { (format!("{:.3} s", entry.time)) } " " (entry.text)
+                @if !entry.context.is_empty() { br; b { (entry.context) } }
+            }
+        }
+    }
+}
+
+fn timeline(
+    index: usize,
+    Record {
+        timeline,
+        judgement,
+        ..
+    }: &Record,
+) -> Markup {
     let rows = || {
         timeline
             .entries
@@ -123,14 +179,15 @@ fn timeline(index: usize, timeline: &Timeline) -> Markup {
             .enumerate()
             .map(|(row, entry)| (format!("s{index}-{row}"), entry))
     };
+    let (known, news): (Vec<_>, Vec<_>) = rows()
+        .filter(|(_, entry)| matches!(entry.lane, Lane::Splat | Lane::Finding))
+        .partition(|(_, entry)| is_known(entry, judgement));
     html! {
         h3 { "Timeline" }
         (strip(timeline, rows()))
-        @for (id, entry) in rows().filter(|(_, entry)| matches!(entry.lane, Lane::Splat | Lane::Finding)).take(SHOWN_ALARMS) {
-            p.alarm {
-                a href={ "#" (id) } { (format!("{:.3} s", entry.time)) } " " (entry.text)
-                @if !entry.context.is_empty() { br; b { (entry.context) } }
-            }
+        (alarms(&news))
+        @if !known.is_empty() {
+            details { summary { "Warnings of known defects: " (known.len()) } (alarms(&known)) }
         }
         p.filters {
             "Show: "

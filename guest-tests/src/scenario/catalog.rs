@@ -23,6 +23,10 @@ pub fn all_built_in() -> Result<Vec<Scenario>> {
     BUILT_IN.iter().map(parse_built_in).collect()
 }
 
+pub fn built_in(name: &str) -> Option<Scenario> {
+    parse_built_in(BUILT_IN.iter().find(|(known, _)| *known == name)?).ok()
+}
+
 pub fn built_in_text(name: &str) -> Result<&'static str> {
     let found = WORKLOADS
         .iter()

@@ -12,7 +12,9 @@ mod script;
 pub use self::bug::{Bug, Symptom, Texts, Trigger, Versions};
 #[cfg(test)]
 pub use self::catalog::BUILT_IN;
-pub use self::catalog::{WORKLOADS, all_built_in, built_in_text, select, select_workload};
+pub use self::catalog::{
+    WORKLOADS, all_built_in, built_in, built_in_text, select, select_workload,
+};
 pub use self::content::{Content, Place, Shell, Step, parse_timeout};
 pub use self::file::{Scenario, read_small};
 pub use self::mistakes::find_mistakes;
