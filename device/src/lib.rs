@@ -54,6 +54,8 @@ pub use journal::TraceRecord;
 pub use ledger::{Finding, FindingKind, Origin};
 pub use limit::Limit;
 pub use mac::MacAddress;
+#[doc(hidden)]
+pub use protocol::catalog::names_object;
 pub use service::{IdKind, ServiceError, ServiceEvent};
 pub use status::{
     FaultStatus, Objects, PortCounters, PortStatus, QueuePairStatus, RdmaStatus, State, Status,

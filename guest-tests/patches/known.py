@@ -445,6 +445,12 @@ HARD_CASES: dict[str, list[Change]] = {
             "req.hdr.req.msg_version = GDMA_MESSAGE_V2;",
         ),
     ],
+    # It breaks nothing.
+    "other-behaviour": [
+        Edit("mana_open", "mana_alloc_queues", "before", "msleep(25000);"),
+        Edit("mana_open", "mana_alloc_queues", "before", 'netdev_err(ndev, "opens");'),
+        Substitution(r"(#define DEF_TX_BUFFERS_PER_QUEUE) \d+", r"\1 512"),
+    ],
     "use-after-free": [
         Edit(
             "mana_shaper_set",

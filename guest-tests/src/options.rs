@@ -288,6 +288,8 @@ impl GuestOptions {
             options.drivers.patch,
             options.drivers.module,
         ) = (None, Vec::new(), Vec::new());
+        // The kernel's own digest tells how it was built.
+        (options.drivers.rebuild, options.drivers.rebuild_kernel) = (false, false);
         let device = options.device.take();
         let device = device.map(|(_, config)| digest(&[format!("{config:?}")]));
         options.words().into_iter().chain(device).collect()

@@ -144,6 +144,12 @@ impl Entry {
     }
 }
 
+/// Whether this field of a request holds the handle or the id of an object.
+pub fn names_object(request: &str, field: &str) -> bool {
+    let entry = CATALOG.iter().filter(|entry| entry.name == request);
+    (entry.flat_map(|entry| entry.request)).any(|it| it.name == field && it.object.is_some())
+}
+
 fn placed(fields: &[Field], offset: usize) -> impl Iterator<Item = Field> + Clone {
     fields
         .iter()

@@ -8,6 +8,7 @@ use anyhow::Result;
 
 use crate::evidence::Drivers;
 use crate::judge::{Comparer, Kind, Look, Pair};
+use crate::lab::look_at;
 use crate::out_folder::{OutFolder, unused_name};
 use crate::report::{Output, Repeat, Report};
 use crate::results::{FINDING, POINTS, Record, Results};
@@ -58,6 +59,16 @@ fn report_of(sides: [Vec<Record>; 2], out: Option<&Path>) -> Report {
     let mut comparer = Comparer::new(false);
     report.pairs.iter().for_each(|pair| comparer.note_all(pair));
     report.comparison = comparer.compare(&report.pairs);
+    for pair in &report.pairs {
+        if comparer
+            .answer(pair)
+            .0
+            .iter()
+            .all(|item| item.kind == Kind::Unchanged)
+        {
+            report.setting.add_differences(pair.differences());
+        }
+    }
     report.tell_limits();
     let news = report
         .comparison
@@ -119,7 +130,7 @@ fn looks(records: &[Record]) -> Vec<(String, Look)> {
         } else if !sweeps.iter().any(|sweep| is_finding(record, sweep)) {
             looks.push((
                 record.name.clone(),
-                Look::of_run(&record.name, &record.judgement),
+                look_at(&record.name, &record.judgement, None),
             ));
         }
     }

@@ -71,6 +71,10 @@ struct Versioned<'a> {
 }
 
 impl Evidence {
+    pub fn skips_time(&self) -> bool {
+        self.time == Some(TimeChoice::Skip)
+    }
+
     pub fn save(&self, folder: &Path) -> Result<()> {
         json_file::save(
             &folder.join(FILE),

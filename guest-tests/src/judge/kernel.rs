@@ -151,6 +151,16 @@ fn add_problems(
 }
 
 fn trace_of(splat: &Splat, log: &KernelLog) -> Vec<String> {
+    if splat.is_lockdeps() {
+        // Its words stand between its traces.
+        let lines = splat.lines.clone().skip(1).map(|line| log.decoded(line));
+        let tells =
+            |line: &String| line.contains(char::is_alphanumeric) && !line.starts_with(" ? ");
+        return lines
+            .filter(tells)
+            .map(|line| format!("    {line}"))
+            .collect();
+    }
     let stack = splat.stack.iter().map(|frame| frame.line);
     let frames = stack.chain(splat.history(&log.lines)).map(|line| {
         let line = log.decoded(line);

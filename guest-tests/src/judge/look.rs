@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::device::AUDIT;
+use super::facts::{Facts, Topic};
 use super::judgement::{Check, Excuse, Judgement, Problem, Ruling, Witness};
 use super::known::KNOWN_DEFECT;
 use super::sameness::Seen;
 use super::series::NOT_CHECKED;
 use super::signature::{Functions, Signature};
-use crate::kernel_log::{SplatKind, without_numbers};
+use crate::kernel_log::{SplatKind, without_errnos, without_numbers};
 use crate::verdict::Verdict;
 
 #[derive(Clone, Default)]
@@ -18,6 +19,7 @@ pub struct Look {
     /// What the driver has asked for that the device does not know.
     pub limits: Vec<String>,
     pub(super) signs: Vec<Sign>,
+    pub facts: Facts,
     functions: Arc<Functions>,
     /// Why it gives no verdict.
     pub(super) blindness: Option<String>,
@@ -205,8 +207,18 @@ impl Look {
         if check.is_report {
             self.reports
                 .insert(check.name.clone(), check.notes.iter().cloned().collect());
-            for line in check.notes.iter().filter(|line| !line.trim().is_empty()) {
-                let text = format!("{name}: {}: {}", check.name, line.trim());
+            let lines = check
+                .notes
+                .iter()
+                .map(|line| line.trim())
+                .filter(|line| !line.is_empty());
+            (self.facts).add_values(
+                Topic::Report(check.name.clone()),
+                lines.clone().map(Into::into),
+            );
+            for line in lines {
+                // Another errno is only a difference.
+                let text = format!("{name}: {}: {}", check.name, without_errnos(line));
                 self.signs.push(Sign {
                     evidence: check.notes.clone(),
                     ..Sign::new(Nature::Report(check.name.clone()), text)

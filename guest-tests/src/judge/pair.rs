@@ -1,9 +1,11 @@
 //! The runs of one case on both sides, and what each problem has done in them.
 
 use super::blame::{Side, Sides};
+use super::facts::{Difference, differences};
 use super::judgement::Witness;
 use super::look::{Look, Nature, Sign};
 use super::sameness::Seen;
+use crate::verdict::Verdict;
 
 /// The runs of one scenario, or of one point of a sweep.
 #[derive(Clone, Default)]
@@ -40,6 +42,20 @@ impl Showing {
 }
 
 impl Pair {
+    /// There are none where a run has failed or crashed, after which anything may differ.
+    pub fn differences(&self) -> Vec<Difference> {
+        let Sides { base, patched } = &self.runs;
+        let is_whole = |look: &Look| {
+            look.ending.is_none() && look.blindness.is_none() && look.verdict != Verdict::Failed
+        };
+        if !base.iter().chain(patched).all(is_whole) {
+            return Vec::new();
+        }
+        let [base, patched] =
+            [base, patched].map(|looks| looks.iter().map(|look| &look.facts).collect());
+        differences(&self.name, &Sides { base, patched })
+    }
+
     /// All that its runs have shown, with the occurrences of each problem together.
     pub(super) fn problems(&self) -> Vec<Vec<Occurrence<'_>>> {
         let mut groups = Vec::<Vec<Occurrence>>::new();
@@ -189,7 +205,11 @@ fn could_show(side: Side, look: &Look, sign: &Sign, other: &Look) -> bool {
         // What ends a run early hides all that would have followed.
         (Side::Patched, Nature::Problem(witness)) => {
             let has_audit = has_ledger && (look.crash().is_none() || other.crash().is_some());
+            let is_silenced = |own: &Sign| {
+                own.signature.silences_checker() && !other.has(look.seen(&own.signature))
+            };
             (look.ends_as(other) || look.goes_further_than(other))
+                && (*witness != Witness::Kernel || !look.signs.iter().any(is_silenced))
                 && look.missing_sites.is_subset(&other.missing_sites)
                 && (*witness != Witness::Ledger || has_audit)
         }

@@ -6,7 +6,9 @@ use std::fmt;
 use manasim_subject::DRIVER_FOLDERS;
 use serde::{Deserialize, Serialize};
 
-use crate::kernel_log::{Splat, SplatKind, StackFrame, is_identifier, opened_by, without_numbers};
+use crate::kernel_log::{
+    Splat, SplatKind, StackFrame, is_identifier, is_lockdeps, opened_by, without_numbers,
+};
 
 /// The functions that only make the report, by how their names begin.
 const REPORTERS: &[&str] = &[
@@ -257,6 +259,11 @@ impl Signature {
             self.kind(),
             Some(BadAccess | Bug | HungTask | Panic | Stall)
         )
+    }
+
+    /// Whether the checker that has made it reports nothing more.
+    pub fn silences_checker(&self) -> bool {
+        self.text.starts_with("BUG: KASAN") || is_lockdeps(&self.text)
     }
 
     /// Whether its trace tells its cause. A leak or a dead NIC looks the same whatever has led to it.

@@ -76,6 +76,17 @@ const HARMLESS: &[&str] = &[
     "WARNING: workqueue cpumask",
 ];
 
+/// lockdep turns itself off after each of these.
+const OF_LOCKDEP: &[&str] = &[
+    "WARNING: possible ",
+    "WARNING: inconsistent lock state",
+    "WARNING: HARDIRQ-safe",
+    "WARNING: SOFTIRQ-safe",
+    "WARNING: bad unlock balance",
+    "WARNING: held lock freed",
+    "WARNING: lock held when returning",
+];
+
 /// The name of each complaint, and the parts that its line has in this order.
 #[rustfmt::skip]
 const COMPLAINTS: &[(&str, &[&str])] = &[
@@ -113,6 +124,10 @@ pub fn opened_by(line: &str) -> Option<SplatKind> {
     let opening = OPENINGS.iter().find(|(start, _)| line.starts_with(start));
     let kind = opening.map(|&(_, kind)| kind);
     kind.or_else(|| complaint_in(line).map(|_| Complaint))
+}
+
+pub fn is_lockdeps(title: &str) -> bool {
+    OF_LOCKDEP.iter().any(|start| title.starts_with(start))
 }
 
 /// Its name, which has none of the devices and tasks that its line may name.

@@ -11,8 +11,8 @@ mod words;
 pub use self::find::find_splats;
 #[cfg(test)]
 pub use self::find::tests::splats;
-pub use self::kinds::{SplatKind, opened_by};
+pub use self::kinds::{SplatKind, is_lockdeps, opened_by};
 pub use self::lines::{KernelLog, Stamp};
 pub use self::markers::{end_marker, is_marker, label_in, start_marker};
 pub use self::splat::{Splat, StackFrame, frame_in};
-pub use self::words::{is_identifier, without_numbers};
+pub use self::words::{is_identifier, with_numbers_as_n, without_errnos, without_numbers};

@@ -86,6 +86,10 @@ impl Splat {
         words.trim_end_matches(':').to_owned()
     }
 
+    pub fn is_lockdeps(&self) -> bool {
+        kinds::is_lockdeps(&self.title)
+    }
+
     pub fn is_panic(&self) -> bool {
         self.kind == SplatKind::Panic
     }

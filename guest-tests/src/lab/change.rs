@@ -5,7 +5,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use manasim_qemu::Host;
-use manasim_subject::{DRIVER_FOLDERS, Kernel, KernelChoice, SourceTree, is_c, read_drivers};
+use manasim_subject::{
+    Checkers, DRIVER_FOLDERS, Kernel, KernelChoice, SourceTree, is_c, read_drivers,
+};
 
 use super::renames::Renames;
 use super::subject::Subject;
@@ -26,7 +28,23 @@ pub struct Change {
 
 impl Change {
     /// Fetches and builds both sides.
-    pub fn build(host: &Host, mut options: Sides<GuestOptions>) -> Result<Self> {
+    pub fn build(host: &Host, options: Sides<GuestOptions>) -> Result<Self> {
+        Self::with_plain(host, options, None)
+    }
+
+    /// The same two sides with other checkers.
+    pub fn with_checkers(&self, host: &Host, checkers: Checkers) -> Result<Self> {
+        let mut options = self.options.clone();
+        options.base.drivers.checkers = Some(checkers);
+        options.patched.drivers.checkers = Some(checkers);
+        Self::with_plain(host, options, Some(self.plain.clone()))
+    }
+
+    fn with_plain(
+        host: &Host,
+        mut options: Sides<GuestOptions>,
+        plain: Option<Sides<Kernel>>,
+    ) -> Result<Self> {
         // A patch that does not apply is told before anything is built.
         let patched = kernel(host, &mut options.patched)?;
         // A tree for arm64 is not to be compared with Debian's kernel for x86-64.
@@ -37,9 +55,12 @@ impl Change {
         options.base.drivers.rebuild_kernel |= !core_files(&patched).is_empty()
             && !matches!(options.base.kernel, Some(KernelChoice::Own(_)));
         let base = kernel(host, &mut options.base)?;
-        let plain = Sides {
-            base: host.depot.with_plain_drivers(&base)?,
-            patched: host.depot.with_plain_drivers(&patched)?,
+        let plain = match plain {
+            Some(plain) => plain,
+            None => Sides {
+                base: host.depot.with_plain_drivers(&base)?,
+                patched: host.depot.with_plain_drivers(&patched)?,
+            },
         };
         let sources = source(&base, &options.base).and_then(|base| {
             let patched = source(&patched, &options.patched)?;

@@ -5,6 +5,7 @@
 mod behaviour;
 mod change;
 mod comeback;
+mod facts;
 mod outcome;
 mod outline;
 mod point;
@@ -20,6 +21,6 @@ pub use self::change::{Change, options_of_sides};
 pub use self::outcome::Outcome;
 pub use self::point::{Fault, Point};
 pub use self::subject::Subject;
-pub use self::trial::{Trial, look_at};
+pub use self::trial::{SURVEY, Trial, look_at};
 pub use self::worker::Worker;
 pub use self::workload::{Learned, USUAL_CALLS, Workload};

@@ -9,9 +9,11 @@ use manasim_subject::ScratchFolder;
 use serde::{Deserialize, Serialize};
 
 use super::behaviour::Behaviour;
+use super::facts::facts_of;
+use super::renames::Renames;
 use super::trial::{Trial, look_at};
 use crate::coverage::Coverage;
-use crate::judge::{self, Look, Problem, Witness};
+use crate::judge::{self, Facts, Look, Problem, Topic, Witness};
 use crate::made;
 use crate::output::copy_files;
 use crate::results::Record;
@@ -35,6 +37,7 @@ pub struct Outcome {
     /// Where the drivers count for themselves.
     pub counters: Coverage,
     pub behaviour: Behaviour,
+    pub(super) facts: Facts,
     /// The guest's work, in instructions. It is 0 where the plugin has not counted it.
     pub cost: u64,
     /// Its guest had been through other trials.
@@ -82,23 +85,17 @@ fn cost_of(trial: &Trial, seen: &Observation) -> u64 {
 }
 
 impl Outcome {
-    pub(super) fn new(trial: &Trial, seen: &Observation) -> Self {
+    pub(super) fn new(trial: &Trial, seen: &Observation, renames: &Renames) -> Self {
         let window = seen.start_of(trial.faulty.start)..seen.start_of(trial.faulty.end);
-        let trace = seen
-            .traces
-            .iter()
-            .flatten()
-            .next()
-            .filter(|_| !trial.faulty.is_empty());
+        let trace = seen.traces.iter().flatten().next();
+        let trace = trace.map(|file| read_trace(file)).unwrap_or_default();
         let mut outcome = Self {
             record: seen.record.clone(),
             blocks: blocks_in(&seen.stretches),
             focused: blocks_in(trial.focused(&seen.stretches)),
             counters: seen.counters.clone(),
-            behaviour: Behaviour::of(
-                &trace.map(|file| read_trace(file)).unwrap_or_default(),
-                window,
-            ),
+            behaviour: Behaviour::of(if trial.faulty.is_empty() { &[] } else { &trace }, window),
+            facts: facts_of(trial, seen, &trace, renames),
             cost: cost_of(trial, seen),
             ..Self::default()
         };
@@ -108,6 +105,14 @@ impl Outcome {
         if has_missed && run.verdict == Verdict::Passed {
             run.verdict = Verdict::Skipped;
             run.headline = Some("the request did not come this time".into());
+        }
+        if run.verdict == Verdict::Skipped {
+            let request = trial
+                .point
+                .as_ref()
+                .filter(|point| point.caller().is_none());
+            let count = request.map(|point| outcome.facts.only(Topic::Count(point.on.clone())));
+            outcome.facts = count.unwrap_or_default();
         }
         outcome
     }
@@ -123,7 +128,9 @@ impl Outcome {
     }
 
     pub fn look(&self, trial: &Trial) -> Look {
-        look_at(trial.name(), &self.record.judgement, trial.point.as_ref())
+        let mut look = look_at(trial.name(), &self.record.judgement, trial.point.as_ref());
+        look.facts.join(&self.facts);
+        look
     }
 
     /// Whether there is nothing in its logs to look up. Known defects do not count.

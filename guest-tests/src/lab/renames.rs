@@ -57,6 +57,12 @@ impl Renames {
         replace_words(text, |word| self.0.get(word).map(String::as_str))
     }
 
+    pub fn as_on_base(&self, text: &str) -> String {
+        replace_words(text, |word| {
+            Some(self.0.iter().find(|(_, new)| *new == word)?.0)
+        })
+    }
+
     pub fn of_point(&self, point: &Point) -> Point {
         Point {
             on: self.of_text(&point.on),

@@ -186,7 +186,12 @@ impl<'a> Subject<'a> {
         }
         // Two subjects can have guests of the same needs.
         let kind = format!("{:p} {} {}", self, trial.can_share, trial.kind());
-        let outcome = worker.run((&self.runner, &self.comebacks), &kind, &trial, activity);
+        let outcome = worker.run(
+            (&self.runner, &self.comebacks, &self.renames),
+            &kind,
+            &trial,
+            activity,
+        );
         self.starts
             .fetch_add(std::mem::take(&mut worker.starts), Ordering::Relaxed);
         outcome

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::point::{Fault, Point};
+use super::point::Point;
 use crate::judge::{self, Check, Judgement, Look};
 use crate::program::Line;
 use crate::runner::{SCENARIO_FILE, Stretch};
@@ -13,6 +13,8 @@ use crate::scenario::{Scenario, Step};
 use crate::verdict::Verdict;
 
 const PROGRESS_EVERY: usize = 100;
+/// The name of the scenario that only tells what the drivers show a user.
+pub const SURVEY: &str = "what-a-user-sees";
 const UNDER_FAULT: &str = "the workload";
 const GOES_ON: &str = "it succeeds although the request has failed";
 
@@ -113,7 +115,11 @@ impl Trial {
 /// A run as a comparison sees it. `point` is that of its trial.
 pub fn look_at(name: &str, run: &Judgement, point: Option<&Point>) -> Look {
     let Some(point) = point else {
-        return Look::of_run(name, run);
+        let mut look = Look::of_run(name, run);
+        if name == SURVEY {
+            look.drop_observations();
+        }
+        return look;
     };
     let mut run = run.clone();
     // An error that the driver swallows is no problem in itself, but a change to it is news.
@@ -128,8 +134,8 @@ pub fn look_at(name: &str, run: &Judgement, point: Option<&Point>) -> Look {
     let mut look = Look::of_run(name, &run);
     // A point whose own fault blinds the audit still shows what the driver does about that fault.
     look.blind_audit = None;
-    // Timers and the stack's own packets decide how often some calls are made.
-    if point.fault == Fault::Call && look.verdict == Verdict::Skipped {
+    // A request that no longer comes is a difference, and timers decide how often some calls are made.
+    if look.verdict == Verdict::Skipped {
         look.drop_observations();
     }
     look

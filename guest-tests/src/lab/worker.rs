@@ -7,6 +7,7 @@ use manasim_subject::ScratchFolder;
 
 use super::comeback::Comebacks;
 use super::outcome::Outcome;
+use super::renames::Renames;
 use super::trial::Trial;
 use crate::cores;
 use crate::guest::Guest;
@@ -37,7 +38,7 @@ impl Worker {
     /// `kind` tells the guests that can serve the trial from those that cannot.
     pub(super) fn run(
         &mut self,
-        (runner, comebacks): (&Runner, &Comebacks),
+        (runner, comebacks, renames): (&Runner, &Comebacks, &Renames),
         kind: &str,
         trial: &Trial,
         activity: Activity,
@@ -48,12 +49,12 @@ impl Worker {
         self.kind = kind.to_owned();
         let shortcut = |stretches: &[Stretch]| comebacks.is_known(trial, stretches);
         let mut run = || {
-            let (seen, outcome) = self.attempt(runner, trial, &shortcut, activity)?;
+            let (seen, outcome) = self.attempt((runner, renames), trial, &shortcut, activity)?;
             if self.renew() {
                 comebacks.note(trial, &seen);
             } else if seen.is_cut_short && outcome.is_plain() {
                 // Only the whole of it can tell whether it has kept the device from coming back.
-                let (_, outcome) = self.attempt(runner, trial, &|_| false, activity)?;
+                let (_, outcome) = self.attempt((runner, renames), trial, &|_| false, activity)?;
                 self.renew();
                 return Ok(outcome);
             }
@@ -90,7 +91,7 @@ impl Worker {
 
     fn attempt(
         &mut self,
-        runner: &Runner,
+        (runner, renames): (&Runner, &Renames),
         trial: &Trial,
         shortcut: Shortcut,
         activity: Activity,
@@ -109,7 +110,7 @@ impl Worker {
         let guest = &mut self.guest;
         let warm = can_share.then_some(Warm { guest, shortcut });
         let mut seen = runner.observe(warm, &trial.scenario, folder.path(), activity);
-        let mut outcome = Outcome::new(trial, &seen);
+        let mut outcome = Outcome::new(trial, &seen, renames);
         outcome.is_warm = !self.history.is_empty();
         outcome.record.folder.clear();
         if outcome.has_upset_kernel() {

@@ -40,9 +40,9 @@ pub fn is_of_search(name: &str) -> bool {
     name == "first" || is_digest || is_numbered(end, "", "") || is_numbered(name, "", ".toml")
 }
 
-/// That of a new problem, which `check` and `compare` write.
+/// That of a new problem or of a difference, which `check` and `compare` write.
 pub fn is_new_scenario(name: &str) -> bool {
-    is_numbered(name, "new-", ".toml")
+    is_numbered(name, "new-", ".toml") || is_numbered(name, "changed-", ".toml")
 }
 
 /// Those of a guest and its devices, whose configs count too.

@@ -112,7 +112,10 @@ impl Changed {
                 };
                 let own =
                     has_run(line.number).filter(|&has_run| !(has_run && is_bare_jump(&line.text)));
-                match own.or_else(fellows) {
+                // A compiler may jump into a condition, past a part whose value it knows.
+                let leads_on = line.text.ends_with("&&") || line.text.ends_with("||");
+                let next = has_run(line.number + 1).filter(|&has_run| has_run && leads_on);
+                match next.or(own).or_else(fellows) {
                     Some(true) => reached.ran.push(line.clone()),
                     Some(false) => reached.missed.push(line.clone()),
                     None if !line.is_statement => reached.declarations += 1,

@@ -9,8 +9,10 @@ use crate::output::printable;
 
 const WIDTH: usize = 72;
 const INDENT: &str = "    ";
-const SHOWN_TRACE_LINES: usize = 60;
+const SHOWN_TRACE_LINES: usize = 80;
 const SHOWN_MISSED_LINES: usize = 40;
+const SHOWN_DIFFERENCES: usize = 30;
+const SHOWN_VALUES: usize = 8;
 const SHOWN_HASH: usize = 16;
 
 struct Text<'a> {
@@ -46,6 +48,7 @@ pub fn render(report: &Report) -> String {
     }
     mail.mishap();
     mail.items(Kind::Fixed);
+    mail.differences();
     mail.setting();
     match &report.lines {
         Some(Ok([added, removed])) => {
@@ -183,6 +186,34 @@ impl Text<'_> {
             {
                 self.prose(INDENT, &format!("On the base: {symptom}"));
             }
+        }
+    }
+
+    fn differences(&mut self) {
+        let all = &self.report.setting.differences;
+        for one in all.iter().take(SHOWN_DIFFERENCES) {
+            self.gap();
+            self.prose("", &format!("changed: {}", one.topic));
+            for (side, values) in SIDES.iter().zip([&one.values.base, &one.values.patched]) {
+                let (shown, rest) = values.split_at(SHOWN_VALUES.min(values.len()));
+                let more = (!rest.is_empty()).then(|| format!("and {} more", rest.len()));
+                for value in shown.iter().chain(&more) {
+                    self.prose(INDENT, &format!("{:9}{value}", format!("{side}:")));
+                }
+            }
+            let repeat = self.report.repeats.get(&one.topic.to_string());
+            let file = repeat.and_then(|it| Some(format!(", which is {}", it.file.as_ref()?.0)));
+            self.prose(
+                INDENT,
+                &format!("In {}{}.", one.case, file.unwrap_or_default()),
+            );
+        }
+        if all.len() > SHOWN_DIFFERENCES {
+            self.gap();
+            self.prose(
+                "",
+                &format!("check.html has all {} differences.", all.len()),
+            );
         }
     }
 

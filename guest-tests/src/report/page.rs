@@ -21,6 +21,14 @@ pub fn render(report: &Report) -> String {
         @for item in report.comparison.items.iter().filter(|item| item.kind <= Kind::Unconfirmed) { (section(report, item)) }
         @for why in report.untested() { p.alarm { "untested: " (why) } }
         @for item in report.comparison.of(Kind::Fixed) { (section(report, item)) }
+        @for one in &report.setting.differences {
+            details.scenario open {
+                summary { (badge(Verdict::Skipped, "changed")) " " b { (one.topic) } " " span.dim { (one.case) } }
+                table.sides { tr { @for (side, values) in SIDES.iter().zip([&one.values.base, &one.values.patched]) {
+                    td { span.dim { (side) } pre { (values.join("\n")) } }
+                } } }
+            }
+        }
         @match &report.lines {
             Some(Ok([added, removed])) => {
                 h3 { "Changed lines" }

@@ -42,6 +42,9 @@ pub struct Output {
     /// Name each problem that both sides have
     #[arg(long)]
     unchanged: bool,
+    /// Give status 1 for changed behaviour too
+    #[arg(long)]
+    strict: bool,
 }
 
 fn commit(hash: &str) -> Result<String> {
@@ -156,7 +159,7 @@ impl Output {
 
     /// Returns the exit status.
     pub fn publish(&self, mut report: Report, out: Option<&Path>) -> u8 {
-        report.lists_unchanged = self.unchanged;
+        (report.lists_unchanged, report.is_strict) = (self.unchanged, self.strict);
         let report = &report;
         print(&self.render(report, self.format));
         if self.format == Format::Kcidb

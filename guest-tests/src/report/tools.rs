@@ -8,7 +8,7 @@ use manasim_subject::digest;
 use serde_json::{Value, json};
 
 use super::mail;
-use super::whole::Report;
+use super::whole::{Report, Setting};
 use crate::judge::{Kind, Pair};
 use crate::verdict::Verdict;
 
@@ -18,8 +18,15 @@ const MAX_EXCERPT_CHARS: usize = 16384;
 /// What `b4.review-series-check-cmd` prints.
 pub fn b4(report: &Report) -> Value {
     let (missed, _) = report.missed_lines();
+    let Setting {
+        core_files,
+        differences,
+        unrepeated,
+        ..
+    } = &report.setting;
+    let is_plain = core_files.is_empty() && differences.is_empty() && unrepeated.is_empty();
     let status = match report.verdict() {
-        Verdict::Passed if missed == 0 && report.setting.core_files.is_empty() => "pass",
+        Verdict::Passed if missed == 0 && is_plain => "pass",
         Verdict::Failed => "fail",
         _ => "warn",
     };

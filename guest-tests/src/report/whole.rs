@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::changed::Reached;
 use super::private::Private;
 use crate::evidence::Drivers;
-use crate::judge::{Comparison, Item, Kind, KnownDefects, Pair, Sides};
+use crate::judge::{Comparison, Difference, Item, Kind, KnownDefects, Pair, Sides};
 use crate::scenario::Architecture;
 use crate::verdict::Verdict;
 
@@ -37,6 +37,9 @@ pub struct Setting {
     /// The changed files whose lines are not watched.
     pub core_files: Vec<String>,
     pub breakages: Vec<Breakage>,
+    pub differences: Vec<Difference>,
+    /// What differs in one run of each side, and was left at that for the time budget.
+    pub unrepeated: Vec<String>,
     /// The patch that has brought each new problem, by its id.
     pub origins: BTreeMap<String, String>,
     /// The base's, in a checkout.
@@ -87,7 +90,9 @@ pub struct Report {
     pub lines: Option<Result<[Reached; 2], String>>,
     /// The text names each problem that both sides have.
     pub lists_unchanged: bool,
-    /// By the id of what they repeat.
+    /// A difference fails it.
+    pub is_strict: bool,
+    /// By the id or the topic of what they repeat.
     pub repeats: BTreeMap<String, Repeat>,
 }
 
@@ -100,6 +105,10 @@ pub struct Repeat {
 impl Repeat {
     pub fn file_name(number: usize) -> String {
         format!("new-{number}.toml")
+    }
+
+    pub fn file_name_of_difference(number: usize) -> String {
+        format!("changed-{number}.toml")
     }
 }
 
@@ -123,6 +132,20 @@ impl Setting {
         }
     }
 
+    /// The first case to show each is kept.
+    pub fn add_differences(&mut self, found: Vec<Difference>) {
+        for one in found {
+            if self
+                .differences
+                .iter()
+                .all(|own| own.topic.identity() != one.topic.identity())
+            {
+                self.differences.push(one);
+            }
+        }
+        self.differences.sort_by(|a, b| a.topic.cmp(&b.topic));
+    }
+
     /// Adds what another shard has to say.
     pub fn join(&mut self, mut other: Self) {
         other
@@ -132,6 +155,8 @@ impl Setting {
         self.mishap = self.mishap.take().or(other.mishap);
         self.private.join(other.private);
         self.origins.extend(other.origins);
+        self.add_differences(other.differences);
+        self.unrepeated.extend(other.unrepeated);
         other.unbuilt.retain(|why| !self.unbuilt.contains(why));
         self.unbuilt.extend(other.unbuilt);
         other
@@ -151,12 +176,14 @@ impl Report {
             comparison: Comparison::default(),
             lines: None,
             lists_unchanged: false,
+            is_strict: false,
             repeats: BTreeMap::new(),
         }
     }
 
     pub fn verdict(&self) -> Verdict {
-        let verdict = if !self.setting.breakages.is_empty() {
+        let is_too_different = self.is_strict && !self.setting.differences.is_empty();
+        let verdict = if !self.setting.breakages.is_empty() || is_too_different {
             Verdict::Failed
         } else if self.setting.is_same_code || self.needs_no_case {
             Verdict::Passed
@@ -203,6 +230,14 @@ impl Report {
             .for_each(|limit| _ = limits.remove(limit));
         let remark = |limit| format!("{limit}, so what depends on that was not tested");
         self.setting.remarks.extend(limits.into_iter().map(remark));
+        let remark = |topics| {
+            format!(
+                "this differs in one run of each side, and was not repeated for the time budget, which --all lifts: {topics}"
+            )
+        };
+        self.setting
+            .remarks
+            .extend(self.setting.unrepeated.iter().map(remark));
         let names = &self.comparison.partly_checked;
         if !names.is_empty() {
             let names = some_of(names.clone());
@@ -247,7 +282,11 @@ impl Report {
             doubt += "; lines outside the drivers not watched";
         }
         let [fixed, unchanged] = [Kind::Fixed, Kind::Unchanged].map(count);
-        format!("{answer}, {fixed} fixed, {unchanged} unchanged{doubt}")
+        let changed = match self.setting.differences.len() {
+            0 => String::new(),
+            count => format!(", {count} changed"),
+        };
+        format!("{answer}{changed}, {fixed} fixed, {unchanged} unchanged{doubt}")
     }
 }
 
@@ -320,7 +359,7 @@ pub fn unseen_by(kernel: &Kernel) -> String {
             .as_ref()
             .is_some_and(|config| config.has(option))
     };
-    let unmeasured = "speed and the number of log messages are not compared";
+    let unmeasured = "the speed of the data path is not compared";
     if kernel.checkers() > Checkers::Off {
         let all = if kernel.checkers() == Checkers::All {
             "all checkers"

@@ -47,6 +47,23 @@ fn a_comment_passes_and_a_change_that_is_not_built_gives_no_answer() {
 }
 
 #[test]
+fn behaviour_that_breaks_nothing_is_told_as_changed_and_a_renaming_is_not() {
+    let folder = folder();
+    let texts = [
+        "\nchanged: the time that \"the port comes up\" takes",
+        "\nchanged: how often \"opens\" is logged",
+        "\nchanged: wq_size in CREATE_WQ_OBJ",
+        "patched: ethtool -g eth0: TX: 512",
+        "which is changed-1.toml",
+    ];
+    check(&folder, "what-a-user-sees", "other-behaviour").expect(0, &texts);
+    assert!(read(folder.path(), "out/b4.json").contains(r#""status": "warn""#));
+    in_folder(&folder, "compare out/base out/patched --strict").expect(1, &["TX: 512"]);
+    check(&folder, "what-a-user-sees", "rename").expect(0, &["manatest: nothing new, 0 fixed"]);
+    assert!(!folder.path().join("out/changed-1.toml").exists());
+}
+
+#[test]
 #[ignore = "it takes five minutes"]
 fn no_patch_is_blamed_or_passed_wrongly() {
     let folder = folder();

@@ -180,26 +180,50 @@ impl Checked {
     }
 
     fn add_repeats(&self, report: &mut Report, out: &Path) {
-        let (items, mut names) = (report.comparison.items.iter(), Vec::new());
-        for item in items.filter(|item| item.kind <= Kind::Unconfirmed) {
-            let Some(case) = self.cases.iter().find(|case| case.name == item.pair) else {
-                continue;
-            };
-            names.extend((!names.contains(&&case.name)).then_some(&case.name));
-            let number = names.iter().take_while(|name| ***name != case.name).count() + 1;
-            let file = unused_name(Some(out), Repeat::file_name, number);
+        let news = report
+            .comparison
+            .items
+            .iter()
+            .filter(|item| item.kind <= Kind::Unconfirmed);
+        let news = news.map(|item| (item.id.clone(), &item.pair, item.sign.is_excused));
+        let differences = report.setting.differences.iter();
+        let differences = differences.map(|one| (one.topic.to_string(), &one.case, false));
+        report
+            .repeats
+            .extend(self.repeats(news, Repeat::file_name, out));
+        report
+            .repeats
+            .extend(self.repeats(differences, Repeat::file_name_of_difference, out));
+    }
+
+    /// Each of `wanted` is a key, its case, and whether only a strict run fails on it. A case has one file.
+    fn repeats<'a>(
+        &self,
+        wanted: impl Iterator<Item = (String, &'a String, bool)>,
+        file_name: fn(usize) -> String,
+        out: &Path,
+    ) -> impl Iterator<Item = (String, Repeat)> {
+        let mut names = Vec::new();
+        wanted.filter_map(move |(key, name, is_excused)| {
+            let case = self.cases.iter().find(|case| case.name == *name)?;
+            names.extend((!names.contains(&name)).then_some(name));
+            let file = unused_name(
+                Some(out),
+                file_name,
+                names.iter().position(|it| *it == name)? + 1,
+            );
             let mut words = [
                 &["manatest".to_owned(), "run".to_owned()],
                 &self.options[..],
             ]
             .concat();
-            words.extend(item.sign.is_excused.then(|| "--strict".to_owned()));
+            words.extend(is_excused.then(|| "--strict".to_owned()));
             words.push(file.clone());
             let repeat = Repeat {
                 command: shell_words(words),
                 file: Some((file, case.scenario.clone())),
             };
-            report.repeats.insert(item.id.clone(), repeat);
-        }
+            Some((key, repeat))
+        })
     }
 }

@@ -11,6 +11,7 @@ use manasim_subject::{Checkers, KernelChoice};
 
 use super::candidates::{Studied, Target, study};
 use super::checked::{Checked, CheckedCase};
+use super::differences;
 use super::input::Input;
 use super::merge::save_shard;
 use super::plan::{CasePlan, Limits};
@@ -18,7 +19,7 @@ use super::run::{Session, subjects_of};
 use super::selection::Selection;
 use super::series::Series;
 use super::slow::{self, SlowPlan};
-use crate::judge::{Side, Sides};
+use crate::judge::{Kind, Side, Sides};
 use crate::lab::{Change, Fault, POLLED, Subject, Trial, USUAL_CALLS, Worker, options_of_sides};
 use crate::made;
 use crate::options::GuestOptions;
@@ -28,6 +29,7 @@ use crate::patch::{self, PatchFile};
 use crate::pool::{self, Activity, Shard};
 use crate::report::{Breakage, Changed, Output, SIDES, some_of, unseen_by};
 use crate::runner::Runner;
+use crate::triage::Case;
 use crate::verdict::WrongUsage;
 
 /// A patch that breaks the probe would have every case repeated.
@@ -231,7 +233,7 @@ fn fill_in(
     let Some(out) = out else {
         if wants_slow {
             // Shards that start from this cache then build no kernel.
-            slow::build(host, &change)?;
+            change.with_checkers(host, Checkers::All)?;
         }
         print(&plan.text(is_own));
         return Ok(());
@@ -270,6 +272,23 @@ fn fill_in(
         )?;
         more.retain(is_own);
         cases.extend(session.run(&more, jobs));
+    }
+    if !session.has_stopped() {
+        // What follows from a problem that is new or gone is no news of its own.
+        let is_alike = |case: &&Case| {
+            session
+                .blame
+                .items(case)
+                .iter()
+                .all(|it| it.kind == Kind::Unchanged)
+        };
+        let alike = cases.iter().filter(is_alike).collect();
+        differences::confirm(
+            &subjects,
+            alike,
+            (jobs, limits.has_budget),
+            &mut checked.setting,
+        );
     }
     checked.setting.origins = series.origins(&session.blame, &cases)?;
     let has_news = session.has_news();

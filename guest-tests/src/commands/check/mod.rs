@@ -3,6 +3,7 @@
 mod candidates;
 mod checked;
 mod command;
+mod differences;
 mod input;
 mod merge;
 mod plan;

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::candidates::{Candidate, Studied, Target};
 use super::rank::choose;
-use crate::lab::{Subject, Trial};
+use crate::lab::{SURVEY, Subject, Trial};
 use crate::report::some_of;
 use crate::scenario::Scenario;
 use crate::verdict::Verdict;
@@ -62,7 +62,7 @@ impl CasePlan {
         };
         let (mut candidates, mut far): (Vec<_>, Vec<_>) =
             candidates.into_iter().partition(is_candidate);
-        if candidates.is_empty() {
+        if candidates.iter().all(|one| one.trial.name() == SURVEY) && !far.is_empty() {
             // The drivers must still load, and the text must tell of the lines that did not run.
             far.sort_by_key(|one| (one.trial.point.is_some(), one.offer.cost));
             candidates.extend(far.drain(..far.len().min(1)));

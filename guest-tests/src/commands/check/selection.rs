@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 
+use crate::lab::SURVEY;
 use crate::scenario::{self, Scenario, WORKLOADS};
 
 #[derive(Default)]
@@ -39,7 +40,13 @@ impl Selection {
         if names.is_empty() {
             selection.scenarios = scenario::all_built_in()?;
         }
-        for name in names {
+        if names.is_empty() || names.iter().any(|name| name == Path::new(SURVEY)) {
+            let text = include_bytes!("survey.toml");
+            selection
+                .scenarios
+                .push(Scenario::parse(SURVEY, "survey.toml", text)?);
+        }
+        for name in names.iter().filter(|name| *name != Path::new(SURVEY)) {
             // `reset` and `dpdk` are both a group and a workload.
             let is_workload = WORKLOADS.iter().any(|(known, _)| name == Path::new(known));
             let found = scenario::select(std::slice::from_ref(name));

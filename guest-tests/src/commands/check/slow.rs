@@ -98,7 +98,7 @@ impl SlowPlan {
             return Ok(Vec::new());
         }
         say(&format!("cases to run with {NAMES}: {}", self.trials.len()));
-        let change = build(host, change)?;
+        let change = change.with_checkers(host, Checkers::All)?;
         let subjects = subjects_of(host, &change)?;
         let session = Session::new(&subjects, 1);
         let cases = session.run(&self.trials, jobs);
@@ -118,14 +118,6 @@ impl SlowPlan {
             .map(|case| CheckedCase::keep(case, &subjects, out))
             .collect()
     }
-}
-
-/// The same two sides with all checkers.
-pub fn build(host: &Host, change: &Change) -> Result<Change> {
-    let mut options = change.options.clone();
-    options.base.drivers.checkers = Some(Checkers::All);
-    options.patched.drivers.checkers = Some(Checkers::All);
-    Change::build(host, options)
 }
 
 fn with_all_checkers(trial: &Trial) -> Result<Trial> {

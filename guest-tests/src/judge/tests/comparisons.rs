@@ -119,6 +119,34 @@ fn expect(base: &[&str], patched: &[&str], items: &str, status: u8) -> [usize; 2
 }
 
 #[test]
+fn a_warning_is_not_fixed_where_lockdep_has_turned_itself_off() {
+    let (comparison, _) = check(&["W a"], &["W possible recursive locking detected: b"]);
+    let kinds = Vec::from_iter(comparison.items.iter().map(|item| item.kind.to_string()));
+    assert_eq!(kinds, ["new"]);
+}
+
+#[test]
+fn another_errno_is_only_a_difference_and_a_lost_one_is_new() {
+    expect(&["=x:EINVAL"], &["=x:ERANGE"], "", 0);
+    let pair = |patched| Pair {
+        name: "s".into(),
+        runs: Sides {
+            base: vec![look("=x:EINVAL")],
+            patched: vec![look(patched)],
+        },
+    };
+    assert_eq!(
+        pair("=x:ERANGE").differences()[0].values.patched,
+        ["x:ERANGE"]
+    );
+    assert!(pair("=x:ERANGE,EARLY f").differences().is_empty());
+    assert_eq!(
+        check(&["=x:EINVAL"], &["=x:done"]).0.verdict(),
+        Verdict::Failed
+    );
+}
+
+#[test]
 fn what_is_new_is_repeated_on_both_sides_before_it_is_blamed() {
     assert_eq!(expect(&["W a"], &["W a"], "unchanged a", 0), [1, 1]);
     assert_eq!(

@@ -136,9 +136,10 @@ impl Depot {
             }
             let why = "a kernel is built only from Debian's source or from a checkout";
             ensure!(!needs_core || kernel.package.is_some(), why);
-            let toolchain = match needs_core {
-                true => Toolchain::Kernels,
-                false => Toolchain::Modules(kernel.debians_package()?.suites[0], kernel.arch()),
+            let toolchain = if needs_core {
+                Toolchain::Kernels
+            } else {
+                Toolchain::Modules(kernel.debians_package()?.suites[0], kernel.arch())
             };
             // A host that allows no sandbox is told before the source is fetched.
             self.sandbox(toolchain)?;

@@ -56,7 +56,8 @@ impl Base<'_> {
         let mut hash = Sha256::new();
         for entry in revision.entries(&[])? {
             let path = &entry.path;
-            if !is_no_code(path) && !(is_of_drivers(path) && is_c(path)) {
+            let is_built_apart = is_of_drivers(path) && is_c(path);
+            if !is_no_code(path) && !is_built_apart {
                 hash.update(format!("{} {} {path:?}", entry.mode, entry.blob));
             }
         }

@@ -1,0 +1,139 @@
+//! The facts of a trial, with all that depends on where its memory lies left out.
+
+use std::ops::Range;
+
+use manasim_device::names_object;
+use nix::errno::Errno;
+use serde_json::Value;
+
+use super::behaviour::POLLED;
+use super::renames::Renames;
+use super::trial::Trial;
+use crate::evidence::{End, OperationEnd, StepRun};
+use crate::judge::{Facts, Topic};
+use crate::kernel_log::{with_numbers_as_n, without_numbers};
+use crate::runner::Observation;
+use crate::timeline::TraceLine;
+
+/// The beginnings of the names of fields that hold addresses, random numbers or the kernel's own version.
+const BY_CHANCE: [&str; 12] = [
+    "virtual_address",
+    "offset_in_page",
+    "gdma_page_type",
+    "page_count",
+    "page_addr_list",
+    "hashkey",
+    "rq_psn",
+    "sq_psn",
+    "dest_qpn",
+    "ah_attr",
+    "os_ver",
+    "body",
+];
+/// Timers, the stack's own work and the layout of memory decide how often these are sent.
+const UNCOUNTED: [&str; 2] = [POLLED, "DMA_REGION_ADD_PAGES"];
+
+/// The RDMA core logs it from a worker, unless the link has changed again by then.
+const LINK_EVENT: &str = "Port: ";
+
+/// Of the steps in its focus, or else of its whole run. Functions get the names that the base has.
+pub fn facts_of(
+    trial: &Trial,
+    seen: &Observation,
+    trace: &[TraceLine],
+    renames: &Renames,
+) -> Facts {
+    let is_framed = !trial.focus.is_empty();
+    let (steps, window) = if is_framed {
+        (
+            trial.focus.clone(),
+            seen.start_of(trial.focus.start)..seen.start_of(trial.focus.end),
+        )
+    } else {
+        (0..usize::MAX, 0.0..f64::MAX)
+    };
+    let mut facts = Facts::default();
+    facts.has_all_counts = true;
+    add_requests(&mut facts, trace, &window, is_framed);
+    let runs = trial
+        .scenario
+        .content
+        .steps
+        .iter()
+        .zip(&seen.evidence.steps);
+    for (step, run) in runs.take(steps.end).skip(steps.start) {
+        add_step(&mut facts, &step.name, run, seen.evidence.skips_time());
+    }
+    let logs = seen.evidence.guests.iter().map(|guest| &guest.log);
+    for line in logs.flat_map(|log| log.drivers_messages(window.start..=window.end)) {
+        let message = line.split_once(": ").map_or(line, |(_, message)| message);
+        if message.starts_with(LINK_EVENT) {
+            continue;
+        }
+        facts.add_amount(
+            Topic::Message(renames.as_on_base(&with_numbers_as_n(message))),
+            1,
+        );
+    }
+    facts
+}
+
+/// A scenario's programs and faults may take another course in each run, so only a workload's are counted.
+fn add_requests(facts: &mut Facts, trace: &[TraceLine], window: &Range<f64>, counts: bool) {
+    let is_request = |line: &&TraceLine| ["request", "shared-memory"].contains(&line.kind.as_str());
+    for line in trace
+        .iter()
+        .filter(is_request)
+        .filter(|line| window.contains(&line.time))
+    {
+        if counts && !UNCOUNTED.contains(&line.name.as_str()) {
+            facts.add_amount(Topic::Count(line.name.clone()), 1);
+        }
+        for (field, value) in &line.fields {
+            if !BY_CHANCE.iter().any(|start| field.starts_with(start)) {
+                let values = comparable(&line.name, field, value);
+                let (request, field) = (line.name.clone(), field.clone());
+                facts.add_values(Topic::Field { request, field }, values);
+            }
+        }
+    }
+}
+
+fn comparable(request: &str, field: &str, value: &Value) -> Vec<String> {
+    let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
+    if let Some(bytes) = hex::decode(&text)
+        .ok()
+        .filter(|_| value.is_string() && field.ends_with("flags"))
+    {
+        let bits = (0..8 * bytes.len()).filter(|bit| bytes[bit / 8] >> (bit % 8) & 1 == 1);
+        return bits.map(|bit| format!("bit {bit}")).collect();
+    }
+    // One more object would move the names of all later ones.
+    let is_none = ["0x0", "0xffffffffffffffff", "4294967295"].contains(&text.as_str());
+    vec![if names_object(request, field) && !is_none {
+        "an object".into()
+    } else {
+        text
+    }]
+}
+
+fn add_step(facts: &mut Facts, name: &str, run: &StepRun, is_timed: bool) {
+    if is_timed && run.end != End::NotReached {
+        facts.add_amount(
+            Topic::Time(name.into()),
+            ((run.finish - run.start) * 1e3) as u64,
+        );
+    }
+    for operation in &run.operations {
+        let result = match &operation.outcome {
+            OperationEnd::Done => "success".into(),
+            OperationEnd::Failed {
+                errno: Some(errno), ..
+            } => format!("{:?}", Errno::from_raw(*errno)),
+            OperationEnd::Failed { text, .. } => without_numbers(text),
+            OperationEnd::Exited(status) => format!("status {status}"),
+            OperationEnd::Unfinished => "no end".into(),
+        };
+        facts.add_values(Topic::Operation(operation.command.text.clone()), [result]);
+    }
+}
