@@ -47,7 +47,7 @@ fn a_comment_passes_and_a_change_that_is_not_built_gives_no_answer() {
 }
 
 #[test]
-fn behaviour_that_breaks_nothing_is_told_as_changed_and_a_renaming_is_not() {
+fn behaviour_that_breaks_nothing_is_told_as_changed_and_a_refactoring_is_not() {
     let folder = folder();
     let texts = [
         "\nchanged: the time that \"the port comes up\" takes",
@@ -59,7 +59,8 @@ fn behaviour_that_breaks_nothing_is_told_as_changed_and_a_renaming_is_not() {
     check(&folder, "what-a-user-sees", "other-behaviour").expect(0, &texts);
     assert!(read(folder.path(), "out/b4.json").contains(r#""status": "warn""#));
     in_folder(&folder, "compare out/base out/patched --strict").expect(1, &["TX: 512"]);
-    check(&folder, "what-a-user-sees", "rename").expect(0, &["manatest: nothing new, 0 fixed"]);
+    check(&folder, "what-a-user-sees", "harmless-reorder")
+        .expect(0, &["manatest: nothing new, 0 fixed"]);
     assert!(!folder.path().join("out/changed-1.toml").exists());
 }
 

@@ -276,6 +276,7 @@ fn a_sweep_catches_an_error_that_is_ignored() {
 }
 
 #[test]
+#[ignore = "it takes minutes; .ci/run has it"]
 fn the_stages_of_the_ci_templates_give_one_verdict() {
     let folder = patches();
     let stage = |stage: &str| {

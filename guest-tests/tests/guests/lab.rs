@@ -41,6 +41,7 @@ fn memory_that_is_not_freed_is_named_by_its_allocation() {
 }
 
 #[test]
+#[ignore = "it takes minutes; .ci/run has it"]
 fn the_default_set_goes_on_after_a_kill_has_one_plan_and_is_joined_from_shards() {
     let folder = patches();
     let mut killed = manatest();

@@ -93,7 +93,9 @@ fn the_tours_scenario_shows_a_bug_and_its_fix() {
 fn stand_in(word: &str) -> &str {
     match word {
         _ if word.ends_with(".patch") || word.ends_with(".mbox") => "patch",
-        _ if word.starts_with(['$', '~']) || word.starts_with("../") => "7",
+        _ if word.starts_with(['$', '~']) || word.starts_with("../") || word.starts_with(".@") => {
+            "7"
+        }
         _ => word,
     }
 }

@@ -30,15 +30,10 @@ impl Depot {
         let (mut sandbox, headers) = match &kernel.core {
             Some(core) => (self.sandbox(Toolchain::Kernels)?, core.entry.clone()),
             None => {
-                let package = kernel.debians_package()?;
-                let sandbox = self.sandbox(Toolchain::Modules(package.suites[0], kernel.arch()))?;
-                let name = format!("linux-headers-{}.{RECIPE}", kernel.release);
-                let headers = self.cache.get(&name, |cache| {
-                    self.fetch_headers(cache, &name, kernel, package)
-                });
+                let suite = kernel.debians_package()?.suites[0];
                 (
-                    sandbox,
-                    headers.context("cannot fetch the kernel's headers")?,
+                    self.sandbox(Toolchain::Modules(suite, kernel.arch()))?,
+                    self.headers(kernel)?,
                 )
             }
         };
@@ -51,6 +46,18 @@ impl Depot {
             builds: self.cache.root().join(Shelf::Builds.name()),
             sandbox,
         })
+    }
+
+    /// Of one of Debian's.
+    pub(super) fn headers(&self, kernel: &Kernel) -> Result<PathBuf> {
+        let (package, name) = (
+            kernel.debians_package()?,
+            format!("linux-headers-{}.{RECIPE}", kernel.release),
+        );
+        let headers = self.cache.get(&name, |cache| {
+            self.fetch_headers(cache, &name, kernel, package)
+        });
+        headers.context("cannot fetch the kernel's headers")
     }
 
     fn fetch_headers(
