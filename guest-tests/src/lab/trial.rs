@@ -116,7 +116,8 @@ impl Trial {
 pub fn look_at(name: &str, run: &Judgement, point: Option<&Point>) -> Look {
     let Some(point) = point else {
         let mut look = Look::of_run(name, run);
-        if name == SURVEY {
+        // The slow checkers run it under a prefix.
+        if name.rsplit('/').next() == Some(SURVEY) {
             look.drop_observations();
         }
         return look;
@@ -139,4 +140,36 @@ pub fn look_at(name: &str, run: &Judgement, point: Option<&Point>) -> Look {
         look.drop_observations();
     }
     look
+}
+
+#[test]
+fn a_line_of_the_survey_is_never_new_whichever_checkers_run_it() {
+    for name in [SURVEY.to_owned(), format!("all-checkers/{SURVEY}")] {
+        let look = |line: &str| {
+            let check = Check {
+                is_report: true,
+                notes: vec![line.into()],
+                ..Check::new("it", judge::Ruling::Passed)
+            };
+            let run = Judgement {
+                verdict: Verdict::Passed,
+                checks: vec![check],
+                ..Judgement::default()
+            };
+            vec![look_at(&name, &run, None); 4]
+        };
+        let runs = judge::Sides {
+            base: look("TX: 256"),
+            patched: look("TX: 512"),
+        };
+        let pair = judge::Pair {
+            name: name.clone(),
+            runs,
+        };
+        assert!(
+            judge::Comparer::new(true).answer(&pair).0.is_empty(),
+            "{name}"
+        );
+        assert_eq!(pair.differences().len(), 1);
+    }
 }
