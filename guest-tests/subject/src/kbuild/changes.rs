@@ -141,12 +141,12 @@ impl Depot {
             } else {
                 Toolchain::Modules(kernel.debians_package()?.suites[0], kernel.arch())
             };
+            // A host that allows no sandbox is told before anything is fetched.
+            self.working_bubblewrap(toolchain)?;
             if !needs_core && !wants_options && changes.patches.is_empty() {
                 // Headers that are gone are told before a compiler is fetched.
                 self.headers(&kernel)?;
             }
-            // A host that allows no sandbox is told before the source is fetched.
-            self.sandbox(toolchain)?;
             let source = self.drivers_source(&kernel)?;
             (Base::Debian(kernel.into()), source, toolchain)
         };

@@ -48,6 +48,15 @@ pub enum Toolchain {
     Kernels,
 }
 
+impl Toolchain {
+    fn entry(self) -> String {
+        match self {
+            Self::Modules(suite, arch) => format!("toolchain-{suite}{}.{RECIPE}", arch.suffix()),
+            Self::Kernels => format!("toolchain-kernels.{RECIPE}"),
+        }
+    }
+}
+
 pub struct Sandbox {
     pub toolchain: Unpacked,
     /// A root with a kernel's headers under `usr`.
@@ -57,21 +66,14 @@ pub struct Sandbox {
 
 impl Depot {
     pub(super) fn sandbox(&self, toolchain: Toolchain) -> Result<Sandbox> {
-        let (name, suite, more) = match toolchain {
+        let (suite, more) = match toolchain {
             Toolchain::Modules(suite, arch) => (
-                format!("toolchain-{suite}{}.{RECIPE}", arch.suffix()),
                 suite,
                 Vec::from_iter((arch == Arch::Arm64).then_some(CROSS_COMPILER)),
             ),
-            Toolchain::Kernels => (
-                format!("toolchain-kernels.{RECIPE}"),
-                TRIXIE,
-                FOR_KERNELS.into(),
-            ),
+            Toolchain::Kernels => (TRIXIE, FOR_KERNELS.into()),
         };
-        let bubblewrap = self.bubblewrap(&name)?;
-        // The rest is 300 MB.
-        try_sandbox(&bubblewrap).context(NO_SANDBOX)?;
+        let (name, bubblewrap) = (toolchain.entry(), self.working_bubblewrap(toolchain)?);
         let entry = (self.cache).get(&name, |cache| {
             self.fetch_toolchain(cache, &name, suite, &more)
         });
@@ -80,6 +82,13 @@ impl Depot {
             headers: None,
             bubblewrap,
         })
+    }
+
+    /// It fetches nothing of the toolchain, which is 300 MB.
+    pub(super) fn working_bubblewrap(&self, toolchain: Toolchain) -> Result<Tool> {
+        let bubblewrap = self.bubblewrap(&toolchain.entry())?;
+        try_sandbox(&bubblewrap).context(NO_SANDBOX)?;
+        Ok(bubblewrap)
     }
 
     /// Some hosts let only their own make a user namespace.
