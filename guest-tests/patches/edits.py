@@ -9,7 +9,12 @@ from typing import Literal
 
 ETH = "drivers/net/ethernet/microsoft/mana"
 IB = "drivers/infiniband/hw/mana"
-OTHER_FILES = (f"{IB}/Kconfig", f"{IB}/Makefile", "include/net/mana/mana.h")
+OTHER_FILES = (
+    f"{IB}/Kconfig",
+    f"{IB}/Makefile",
+    f"{IB}/shadow_queue.h",
+    "include/net/mana/mana.h",
+)
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,15 @@ class Addition:
     text: str
 
 
-Change = Edit | Substitution | Addition
+@dataclass(frozen=True)
+class NewFunction:
+    """It goes above the function that is named, and above that one's comment."""
+
+    above: str
+    text: str
+
+
+Change = Edit | Substitution | Addition | NewFunction
 Source = dict[str, list[str]]
 
 
@@ -70,6 +83,7 @@ def edit_function(source: Source, edit: Edit) -> None:
     places = [
         (lines, number)
         for lines in source.values()
+        if edit.function in "".join(lines)
         for number in functions(lines).get(edit.function, ())
         if edit.word in lines[number]
     ]
@@ -80,6 +94,15 @@ def edit_function(source: Source, edit: Edit) -> None:
     start = at + edit.count if edit.how == "after" else at
     end = at + edit.count if edit.how == "replace" else start
     lines[start:end] = [f"{indent}{line}\n" for line in edit.text.splitlines()]
+
+
+def add_function(source: Source, new: NewFunction) -> None:
+    for lines in source.values():
+        if body := functions(lines).get(new.above):
+            gap = max(at for at in range(body.start) if lines[at] == "\n")
+            lines[gap:gap] = f"\n{new.text}\n".splitlines(True)
+            return
+    raise SystemExit(f"this kernel's drivers lack {new.above}()")
 
 
 def substitute(source: Source, change: Substitution) -> None:
@@ -99,6 +122,8 @@ def apply(source: Source, changes: Iterable[Change]) -> Source:
             edit_function(source, change)
         elif isinstance(change, Substitution):
             substitute(source, change)
+        elif isinstance(change, NewFunction):
+            add_function(source, change)
         else:
             source.setdefault(change.file, []).extend(change.text.splitlines(True))
     return source
@@ -113,6 +138,7 @@ def mail(subject: str, old: Source, new: Source) -> str:
             f"b/{name}",
         )
         for name, lines in new.items()
+        if lines != old.get(name)
     )
     return f"Subject: [PATCH] {subject}\n\n" + "".join(
         line for diff in diffs for line in diff

@@ -1,6 +1,6 @@
 """The smallest fix of each open defect, patches that change nothing that matters, and hard cases."""
 
-from edits import IB, Addition, Change, Edit, Substitution
+from edits import IB, Addition, Change, Edit, NewFunction, Substitution
 
 IGNORE_PD_ERROR = Edit(
     "mana_ib_dealloc_pd",
@@ -10,7 +10,7 @@ IGNORE_PD_ERROR = Edit(
 )
 
 # It comes before that of "lost-reset", whose lines must lie within its lock.
-LOCK_THE_RESET = [
+LOCK_THE_RESET: list[Change] = [
     Edit(
         "mana_serv_reset",
         "driver_data",
@@ -35,7 +35,7 @@ NO_SERVICE_IN_THE_PROBE = Edit(
     "if (!device_is_bound(gc->dev))\n\treturn -EAGAIN;",
 )
 
-FIXES = {
+FIXES: dict[str, list[Change]] = {
     "counters-lost": [
         Edit(
             "mana_get_stats64",
@@ -304,7 +304,7 @@ FIXES = {
     ],
 }
 
-HARMLESS = {
+HARMLESS: dict[str, list[Change]] = {
     "comment": [Edit("mana_start_xmit", "port_is_up", "before", "/* A remark. */")],
     "message": [
         Edit(
@@ -338,6 +338,83 @@ HARMLESS = {
             "before",
             "dma_pool_destroy(dev->av_pool);",
         ),
+    ],
+    # GCC would inline these two new functions, and so might give the old code.
+    "qp-helper": [
+        NewFunction(
+            "mana_ib_create_rc_qp",
+            "static noinline void mana_ib_undo_queues(struct mana_ib_dev *mdev,\n"
+            "\t\t\t\t\t struct mana_ib_queue *queues, int made)\n"
+            "{\n\tfor (; made > 0; made--)\n"
+            "\t\tmana_ib_destroy_queue(mdev, &queues[made - 1]);\n}",
+        ),
+        *(
+            Edit(
+                f"mana_ib_create_{kind}_qp",
+                "while (i--",
+                "replace",
+                f"mana_ib_undo_queues(mdev, qp->{kind}_qp.queues, i);",
+                count=2,
+            )
+            for kind in ("rc", "uc", "ud")
+        ),
+    ],
+    "tx-helper": [
+        NewFunction(
+            "mana_start_xmit",
+            "static noinline void mana_count_sent(struct mana_stats_tx *stats, int frames, int bytes)\n"
+            "{\n\tu64_stats_update_begin(&stats->syncp);\n"
+            "\tstats->bytes += bytes;\n\tstats->packets += frames;\n"
+            "\tu64_stats_update_end(&stats->syncp);\n}",
+        ),
+        Edit(
+            "mana_start_xmit",
+            "tx_stats = ",
+            "replace",
+            "mana_count_sent(tx_stats, num_gso_seg, len + gso_hs * (num_gso_seg - 1));",
+            nth=2,
+            count=5,
+        ),
+    ],
+    # Each failure cleans up for itself.
+    "mr-no-ladder": [
+        Edit("mana_ib_reg_user_mr", "err_dma_region:", "replace", "", count=9),
+        Edit(
+            "mana_ib_reg_user_mr",
+            "goto err_free",
+            "replace",
+            "kfree(mr);\nreturn ERR_PTR(err);",
+        ),
+        Edit(
+            "mana_ib_reg_user_mr",
+            "goto err_umem",
+            "replace",
+            "ib_umem_release(mr->umem);\nkfree(mr);\nreturn ERR_PTR(err);",
+        ),
+        Edit(
+            "mana_ib_reg_user_mr",
+            "mana_ib_gd_create_mr",
+            "replace",
+            "err = mana_ib_gd_create_mr(dev, mr, &mr_params);\nif (err) {\n"
+            "\tmana_gd_destroy_dma_region(mdev_to_gc(dev), dma_region_handle);\n"
+            "\tib_umem_release(mr->umem);\n\tkfree(mr);\n\treturn ERR_PTR(err);\n}",
+            count=3,
+        ),
+    ],
+    "refill-inverted": [
+        Substitution(
+            r"(?s)if \(!rxoob->from_pool [^\n]*\n(.*?)\t\} else \{\n(.*?)\t\}\n",
+            r"if (rxq->frag_count != 1 && rxoob->from_pool) {\n\2\t} else {\n\1\t}\n",
+        ),
+    ],
+    "mtu-early-return": [
+        Edit(
+            "mana_change_mtu",
+            "goto out",
+            "replace",
+            "mana_pre_dealloc_rxbufs(mpc);\nreturn err;",
+        ),
+        Edit("mana_change_mtu", "out:", "replace", ""),
     ],
 }
 

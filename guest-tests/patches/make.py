@@ -9,9 +9,11 @@ from pathlib import Path
 
 import edits
 import known
-from mutants import mutants
+import real
+from mutants import mutants, wide_mutants
 
 MUTANTS = 75
+WIDE_MUTANTS = 90
 
 
 def main(top: Path, out: Path) -> None:
@@ -35,6 +37,10 @@ def main(top: Path, out: Path) -> None:
         patches[name] = (name, edits.apply(source, changes))
     for number, mutant in enumerate(islice(mutants(source), MUTANTS), 1):
         patches[f"mutant-{number:02}"] = mutant
+    for number, mutant in enumerate(islice(wide_mutants(source), WIDE_MUTANTS), 1):
+        patches[f"wide-{number:02}"] = mutant
+    for name, bug in real.BUGS.items():
+        patches[f"real-{name}"] = (f"undo: {bug.fix}", edits.apply(source, bug.changes))
     out.mkdir(parents=True, exist_ok=True)
     for name, (subject, changed) in patches.items():
         (out / f"{name}.patch").write_text(edits.mail(subject, source, changed))
