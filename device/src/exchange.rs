@@ -24,6 +24,7 @@ impl Session {
             .ok_or(Refusal::Limit(Novelty::Request(opcode.0)))
             .and_then(|known| self.read_version(&mut request, known));
         io.counters.requests += 1;
+        io.counters.journal.forget_shapes();
         let number = io.counters.requests;
         let name = || known.map_or_else(|| format!("{:#x}", opcode.0), |it| it.name.into());
         io.counters.journal.record(|| {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use arrayvec::ArrayVec;
 use serde::Serialize;
 
 use crate::ledger::Finding;
@@ -13,6 +14,10 @@ use crate::protocol::Field;
 const MAX_RECORDS: usize = 1 << 16;
 /// A longer field is left out, unless it is an array of numbers.
 const MAX_FIELD_SIZE: usize = 64;
+
+/// Between two requests. A driver may well have more, and those are left out.
+const MAX_SHAPES: usize = 64;
+const SHAPE_FIELDS: usize = 8;
 
 /// One line of a trace. It is made to be serialized.
 #[derive(Debug, Serialize)]
@@ -74,6 +79,11 @@ pub enum Entry {
         is_sq: bool,
         fields: Fields,
         data: Value,
+    },
+    /// A WQE or a doorbell of a kind that has not come since the last request.
+    Shape {
+        name: &'static str,
+        fields: Fields,
     },
     /// So many records found no room.
     Gap {
@@ -175,6 +185,7 @@ pub struct Journal {
     /// `None` unless the owner wants a trace.
     records: Option<Vec<TraceRecord>>,
     lost: u64,
+    shapes: ArrayVec<(&'static str, [u32; SHAPE_FIELDS]), MAX_SHAPES>,
 }
 
 impl Journal {
@@ -193,6 +204,30 @@ impl Journal {
         if self.has_queues {
             self.record(entry);
         }
+    }
+
+    /// `fields` gives what does not depend on positions, addresses or the payload.
+    pub fn record_shape<const N: usize>(
+        &mut self,
+        name: &'static str,
+        fields: impl FnOnce() -> [(&'static str, u32); N],
+    ) {
+        if self.records.is_none() {
+            return;
+        }
+        let fields = fields();
+        let values = std::array::from_fn(|at| fields.get(at).map_or(0, |(_, value)| *value));
+        let is_it = |(other, its): &(_, _)| *its == values && *other == name;
+        if !self.shapes.iter().any(is_it) && self.shapes.try_push((name, values)).is_ok() {
+            let fields = fields.map(|(name, value)| (name, Value::Number(value.into())));
+            let fields = fields.into();
+            self.record(|| Entry::Shape { name, fields });
+        }
+    }
+
+    /// A request may change what the driver posts, so all is told anew.
+    pub fn forget_shapes(&mut self) {
+        self.shapes.clear();
     }
 
     pub fn next_id(&self) -> RecordId {

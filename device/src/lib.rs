@@ -47,7 +47,7 @@ pub use bar::Region;
 pub use config::{Config, ConfigError, MSIX_VECTORS, PortCount};
 pub use device::Device;
 #[doc(hidden)]
-pub use fault::{CallOutcome, CallSite, Ticket};
+pub use fault::{CallOutcome, CallSite, Ticket, overridable_fields};
 pub use fault::{FaultRule, TooManyRules};
 pub use host::{DmaError, Host};
 pub use journal::TraceRecord;

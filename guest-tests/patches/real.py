@@ -12,8 +12,6 @@ class Bug:
     symptom: str
     """A `changed:` paragraph states the symptom if this matches it, in any case of letters."""
     changes: list[Change]
-    arch: str = ""
-    """The `--arch` that it needs, if it does no harm on x86-64."""
     cannot_show: str = ""
     """The reason, if no guest can show it."""
 
@@ -48,7 +46,6 @@ BUGS = {
         "RDMA/mana_ib: use the correct page table index based on hardware page size",
         r"gdma_page_type",
         [Substitution(r"(order_base_2\(page_sz\) - )MANA_", r"\1")],
-        arch="arm64-16k",
     ),
     "empty-send-list": Bug(
         "RDMA/mana_ib: initialize err for empty send WR lists",
@@ -112,7 +109,6 @@ BUGS = {
         "RDMA/mana_ib: use the correct page size for mapping user-mode doorbell page",
         r"mmap|(map|open)\w* .*(doorbell|device)",
         [Substitution(r"(vma, pfn, )PAGE_SIZE", r"\1gc->db_page_size")],
-        arch="arm64-16k",
     ),
     "doorbell-per-packet": Bug(
         "net: mana: Batch ringing RX queue doorbell on receiving packets",
@@ -303,7 +299,6 @@ BUGS = {
         "net: mana: Fix RX buf alloc_size alignment and atomic op panic",
         r"alignment fault|unaligned|alloc_size",
         UNALIGNED_BUFFERS,
-        arch="arm64-16k",
     ),
     "stats-work": Bug(
         "net: mana: Init gf_stats_work before potential error paths in probe",
@@ -329,7 +324,6 @@ BUGS = {
                 "req.alignment = 1;",
             )
         ],
-        arch="arm64-16k",
     ),
     "doorbell-order": Bug(
         "net: mana: Fix doorbell out of order violation and avoid unnecessary doorbell rings",

@@ -68,11 +68,7 @@ def verdict(name: str, result: Result) -> str:
 
 def note(name: str, result: Result) -> str:
     """The options are given since a resumed run may have had others."""
-    notes = [f"With `{shlex.join(result.options)}`."] if result.options else []
-    bug = real_bug(name)
-    if bug and bug.arch and not any(bug.arch in word for word in result.options):
-        notes.append(f"It needs `--arch {bug.arch}`.")
-    return " ".join(notes)
+    return f"With `{shlex.join(result.options)}`." if result.options else ""
 
 
 def table(head: list[str], rows: list[list[str]]) -> str:

@@ -336,6 +336,9 @@ impl Device {
         if is_dropped {
             return;
         }
+        if let Some((name, field)) = doorbell.map(|doorbell| doorbell.shape(data)) {
+            journal.record_shape(name, || [field]);
+        }
         journal.record_of_queue(|| Entry::Doorbell {
             page: page.0,
             register: register.0,

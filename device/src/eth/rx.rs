@@ -116,6 +116,13 @@ impl WqObject {
         let Some(wqe) = gdma.queues.pop(io, self.queue)? else {
             return Ok(Delivery::NoBuffer);
         };
+        io.counters.journal.record_shape("a receive's WQE", || {
+            [
+                ("num_sge", wqe.flags.num_sge().into()),
+                ("size", total_size(wqe.sges()) as u32),
+                ("address % 8", (wqe.sges()[0].address % 8) as u32),
+            ]
+        });
         let stored = packet.frame.len() as u64 <= total_size(wqe.sges()) && {
             let scattered = gdma.memory.scatter(io.host, pd, wqe.sges(), packet.frame);
             let scattered = scattered.map_err(|refusal| refusal.on(self.queue.object()));

@@ -15,6 +15,7 @@ use crate::gdma::work_ring::Wqe;
 use crate::gdma::{Gdma, PageHolder};
 use crate::host::Route;
 use crate::io::Io;
+use crate::journal::Journal;
 use crate::protocol::eth::{CqeHeader, CqeType, LONG_PKT_FMT, TxCompOob, TxOob, TxShortOob};
 use crate::protocol::queue::SendPosition;
 use crate::protocol::{DoorbellPage, SqId};
@@ -49,6 +50,7 @@ impl Ethernet {
             }
         };
         let oob: TxOob = transmute!(wqe.oob);
+        record_shape(&mut io.counters.journal, &wqe, oob.short);
         match self.transmit(io, gdma, vport, sq, &wqe, &oob) {
             Ok(()) if !wants_cqe(&wqe) => Ok(()),
             Ok(()) => complete(io, &mut gdma.queues, port, sq, offset, CqeType::TX_OKAY),
@@ -140,6 +142,32 @@ pub fn discard_send(
         }
         _ => Ok(()),
     }
+}
+
+/// The stack sends its own frames at any time, so only those of TCP and UDP count.
+fn record_shape(journal: &mut Journal, wqe: &Wqe, oob: TxShortOob) {
+    let name = match (
+        wqe.flags.client_oob_in_sgl(),
+        oob.comp_tcp_csum(),
+        oob.comp_udp_csum(),
+    ) {
+        (true, ..) => "a send's WQE for TSO",
+        (_, true, _) => "a send's WQE for TCP",
+        (.., true) => "a send's WQE for UDP",
+        _ => return,
+    };
+    journal.record_shape(name, || {
+        [
+            ("pkt_fmt", oob.pkt_fmt().into()),
+            ("is_outer_ipv4", oob.is_outer_ipv4().into()),
+            ("is_outer_ipv6", oob.is_outer_ipv6().into()),
+            ("comp_iphdr_csum", oob.comp_iphdr_csum().into()),
+            ("suppress_txcqe_gen", oob.suppress_txcqe_gen().into()),
+            ("trans_off", oob.trans_off().into()),
+            ("inline_oob_size_div4", wqe.flags.inline_oob_size_div4()),
+            ("client_data_unit", wqe.flags.client_data_unit().into()),
+        ]
+    });
 }
 
 fn check_format(gdma: &Gdma, page: Option<DoorbellPage>, oob: &TxOob) -> Result<(), Refusal> {

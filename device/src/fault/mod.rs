@@ -19,3 +19,4 @@ pub use self::frames::Course;
 pub use self::rule::FaultRule;
 #[cfg(any(test, feature = "fuzz"))]
 pub use self::rule::actions;
+pub use self::site::overridable_fields;

@@ -157,6 +157,15 @@ impl CompletionKind {
     }
 }
 
+/// The numbers that a rule for this trigger can override, each with its width in bits.
+pub fn overridable_fields(trigger: &str) -> Vec<(&'static str, u32)> {
+    let entry = CATALOG.iter().find(|entry| entry.name == trigger);
+    let site = Site::all(CATALOG.iter()).find(|(name, _)| *name == trigger);
+    let fields = site.into_iter().flat_map(|(_, it)| it.fields_to_set(entry));
+    let numbers = fields.filter(|field| field.count == 1 && field.width <= 64);
+    numbers.map(|it| (it.name, it.width as u32)).collect()
+}
+
 impl Site {
     pub fn all(
         entries: impl Iterator<Item = &'static Entry>,

@@ -136,7 +136,15 @@ impl Entry {
 
     /// Those of the body, placed as in the whole message.
     pub fn request_fields(&self) -> impl Iterator<Item = Field> + Clone {
-        placed(self.request, size_of::<RequestHeader>())
+        // The one structure within another is given whole, and by its parts.
+        let path = self.request.iter().filter(|field| field.name == "ah_attr");
+        let parts = path.flat_map(|path| {
+            placed(
+                AhAttr::FIELDS,
+                size_of::<RequestHeader>() + path.bytes().start,
+            )
+        });
+        placed(self.request, size_of::<RequestHeader>()).chain(parts)
     }
 
     pub fn reply_fields(&self) -> impl Iterator<Item = Field> + Clone {

@@ -266,6 +266,19 @@ impl Doorbell {
         numbers
     }
 
+    /// Its name, and the field that does not move with its queue. `data` is what it was decoded from.
+    pub fn shape(self, data: &[u8]) -> (&'static str, (&'static str, u32)) {
+        let value = data.try_into().map_or(0, u64::from_le_bytes);
+        let count = ("wqe_cnt", WqDoorbell::from(value).wqe_cnt().into());
+        match self {
+            Self::Sq(..) => ("an SQ's doorbell", count),
+            Self::Rq(..) | Self::PsnArm(..) => ("an RQ's doorbell", count),
+            Self::Cq { arm, .. } => ("a CQ's doorbell", ("arm", arm.into())),
+            Self::Eq { arm, .. } => ("an EQ's doorbell", ("arm", arm.into())),
+            Self::Dim(_) => ("a doorbell for moderation", ("value", (value >> 32) as u32)),
+        }
+    }
+
     pub fn decode(register: DoorbellRegister, data: &[u8]) -> Result<Self, Refusal> {
         let decoded = match (data.try_into(), data.try_into()) {
             (Ok(dword), _) => Self::short(register, u32::from_le_bytes(dword).into()),

@@ -185,3 +185,19 @@ fn records_that_find_no_room_leave_a_gap() {
     );
     assert!(driver.device.take_trace().is_empty());
 }
+
+#[test]
+fn a_shape_is_told_once_between_two_requests() {
+    let mut driver = Driver::new();
+    let _port = Port::open(&mut driver, 0);
+    driver.device.take_trace();
+    for _ in 0..2 {
+        receive(&mut driver);
+        receive(&mut driver);
+        let shapes = records(&mut driver, "shape");
+        let receives = shapes.iter().filter(|it| it["name"] == "a receive's WQE");
+        let sges = Vec::from_iter(receives.map(|it| &it["fields"]["num_sge"]));
+        assert_eq!(sges, [1]);
+        driver.status_of(Opcode::LIST_DEVICES, &());
+    }
+}

@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use crate::evidence::Drivers;
 use crate::judge::{Comparer, Kind, Look, Pair};
-use crate::lab::look_at;
+use crate::lab::{Purpose, look_at};
 use crate::out_folder::{OutFolder, unused_name};
 use crate::report::{Output, Repeat, Report};
 use crate::results::{FINDING, POINTS, Record, Results};
@@ -86,6 +86,7 @@ fn report_of(sides: [Vec<Record>; 2], out: Option<&Path>) -> Report {
         if let Some(record) = sides[1].iter().find(is_its) {
             let text = fs::read_to_string(record.folder.join(SCENARIO_FILE)).ok();
             let repeat = Repeat {
+                privilege: None,
                 command: record.again.clone(),
                 file: text.map(|text| (unused_name(out, Repeat::file_name, number), text)),
             };
@@ -130,7 +131,7 @@ fn looks(records: &[Record]) -> Vec<(String, Look)> {
         } else if !sweeps.iter().any(|sweep| is_finding(record, sweep)) {
             looks.push((
                 record.name.clone(),
-                look_at(&record.name, &record.judgement, None),
+                look_at(&record.name, &record.judgement, None, Purpose::Test),
             ));
         }
     }

@@ -36,6 +36,8 @@ pub struct Comparison {
     pub untested: Vec<(String, String)>,
     /// Those in which a check could not look on either side.
     pub partly_checked: Vec<String>,
+    /// How many generated pairs the base fails too.
+    pub without_oracle: usize,
     /// How many pairs have been run to an answer.
     pub tested: usize,
 }
@@ -100,6 +102,9 @@ impl Comparer {
             patched: &patched.counts[..],
         };
         let Decision { mut kind, mut runs } = decide(counts, self.can_repeat);
+        if kind <= Kind::Unconfirmed && pair.lacks_oracle() {
+            return None;
+        }
         let is_uncovered = pair.has_opened_path();
         let mut may_be_on = None;
         if sign.witness().is_none() {
@@ -189,7 +194,9 @@ impl Comparer {
                     .push((order, item));
             }
             let patched = &pair.runs.patched;
-            if let Some(why) = blindness {
+            if pair.lacks_oracle() {
+                comparison.without_oracle += 1;
+            } else if let Some(why) = blindness {
                 comparison.untested.push((pair.name.clone(), why));
             } else if patched.iter().any(|look| look.verdict != Verdict::Skipped) {
                 comparison.tested += 1;

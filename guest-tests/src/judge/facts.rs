@@ -6,6 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::blame::Sides;
+use crate::kernel_log::with_numbers_as_n;
 
 /// One message more or less is chance. So many more, and so many times as many, are not.
 const FLOOD: (u64, u64) = (10, 4);
@@ -31,10 +32,12 @@ pub enum Topic {
 }
 
 impl Topic {
-    /// Topics with the same one are told once. A slow function slows every step that calls it.
+    /// Topics with the same one are told once. A slow function slows every step that calls it,
+    /// and one test of a value decides on many inputs.
     pub fn identity(&self) -> Self {
         match self {
             Self::Time(_) => Self::Time(String::new()),
+            Self::Operation(text) => Self::Operation(with_numbers_as_n(text).replace("=-", "=")),
             other => other.clone(),
         }
     }

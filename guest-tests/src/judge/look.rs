@@ -20,6 +20,8 @@ pub struct Look {
     pub limits: Vec<String>,
     pub(super) signs: Vec<Sign>,
     pub facts: Facts,
+    /// Its case has not been written by anyone who knew what is to come of it.
+    pub is_generated: bool,
     functions: Arc<Functions>,
     /// Why it gives no verdict.
     pub(super) blindness: Option<String>,

@@ -147,6 +147,13 @@ impl Pair {
         !base.is_empty() && base.iter().all(is_first)
     }
 
+    /// Whether it is generated, and too much for the base already. What a driver does then is chance.
+    pub(super) fn lacks_oracle(&self) -> bool {
+        let is_trouble = |sign: &Sign| sign.witness().is_some() && !sign.is_excused;
+        let fails = |look: &Look| look.blindness.is_some() || look.signs.iter().any(is_trouble);
+        (self.runs.base.iter()).any(|look| look.is_generated && fails(look))
+    }
+
     /// Why its runs give no answer.
     pub(super) fn blindness(&self) -> Option<String> {
         let Sides { base, patched } = &self.runs;

@@ -16,7 +16,7 @@ use crate::runner::Observation;
 use crate::timeline::TraceLine;
 
 /// The beginnings of the names of fields that hold addresses, random numbers or the kernel's own version.
-const BY_CHANCE: [&str; 12] = [
+const BY_CHANCE: [&str; 14] = [
     "virtual_address",
     "offset_in_page",
     "gdma_page_type",
@@ -27,6 +27,8 @@ const BY_CHANCE: [&str; 12] = [
     "sq_psn",
     "dest_qpn",
     "ah_attr",
+    "src_port",
+    "flow_label",
     "os_ver",
     "body",
 ];
@@ -80,13 +82,12 @@ pub fn facts_of(
 
 /// A scenario's programs and faults may take another course in each run, so only a workload's are counted.
 fn add_requests(facts: &mut Facts, trace: &[TraceLine], window: &Range<f64>, counts: bool) {
-    let is_request = |line: &&TraceLine| ["request", "shared-memory"].contains(&line.kind.as_str());
-    for line in trace
-        .iter()
-        .filter(is_request)
-        .filter(|line| window.contains(&line.time))
-    {
-        if counts && !UNCOUNTED.contains(&line.name.as_str()) {
+    for line in trace.iter().filter(|line| window.contains(&line.time)) {
+        let is_request = ["request", "shared-memory"].contains(&line.kind.as_str());
+        if !is_request && line.kind != "shape" {
+            continue;
+        }
+        if is_request && counts && !UNCOUNTED.contains(&line.name.as_str()) {
             facts.add_amount(Topic::Count(line.name.clone()), 1);
         }
         for (field, value) in &line.fields {

@@ -10,15 +10,17 @@ use serde::{Deserialize, Serialize};
 
 use super::behaviour::Behaviour;
 use super::facts::facts_of;
+use super::point::Point;
 use super::renames::Renames;
 use super::trial::{Trial, look_at};
 use crate::coverage::Coverage;
 use crate::judge::{self, Facts, Look, Problem, Topic, Witness};
 use crate::made;
 use crate::output::copy_files;
+use crate::program::Fault;
 use crate::results::Record;
 use crate::runner::{Observation, blocks_in};
-use crate::timeline::read_trace;
+use crate::timeline::{TraceLine, read_trace};
 use crate::verdict::Verdict;
 
 // What else a guest does, in instructions that take as long to emulate.
@@ -40,6 +42,8 @@ pub struct Outcome {
     pub(super) facts: Facts,
     /// The guest's work, in instructions. It is 0 where the plugin has not counted it.
     pub cost: u64,
+    /// The places of the inputs during which something has gone wrong. A leak shows only later.
+    pub suspects: Vec<usize>,
     /// Its guest had been through other trials.
     pub is_warm: bool,
     /// Those, if it has a problem.
@@ -84,6 +88,24 @@ fn cost_of(trial: &Trial, seen: &Observation) -> u64 {
         + if is_shared { 0 } else { A_START }
 }
 
+fn suspects_in(trial: &Trial, seen: &Observation, trace: &[TraceLine]) -> Vec<usize> {
+    if trial.inputs.len() < 2 {
+        return Vec::new();
+    }
+    let findings = trace.iter().filter(|line| line.kind == "finding");
+    let mut times = Vec::from_iter(findings.map(|line| line.time));
+    for log in seen.evidence.guests.iter().map(|guest| &guest.log) {
+        let splats = log.splats().into_iter();
+        times.extend(splats.filter_map(|it| Some(log.stamps.get(it.lines.start)?.arrived)));
+    }
+    let is_suspect = |index: &usize| {
+        let steps = &trial.inputs[*index];
+        let window = seen.start_of(steps.start)..seen.start_of(steps.end);
+        times.iter().any(|time| window.contains(time))
+    };
+    (0..trial.inputs.len()).filter(is_suspect).collect()
+}
+
 impl Outcome {
     pub(super) fn new(trial: &Trial, seen: &Observation, renames: &Renames) -> Self {
         let window = seen.start_of(trial.faulty.start)..seen.start_of(trial.faulty.end);
@@ -97,11 +119,12 @@ impl Outcome {
             behaviour: Behaviour::of(if trial.faulty.is_empty() { &[] } else { &trace }, window),
             facts: facts_of(trial, seen, &trace, renames),
             cost: cost_of(trial, seen),
+            suspects: suspects_in(trial, seen, &trace),
             ..Self::default()
         };
         let run = &mut outcome.record.judgement;
-        let has_missed = (trial.point.iter())
-            .any(|point| !outcome.behaviour.fired.contains(&point.rule().to_string()));
+        let has_missed = (trial.point.iter().flat_map(Point::rule))
+            .any(|rule| !outcome.behaviour.fired.contains(&rule.to_string()));
         if has_missed && run.verdict == Verdict::Passed {
             run.verdict = Verdict::Skipped;
             run.headline = Some("the request did not come this time".into());
@@ -110,7 +133,7 @@ impl Outcome {
             let request = trial
                 .point
                 .as_ref()
-                .filter(|point| point.caller().is_none());
+                .filter(|point| point.fault < Fault::Call);
             let count = request.map(|point| outcome.facts.only(Topic::Count(point.on.clone())));
             outcome.facts = count.unwrap_or_default();
         }
@@ -128,7 +151,8 @@ impl Outcome {
     }
 
     pub fn look(&self, trial: &Trial) -> Look {
-        let mut look = look_at(trial.name(), &self.record.judgement, trial.point.as_ref());
+        let (run, point) = (&self.record.judgement, trial.point.as_ref());
+        let mut look = look_at(trial.name(), run, point, trial.purpose);
         look.facts.join(&self.facts);
         look
     }

@@ -4,8 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 
-use super::point::Point;
+use super::point::{Point, as_name};
 use crate::judge::{self, Check, Judgement, Look};
 use crate::program::Line;
 use crate::runner::{SCENARIO_FILE, Stretch};
@@ -13,16 +14,28 @@ use crate::scenario::{Scenario, Step};
 use crate::verdict::Verdict;
 
 const PROGRESS_EVERY: usize = 100;
-/// The name of the scenario that only tells what the drivers show a user.
-pub const SURVEY: &str = "what-a-user-sees";
 const UNDER_FAULT: &str = "the workload";
 const GOES_ON: &str = "it succeeds although the request has failed";
+
+/// What a comparison may conclude from a trial.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Purpose {
+    #[default]
+    Test,
+    /// It only tells what the drivers show a user.
+    Survey,
+    /// Nobody has written it down, so only the base can say what is to come of it.
+    Generated,
+}
 
 #[derive(Clone)]
 pub struct Trial {
     pub scenario: Arc<Scenario>,
     /// The fault that it is made for. It is skipped if that does not come.
     pub point: Option<Point>,
+    pub purpose: Purpose,
+    /// The steps of each of its unusual inputs. They lie side by side, and none needs another.
+    pub inputs: Vec<Range<usize>>,
     /// It may follow others in one guest.
     pub can_share: bool,
     /// The steps during which a fault can fire.
@@ -38,6 +51,8 @@ impl From<Scenario> for Trial {
         Self {
             scenario: scenario.into(),
             point: None,
+            purpose: Purpose::Test,
+            inputs: Vec::new(),
             can_share: false,
             faulty: 0..0,
             focus: 0..0,
@@ -74,6 +89,43 @@ impl Trial {
         !self.can_share || number.is_multiple_of(PROGRESS_EVERY)
     }
 
+    /// The line of each of its unusual inputs.
+    pub fn inputs(&self) -> impl ExactSizeIterator<Item = &Line> {
+        let steps = &self.scenario.content.steps;
+        self.inputs.iter().map(|own| &steps[own.start].lines[0])
+    }
+
+    /// The same with only those of its inputs, which are in order. A single one gives it its name.
+    pub fn with_inputs(&self, chosen: &[usize]) -> Result<Self> {
+        let mut content = self.scenario.content.clone();
+        let (first, all) = (self.inputs.first(), &self.scenario.content.steps);
+        let whole = first.zip(self.inputs.last());
+        let whole = whole.map_or(0..0, |(first, last)| first.start..last.end);
+        let (mut steps, mut inputs) = (Vec::new(), Vec::new());
+        for &index in chosen {
+            let start = whole.start + steps.len();
+            steps.extend_from_slice(&all[self.inputs[index].clone()]);
+            inputs.push(start..whole.start + steps.len());
+        }
+        let mut name = self.name().to_owned();
+        if let [_] = chosen {
+            let (folder, line) = (name.rfind('/').map_or(0, |it| it + 1), &steps[0].lines[0]);
+            name.replace_range(folder.., &format!("input-{}", as_name(&line.to_string())));
+            content.summary = format!("An unusual input: {line}");
+        }
+        let shrink = |range: &Range<usize>| range.start..range.end - (whole.len() - steps.len());
+        let (faulty, focus) = (shrink(&self.faulty), shrink(&self.focus));
+        content.steps.splice(whole, steps);
+        let scenario = (self.scenario).derive(&name, SCENARIO_FILE.as_ref(), "", &content)?;
+        Ok(Self {
+            scenario: scenario.into(),
+            inputs,
+            faulty,
+            focus,
+            ..self.clone()
+        })
+    }
+
     /// The same in a guest that first goes through `others`.
     pub fn after(&self, others: &[Self]) -> Result<Self> {
         let mut content = self.scenario.content.clone();
@@ -105,23 +157,25 @@ impl Trial {
         });
         content.steps.splice(..0, earlier);
         let name = format!("{}-after-{}-others", self.name(), others.len());
-        Ok(self
-            .scenario
-            .derive(&name, SCENARIO_FILE.as_ref(), "", &content)?
-            .into())
+        let scenario = (self.scenario).derive(&name, SCENARIO_FILE.as_ref(), "", &content)?;
+        Ok(Self {
+            purpose: self.purpose,
+            ..scenario.into()
+        })
     }
 }
 
-/// A run as a comparison sees it. `point` is that of its trial.
-pub fn look_at(name: &str, run: &Judgement, point: Option<&Point>) -> Look {
-    let Some(point) = point else {
-        let mut look = Look::of_run(name, run);
-        // The slow checkers run it under a prefix.
-        if name.rsplit('/').next() == Some(SURVEY) {
-            look.drop_observations();
-        }
-        return look;
-    };
+/// A run as a comparison sees it. `point` and `purpose` are those of its trial.
+pub fn look_at(name: &str, run: &Judgement, point: Option<&Point>, purpose: Purpose) -> Look {
+    let mut look = point.map_or_else(|| Look::of_run(name, run), |it| at_point(name, run, it));
+    look.is_generated = purpose == Purpose::Generated;
+    if purpose != Purpose::Test {
+        look.drop_observations();
+    }
+    look
+}
+
+fn at_point(name: &str, run: &Judgement, point: &Point) -> Look {
     let mut run = run.clone();
     // An error that the driver swallows is no problem in itself, but a change to it is news.
     if run.verdict == Verdict::Passed && point.is_failure() {
@@ -143,8 +197,12 @@ pub fn look_at(name: &str, run: &Judgement, point: Option<&Point>) -> Look {
 }
 
 #[test]
-fn a_line_of_the_survey_is_never_new_whichever_checkers_run_it() {
-    for name in [SURVEY.to_owned(), format!("all-checkers/{SURVEY}")] {
+fn a_line_that_is_reported_is_new_only_in_a_test() {
+    for (purpose, news) in [
+        (Purpose::Test, 2),
+        (Purpose::Survey, 0),
+        (Purpose::Generated, 0),
+    ] {
         let look = |line: &str| {
             let check = Check {
                 is_report: true,
@@ -156,20 +214,15 @@ fn a_line_of_the_survey_is_never_new_whichever_checkers_run_it() {
                 checks: vec![check],
                 ..Judgement::default()
             };
-            vec![look_at(&name, &run, None); 4]
+            vec![look_at("case", &run, None, purpose); 4]
         };
         let runs = judge::Sides {
             base: look("TX: 256"),
             patched: look("TX: 512"),
         };
-        let pair = judge::Pair {
-            name: name.clone(),
-            runs,
-        };
-        assert!(
-            judge::Comparer::new(true).answer(&pair).0.is_empty(),
-            "{name}"
-        );
+        let name = "case".into();
+        let pair = judge::Pair { name, runs };
+        assert_eq!(judge::Comparer::new(true).answer(&pair).0.len(), news);
         assert_eq!(pair.differences().len(), 1);
     }
 }

@@ -1,18 +1,20 @@
 //! A workload, the trial that it becomes for each point, and learning what its points are.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
-use clap::ValueEnum;
 use manasim_device::CallSite;
 
 use super::outcome::Outcome;
-use super::point::{Fault, Point};
+use super::point::{OTHER_ANSWERS, Point, as_name};
+use super::setups;
 use super::subject::Subject;
-use super::trial::Trial;
+use super::trial::{Purpose, Trial};
 use super::worker::Worker;
 use crate::judge::Witness;
 use crate::output::{printable, say_once};
 use crate::pool::Activity;
-use crate::program::{Effect, Operation, Rule};
+use crate::program::{Effect, Fault, Operation, Rule};
 use crate::runner::SCENARIO_FILE;
 use crate::scenario::{Content, Scenario, Step};
 use crate::verdict::Verdict;
@@ -21,6 +23,9 @@ const FRAME: &str = include_str!("frame.toml");
 /// How many of the frame's steps come before the rules are cleared, and before the device comes back.
 const FAULTY_STEPS: usize = 1;
 const FOCUS_STEPS: usize = 3;
+const NO_FAULT: &str = "no fault";
+const COUNTED: &str = "calls-counted";
+const PROOF: &str = "the ports still carry traffic";
 /// A driver fills a ring with thousands of the same call.
 pub const USUAL_CALLS: u32 = 3;
 
@@ -56,6 +61,7 @@ impl Workload {
         let rules = own.device.rules().chain(frame.device.rules()).cloned();
         let framed = Content {
             no_audit: None,
+            faults: Vec::new(),
             bug: None,
             device: own.device.with_rules(rules.collect()),
             steps: [&own.steps[..], &frame.steps].concat(),
@@ -72,24 +78,27 @@ impl Workload {
         })
     }
 
-    /// With no rule that can fail a step, every step must pass.
-    fn trial(&self, name: &str, rule: Option<Rule>, may_fail: bool) -> Result<Trial> {
-        let (mut content, end) = (self.framed.clone(), self.scenario.content.steps.len());
-        let work = &mut content.steps[self.setup..end];
+    /// Its own steps from the first that may fail. Without `may_fail`, each must pass.
+    fn work(&self, may_fail: bool) -> Vec<Step> {
+        let mut work = self.scenario.content.steps[self.setup..].to_vec();
         let has_marks = work.iter().any(|step| step.may_fail);
-        for step in work {
+        for step in &mut work {
             step.may_fail = may_fail && (step.may_fail || !has_marks);
         }
-        let fault = rule.as_ref().filter(|_| may_fail).map(|rule| Rule {
-            is_optional: false,
-            ..rule.clone()
-        });
-        let fault = fault.map_or("no fault".into(), |rule| rule.to_string());
-        content.summary = format!("{}, with {fault}", self.scenario.name);
-        let arm = rule
-            .map(|rule| Step::of_lines("the fault is set", vec![Operation::AddRule(rule).into()]));
-        let end = end + usize::from(arm.is_some());
-        content.steps.splice(self.setup..self.setup, arm);
+        work
+    }
+
+    /// `work` takes the place of its own in `content`, which is its frame. `with` tells how that differs.
+    fn trial(
+        &self,
+        name: &str,
+        with: &str,
+        mut content: Content,
+        work: Vec<Step>,
+    ) -> Result<Trial> {
+        let end = self.setup + work.len();
+        content.summary = format!("{}, with {with}", self.scenario.name);
+        (content.steps).splice(self.setup..self.scenario.content.steps.len(), work);
         let name = format!("{}{name}", self.prefix);
         Ok(Trial {
             can_share: self.can_share,
@@ -103,45 +112,109 @@ impl Workload {
         })
     }
 
+    fn under(&self, rule: Rule, name: &str, with: &str, may_fail: bool) -> Result<Trial> {
+        let arm = Step::of_lines("the fault is set", vec![Operation::AddRule(rule).into()]);
+        let work = [vec![arm], self.work(may_fail)].concat();
+        self.trial(name, with, self.framed.clone(), work)
+    }
+
     pub fn with_no_fault(&self) -> Result<Trial> {
-        self.trial("no-fault", None, false)
+        self.trial("no-fault", NO_FAULT, self.framed.clone(), self.work(false))
+    }
+
+    /// The inputs of these points, one after the other, in place of its work.
+    pub fn with_inputs(&self, points: &[Point]) -> Result<Trial> {
+        let (mut work, mut inputs) = (Vec::new(), Vec::new());
+        for line in points.iter().flat_map(|point| point.input()) {
+            let (start, proof) = (self.setup + work.len(), line.proof());
+            work.push(Step {
+                may_fail: true,
+                afresh: true,
+                ..Step::of_lines(line.to_string(), vec![line])
+            });
+            work.extend((!proof.is_empty()).then(|| Step::of_lines(PROOF, proof)));
+            inputs.push(start..self.setup + work.len());
+        }
+        let usual = points.first().map_or("", |point| &point.on);
+        let (name, with) = (format!("inputs-{}", as_name(usual)), "unusual inputs");
+        Ok(Trial {
+            purpose: Purpose::Generated,
+            inputs,
+            ..self.trial(&name, with, self.framed.clone(), work)?
+        })
+    }
+
+    fn of_point(&self, point: &Point, name: &str, is_optional: bool) -> Result<Trial> {
+        let trial = match point.rule() {
+            Some(rule) => {
+                let with = rule.to_string();
+                self.under(
+                    Rule {
+                        is_optional,
+                        ..rule
+                    },
+                    name,
+                    &with,
+                    true,
+                )?
+            }
+            None if point.fault == Fault::Input => self
+                .with_inputs(std::slice::from_ref(point))?
+                .with_inputs(&[0])?,
+            None => {
+                let mut content = self.framed.clone();
+                let work = setups::apply(&point.on, &mut content, self.work(false))?;
+                Trial {
+                    can_share: false,
+                    // Its probe is at the boot.
+                    focus: 0..0,
+                    ..self.trial(name, &format!("the setup {}", point.on), content, work)?
+                }
+            }
+        };
+        let purpose = if point.fault > Fault::Call {
+            Purpose::Generated
+        } else {
+            Purpose::Test
+        };
+        Ok(Trial { purpose, ..trial })
     }
 
     /// Its request need not come.
     pub fn at(&self, point: &Point) -> Result<Trial> {
-        let rule = Rule {
-            is_optional: true,
-            ..point.rule()
-        };
         Ok(Trial {
             point: Some(point.clone()),
-            ..self.trial(&point.to_string(), Some(rule), true)?
+            ..self.of_point(point, &point.to_string(), true)?
         })
     }
 
     /// For a finding's file, which does not pass if its request does not come.
     pub fn showing(&self, point: &Point) -> Result<Trial> {
-        self.trial(
-            &format!("{}/{point}", self.scenario.name),
-            Some(point.rule()),
-            true,
-        )
+        self.of_point(point, &format!("{}/{point}", self.scenario.name), false)
     }
 
-    /// Its trace tells how often each of `sites` is reached, up to `most` times.
-    fn counting(&self, sites: &[&CallSite], most: u32) -> Result<Trial> {
+    /// Its trace tells how often each of these triggers comes, up to `most` times.
+    fn counting(&self, triggers: &[String], most: u32) -> Result<Trial> {
         let rule = Rule {
-            on: Vec::from_iter(sites.iter().map(ToString::to_string)).join(","),
+            on: triggers.join(","),
             nth: 1,
             times: Some(most),
             effect: Effect::plain("count"),
             is_optional: true,
         };
-        self.trial("calls-counted", (!sites.is_empty()).then_some(rule), false)
+        if triggers.is_empty() {
+            return self.trial(COUNTED, NO_FAULT, self.framed.clone(), self.work(false));
+        }
+        self.under(rule, COUNTED, NO_FAULT, false)
     }
 
-    /// Runs it twice in one guest, and counts the calls at `sites` the second time. No `faults`
-    /// means all that the driver knows.
+    /// The kinds that its file names, or else `usual`.
+    pub fn faults_or(&self, usual: &[Fault]) -> Vec<Fault> {
+        let own = &self.scenario.content.faults;
+        if own.is_empty() { usual } else { own }.to_vec()
+    }
+
+    /// Runs it twice in one guest, and counts the calls at `sites` the second time.
     pub fn learn(
         &mut self,
         (subject, worker): (&Subject, &mut Worker),
@@ -162,7 +235,12 @@ impl Workload {
                 cost: 0,
             });
         }
-        let mut second = subject.outcome_of(worker, &self.counting(sites, most_calls)?, activity);
+        let mut triggers = Vec::from_iter(sites.iter().map(ToString::to_string));
+        if faults.contains(&Fault::Lie) {
+            triggers.extend(OTHER_ANSWERS.map(String::from));
+        }
+        let mut second =
+            subject.outcome_of(worker, &self.counting(&triggers, most_calls)?, activity);
         if second.verdict() != Verdict::Passed && second.is_warm {
             let (name, causes) = (
                 &self.scenario.name,
@@ -172,7 +250,7 @@ impl Workload {
                 "each point of {name} gets a guest of its own, because the workload does not pass twice in one: {causes}"
             )));
             self.can_share = false;
-            second = subject.outcome_of(worker, &self.counting(sites, most_calls)?, activity);
+            second = subject.outcome_of(worker, &self.counting(&triggers, most_calls)?, activity);
         }
         if second.verdict() != Verdict::Passed {
             return Ok(Learned {
@@ -182,18 +260,31 @@ impl Workload {
             });
         }
         let mut faults = faults.to_vec();
-        if faults.is_empty() {
-            faults = Fault::value_variants().into();
-            if !outcome.behaviour.handles_resets {
-                say_once("leaving out resets, which this driver does not offer to handle".into());
-                faults.retain(|&fault| fault != Fault::Reset);
-            }
+        if faults.contains(&Fault::Reset) && faults.len() > 1 && !outcome.behaviour.handles_resets {
+            say_once("leaving out resets, which this driver does not offer to handle".into());
+            faults.retain(|&fault| fault != Fault::Reset);
         }
         faults.sort();
         faults.dedup();
         let mut points = Point::all(&outcome.behaviour.triggers, &faults);
         points.retain(|point| point.fault != Fault::Call);
         points.extend(Point::all(&second.behaviour.triggers, &[Fault::Call]));
+        if faults.contains(&Fault::Lie) {
+            let fired = second.behaviour.fired.iter();
+            let fired = Vec::from_iter(fired.filter_map(|rule| rule.parse::<Rule>().ok()));
+            let mut others = OTHER_ANSWERS.to_vec();
+            others.retain(|name| fired.iter().any(|rule| rule.on == *name));
+            points.extend(Point::lies(&outcome.behaviour.replies, &others));
+        }
+        if faults.contains(&Fault::Input) {
+            let lines = self.work(false).into_iter().flat_map(|step| step.lines);
+            points.extend(lines.flat_map(|line| Point::inputs(&line)));
+        }
+        if faults.contains(&Fault::Setup) {
+            points.extend(Point::setups());
+        }
+        let mut names = BTreeSet::new();
+        points.retain(|point| names.insert(point.to_string()));
         Ok(Learned {
             outcome,
             points,

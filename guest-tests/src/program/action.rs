@@ -6,12 +6,15 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use super::ethtool::Ethtool;
+use super::uverbs::Call;
 
 /// docs/scenarios.md says what each does. A `String` that comes first is a port or a path.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Action {
     SetLink(String, LinkChange),
     ShowLink(String),
+    /// The first port gets the MTU of the second.
+    MatchMtu(String, String),
     Address {
         port: String,
         change: AddressChange,
@@ -45,6 +48,7 @@ pub enum Action {
     QueryRdma,
     AwaitGid,
     Verbs,
+    Uverbs(Call),
     RdmaCm,
     OpenConnection,
     CloseConnections,
@@ -154,6 +158,8 @@ impl Action {
             ["ethtool", option, port, ref rest @ ..] => {
                 Self::Ethtool(name(port)?, Ethtool::parse(option, rest)?)
             }
+            ["match-mtu", port, other] => Self::MatchMtu(name(port)?, name(other)?),
+            ["uverbs", command, ref changes @ ..] => Self::Uverbs(Call::parse(command, changes)?),
             ["shaper", port, bits] => Self::Shaper(name(port)?, bits.parse().ok()?),
             ["traffic", "-s", size] => Self::Traffic(Some(size.parse().ok()?)),
             ["echo", text, target] if words.concat().matches('>').count() == 1 => Self::Write {
@@ -202,6 +208,8 @@ impl fmt::Display for Action {
             }
             Self::FlushAddresses(port) => write!(out, "ip address flush dev {port}"),
             Self::Ethtool(port, request) => write!(out, "ethtool {}", request.arguments(port)),
+            Self::MatchMtu(port, other) => write!(out, "match-mtu {port} {other}"),
+            Self::Uverbs(call) => write!(out, "uverbs {call}"),
             Self::Shaper(port, bits) => write!(out, "shaper {port} {bits}"),
             Self::Traffic(Some(size)) => write!(out, "traffic -s {size}"),
             Self::Write { path, text } => write!(out, "echo {text} >{path}"),

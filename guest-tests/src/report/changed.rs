@@ -98,6 +98,11 @@ impl Changed {
         changed
     }
 
+    /// Whether a line of code that it adds or changes has one of these in it.
+    pub fn adds_any(&self, texts: &[&str]) -> bool {
+        (self.added.iter()).any(|line| texts.iter().any(|text| line.text.contains(text)))
+    }
+
     /// Of the added lines, and of the removed ones.
     pub fn reached(&self, base: &Coverage, patched: &Coverage) -> [Reached; 2] {
         [(&self.added, patched), (&self.removed, base)].map(|(lines, coverage)| {

@@ -11,6 +11,7 @@ use super::changed::Reached;
 use super::private::Private;
 use crate::evidence::Drivers;
 use crate::judge::{Comparison, Difference, Item, Kind, KnownDefects, Pair, Sides};
+use crate::program::Privilege;
 use crate::scenario::Architecture;
 use crate::verdict::Verdict;
 
@@ -98,6 +99,7 @@ pub struct Report {
 
 pub struct Repeat {
     pub command: String,
+    pub privilege: Option<Privilege>,
     /// The name and the text of its scenario.
     pub file: Option<(String, String)>,
 }
@@ -154,6 +156,7 @@ impl Setting {
         self.remarks.extend(other.remarks);
         self.mishap = self.mishap.take().or(other.mishap);
         self.private.join(other.private);
+        self.is_same_code &= other.is_same_code;
         self.origins.extend(other.origins);
         self.add_differences(other.differences);
         self.unrepeated.extend(other.unrepeated);
@@ -210,7 +213,13 @@ impl Report {
             .get(&item.id)
             .filter(|_| item.kind == Kind::New);
         let origin = origin.map(|patch| comes_from(patch));
-        Vec::from_iter(origin.into_iter().chain(sightings(item))).join(" ")
+        let privilege = self.repeats.get(&item.id).and_then(|it| it.privilege);
+        let sentences = origin.into_iter().chain(sightings(item));
+        Vec::from_iter(
+            sentences
+                .chain(privilege.map(|it| it.sentence(item.sign.signature.has_trace()).into())),
+        )
+        .join(" ")
     }
 
     /// All that gives no answer but the mishap, each with its reason.
@@ -238,6 +247,13 @@ impl Report {
         self.setting
             .remarks
             .extend(self.setting.unrepeated.iter().map(remark));
+        // Their names would tell a list how to bring a released kernel down.
+        let count = self.comparison.without_oracle;
+        self.setting.remarks.extend((count > 0).then(|| {
+            format!(
+                "the base fails too in {count} of the generated cases, so nothing can be new there"
+            )
+        }));
         let names = &self.comparison.partly_checked;
         if !names.is_empty() {
             let names = some_of(names.clone());

@@ -10,7 +10,7 @@ use toml::Spanned;
 
 use super::bug::Bug;
 use super::needs::{Needs, Peer};
-use crate::program::{Line, Operation};
+use crate::program::{Fault, Line, Operation};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -36,6 +36,9 @@ pub struct Content {
     /// Its kernel is built with them.
     #[serde(with = "super::as_text", skip_serializing_if = "is_default")]
     pub checkers: manasim_subject::Checkers,
+    /// The kinds that it gets as a workload, unless others are asked for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub faults: Vec<Fault>,
     pub bug: Option<Bug>,
     pub device: manasim::Config,
     pub guest: Needs,

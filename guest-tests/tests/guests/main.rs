@@ -14,6 +14,7 @@ mod endure;
 mod exec;
 mod explore;
 mod formats;
+mod generated;
 mod host;
 mod host_tools;
 mod kvm;

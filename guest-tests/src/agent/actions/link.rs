@@ -34,6 +34,11 @@ pub fn set(port: &str, change: LinkChange) -> Result<()> {
     }
 }
 
+pub fn match_mtu(port: &str, other: &str) -> Result<()> {
+    let mtu = std::fs::read_to_string(format!("/sys/class/net/{other}/mtu"))?;
+    set(port, LinkChange::Mtu(mtu.trim().parse()?))
+}
+
 pub fn show(port: &str) -> Result<()> {
     ask(libc::RTM_GETLINK, port, [0, 0], &[])
 }

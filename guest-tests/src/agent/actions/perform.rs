@@ -30,6 +30,7 @@ pub fn perform(action: &Action, setting: &Setting, output: &mut Vec<u8>) -> Resu
     match action {
         Action::SetLink(port, change) => link::set(port, *change),
         Action::ShowLink(port) => link::show(port),
+        Action::MatchMtu(port, other) => link::match_mtu(port, other),
         Action::Address {
             port,
             change,
@@ -65,6 +66,7 @@ pub fn perform(action: &Action, setting: &Setting, output: &mut Vec<u8>) -> Resu
         Action::QueryRdma => rdma::query(true),
         Action::AwaitGid => rdma::await_gid().map(drop),
         Action::Verbs => raise().and_then(|()| rdma::make_and_destroy(output)),
+        Action::Uverbs(call) => rdma::perform(call),
         Action::RdmaCm => raise().and_then(|()| rdma::connect_and_disconnect()),
         Action::OpenConnection => raise().and_then(|()| rdma::open_connection()),
         Action::CloseConnections => {

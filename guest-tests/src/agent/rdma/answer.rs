@@ -5,8 +5,8 @@ use std::io::Write;
 
 use anyhow::Result;
 
-/// It has room for the largest, an event of RDMA-CM.
-pub type Answer = [u32; 84];
+/// It has room for the largest, that of a command with the most that a driver may add.
+pub type Answer = [u32; 336];
 
 /// `command` gets the address for the answer.
 pub fn ask(mut file: &File, command: impl FnOnce(u64) -> Vec<u8>) -> Result<Answer> {

@@ -1,4 +1,4 @@
-//! An open `mana_0`, and the commands of `rdma/ib_user_verbs.h` and `rdma/mana-abi.h`.
+//! An open RDMA device, and the commands of `rdma/ib_user_verbs.h` and `rdma/mana-abi.h`.
 
 use std::fs::File;
 use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd};
@@ -112,9 +112,13 @@ pub struct Context {
 
 impl Context {
     pub fn open() -> Result<Self> {
+        Self::open_on("mana_0")
+    }
+
+    pub fn open_on(device: &str) -> Result<Self> {
         let mut nodes = paths_in("/sys/class/infiniband_verbs");
-        let node = nodes.find(|node| text_of(node.join("ibdev")) == "mana_0\n");
-        let node = node.ok_or(Errno::ENODEV).context("mana_0")?;
+        let node = nodes.find(|node| text_of(node.join("ibdev")).trim_end() == device);
+        let node = node.ok_or(Errno::ENODEV).context(device.to_owned())?;
         let node = Path::new("/dev/infiniband").join(node.file_name().unwrap_or_default());
         let file = File::options().read(true).write(true).open(node)?;
         let events = command(&file, Verb::GetContext, &[], 16)?[0];

@@ -27,7 +27,7 @@ const ATTRIBUTE_SIZE: usize = 16;
 
 /// They are numbered in the order in which they are given.
 #[derive(Clone, Copy)]
-enum Attribute {
+pub enum Attribute {
     /// That of a new object is 0.
     Handle(u32),
     Short(u32),
@@ -85,7 +85,7 @@ pub fn has_dma_bufs() -> bool {
     Path::new(UDMABUF).exists()
 }
 
-fn make_dma_buf() -> Result<OwnedFd> {
+pub fn make_dma_buf() -> Result<OwnedFd> {
     const CLOSE_ON_EXEC: u32 = 1;
     let maker = File::open(UDMABUF).context(UDMABUF)?;
     let flags = MFdFlags::MFD_ALLOW_SEALING | MFdFlags::MFD_CLOEXEC;
@@ -105,7 +105,7 @@ fn make_dma_buf() -> Result<OwnedFd> {
 }
 
 /// Returns the first attribute's handle.
-fn invoke(context: &Context, method: [u16; 2], attributes: &[Attribute]) -> Result<u32> {
+pub fn invoke(context: &Context, method: [u16; 2], attributes: &[Attribute]) -> Result<u32> {
     const MANDATORY: u16 = 1;
     let size = HEADER_SIZE + ATTRIBUTE_SIZE * attributes.len();
     let mut buffer = vec![0; size + 4];

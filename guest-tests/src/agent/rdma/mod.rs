@@ -8,6 +8,7 @@ macro_rules! fields {
 }
 
 mod answer;
+mod call;
 mod cm;
 mod connection;
 mod context;
@@ -16,6 +17,7 @@ mod messages;
 mod methods;
 mod objects;
 
+pub use self::call::perform;
 pub use self::connection::{close_connections, connect_and_disconnect, open_connection};
 pub use self::context::{await_gid, query};
 pub use self::objects::make_and_destroy;

@@ -1,27 +1,19 @@
-//! All that reaches a change: each failed request, failed call and scenario, with what it offers.
+//! All that reaches a change: each point, set of unusual inputs and scenario, with what it offers.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::num::NonZeroUsize;
 
 use anyhow::Result;
-use manasim_qemu::plugin::Blocks;
+use manasim_qemu::plugin::{Blocks, Edge};
 use manasim_subject::source_name;
 
 use super::rank::{Feature, Offer};
 use super::reach::Reach;
-use crate::lab::{
-    Fault, Learned, Outcome, POLLED, Point, Subject, Trial, USUAL_CALLS, Worker, Workload,
-};
-use crate::output::say;
-use crate::pool;
+use super::selection::SURVEY;
+use super::study::Studied;
+use crate::lab::{Outcome, Point, Purpose, Subject, Trial};
+use crate::program::Fault;
 use crate::scenario::Scenario;
-
-/// In instructions: what the base spends once on its points, whatever the patch, to see which code
-/// each runs. The others are taken to run that of their workload.
-const MEASURING_BUDGET: u64 = 30_000_000_000;
-/// What a point is taken to cost where the plugin cannot count.
-const USUAL_COST: u64 = 100_000_000;
 
 /// A scenario checks far more of what it runs than a point does.
 const SCENARIO_WORTH: f64 = 12.0;
@@ -29,6 +21,8 @@ const SCENARIO_WORTH: f64 = 12.0;
 const UNCHANGED_WORTH: f64 = 0.02;
 /// For a workload with no fault, a failed call of a changed function, and a point that fails on the base.
 const LIKELY_BONUS: f64 = 2.0;
+/// Of the lies in all the answers that the changed code takes.
+const LIES_WORTH: f64 = 16.0;
 const DEEPEST_HELPER: u32 = 2;
 /// For a scenario that names a changed function, in a rule or in the symptom of its bug.
 const NAMED_BONUS: f64 = 60.0;
@@ -53,85 +47,10 @@ impl Candidate {
     }
 }
 
-/// A workload on the base.
-pub struct Studied {
-    pub workload: Workload,
-    pub learned: Learned,
-    /// Of those of its points that have run.
-    pub outcomes: BTreeMap<Point, Outcome>,
-}
-
 fn id_of(thing: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     thing.hash(&mut hasher);
     hasher.finish()
-}
-
-/// Learns the workloads' points, and runs them in the order of their turn and their cost until
-/// the budget for that ends. With `is_bounded` false it runs them all.
-pub fn study(
-    base: &Subject,
-    workloads: &[Scenario],
-    faults: &[Fault],
-    is_bounded: bool,
-    jobs: NonZeroUsize,
-) -> Result<Vec<Studied>> {
-    let sites = Vec::from_iter(base.sites.iter().flat_map(|sites| sites.fallible()));
-    let mut learned = BTreeMap::new();
-    let learn = |worker: &mut Worker, scenario: &Scenario, activity: pool::Activity| {
-        let mut workload =
-            Workload::new(scenario.clone(), base, format!("sweep/{}/", scenario.name))?;
-        let mut learned =
-            workload.learn((base, worker), faults, (&sites, USUAL_CALLS), activity)?;
-        // A timer sends it, so two runs may not meet it at the same place.
-        learned.points.retain(|point| point.on != POLLED);
-        learned.cost = if learned.cost == 0 {
-            USUAL_COST
-        } else {
-            learned.cost
-        };
-        anyhow::Ok(Studied {
-            workload,
-            learned,
-            outcomes: BTreeMap::new(),
-        })
-    };
-    pool::for_each_with(workloads, jobs, learn, |index, one| {
-        learned.insert(index, one);
-        String::new()
-    });
-    let mut studied = Result::<Vec<_>>::from_iter(learned.into_values())?;
-
-    let all = studied.iter().enumerate().filter(|_| base.sites.is_ok());
-    let all = all.flat_map(|(index, one)| {
-        one.learned
-            .points
-            .iter()
-            .map(move |point| (one.learned.cost, index, point.clone()))
-    });
-    let mut points = Vec::from_iter(all);
-    points.sort_by_key(|(cost, _, point)| cost * u64::from(point.nth));
-    let mut spent = 0;
-    points.retain(|(cost, ..)| {
-        spent += cost;
-        spent <= MEASURING_BUDGET || !is_bounded
-    });
-    // Those of one workload can share a guest.
-    points.sort_by_key(|(_, index, _)| *index);
-    let trials = points
-        .iter()
-        .map(|(_, index, point)| studied[*index].workload.at(point));
-    let trials = Result::<Vec<_>>::from_iter(trials)?;
-    let first = std::sync::Once::new();
-    let outcomes = base.run_all(&trials, jobs, |_, _| {
-        first.call_once(|| {
-            say("running points on the base, once for this kernel, to see which code they reach")
-        });
-    });
-    for ((_, index, point), outcome) in points.into_iter().zip(outcomes) {
-        studied[index].outcomes.insert(point, outcome);
-    }
-    Ok(studied)
 }
 
 impl Target {
@@ -188,12 +107,31 @@ impl Target {
         features
     }
 
+    /// The requests and other answers at whose faults the changed code takes a way of its own.
+    fn answers_taken<'s>(&self, base: &Subject, studied: &'s Studied) -> BTreeSet<&'s str> {
+        let Ok(sites) = &base.sites else {
+            return BTreeSet::new();
+        };
+        let usual = HashSet::<Edge>::from_iter(studied.learned.outcome.blocks.edges());
+        let is_changed = |edge: Edge| {
+            let function = sites.function_at(edge.last);
+            function.is_some_and(|(it, _)| self.functions.contains(source_name(&it.name)))
+        };
+        let is_taken = |(point, outcome): &(&Point, &Outcome)| {
+            let mut own = outcome.focused.edges().filter(|edge| !usual.contains(edge));
+            matches!(point.fault, Fault::Fail | Fault::Lie) && own.any(is_changed)
+        };
+        let taken = studied.outcomes.iter().filter(is_taken);
+        taken.map(|(point, _)| point.on.as_str()).collect()
+    }
+
     /// The workload with no fault, and then its points.
     pub fn points(&self, base: &Subject, studied: &Studied) -> Result<Vec<Candidate>> {
         let Studied {
             workload,
             learned,
             outcomes,
+            batches,
         } = studied;
         let origin = &workload.scenario.name;
         let candidate = |trial, features, likelihood: f64, cost| Candidate {
@@ -212,19 +150,54 @@ impl Target {
             1.0,
             learned.cost,
         )];
+        for (trial, outcome) in batches {
+            let mut features = self.features_of(base, origin, &outcome.focused);
+            let ways = (features.iter_mut()).filter(|(it, _)| matches!(it, Feature::Way(_)));
+            // As a scenario does, it looks at many values on one way.
+            ways.filter(|_| outcome.is_plain())
+                .for_each(|(_, worth)| *worth = SCENARIO_WORTH);
+            candidates.push(candidate(
+                trial.clone(),
+                features,
+                0.0,
+                outcome.cost.max(learned.cost),
+            ));
+        }
         let usual = self.features_of(base, origin, &learned.outcome.focused);
+        let answers = self.answers_taken(base, studied);
         for point in &learned.points {
+            if point.fault == Fault::Lie && !outcomes.contains_key(point) {
+                let way = answers
+                    .contains(&*point.on)
+                    .then(|| Feature::Way(id_of(&point.on)));
+                let features = way.map(|way| (way, LIES_WORTH / answers.len() as f64));
+                // The base has yet to run it too.
+                let cost = 2 * learned.cost;
+                candidates.push(candidate(
+                    workload.at(point)?,
+                    features.into_iter().collect(),
+                    0.0,
+                    cost,
+                ));
+                continue;
+            }
             let depth = point
                 .caller()
                 .and_then(|caller| self.depth_of(base, caller));
             candidates.push(
                 match outcomes.get(point).filter(|outcome| outcome.cost > 0) {
+                    Some(outcome) if point.fault == Fault::Setup => {
+                        let features = self.features_of(base, origin, &outcome.blocks);
+                        candidate(workload.at(point)?, features, 1.0, outcome.cost)
+                    }
                     Some(outcome) => {
                         let features = self.features_of(base, origin, &outcome.focused);
                         candidate(
                             workload.at(point)?,
                             features,
-                            f64::from(depth == Some(0) || !outcome.is_plain()),
+                            f64::from(
+                                depth == Some(0) || (point.is_failure() && !outcome.is_plain()),
+                            ),
                             outcome.cost,
                         )
                     }
@@ -286,8 +259,12 @@ impl Target {
                 .text
                 .split(|c: char| !c.is_alphanumeric() && c != '_');
             let is_named = words.any(|word| self.functions.contains(word));
+            let mut trial = Trial::from(base.with_checks(scenario.clone()));
+            if scenario.name == SURVEY {
+                trial.purpose = Purpose::Survey;
+            }
             Candidate {
-                trial: base.with_checks(scenario.clone()).into(),
+                trial,
                 origin: scenario.name.clone(),
                 offer: Offer {
                     features,

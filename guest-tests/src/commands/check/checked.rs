@@ -9,10 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::coverage::Coverage;
 use crate::judge::{Comparer, Kind, Look, Pair, Side, Sides};
-use crate::lab::{Fault, Outcome, Point, Subject, look_at};
+use crate::lab::{Outcome, Point, Purpose, Subject, look_at};
 use crate::out_folder::unused_name;
 use crate::output::create_folder;
 use crate::pool::Shard;
+use crate::program::{Fault, Privilege};
 use crate::report::{Changed, Repeat, Report, SIDES, Setting, some_of};
 use crate::results::{Record, Results};
 use crate::runner::SCENARIO_FILE;
@@ -33,8 +34,6 @@ pub struct Checked {
     /// Or why the lines are not known.
     pub changed: Option<Result<Changed, String>>,
     pub coverage: Sides<Coverage>,
-    /// Those that give `run` the patched side.
-    pub options: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -42,7 +41,11 @@ pub struct CheckedCase {
     pub name: String,
     /// As the patched side has run it.
     pub scenario: String,
+    /// Those that give `run` the patched side.
+    pub options: Vec<String>,
     pub point: Option<Point>,
+    pub purpose: Purpose,
+    pub privilege: Option<Privilege>,
     pub runs: Sides<Vec<Record>>,
 }
 
@@ -78,13 +81,23 @@ impl CheckedCase {
         Ok(Self {
             name: trial.name().to_owned(),
             scenario: subjects.patched.renames.of_text(&trial.scenario.text),
+            options: subjects.patched.runner.options.words(),
+            purpose: trial.purpose,
+            privilege: Privilege::of(trial.inputs()),
             point: trial.point,
             runs: records,
         })
     }
 
     fn pair(&self) -> Pair {
-        let look = |run: &Record| look_at(&self.name, &run.judgement, self.point.as_ref());
+        let look = |run: &Record| {
+            look_at(
+                &self.name,
+                &run.judgement,
+                self.point.as_ref(),
+                self.purpose,
+            )
+        };
         Pair {
             name: self.name.clone(),
             runs: Sides {
@@ -214,13 +227,14 @@ impl Checked {
             );
             let mut words = [
                 &["manatest".to_owned(), "run".to_owned()],
-                &self.options[..],
+                &case.options[..],
             ]
             .concat();
             words.extend(is_excused.then(|| "--strict".to_owned()));
             words.push(file.clone());
             let repeat = Repeat {
                 command: shell_words(words),
+                privilege: case.privilege,
                 file: Some((file, case.scenario.clone())),
             };
             Some((key, repeat))

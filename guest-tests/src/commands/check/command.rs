@@ -1,6 +1,6 @@
 //! A whole check: building both sides, choosing its cases, and running them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -9,27 +9,29 @@ use anyhow::Result;
 use manasim_qemu::Host;
 use manasim_subject::{Checkers, KernelChoice};
 
-use super::candidates::{Studied, Target, study};
+use super::candidates::Target;
 use super::checked::{Checked, CheckedCase};
 use super::differences;
 use super::input::Input;
 use super::merge::save_shard;
+use super::pages;
 use super::plan::{CasePlan, Limits};
 use super::run::{Session, subjects_of};
 use super::selection::Selection;
 use super::series::Series;
 use super::slow::{self, SlowPlan};
-use crate::judge::{Kind, Side, Sides};
-use crate::lab::{Change, Fault, POLLED, Subject, Trial, USUAL_CALLS, Worker, options_of_sides};
+use super::study::{Studied, in_order, study};
+use crate::judge::{Side, Sides};
+use crate::lab::{Change, POLLED, Subject, Trial, USUAL_CALLS, Worker, options_of_sides};
 use crate::made;
 use crate::options::GuestOptions;
 use crate::out_folder::OutFolder;
 use crate::output::{print, printable, say};
 use crate::patch::{self, PatchFile};
-use crate::pool::{self, Activity, Shard};
+use crate::pool::{Activity, Shard};
+use crate::program::Fault;
 use crate::report::{Breakage, Changed, Output, SIDES, some_of, unseen_by};
 use crate::runner::Runner;
-use crate::triage::Case;
 use crate::verdict::WrongUsage;
 
 /// A patch that breaks the probe would have every case repeated.
@@ -62,9 +64,18 @@ pub struct Choices {
 }
 
 impl Choices {
-    /// None means all that the driver knows.
-    fn faults(&self) -> &'static [Fault] {
-        if self.all { &[] } else { &[Fault::Fail] }
+    /// Whether what has this name is this shard's work.
+    fn has_name(&self, name: &str) -> bool {
+        self.shard.is_none_or(|shard| shard.has_name(name))
+    }
+
+    /// For the workloads that name none.
+    fn faults(&self) -> Vec<Fault> {
+        match (self.all, self.only.is_empty()) {
+            (true, _) => [&Fault::USUAL[..], &[Fault::Lie]].concat(),
+            (false, true) => vec![Fault::Fail, Fault::Call, Fault::Lie],
+            (false, false) => vec![Fault::Fail, Fault::Call],
+        }
     }
 }
 
@@ -161,7 +172,7 @@ fn fill_in(
     checked: &mut Checked,
     host: &Host,
     (options, patches): (Sides<GuestOptions>, &[PatchFile]),
-    mut selection: Selection,
+    selection: Selection,
     choices: &Choices,
     out: Option<&Path>,
 ) -> Result<()> {
@@ -169,9 +180,8 @@ fn fill_in(
     let setting = &mut checked.setting;
     setting.describe(&change.kernels);
     setting.warnings = change.new_warnings().unwrap_or_default().to_owned();
-    let has_name = |name: &str| choices.shard.is_none_or(|shard| shard.has_name(name));
     let series = Series::build(host, &change, patches);
-    series.try_each(|name| out.is_some() && has_name(name), setting)?;
+    series.try_each(|name| out.is_some() && choices.has_name(name), setting)?;
     if let Some(name) = change.lost_driver() {
         let lost = Breakage::of_lost_driver(name);
         say(&lost.id);
@@ -186,16 +196,44 @@ fn fill_in(
             "it is not known whether the changes outside the drivers ran: {files}"
         ));
     }
-    if choices.input.base.is_none() && change.is_same_code()? {
-        setting.is_same_code = true;
-        setting.remarks.extend(
-            out.is_none()
-                .then(|| "the patch builds to the same code".into()),
-        );
-        return Ok(());
+    setting.is_same_code = choices.input.base.is_none() && change.is_same_code()?;
+    let mut has_news = false;
+    if !setting.is_same_code {
+        has_news = run_cases(
+            checked,
+            (host, &change, patches),
+            &series,
+            selection,
+            choices,
+            out,
+        )?;
     }
+    if !has_news
+        && choices.only.is_empty()
+        && choices.has_name(pages::NAME)
+        && pages::can_matter(&change)
+    {
+        pages::run(checked, (host, &change, patches), choices.jobs, out)?;
+    }
+    let setting = &mut checked.setting;
+    if setting.is_same_code && out.is_none() {
+        (setting.remarks).push("the patch builds to the same code".into());
+    }
+    Ok(())
+}
+
+/// Returns whether something is new. With no `out`, it only prints the plan.
+fn run_cases(
+    checked: &mut Checked,
+    (host, change, patches): (&Host, &Change, &[PatchFile]),
+    series: &Series,
+    mut selection: Selection,
+    choices: &Choices,
+    out: Option<&Path>,
+) -> Result<bool> {
+    let setting = &mut checked.setting;
     setting.remarks.push(unseen_by(&change.kernels.patched));
-    let subjects = subjects_of(host, &change)?;
+    let subjects = subjects_of(host, change)?;
     setting.remarks.extend(unwatched(&subjects));
     let base = &subjects.base;
     if choices.only.is_empty() {
@@ -222,13 +260,13 @@ fn fill_in(
     let studied = study(
         base,
         &selection.workloads,
-        choices.faults(),
+        &choices.faults(),
         limits.has_budget,
         jobs,
     )?;
     let plan = CasePlan::new(base, &target, &studied, &selection.scenarios, limits)?;
     setting.remarks.extend(plan.remarks.iter().cloned());
-    let is_own = |trial: &Trial| has_name(trial.name());
+    let is_own = |trial: &Trial| choices.has_name(trial.name());
     let wants_slow = change.kernels.patched.checkers() == Checkers::On;
     let Some(out) = out else {
         if wants_slow {
@@ -236,10 +274,9 @@ fn fill_in(
             change.with_checkers(host, Checkers::All)?;
         }
         print(&plan.text(is_own));
-        return Ok(());
+        return Ok(false);
     };
 
-    checked.options = change.options.patched.words();
     checked.planned = plan.trials().map(|trial| trial.name().to_owned()).collect();
     let own = Vec::from_iter(plan.trials().filter(|trial| is_own(trial)).cloned());
     say(&format!("cases to run with the change: {}", own.len()));
@@ -267,28 +304,20 @@ fn fill_in(
             &subjects.patched,
             &target,
             &reaching,
-            choices.faults(),
+            &choices.faults(),
             jobs,
         )?;
         more.retain(is_own);
         cases.extend(session.run(&more, jobs));
     }
     if !session.has_stopped() {
-        // What follows from a problem that is new or gone is no news of its own.
-        let is_alike = |case: &&Case| {
-            session
-                .blame
-                .items(case)
-                .iter()
-                .all(|it| it.kind == Kind::Unchanged)
-        };
-        let alike = cases.iter().filter(is_alike).collect();
-        differences::confirm(
+        let singles = differences::confirm(
             &subjects,
-            alike,
+            session.alike(&cases),
             (jobs, limits.has_budget),
             &mut checked.setting,
         );
+        cases.extend(singles);
     }
     checked.setting.origins = series.origins(&session.blame, &cases)?;
     let has_news = session.has_news();
@@ -299,7 +328,10 @@ fn fill_in(
         (_, None) => Err(subjects.patched.sites.clone().err().unwrap_or_default()),
         (Ok(sources), _) => Ok(Changed::between(&sources.base, &sources.patched)),
     });
-    let measured = studied.iter().flat_map(|one| one.outcomes.values());
+    let measured = studied.iter().flat_map(|one| {
+        let batches = one.batches.iter().map(|(_, outcome)| outcome);
+        one.outcomes.values().chain(batches)
+    });
     checked.coverage = Sides {
         base: base.coverage(
             cases
@@ -322,10 +354,10 @@ fn fill_in(
         );
         checked.setting.remarks.push(remark);
     } else if wants_slow {
-        let more = slow.run((host, &change, patches), jobs, &mut checked.setting, out)?;
+        let more = slow.run((host, change, patches), jobs, &mut checked.setting, out)?;
         checked.cases.extend(more);
     }
-    Ok(())
+    Ok(has_news)
 }
 
 /// Remarks on what of the drivers' code cannot be watched.
@@ -361,9 +393,14 @@ fn new_points(
     let mut sites = Vec::from_iter(patched.sites.iter().flat_map(|sites| sites.fallible()));
     sites.retain(|site| target.functions.contains(&site.function));
     let learn = |worker: &mut Worker, one: &&Studied, activity: Activity| {
+        let mut faults = one.workload.faults_or(faults);
+        faults.retain(|fault| *fault <= Fault::Call);
+        if faults.is_empty() {
+            return Ok(Vec::new());
+        }
         let learned = one.workload.clone().learn(
             (patched, worker),
-            faults,
+            &faults,
             (&sites, USUAL_CALLS),
             activity,
         )?;
@@ -379,10 +416,5 @@ fn new_points(
             .filter(|point| point.on != POLLED && !known.contains(point));
         Result::<Vec<_>>::from_iter(new.map(|point| one.workload.at(point)))
     };
-    let mut found = BTreeMap::new();
-    pool::for_each_with(studied, jobs, learn, |index, trials| {
-        found.insert(index, trials);
-        String::new()
-    });
-    Ok(Result::<Vec<_>>::from_iter(found.into_values())?.concat())
+    Ok(in_order(studied, jobs, learn)?.concat())
 }

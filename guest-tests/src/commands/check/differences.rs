@@ -9,11 +9,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::interrupt;
 use crate::judge::{Difference, Side, Sides, Topic};
-use crate::lab::Subject;
+use crate::lab::{Outcome, Subject, Trial, Worker};
 use crate::output::say;
 use crate::pool::{self, Activity};
+use crate::program::Line;
 use crate::report::{Setting, some_of};
-use crate::triage::Case;
+use crate::triage::{Case, offenders};
 
 /// Of each side, in fresh guests, as for a new problem.
 const RUNS: usize = 4;
@@ -23,6 +24,8 @@ const CHANCES: usize = 2;
 const BUDGET: u64 = 12_000_000_000;
 /// What a fresh guest costs at the least.
 const LEAST_COST: u64 = 200_000_000;
+/// Of one operation's inputs. Further differences are shown by all of those together.
+const MOST_SINGLED_OUT: usize = 3;
 
 /// By their identities.
 type Suspicions = BTreeMap<Topic, Topic>;
@@ -31,13 +34,14 @@ fn topics(found: &[Difference]) -> BTreeSet<Topic> {
     found.iter().map(|one| one.topic.identity()).collect()
 }
 
-/// Adds them to `setting`, with a remark on those for which there was no time.
+/// Adds them to `setting`, with a remark on those for which there was no time. Returns the cases
+/// that it has made to show them.
 pub fn confirm(
     subjects: &Sides<Subject>,
     mut cases: Vec<&Case>,
     (jobs, has_budget): (NonZeroUsize, bool),
     setting: &mut Setting,
-) {
+) -> Vec<Case> {
     // One with no fault is the easiest to understand.
     cases.sort_by_key(|case| {
         let trial = &case.trial;
@@ -55,6 +59,7 @@ pub fn confirm(
     let (spent, mut unrepeated) = (AtomicU64::new(0), BTreeMap::new());
     let has_time =
         || !interrupt::has_come() && (!has_budget || spent.load(Ordering::Relaxed) < BUDGET);
+    let mut made = Vec::new();
     for _ in 0..CHANCES {
         let mut claimed = topics(&setting.differences);
         let mut chosen = Vec::new();
@@ -77,18 +82,31 @@ pub fn confirm(
             "cases to repeat, since the sides behave differently: {}",
             chosen.len()
         ));
-        let work = |(case, own): &(&Case, _), activity: Activity| {
-            has_time().then(|| repeat(subjects, (case, own), &spent, activity))
+        let work = |(case, own): &(&Case, Suspicions), activity: Activity| {
+            let (singles, rest) = match has_time() {
+                true => single_out(subjects, (case, own), activity),
+                false => (Vec::new(), own.clone()),
+            };
+            let repeated = |(case, own): (&Case, _)| {
+                has_time().then(|| repeat(subjects, (case, own), &spent, activity))
+            };
+            let parts = singles.iter().map(|(case, own)| (case, own));
+            let parts = parts.chain((!rest.is_empty()).then_some((*case, &rest)));
+            let found = Vec::from_iter(parts.map(|part| (part.1.clone(), repeated(part))));
+            (found, singles)
         };
         let mut done = BTreeMap::new();
         pool::for_each(&chosen, jobs, work, |index, found| {
             done.insert(index, found);
             String::new()
         });
-        for ((_, own), found) in chosen.into_iter().zip(done.into_values()) {
-            match found {
-                Some(found) => setting.add_differences(found),
-                None => unrepeated.extend(own),
+        for (found, singles) in done.into_values() {
+            made.extend(singles.into_iter().map(|(case, _)| case));
+            for (own, found) in found {
+                match found {
+                    Some(found) => setting.add_differences(found),
+                    None => unrepeated.extend(own),
+                }
             }
         }
     }
@@ -96,6 +114,50 @@ pub fn confirm(
     setting
         .unrepeated
         .extend((!names.is_empty()).then(|| some_of(names)));
+    made
+}
+
+/// Finds, among a case's unusual inputs, one for each of the first suspicions. Returns the others too.
+fn single_out(
+    subjects: &Sides<Subject>,
+    (case, own): (&Case, &Suspicions),
+    activity: Activity,
+) -> (Vec<(Case, Suspicions)>, Suspicions) {
+    let (batch, mut workers) = (&case.trial, Sides::<Worker>::default());
+    let mut run = |trial: &Trial| {
+        let [base, patched] = [Side::Base, Side::Patched].map(|side| {
+            vec![
+                subjects
+                    .get(side)
+                    .outcome_of(workers.get_mut(side), trial, activity),
+            ]
+        });
+        let (trial, runs) = (trial.clone(), Sides { base, patched });
+        Case { trial, runs }
+    };
+    let (mut singles, mut rest) = (Vec::new(), own.clone());
+    for (identity, topic) in own.iter().take(MOST_SINGLED_OUT) {
+        if batch.inputs().len() < 2 || !rest.contains_key(identity) {
+            continue;
+        }
+        let is_its = |line: &Line| *topic == Topic::Operation(line.to_string());
+        let shows = |part: &Trial| topics(&run(part).pair().differences()).contains(identity);
+        let place = batch.inputs().position(is_its);
+        let place = place.or_else(|| offenders(batch, 1, shows).ok()?.pop());
+        if let Some(trial) = place.and_then(|place| batch.with_inputs(&[place]).ok()) {
+            let single = run(&trial);
+            // A known defect that comes and goes would need the runs that settle a case.
+            if (single.runs.base.iter().chain(&single.runs.patched)).any(Outcome::has_traces) {
+                continue;
+            }
+            let shown = topics(&single.pair().differences());
+            let own = rest
+                .extract_if(.., |it, _| shown.contains(it))
+                .collect::<Suspicions>();
+            singles.extend((!own.is_empty()).then_some((single, own)));
+        }
+    }
+    (singles, rest)
 }
 
 /// Returns those of `own` that hold.

@@ -6,6 +6,7 @@ mod command;
 mod differences;
 mod input;
 mod merge;
+mod pages;
 mod plan;
 mod rank;
 mod reach;
@@ -13,6 +14,7 @@ mod run;
 mod selection;
 mod series;
 mod slow;
+mod study;
 
 pub use self::command::{Choices, check};
 pub use self::merge::{is_shard, merge};

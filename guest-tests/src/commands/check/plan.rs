@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 
-use super::candidates::{Candidate, Studied, Target};
+use super::candidates::{Candidate, Target};
 use super::rank::choose;
-use crate::lab::{SURVEY, Subject, Trial};
+use super::study::Studied;
+use crate::lab::{Purpose, Subject, Trial};
 use crate::report::some_of;
 use crate::scenario::Scenario;
 use crate::verdict::Verdict;
@@ -56,13 +57,17 @@ impl CasePlan {
         candidates.extend(target.scenarios(base, scenarios)?);
 
         let is_candidate = |one: &Candidate| {
-            let is_asked_for =
-                !limits.has_budget && (limits.has_all_points || one.trial.point.is_none());
+            let is_point = one.trial.point.is_some() || one.trial.purpose == Purpose::Generated;
+            let is_asked_for = !limits.has_budget && (limits.has_all_points || !is_point);
             one.reaches_change() || (is_asked_for && !limits.must_reach)
         };
         let (mut candidates, mut far): (Vec<_>, Vec<_>) =
             candidates.into_iter().partition(is_candidate);
-        if candidates.iter().all(|one| one.trial.name() == SURVEY) && !far.is_empty() {
+        if candidates
+            .iter()
+            .all(|one| one.trial.purpose == Purpose::Survey)
+            && !far.is_empty()
+        {
             // The drivers must still load, and the text must tell of the lines that did not run.
             far.sort_by_key(|one| (one.trial.point.is_some(), one.offer.cost));
             candidates.extend(far.drain(..far.len().min(1)));

@@ -13,7 +13,7 @@ use crate::lab::{Change, Outcome, Subject, Trial, Worker};
 use crate::output::{printable, say};
 use crate::pool::{self, Activity};
 use crate::runner::Runner;
-use crate::triage::{Blame, Case};
+use crate::triage::{Blame, Case, offenders};
 
 /// With their stores open.
 pub fn subjects_of<'a>(host: &'a Host, change: &'a Change) -> Result<Sides<Subject<'a>>> {
@@ -72,6 +72,15 @@ impl<'a> Session<'a> {
             .any(|(kind, _)| *kind == Kind::New)
     }
 
+    /// Those with nothing new or fixed. What follows from such a problem is no news of its own.
+    pub fn alike<'c>(&self, cases: &'c [Case]) -> Vec<&'c Case> {
+        let is_alike = |case: &&Case| {
+            let items = self.blame.items(case);
+            items.iter().all(|it| it.kind == Kind::Unchanged)
+        };
+        cases.iter().filter(is_alike).collect()
+    }
+
     /// Returns those that have run, in their order.
     pub fn run(&self, trials: &[Trial], jobs: NonZeroUsize) -> Vec<Case> {
         if self.has_stopped() {
@@ -102,6 +111,29 @@ impl<'a> Session<'a> {
         done.into_values().flatten().collect()
     }
 
+    /// The first of a case's unusual inputs that goes wrong by itself with the change.
+    fn offender(&self, worker: &mut Worker, case: &Case, activity: Activity) -> Option<Trial> {
+        let (batch, Sides { base, patched }) = (&case.trial, &case.runs);
+        if batch.inputs().len() < 2 || !base[0].is_plain() || patched[0].is_plain() {
+            return None;
+        }
+        let mut goes_wrong = |part: &Trial| {
+            !self
+                .subjects
+                .patched
+                .outcome_of(worker, part, activity)
+                .is_plain()
+        };
+        let suspect = patched[0]
+            .suspects
+            .get(..1)
+            .and_then(|it| batch.with_inputs(it).ok());
+        suspect.filter(&mut goes_wrong).or_else(|| {
+            let found = offenders(batch, 1, goes_wrong).ok()?;
+            batch.with_inputs(found.get(..1)?).ok()
+        })
+    }
+
     /// What went wrong only after other points is a case of its own.
     fn one(
         &self,
@@ -118,6 +150,11 @@ impl<'a> Session<'a> {
                 patched: vec![patched],
             },
         };
+        let mut singles = Vec::new();
+        if let Some(single) = self.offender(worker, &case, activity) {
+            let base = self.subjects.base.outcome_of(worker, &single, activity);
+            singles.extend(self.one(worker, &single, base, activity));
+        }
         let warm = self.settle(&mut case, activity);
         let alone = [&case.runs.base[0], &case.runs.patched[0]].map(|run| run.look(trial));
         let sequel = warm.filter(|run| run.look(trial).has_problem_beyond(alone.each_ref()));
@@ -140,7 +177,7 @@ impl<'a> Session<'a> {
         if let (None, [_, .., last]) = (&sequel, &case.runs.patched[..]) {
             self.subjects.patched.store(trial, last);
         }
-        [case].into_iter().chain(sequel).collect()
+        singles.into_iter().chain([case]).chain(sequel).collect()
     }
 
     fn settle(&self, case: &mut Case, activity: Activity) -> Option<Outcome> {

@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 
-use crate::lab::SURVEY;
 use crate::scenario::{self, Scenario, WORKLOADS};
+
+/// The name of the scenario that only tells what the drivers show a user.
+pub const SURVEY: &str = "what-a-user-sees";
 
 #[derive(Default)]
 pub struct Selection {

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
-use manasim_device::CallSite;
+use manasim_device::{CallSite, overridable_fields};
 use manasim_qemu::plugin::Place;
 
 use super::knowledge::{Knowledge, Targets};
-use super::vocabulary::{Action, VOCABULARY};
-use crate::program::{Effect, Line, Operation, Rule};
+use super::vocabulary::{Action, INPUTS, VOCABULARY};
+use crate::program::{Effect, Line, Operation, Rule, edges_of};
 use crate::triage::{NAP, Need, Program, need_of, rule_of};
 
 pub const MOST_LINES: usize = 12;
@@ -99,6 +99,7 @@ impl Generator<'_> {
         let aimed = match self.random.u32(..100) {
             ..40 => self.aim_a_rule(),
             40..65 => self.aim_an_event(),
+            65..75 => self.unusual_inputs(),
             _ => None,
         };
         if let Some(program) = aimed {
@@ -164,6 +165,29 @@ impl Generator<'_> {
         aims.min_by_key(|program| spent_on(knowledge, &accounts(program)[0]))
     }
 
+    /// They are cheap, and most are refused at once, so a program is full of them.
+    fn unusual_inputs(&mut self) -> Option<Program> {
+        let setup = VOCABULARY.actions[0].run[0].clone();
+        let inputs = (1..MOST_LINES).map(|_| {
+            let line = self.random.choice(&*INPUTS)?.clone();
+            Some(if self.chance(25) {
+                self.vary(line)
+            } else {
+                line
+            })
+        });
+        [Some(setup)]
+            .into_iter()
+            .chain(inputs)
+            .collect::<Option<_>>()
+            .map(Program)
+    }
+
+    /// The same with one more unusual value, if it takes any.
+    fn vary(&mut self, line: Line) -> Line {
+        self.random.choice(line.variants()).unwrap_or(line)
+    }
+
     /// `reached` is what the parent's run has, and `other` another program of the corpus.
     pub fn mutate(&mut self, parent: &Program, reached: &Targets, other: &Program) -> Program {
         let mut program = parent.clone();
@@ -188,6 +212,7 @@ impl Generator<'_> {
                             [Operation::AddRule(rule)] => {
                                 rule.nth = self.random.u32(1..=rule.nth.saturating_add(2))
                             }
+                            _ if self.chance(50) => *line = self.vary(line.clone()),
                             _ => line.is_beside = !line.is_beside,
                         }
                     }
@@ -212,7 +237,12 @@ impl Generator<'_> {
             action.weight * if is_favoured { FAVOUR } else { 1 }
         };
         let action = pick_weighted(&mut self.random, &VOCABULARY.actions, weight)?;
-        self.random.choice(&action.run).cloned()
+        let line = self.random.choice(&action.run)?.clone();
+        Some(if self.chance(20) {
+            self.vary(line)
+        } else {
+            line
+        })
     }
 
     /// Puts a rule before one of the actions, aimed at what that is known to do.
@@ -314,17 +344,9 @@ impl Generator<'_> {
 
     fn lie_in(&mut self, request: &str) -> Option<String> {
         let (field, usual) = self.random.choice(self.knowledge.replies.get(request)?)?;
-        let near = [
-            0,
-            usual.saturating_add(1),
-            usual.saturating_mul(2),
-            usual / 2,
-        ];
-        let others = near.into_iter().filter(|value| value != usual);
-        let values = others
-            .map(|value| value.to_string())
-            .chain(["-1".to_owned()]);
-        let value = self.random.choice(Vec::from_iter(values))?;
+        let fields = overridable_fields(request);
+        let (_, bits) = fields.iter().find(|(name, _)| name == field)?;
+        let value = self.random.choice(edges_of(usual.cast_signed(), *bits))?;
         Some(format!("override --set {field}={value}"))
     }
 }

@@ -9,6 +9,7 @@ use super::state::State;
 use crate::coverage::Coverage;
 use crate::judge::{Check, Ruling};
 use crate::output::{print, printable, say, write_file};
+use crate::program::Privilege;
 use crate::results::{Record, Results};
 use crate::verdict::Verdict;
 
@@ -35,6 +36,10 @@ fn describe(finding: &Finding, out: &Path) -> String {
     let of_base = finding.crash_of_base.iter();
     lines.extend(of_base.map(|crash| format!("    Without the patch it gives: {crash}")));
     lines.push(format!("    It needs {}.", finding.program.needs()));
+    lines.extend(
+        Privilege::of(&finding.program.0)
+            .map(|it| format!("    {}", it.sentence(finding.signature.has_trace()))),
+    );
     let actions = finding.program.0.iter().cloned().map(String::from);
     lines.extend(actions.map(|line| format!("        {line}")));
     if finding.standing != Standing::Untried {

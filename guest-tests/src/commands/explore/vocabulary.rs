@@ -12,6 +12,12 @@ pub static VOCABULARY: LazyLock<Vocabulary> = LazyLock::new(|| {
     toml::from_str(include_str!("vocabulary.toml")).expect("a test reads the vocabulary")
 });
 
+/// Each of the actions with one unusual value.
+pub static INPUTS: LazyLock<Vec<Line>> = LazyLock::new(|| {
+    let lines = VOCABULARY.actions.iter().flat_map(|action| &action.run);
+    lines.flat_map(Line::variants).collect()
+});
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Vocabulary {

@@ -16,11 +16,12 @@ use super::findings;
 use super::journal::{self, Journal};
 use crate::coverage::Coverage;
 use crate::judge;
-use crate::lab::{Fault, Learned, Outcome, Point, Subject, USUAL_CALLS, Worker, Workload};
+use crate::lab::{Learned, Outcome, Point, Subject, USUAL_CALLS, Worker, Workload};
 use crate::made;
 use crate::out_folder::OutFolder;
 use crate::output::{print, say};
 use crate::pool::{self, Shard};
+use crate::program::Fault;
 use crate::results::{POINTS, Record, Results};
 use crate::runner::Runner;
 use crate::scenario::{Scenario, TimeChoice};
@@ -32,7 +33,7 @@ const FOLDERS: [&str; 3] = ["points", "findings", "learn"];
 
 #[derive(clap::Args)]
 pub struct Choices {
-    /// The kinds of fault [default: all, but no reset for a driver that ignores it]
+    /// The kinds of fault [default: the workload's own, or else the first five]
     #[arg(long, value_name = "KIND", value_delimiter = ',')]
     faults: Vec<Fault>,
     /// Leave out each request after its Nth time [default: none, but a call after its third]
@@ -146,7 +147,11 @@ fn own_command() -> String {
 }
 
 /// Those to sweep, if the workload reaches them.
-fn call_sites<'a>(subject: &'a Subject, choices: &Choices) -> Result<Vec<&'a CallSite>> {
+fn call_sites<'a>(
+    subject: &'a Subject,
+    choices: &Choices,
+    faults: &[Fault],
+) -> Result<Vec<&'a CallSite>> {
     let named = Vec::from_iter(choices.requests.iter().filter(|name| name.contains(':')));
     let is_asked_for = choices.faults.contains(&Fault::Call) || !named.is_empty();
     let sites = match subject.watched_sites() {
@@ -158,7 +163,7 @@ fn call_sites<'a>(subject: &'a Subject, choices: &Choices) -> Result<Vec<&'a Cal
         }
         sites => sites?,
     };
-    let are_wanted = is_asked_for || choices.faults.len() + choices.requests.len() == 0;
+    let are_wanted = is_asked_for || (faults.contains(&Fault::Call) && choices.requests.is_empty());
     let is_wanted =
         |site: &&CallSite| are_wanted && (named.is_empty() || named.contains(&&site.to_string()));
     Ok(sites.fallible().into_iter().filter(is_wanted).collect())
@@ -167,21 +172,23 @@ fn call_sites<'a>(subject: &'a Subject, choices: &Choices) -> Result<Vec<&'a Cal
 fn learn(subject: &Subject, workload: &mut Workload, choices: &Choices) -> Result<Learned> {
     say("running the workload with no fault, to learn its requests and calls");
     let max_nth = choices.max_nth.map(NonZeroU32::get);
+    let mut faults = choices.faults.clone();
+    if faults.is_empty() {
+        faults = workload.faults_or(&Fault::USUAL);
+    }
     let calls = (
-        &call_sites(subject, choices)?[..],
+        &call_sites(subject, choices, &faults)?[..],
         max_nth.unwrap_or(USUAL_CALLS),
     );
-    let mut learned = workload.learn(
-        (subject, &mut Worker::default()),
-        &choices.faults,
-        calls,
-        &|_| (),
-    )?;
+    let mut learned = workload.learn((subject, &mut Worker::default()), &faults, calls, &|_| ())?;
     if learned.outcome.verdict() != Verdict::Passed {
         return Ok(learned);
     }
     let points = &mut learned.points;
-    ensure!(!points.is_empty(), "the workload makes no request");
+    ensure!(
+        !points.is_empty(),
+        "the workload has no point for these kinds of fault"
+    );
     let is_named = |point: &Point, name: &String| name.eq_ignore_ascii_case(&point.on);
     for name in &choices.requests {
         let made = BTreeSet::from_iter(

@@ -9,7 +9,7 @@ use crate::judge::{self, Signature};
 use crate::lab::{Outcome, Point, Subject, Trial, Workload};
 use crate::output::{create_folder, printable, write_file};
 use crate::pool::Activity;
-use crate::program::Operation;
+use crate::program::Privilege;
 use crate::results::{FINDING, Record};
 use crate::triage::{Key, Program, leading, measure, with_predecessors};
 
@@ -28,10 +28,7 @@ pub fn group<'a>(points: &'a [Point], outcomes: &'a [Outcome]) -> Vec<Finding<'a
     let mut groups = BTreeMap::new();
     for (point, outcome) in points.iter().zip(outcomes) {
         if let Some(first) = leading(&outcome.problems()).first() {
-            let key = Key::new(
-                &first.signature,
-                &Program(vec![Operation::AddRule(point.rule()).into()]),
-            );
+            let key = Key::new(&first.signature, &Program(point.lines()));
             let finding = groups
                 .entry((first.witness, key))
                 .or_insert_with(|| Finding {
@@ -124,6 +121,9 @@ impl Finding<'_> {
             }
             _ => format!("confirmed by run {} of its file", rate.runs),
         });
+        (judgement.notes).extend(
+            Privilege::of(trial.inputs()).map(|it| it.sentence(self.signature.has_trace()).into()),
+        );
         let points = Vec::from_iter(self.sightings.iter().map(|(point, _)| point.to_string()));
         judgement
             .notes

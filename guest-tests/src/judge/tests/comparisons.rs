@@ -16,6 +16,7 @@ use crate::verdict::Verdict;
 ///
 /// But `?` is a mishap, `doubt` a ledger that could not look, `limit` one of the device, and `=x` a report of x.
 /// `skip` skips the run, `no-audit` blinds the audit, and `no-site` is a rule that finds none.
+/// `generated` says that of its case.
 fn look(words: &str) -> Look {
     let mut run = Judgement {
         verdict: Verdict::Passed,
@@ -53,6 +54,7 @@ fn look(words: &str) -> Look {
                         run.checks[2].name = crate::judge::device::AUDIT.into();
                         run.checks[2].skip_for("the HWC is dead".into());
                     }
+                    "generated" => {}
                     "skip" => run.verdict = Verdict::Skipped,
                     "no-site" => run.missing_sites.push("it is gone".into()),
                     "limit" => run.limits.push("the device does not know it".into()),
@@ -66,7 +68,9 @@ fn look(words: &str) -> Look {
         };
         run.checks[step].problems.push(problem);
     }
-    Look::of_run("s", &run)
+    let mut look = Look::of_run("s", &run);
+    look.is_generated = words.contains("generated");
+    look
 }
 
 /// Each side's runs go round its list. In other cases the base has shown a warning in `old` and a
@@ -257,4 +261,20 @@ fn only_an_observation_that_differs_steadily_is_told() {
 fn a_limit_of_the_device_explains_an_observation_but_no_splat() {
     expect(&["=1"], &["=2,limit"], "untested", 125);
     expect(&[""], &["W a,limit"], "new a", 1);
+}
+
+#[test]
+fn nothing_is_new_where_a_generated_case_is_too_much_for_the_base() {
+    let sorted = |base: &str, patched: &str| {
+        let (comparison, _) = check(&[base], &[patched]);
+        let kinds = comparison.items.iter().map(|item| item.kind.to_string());
+        let untested = comparison.untested.len();
+        (String::from_iter(kinds), untested, comparison.without_oracle)
+    };
+    assert_eq!(sorted("generated", "generated,BUG f"), ("new".into(), 0, 0));
+    let crash = "generated,BUG f";
+    assert_eq!(sorted(crash, crash), ("unchanged".into(), 0, 1));
+    assert_eq!(sorted(crash, "generated,BUG f,leak"), ("unchanged".into(), 0, 1));
+    assert_eq!(sorted(crash, "generated"), ("fixed".into(), 0, 1));
+    assert_eq!(sorted("BUG f", "BUG f").1, 1);
 }
