@@ -16,7 +16,7 @@ use crate::gdma::{Gdma, limits};
 use crate::io::Io;
 use crate::protocol::bootstrap::{HwcRxOob, HwcTxOob, InitData, InitEqIdDb, InitKey, SmcMessage};
 use crate::protocol::message::MAX_MESSAGE_SIZE;
-use crate::protocol::queue::{EqeType, MAX_RQE_SIZE, MAX_SQE_SIZE};
+use crate::protocol::queue::{Doorbell, EqeType, MAX_RQE_SIZE, MAX_SQE_SIZE};
 use crate::protocol::{CqId, EqId, PAGE_SIZE, PdId, RqId, SqId};
 use crate::refusal::{Refusal, require};
 
@@ -51,6 +51,16 @@ pub struct Hwc {
 }
 
 impl Hwc {
+    pub fn owns(&self, doorbell: Doorbell) -> bool {
+        match doorbell {
+            Doorbell::Sq(id, _) => id == self.sq,
+            Doorbell::Rq(id, _) => id == self.rq,
+            Doorbell::Cq { id, .. } => id == self.cq,
+            Doorbell::Eq { id, .. } => id == self.eq,
+            Doorbell::Dim(_) | Doorbell::PsnArm(..) => false,
+        }
+    }
+
     /// Builds the channel's queues and tells the driver about them.
     pub fn establish(
         io: &mut Io,

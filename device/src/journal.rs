@@ -18,6 +18,8 @@ const MAX_FIELD_SIZE: usize = 64;
 /// Between two requests. A driver may well have more, and those are left out.
 const MAX_SHAPES: usize = 64;
 const SHAPE_FIELDS: usize = 8;
+/// Fewer tell nothing of the work for a packet.
+const LEAST_REPEATS: u64 = 8;
 
 /// One line of a trace. It is made to be serialized.
 #[derive(Debug, Serialize)]
@@ -84,6 +86,11 @@ pub enum Entry {
     Shape {
         name: &'static str,
         fields: Fields,
+    },
+    /// How often a shape has come since the last request, if that is often.
+    Repeats {
+        name: &'static str,
+        count: u64,
     },
     /// So many records found no room.
     Gap {
@@ -185,7 +192,13 @@ pub struct Journal {
     /// `None` unless the owner wants a trace.
     records: Option<Vec<TraceRecord>>,
     lost: u64,
-    shapes: ArrayVec<(&'static str, [u32; SHAPE_FIELDS]), MAX_SHAPES>,
+    shapes: ArrayVec<Shape, MAX_SHAPES>,
+}
+
+struct Shape {
+    name: &'static str,
+    values: [u32; SHAPE_FIELDS],
+    count: u64,
 }
 
 impl Journal {
@@ -217,8 +230,19 @@ impl Journal {
         }
         let fields = fields();
         let values = std::array::from_fn(|at| fields.get(at).map_or(0, |(_, value)| *value));
-        let is_it = |(other, its): &(_, _)| *its == values && *other == name;
-        if !self.shapes.iter().any(is_it) && self.shapes.try_push((name, values)).is_ok() {
+        let is_it = |shape: &&mut Shape| shape.values == values && shape.name == name;
+        let count = 1;
+        if let Some(shape) = self.shapes.iter_mut().find(is_it) {
+            shape.count += 1;
+        } else if self
+            .shapes
+            .try_push(Shape {
+                name,
+                values,
+                count,
+            })
+            .is_ok()
+        {
             let fields = fields.map(|(name, value)| (name, Value::Number(value.into())));
             let fields = fields.into();
             self.record(|| Entry::Shape { name, fields });
@@ -227,7 +251,11 @@ impl Journal {
 
     /// A request may change what the driver posts, so all is told anew.
     pub fn forget_shapes(&mut self) {
-        self.shapes.clear();
+        while let Some(Shape { name, count, .. }) = self.shapes.pop() {
+            if count >= LEAST_REPEATS {
+                self.record(|| Entry::Repeats { name, count });
+            }
+        }
     }
 
     pub fn next_id(&self) -> RecordId {

@@ -332,12 +332,13 @@ impl Device {
             .drop;
         if let (Some(doorbell), Phase::Running(session)) = (doorbell, &self.phase) {
             session.show_doorbell(ledger, self.outside.now, doorbell, is_dropped);
+            if !session.hwc.owns(doorbell) {
+                let (name, field) = doorbell.shape(data);
+                journal.record_shape(name, || [field]);
+            }
         }
         if is_dropped {
             return;
-        }
-        if let Some((name, field)) = doorbell.map(|doorbell| doorbell.shape(data)) {
-            journal.record_shape(name, || [field]);
         }
         journal.record_of_queue(|| Entry::Doorbell {
             page: page.0,

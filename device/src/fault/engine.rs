@@ -169,8 +169,8 @@ impl Faults {
                 continue;
             }
             active.fired += 1;
-            // It may count every frame, which would fill the log and the trace.
-            if active.rule.action == Action::Count {
+            // It may count every frame, which would fill the log and the trace. A call has a record of its own.
+            if active.rule.action == Action::Count && (active.fired > 1 || site == Site::Call) {
                 continue;
             }
             let record = journal.next_id();

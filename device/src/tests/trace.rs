@@ -189,15 +189,18 @@ fn records_that_find_no_room_leave_a_gap() {
 #[test]
 fn a_shape_is_told_once_between_two_requests() {
     let mut driver = Driver::new();
-    let _port = Port::open(&mut driver, 0);
+    let mut port = Port::open(&mut driver, 0);
     driver.device.take_trace();
-    for _ in 0..2 {
-        receive(&mut driver);
-        receive(&mut driver);
-        let shapes = records(&mut driver, "shape");
-        let receives = shapes.iter().filter(|it| it["name"] == "a receive's WQE");
-        let sges = Vec::from_iter(receives.map(|it| &it["fields"]["num_sge"]));
-        assert_eq!(sges, [1]);
+    for sends in [2, 9] {
+        for _ in 0..sends {
+            port.send(&mut driver, port.oob(), &pattern(60));
+            driver.settle();
+        }
         driver.status_of(Opcode::LIST_DEVICES, &());
+        let trace = driver.device.take_trace().into_iter().map(|it| json!(it));
+        let own = trace.filter(|record| record["name"] == "an SQ's doorbell");
+        let told = Vec::from_iter(own.map(|it| json!([it["type"], it["count"]])));
+        let all = [json!(["shape", null]), json!(["repeats", 9])];
+        assert_eq!(told, all[..if sends < 8 { 1 } else { 2 }]);
     }
 }

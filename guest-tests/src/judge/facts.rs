@@ -5,13 +5,17 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::blame::Sides;
+use super::blame::{Side, Sides};
 use crate::kernel_log::with_numbers_as_n;
 
+/// The value of an operation that has not failed.
+pub const SUCCESS: &str = "success";
 /// One message more or less is chance. So many more, and so many times as many, are not.
 const FLOOD: (u64, u64) = (10, 4);
 /// The same for the milliseconds of a step, which a busy host stretches.
 const DELAY: (u64, u64) = (1000, 3);
+/// And for doorbells, of which a poll has a few however many packets it finds.
+const TOIL: (u64, u64) = (64, 3);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Topic {
@@ -23,12 +27,18 @@ pub enum Topic {
     Time(String),
     /// How often the drivers have logged this.
     Message(String),
+    /// How many frames the device has dropped for this mistake of the driver's.
+    Drops(String),
+    /// What this message of theirs names.
+    Errno(String),
     Field {
         request: String,
         field: String,
     },
     /// How often this request was sent.
     Count(String),
+    /// How often the device has got this kind of doorbell or WQE, for the same traffic.
+    Work(String),
 }
 
 impl Topic {
@@ -50,8 +60,11 @@ impl fmt::Display for Topic {
             Self::Report(step) => write!(out, "the output of \"{step}\""),
             Self::Time(step) => write!(out, "the time that \"{step}\" takes"),
             Self::Message(text) => write!(out, "how often \"{text}\" is logged"),
+            Self::Drops(why) => write!(out, "how many frames the device drops as {why}"),
+            Self::Errno(text) => write!(out, "the errno in \"{text}\""),
             Self::Field { request, field } => write!(out, "{field} in {request}"),
             Self::Count(request) => write!(out, "how often {request} is sent"),
+            Self::Work(shape) => write!(out, "how often {shape} comes for the same traffic"),
         }
     }
 }
@@ -142,7 +155,21 @@ pub fn differences(case: &str, runs: &Sides<Vec<&Facts>>) -> Vec<Difference> {
             case: case.to_owned(),
         })
     };
-    values.chain(amounts).filter_map(difference).collect()
+    let mut all = Vec::from_iter(values.chain(amounts).filter_map(difference));
+    let is_result = |one: &Difference| matches!(one.topic, Topic::Operation(_));
+    // Where only one side gets through an operation, the rest follows. The other's messages say why.
+    let mut results = all.iter().filter(|one| is_result(one));
+    let succeeding = results.find_map(|one| {
+        let mut sides = [Side::Base, Side::Patched].into_iter();
+        sides.find(|&side| *one.values.get(side) == [SUCCESS])
+    });
+    if let Some(side) = succeeding {
+        let says_why = |one: &Difference| {
+            matches!(one.topic, Topic::Message(_)) && *one.values.get(side) == ["0"]
+        };
+        all.retain(|one| is_result(one) || says_why(one));
+    }
+    all
 }
 
 fn of_values(topic: &Topic, runs: &Sides<Vec<&Facts>>) -> Option<Sides<Vec<String>>> {
@@ -173,7 +200,8 @@ fn of_amounts(topic: &Topic, runs: &Sides<Vec<&Facts>>) -> Option<Sides<Vec<Stri
     let is_beyond = |(more, times)| high.0 >= more + times * low.1;
     let differs = match topic {
         Topic::Time(_) => is_beyond(DELAY),
-        Topic::Message(_) => (low.1 == 0 && high.0 > 0) || is_beyond(FLOOD),
+        Topic::Work(_) => is_beyond(TOIL),
+        Topic::Message(_) | Topic::Drops(_) => (low.1 == 0 && high.0 > 0) || is_beyond(FLOOD),
         _ => low.0 == low.1 && high.0 == high.1 && low != high,
     };
     let text = |(least, most): (u64, u64)| match topic {
@@ -222,9 +250,26 @@ mod tests {
     }
 
     #[test]
+    fn of_what_follows_from_a_refusal_only_its_message_is_told() {
+        let run = |result: &str, message: &str, requests| {
+            let mut facts = Facts {
+                has_all_counts: true,
+                ..Facts::default()
+            };
+            facts.add_values(Topic::Operation("it".into()), [result.into()]);
+            facts.add_amount(Topic::Message(message.into()), 1);
+            facts.add_amount(Topic::Count("CREATE_PD".into()), requests);
+            [facts]
+        };
+        let (done, refused) = (run(SUCCESS, "up", 2), run("EINVAL", "too small", 1));
+        assert_eq!(told(&done, &refused), "success > EINVAL0 > 1");
+        assert_eq!(told(&refused, &done), "EINVAL > success1 > 0");
+    }
+
+    #[test]
     fn each_kind_of_amount_has_its_own_noise() {
-        let [count, message, time] =
-            [Topic::Count, Topic::Message, Topic::Time].map(|it| it("x".into()));
+        let [count, message, time, work] =
+            [Topic::Count, Topic::Message, Topic::Time, Topic::Work].map(|it| it("x".into()));
         for (topic, base, patched, expected) in [
             (&count, [2, 2], [3, 3], "2 > 3"),
             (&count, [2, 2], [0, 0], "2 > 0"),
@@ -232,6 +277,8 @@ mod tests {
             (&message, [0, 0], [1, 2], "0 > 1 to 2"),
             (&message, [1, 1], [3, 3], ""),
             (&message, [1, 2], [50, 50], "1 to 2 > 50"),
+            (&work, [0, 30], [60, 200], ""),
+            (&work, [0, 30], [200, 200], "0 to 30 > 200"),
             (&time, [100, 300], [900, 1500], ""),
             (&time, [100, 300], [25_100, 25_300], "0.1 s > 25.1 s"),
             (&time, [9000, 9000], [0, 0], ""),

@@ -28,7 +28,7 @@ pub use self::baseline::Baseline;
 pub use self::blame::{Kind, Side, Sides};
 pub use self::comparison::{Comparer, Comparison, Item, Want};
 pub use self::excuse::Policy;
-pub use self::facts::{Difference, Facts, Topic};
+pub use self::facts::{Difference, Facts, SUCCESS, Topic};
 pub use self::judgement::{Check, Judgement, Problem, Ruling, Witness};
 pub use self::known::KnownDefects;
 pub use self::look::Look;

@@ -3,6 +3,8 @@
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
 use crate::program::Line;
@@ -21,9 +23,8 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 /// Gives `content` the settings of that setup. Returns what `work` becomes there.
 pub fn apply(name: &str, content: &mut Content, mut work: Vec<Step>) -> Result<Vec<Step>> {
     let setup = SETUPS.get(name).context("the setup is not known")?;
-    let with = |key, own: Value| setup.get(key).map_or(own.clone(), |it| merged(own, it));
-    content.device = with("device", Value::try_from(&content.device)?).try_into()?;
-    content.guest = with("guest", Value::try_from(&content.guest)?).try_into()?;
+    lay_over(&mut content.device, setup.get("device"))?;
+    lay_over(&mut content.guest, setup.get("guest"))?;
     let left_out = setup
         .get("leave-out")
         .cloned()
@@ -38,6 +39,19 @@ pub fn apply(name: &str, content: &mut Content, mut work: Vec<Step>) -> Result<V
     let mut own = setup.as_table().cloned().unwrap_or_default();
     own.retain(|key, _| key == "step");
     Ok([toml::from_str::<Content>(&own.to_string())?.steps, work].concat())
+}
+
+fn lay_over<T: Default + Serialize + DeserializeOwned>(
+    own: &mut T,
+    other: Option<&Value>,
+) -> Result<()> {
+    let (mut table, usual) = (Table::try_from(&own)?, Table::try_from(T::default())?);
+    // A default, such as the newest kernel, need not have a text that can be read.
+    table.retain(|key, value| usual.get(key) != Some(value));
+    if let Some(other) = other {
+        *own = merged(table.into(), other).try_into()?;
+    }
+    Ok(())
 }
 
 fn merged(own: Value, other: &Value) -> Value {

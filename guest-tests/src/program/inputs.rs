@@ -9,7 +9,8 @@ use super::line::{Line, Operation};
 
 /// Of IPv4 and UDP.
 const HEADERS: u32 = 28;
-const MTUS: std::ops::RangeInclusive<u32> = 68..=9000;
+/// Below the first, the other port's own frames would be too long, and those come by chance.
+const MTUS: std::ops::RangeInclusive<u32> = 256..=9000;
 /// A stream of smaller frames takes too long.
 const LEAST_MTU_OF_STREAM: u32 = 1000;
 const MEGABITS: u64 = 1_000_000;

@@ -28,6 +28,7 @@ pub struct TraceLine {
     start: f64,
     number: u64,
     pub status: u32,
+    pub count: u64,
     detail: u32,
     pub text: String,
     pub rule: String,

@@ -47,5 +47,8 @@ fn each_offender_is_found_and_gets_a_trial_with_its_own_steps() {
 
     let single = batch.with_inputs(&[9]).unwrap();
     assert_eq!(single.name(), "some/input-sleep-10");
-    assert_eq!((single.scenario.content.steps.len(), single.focus), (3, 1..3));
+    assert_eq!(
+        (single.scenario.content.steps.len(), single.focus),
+        (3, 1..3)
+    );
 }

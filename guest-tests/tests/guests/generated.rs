@@ -38,8 +38,8 @@ fn a_check_names_the_one_input_that_a_patch_refuses() {
 }
 
 #[test]
-fn a_sweep_of_lies_shows_a_patch_that_trusts_the_device() {
-    let folder = patches();
+fn the_driver_lives_through_each_lie_in_a_receives_completion() {
+    let folder = TempDir::new().unwrap();
     let sweep = "sweep traffic --faults lie --requests rx-completion --out out";
     in_folder(&folder, sweep).expect(0, &["lie-rx-completion-pkt_len=-1"]);
 }

@@ -27,8 +27,12 @@ pub fn perform(call: &Call) -> Result<()> {
     effective.set(CapabilitySet::NET_RAW, call.needs_net_raw());
     set_capabilities(None, CapabilitySets { effective, ..all })?;
     let done = Context::open_on(call.device()).and_then(|context| {
-        let objects = BTreeMap::new();
-        Session { context, objects }.send(call, 1)
+        let top = Some(call.clone());
+        Session {
+            top,
+            ..Session::new(context)
+        }
+        .send(call, 1)
     });
     set_capabilities(None, all)?;
     done.map(drop).map_err(|error| match errno_of(&error) {
@@ -55,17 +59,36 @@ fn memory() -> Result<u64> {
     Ok(mapping.as_ref().map_err(|errno| *errno)?.address)
 }
 
-struct Session {
-    context: Context,
+pub struct Session {
+    pub context: Context,
+    /// The call that may change those of its objects.
+    top: Option<Call>,
     /// The handles, by their commands and their numbers.
     objects: BTreeMap<(String, u8), u32>,
 }
 
 impl Session {
+    pub fn new(context: Context) -> Self {
+        let objects = BTreeMap::new();
+        Self {
+            context,
+            top: None,
+            objects,
+        }
+    }
+
+    /// The handle of what this command makes. It is sent only the first time.
+    pub fn usual(&mut self, name: &str) -> Result<u32> {
+        self.object(name, 1).map(|handle| handle as u32)
+    }
+
     fn object(&mut self, name: &str, number: u8) -> Result<u64> {
         let key = (name.to_owned(), number);
         if !self.objects.contains_key(&key) {
-            let call = Call::usual(name).context("the command is not known")?;
+            let call = (self.top.as_ref()).map_or_else(|| Call::usual(name), |it| it.maker(name));
+            let call = call.context("the command is not known")?;
+            // An object that is to be made of itself gets a handle that is none.
+            self.objects.insert(key.clone(), u32::MAX);
             let handle = self.send(&call, number).context(key.0.clone())?;
             self.objects.insert(key.clone(), handle);
         }

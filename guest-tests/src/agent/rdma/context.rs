@@ -22,7 +22,6 @@ const PATIENCE: Duration = Duration::from_secs(8);
 const PAGE: u32 = 4096;
 pub const CQ_ENTRIES: u32 = PAGE / 64;
 pub const MR_SIZE: u64 = 1 << 16;
-pub const LOCAL_WRITE: u32 = 1;
 
 /// With the kernel's numbers.
 #[derive(Clone, Copy, Debug)]
@@ -34,7 +33,6 @@ pub enum Verb {
     DeallocPd = 4,
     RegMr = 9,
     DeregMr = 13,
-    AllocMw = 14,
     DeallocMw = 16,
     CreateCompChannel = 17,
     CreateCq = 18,
@@ -170,11 +168,6 @@ impl Context {
             rkey,
             start,
         })
-    }
-
-    pub fn alloc_mw(&self, pd: u32) -> Result<u32> {
-        const TYPE_2: u32 = 2;
-        Ok(command(&self.file, Verb::AllocMw, &fields![pd, TYPE_2], 8)?[0])
     }
 
     /// Returns the file that tells of its completions too.

@@ -8,20 +8,15 @@ use anyhow::{Context as _, Result};
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
-use super::context::{Context, LOCAL_WRITE, MR_SIZE};
+use super::context::{Context, MR_SIZE};
 use crate::agent::native::{self, Argument, Call};
 
 const RDMA_VERBS_IOCTL: u64 = 0xc018_1b01;
 const UDMABUF: &str = "/dev/udmabuf";
 const UDMABUF_CREATE: u64 = 0x4018_7542;
 const DRIVER_MANA: u32 = 20;
-// Each is an object and its method.
-const DM_ALLOC: [u16; 2] = [14, 0];
+/// An object and its method.
 const DM_FREE: [u16; 2] = [14, 1];
-const DM_MR_REG: [u16; 2] = [7, 0];
-const REG_DMABUF_MR: [u16; 2] = [7, 4];
-const ZERO_BASED: u32 = 1 << 5;
-const DM_SIZE: u64 = 4096;
 const HEADER_SIZE: usize = 24;
 const ATTRIBUTE_SIZE: usize = 16;
 
@@ -38,47 +33,10 @@ pub enum Attribute {
 
 use Attribute::{Handle, Key, Long, Short};
 
-pub fn alloc_dm(context: &Context) -> Result<u32> {
-    invoke(context, DM_ALLOC, &[Handle(0), Long(DM_SIZE), Short(0)]).context("AllocDm")
-}
-
 pub fn free_dm(context: &Context, dm: u32) -> Result<()> {
     invoke(context, DM_FREE, &[Handle(dm)])
         .map(drop)
         .context("FreeDm")
-}
-
-pub fn reg_dm_mr(context: &Context, pd: u32, dm: u32) -> Result<u32> {
-    let access = Short(LOCAL_WRITE | ZERO_BASED);
-    let attributes = [
-        Handle(0),
-        Long(0),
-        Long(DM_SIZE),
-        Handle(pd),
-        access,
-        Handle(dm),
-        Key,
-        Key,
-    ];
-    invoke(context, DM_MR_REG, &attributes).context("RegDmMr")
-}
-
-pub fn reg_dmabuf_mr(context: &Context, pd: u32) -> Result<u32> {
-    native::lend(make_dma_buf()?.as_fd(), |file| {
-        let (file, access) = (Short(file as u32), Short(LOCAL_WRITE));
-        let attributes = [
-            Handle(0),
-            Handle(pd),
-            Long(0),
-            Long(MR_SIZE),
-            Long(0),
-            file,
-            access,
-            Key,
-            Key,
-        ];
-        invoke(context, REG_DMABUF_MR, &attributes).context("RegDmabufMr")
-    })
 }
 
 pub fn has_dma_bufs() -> bool {

@@ -5,7 +5,8 @@ use std::io::Write;
 use anyhow::Result;
 use nix::errno::Errno;
 
-use super::context::{Context, GID, LOCAL_WRITE, QpChange, QpState, QpType, Verb, await_gid};
+use super::call::Session;
+use super::context::{Context, GID, QpChange, QpState, QpType, Verb, await_gid};
 use super::methods;
 use crate::agent::errors::errno_of;
 
@@ -18,25 +19,24 @@ const MTU_1024: u8 = 3;
 /// What the driver does not offer fails it at the end, so that the rest runs on an older one too.
 pub fn make_and_destroy(output: &mut Vec<u8>) -> Result<()> {
     let gid_index = await_gid()?;
-    let mut context = Context::open()?;
-    let pd = context.alloc_pd()?;
-    let mr = context.reg_mr(pd, LOCAL_WRITE)?.handle;
+    let mut session = Session::new(Context::open()?);
+    let pd = session.usual("alloc-pd")?;
+    let mr = session.usual("reg-mr")?;
     let mut lack = Ok(());
     let lacks = [Errno::EOPNOTSUPP, Errno::EPROTONOSUPPORT];
-    let mw = unless(&lacks, context.alloc_mw(pd), &mut lack)?;
-    let dm = unless(&lacks, methods::alloc_dm(&context), &mut lack)?;
-    let dm_mr = dm
-        .map(|dm| methods::reg_dm_mr(&context, pd, dm))
-        .transpose()?;
+    let mw = unless(&lacks, session.usual("alloc-mw"), &mut lack)?;
+    let dm = unless(&lacks, session.usual("alloc-dm"), &mut lack)?;
+    let dm_mr = dm.map(|_| session.usual("reg-dm-mr")).transpose()?;
     if methods::has_dma_bufs() {
-        let mr = unless(&lacks, methods::reg_dmabuf_mr(&context, pd), &mut lack)?;
-        mr.map_or(Ok(()), |mr| context.destroy(Verb::DeregMr, mr))?;
+        let mr = unless(&lacks, session.usual("reg-dmabuf-mr"), &mut lack)?;
+        mr.map_or(Ok(()), |mr| session.context.destroy(Verb::DeregMr, mr))?;
     } else {
         writeln!(
             output,
             "verbs: no dma-buf was registered: the kernel has no udmabuf"
         )?;
     }
+    let context = &mut session.context;
     let cq = context.create_cq()?.0.handle;
 
     let rc = context.create_qp(QpType::Rc, pd, cq)?;
@@ -61,7 +61,7 @@ pub fn make_and_destroy(output: &mut Vec<u8>) -> Result<()> {
 
     context.destroy(Verb::DestroyCq, cq)?;
     dm_mr.map_or(Ok(()), |mr| context.destroy(Verb::DeregMr, mr))?;
-    dm.map_or(Ok(()), |dm| methods::free_dm(&context, dm))?;
+    dm.map_or(Ok(()), |dm| methods::free_dm(context, dm))?;
     mw.map_or(Ok(()), |mw| context.destroy(Verb::DeallocMw, mw))?;
     context.destroy(Verb::DeregMr, mr)?;
     context.destroy(Verb::DeallocPd, pd).and(lack)

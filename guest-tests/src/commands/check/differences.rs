@@ -76,16 +76,17 @@ pub fn confirm(
         // A message or a time that differs once is mostly chance, and must not use up the budget.
         chosen.sort_by_key(|(_, own)| {
             own.keys()
-                .all(|it| matches!(it, Topic::Message(_) | Topic::Time(_)))
+                .all(|it| matches!(it, Topic::Message(_) | Topic::Time(_) | Topic::Work(_)))
         });
         say(&format!(
             "cases to repeat, since the sides behave differently: {}",
             chosen.len()
         ));
         let work = |(case, own): &(&Case, Suspicions), activity: Activity| {
-            let (singles, rest) = match has_time() {
-                true => single_out(subjects, (case, own), activity),
-                false => (Vec::new(), own.clone()),
+            let (singles, rest) = if has_time() {
+                single_out(subjects, (case, own), activity)
+            } else {
+                (Vec::new(), own.clone())
             };
             let repeated = |(case, own): (&Case, _)| {
                 has_time().then(|| repeat(subjects, (case, own), &spent, activity))
@@ -151,9 +152,8 @@ fn single_out(
                 continue;
             }
             let shown = topics(&single.pair().differences());
-            let own = rest
-                .extract_if(.., |it, _| shown.contains(it))
-                .collect::<Suspicions>();
+            let own: Suspicions;
+            (own, rest) = rest.into_iter().partition(|(it, _)| shown.contains(it));
             singles.extend((!own.is_empty()).then_some((single, own)));
         }
     }

@@ -269,12 +269,19 @@ fn nothing_is_new_where_a_generated_case_is_too_much_for_the_base() {
         let (comparison, _) = check(&[base], &[patched]);
         let kinds = comparison.items.iter().map(|item| item.kind.to_string());
         let untested = comparison.untested.len();
-        (String::from_iter(kinds), untested, comparison.without_oracle)
+        (
+            String::from_iter(kinds),
+            untested,
+            comparison.without_oracle,
+        )
     };
     assert_eq!(sorted("generated", "generated,BUG f"), ("new".into(), 0, 0));
     let crash = "generated,BUG f";
     assert_eq!(sorted(crash, crash), ("unchanged".into(), 0, 1));
-    assert_eq!(sorted(crash, "generated,BUG f,leak"), ("unchanged".into(), 0, 1));
+    assert_eq!(
+        sorted(crash, "generated,BUG f,leak"),
+        ("unchanged".into(), 0, 1)
+    );
     assert_eq!(sorted(crash, "generated"), ("fixed".into(), 0, 1));
     assert_eq!(sorted("BUG f", "BUG f").1, 1);
 }

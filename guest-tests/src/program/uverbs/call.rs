@@ -18,6 +18,8 @@ pub struct Call {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Change {
     Field(String, Value),
+    /// In each object that this other command makes for it.
+    FieldOf(String, String, Value),
     Device(String),
     /// The driver gets its part of this other command.
     DriverPart(String),
@@ -87,15 +89,62 @@ impl Call {
         all.filter(|field| !field.name.is_empty())
     }
 
+    /// The call that makes one of its objects.
+    pub fn maker(&self, name: &str) -> Option<Self> {
+        let own = self.changes.iter().filter_map(|change| match change {
+            Change::FieldOf(maker, field, value) if maker == name => {
+                Some(Change::Field(field.clone(), value.clone()))
+            }
+            _ => None,
+        });
+        Self::usual(name).map(|usual| Self {
+            changes: own.collect(),
+            ..usual
+        })
+    }
+
+    /// The commands that make its objects, and theirs.
+    fn makers(&self) -> Vec<Self> {
+        let (mut calls, mut next) = (vec![self.clone()], 0);
+        while let Some(call) = calls.get(next).cloned() {
+            next += 1;
+            for field in call.fields() {
+                let name = match (call.value_of(field), field.usual) {
+                    (Some(Value::Object(name, _)), _) => name.as_str(),
+                    (None, Usual::Object(name, _)) => name,
+                    _ => continue,
+                };
+                if calls[1..].iter().all(|known| known.name != name) {
+                    calls.extend(self.maker(name));
+                }
+            }
+        }
+        calls.split_off(1)
+    }
+
     /// Whether it, or a command for one of its objects, makes a raw queue pair.
     pub fn needs_net_raw(&self) -> bool {
-        let maker = |field: &Field| match (self.value_of(field), field.usual) {
-            (Some(Value::Object(name, _)), _) => Self::usual(name),
-            (None, Usual::Object(name, _)) => Self::usual(name),
-            _ => None,
-        };
-        let mut makers = self.fields().filter_map(maker);
-        self.donor().driver.qp_type == RAW_PACKET || makers.any(|call| call.needs_net_raw())
+        let is_raw = |call: &Self| call.donor().driver.qp_type == RAW_PACKET;
+        is_raw(self) || self.makers().iter().any(is_raw)
+    }
+
+    /// What the driver has taken for an object often does harm only when a queue pair uses that.
+    fn changes_of_objects(&self) -> Vec<Change> {
+        let mut changes = Vec::new();
+        for maker in self.makers().iter().filter(|it| it.command().kind != "pd") {
+            for field in maker.fields() {
+                let values = match field.usual {
+                    Usual::Number(_) => unusual_values(field, 0).into_iter().take(3).collect(),
+                    Usual::Object(name, _) => {
+                        [1, 2].map(|it| Value::Object(name.into(), it)).into()
+                    }
+                    _ => Vec::new(),
+                };
+                let change = |value| Change::FieldOf(maker.name.clone(), field.name.into(), value);
+                changes.extend(values.into_iter().map(change));
+            }
+        }
+        changes
     }
 
     pub(in crate::program) fn parse(name: &str, words: &[&str]) -> Option<Self> {
@@ -111,8 +160,17 @@ impl Call {
                 ("driver-size", text) => Change::DriverSize(size(text)?),
                 ("driver-answer-size", text) => Change::DriverAnswerSize(size(text)?),
                 (name, text) => {
-                    let field = call.fields().find(|field| field.name == name)?;
-                    Change::Field(field.name.into(), Value::parse(text)?)
+                    let (maker, name) = name.split_once(':').unwrap_or(("", name));
+                    let owner = if maker.is_empty() {
+                        call.clone()
+                    } else {
+                        Self::usual(maker)?
+                    };
+                    let name = owner.fields().find(|field| field.name == name)?.name.into();
+                    match maker {
+                        "" => Change::Field(name, Value::parse(text)?),
+                        _ => Change::FieldOf(maker.into(), name, Value::parse(text)?),
+                    }
                 }
             });
         }
@@ -135,6 +193,9 @@ impl Call {
             };
             let others = COMMANDS.iter().filter(has_other_part);
             changes.extend(others.map(|other| Change::DriverPart(other.name.into())));
+        }
+        if self.changes.is_empty() && driver.qp_type != 0 {
+            changes.extend(self.changes_of_objects());
         }
         if self.changes.is_empty() && !matches!(command.way, Way::Method(_)) {
             let size: usize = driver.fields.iter().map(|field| field.size).sum();
@@ -196,13 +257,22 @@ impl Value {
     }
 }
 
+impl fmt::Display for Value {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number(number) => write!(out, "{number}"),
+            Self::Object(maker, number) => write!(out, "{maker}.{number}"),
+            Self::Memory(offset) => write!(out, "memory+{offset}"),
+        }
+    }
+}
+
 impl fmt::Display for Call {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(&self.name)?;
         self.changes.iter().try_for_each(|change| match change {
-            Change::Field(name, Value::Number(number)) => write!(out, " {name}={number}"),
-            Change::Field(name, Value::Object(maker, n)) => write!(out, " {name}={maker}.{n}"),
-            Change::Field(name, Value::Memory(offset)) => write!(out, " {name}=memory+{offset}"),
+            Change::Field(name, value) => write!(out, " {name}={value}"),
+            Change::FieldOf(maker, name, value) => write!(out, " {maker}:{name}={value}"),
             Change::Device(name) => write!(out, " device={name}"),
             Change::DriverPart(name) => write!(out, " driver-part={name}"),
             Change::DriverSize(size) => write!(out, " driver-size={size}"),
@@ -257,6 +327,8 @@ mod tests {
         for (text, needs) in [
             ("create-wq", false),
             ("create-rss-qp", true),
+            ("create-ind-table create-wq:cq_handle=create-wq.1", false),
+            ("create-ind-table create-wq:cq_handle=create-raw-qp.1", true),
             ("modify-qp-to-init", false),
             ("modify-qp-to-init qp_handle=create-raw-qp.1", true),
         ] {
