@@ -11,14 +11,15 @@ use super::setups;
 use crate::program::{Effect, Fault, Line, Operation, Rule, edges_of};
 
 /// What the device tells the driver besides its replies. Only a rule can tell whether they come.
-pub(super) const OTHER_ANSWERS: [&str; 7] = [
-    "register",
-    "event",
-    "hwc-completion",
-    "tx-completion",
-    "rx-completion",
-    "send-completion",
-    "recv-completion",
+/// Each has how often it must come to be the workload's own, since the stack sends frames at any time.
+pub(super) const OTHER_ANSWERS: [(&str, u32); 7] = [
+    ("register", 1),
+    ("event", 1),
+    ("hwc-completion", 1),
+    ("tx-completion", 16),
+    ("rx-completion", 16),
+    ("send-completion", 1),
+    ("recv-completion", 1),
 ];
 /// Of each field's edges. The far ones meet the same tests as the largest does.
 const LIES_OF_A_FIELD: usize = 4;
@@ -142,7 +143,7 @@ impl Point {
 
     /// Whether it is a lie in something else than a reply.
     pub fn is_beside_replies(&self) -> bool {
-        OTHER_ANSWERS.contains(&self.on.as_str())
+        OTHER_ANSWERS.iter().any(|(name, _)| *name == self.on)
     }
 
     pub fn sets_all_bits(&self) -> bool {
@@ -209,7 +210,10 @@ mod tests {
     #[test]
     fn the_device_takes_each_lie_and_tells_it_in_the_same_words() {
         let reply = [("pd_id".to_owned(), 7)].into();
-        let lies = Point::lies(&[("CREATE_PD".to_owned(), reply)].into(), &OTHER_ANSWERS);
+        let lies = Point::lies(
+            &[("CREATE_PD".to_owned(), reply)].into(),
+            &["rx-completion"],
+        );
         assert_eq!(lies[0].to_string(), "lie-CREATE_PD-pd_id=0");
         assert!(
             lies.iter()

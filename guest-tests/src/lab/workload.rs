@@ -24,7 +24,6 @@ const FRAME: &str = include_str!("frame.toml");
 const FAULTY_STEPS: usize = 1;
 const FOCUS_STEPS: usize = 3;
 const NO_FAULT: &str = "no fault";
-const COUNTED: &str = "calls-counted";
 const PROOF: &str = "the ports still carry traffic";
 /// A driver fills a ring with thousands of the same call.
 pub const USUAL_CALLS: u32 = 3;
@@ -112,9 +111,10 @@ impl Workload {
         })
     }
 
-    fn under(&self, rule: Rule, name: &str, with: &str, may_fail: bool) -> Result<Trial> {
-        let arm = Step::of_lines("the fault is set", vec![Operation::AddRule(rule).into()]);
-        let work = [vec![arm], self.work(may_fail)].concat();
+    fn under(&self, rules: &[Rule], name: &str, with: &str, may_fail: bool) -> Result<Trial> {
+        let lines = rules.iter().map(|it| Operation::AddRule(it.clone()).into());
+        let arm = (!rules.is_empty()).then(|| Step::of_lines("the fault is set", lines.collect()));
+        let work = arm.into_iter().chain(self.work(may_fail)).collect();
         self.trial(name, with, self.framed.clone(), work)
     }
 
@@ -149,10 +149,10 @@ impl Workload {
             Some(rule) => {
                 let with = rule.to_string();
                 self.under(
-                    Rule {
+                    &[Rule {
                         is_optional,
                         ..rule
-                    },
+                    }],
                     name,
                     &with,
                     true,
@@ -193,19 +193,23 @@ impl Workload {
         self.of_point(point, &format!("{}/{point}", self.scenario.name), false)
     }
 
-    /// Its trace tells how often each of these triggers comes, up to `most` times.
-    fn counting(&self, triggers: &[String], most: u32) -> Result<Trial> {
-        let rule = Rule {
-            on: triggers.join(","),
-            nth: 1,
-            times: Some(most),
+    /// Its trace tells how often each of `sites` is reached, up to `most` times, and which of `answers` come.
+    fn counting(
+        &self,
+        (sites, most): (&[&CallSite], u32),
+        answers: &[(&str, u32)],
+    ) -> Result<Trial> {
+        let rule = |on: &str, nth, times| Rule {
+            on: on.to_owned(),
+            nth,
+            times: Some(times),
             effect: Effect::plain("count"),
             is_optional: true,
         };
-        if triggers.is_empty() {
-            return self.trial(COUNTED, NO_FAULT, self.framed.clone(), self.work(false));
-        }
-        self.under(rule, COUNTED, NO_FAULT, false)
+        let sites = Vec::from_iter(sites.iter().map(ToString::to_string)).join(",");
+        let mut rules = Vec::from_iter((!sites.is_empty()).then(|| rule(&sites, 1, most)));
+        rules.extend(answers.iter().map(|&(on, nth)| rule(on, nth, 1)));
+        self.under(&rules, "calls-counted", NO_FAULT, false)
     }
 
     /// The kinds that its file names, or else `usual`.
@@ -214,12 +218,12 @@ impl Workload {
         if own.is_empty() { usual } else { own }.to_vec()
     }
 
-    /// Runs it twice in one guest, and counts the calls at `sites` the second time.
+    /// Runs it twice in one guest, and counts the calls at their sites the second time.
     pub fn learn(
         &mut self,
         (subject, worker): (&Subject, &mut Worker),
         faults: &[Fault],
-        (sites, most_calls): (&[&CallSite], u32),
+        calls: (&[&CallSite], u32),
         activity: Activity,
     ) -> Result<Learned> {
         let mut outcome = subject.outcome_of(worker, &self.with_no_fault()?, activity);
@@ -235,12 +239,12 @@ impl Workload {
                 cost: 0,
             });
         }
-        let mut triggers = Vec::from_iter(sites.iter().map(ToString::to_string));
-        if faults.contains(&Fault::Lie) {
-            triggers.extend(OTHER_ANSWERS.map(String::from));
-        }
-        let mut second =
-            subject.outcome_of(worker, &self.counting(&triggers, most_calls)?, activity);
+        let answers: &[_] = if faults.contains(&Fault::Lie) {
+            &OTHER_ANSWERS
+        } else {
+            &[]
+        };
+        let mut second = subject.outcome_of(worker, &self.counting(calls, answers)?, activity);
         if second.verdict() != Verdict::Passed && second.is_warm {
             let (name, causes) = (
                 &self.scenario.name,
@@ -250,7 +254,7 @@ impl Workload {
                 "each point of {name} gets a guest of its own, because the workload does not pass twice in one: {causes}"
             )));
             self.can_share = false;
-            second = subject.outcome_of(worker, &self.counting(&triggers, most_calls)?, activity);
+            second = subject.outcome_of(worker, &self.counting(calls, answers)?, activity);
         }
         if second.verdict() != Verdict::Passed {
             return Ok(Learned {
@@ -272,7 +276,7 @@ impl Workload {
         if faults.contains(&Fault::Lie) {
             let fired = second.behaviour.fired.iter();
             let fired = Vec::from_iter(fired.filter_map(|rule| rule.parse::<Rule>().ok()));
-            let mut others = OTHER_ANSWERS.to_vec();
+            let mut others = Vec::from_iter(answers.iter().map(|(name, _)| *name));
             others.retain(|name| fired.iter().any(|rule| rule.on == *name));
             points.extend(Point::lies(&outcome.behaviour.replies, &others));
         }

@@ -38,10 +38,15 @@ fn a_check_names_the_one_input_that_a_patch_refuses() {
 }
 
 #[test]
-fn the_driver_lives_through_each_lie_in_a_receives_completion() {
+fn of_the_lies_in_a_receives_completion_only_another_queue_makes_the_driver_warn() {
     let folder = TempDir::new().unwrap();
     let sweep = "sweep traffic --faults lie --requests rx-completion --out out";
-    in_folder(&folder, sweep).expect(0, &["lie-rx-completion-pkt_len=-1"]);
+    let texts = [
+        "lie-rx-completion-pkt_len=-1",
+        "seen at: lie-rx-completion-queue=",
+    ];
+    let run = in_folder(&folder, sweep).expect(1, &texts);
+    assert!(!run.stdout.contains("finding 2"), "{}", run.stdout);
 }
 
 #[test]

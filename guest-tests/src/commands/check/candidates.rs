@@ -72,6 +72,22 @@ impl Target {
         })
     }
 
+    /// Whether a run on the base takes a changed function, or one that may call it.
+    pub fn is_near(&self, base: &Subject, run: &Outcome) -> bool {
+        let Some(sites) = base.sites.as_ref().ok().filter(|_| !self.is_open) else {
+            return true;
+        };
+        let mut waiting = Vec::from_iter(self.functions.iter().map(String::as_str));
+        let mut callers = BTreeSet::new();
+        while let Some(next) = waiting.pop() {
+            if callers.insert(next) {
+                waiting.extend(sites.callers_of(next));
+            }
+        }
+        let mut taken = (run.focused.edges()).filter_map(|edge| sites.function_at(edge.last));
+        taken.any(|(function, _)| callers.contains(source_name(&function.name)))
+    }
+
     /// Of a run on the base. `workload` tells the ways of its points from those of others.
     fn features_of(
         &self,

@@ -261,7 +261,7 @@ fn run_cases(
         base,
         &selection.workloads,
         &choices.faults(),
-        limits.has_budget,
+        (limits.has_budget, &|run| target.is_near(base, run)),
         jobs,
     )?;
     let plan = CasePlan::new(base, &target, &studied, &selection.scenarios, limits)?;

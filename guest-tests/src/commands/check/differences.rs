@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use crate::interrupt;
 use crate::judge::{Difference, Side, Sides, Topic};
 use crate::lab::{Outcome, Subject, Trial, Worker};
-use crate::output::say;
+use crate::output::{printable, say};
 use crate::pool::{self, Activity};
 use crate::program::Line;
 use crate::report::{Setting, some_of};
@@ -78,10 +78,11 @@ pub fn confirm(
             own.keys()
                 .all(|it| matches!(it, Topic::Message(_) | Topic::Time(_) | Topic::Work(_)))
         });
-        say(&format!(
-            "cases to repeat, since the sides behave differently: {}",
-            chosen.len()
-        ));
+        let all = chosen.iter().flat_map(|(_, own)| own.values());
+        let all = some_of(all.map(Topic::to_string).collect());
+        say(&printable(&format!(
+            "repeating cases, to see whether this differs by chance: {all}"
+        )));
         let work = |(case, own): &(&Case, Suspicions), activity: Activity| {
             let (singles, rest) = if has_time() {
                 single_out(subjects, (case, own), activity)

@@ -1,4 +1,4 @@
-//! What the base does at the points of each workload, whatever the patch. The store keeps it.
+//! What the base does at the points of each workload. The store keeps that for later checks.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroUsize;
@@ -32,12 +32,13 @@ pub struct Studied {
     pub batches: Vec<(Trial, Outcome)>,
 }
 
-/// With `is_bounded` false it runs all failed requests and calls.
+/// With `is_bounded` false it runs all failed requests and calls. A workload gets its inputs if its
+/// plain run `is_near` the change, or if none is.
 pub fn study(
     base: &Subject,
     workloads: &[Scenario],
     faults: &[Fault],
-    is_bounded: bool,
+    (is_bounded, is_near): (bool, &dyn Fn(&Outcome) -> bool),
     jobs: NonZeroUsize,
 ) -> Result<Vec<Studied>> {
     let learn = |worker: &mut Worker, scenario: &Scenario, activity: Activity| {
@@ -45,6 +46,12 @@ pub fn study(
     };
     let mut studied = in_order(workloads, jobs, learn)?;
     keep_each_lie_once(&mut studied);
+    if is_bounded && studied.iter().any(|one| is_near(&one.learned.outcome)) {
+        let far = studied
+            .iter_mut()
+            .filter(|it| !is_near(&it.learned.outcome));
+        far.for_each(|one| one.learned.points.retain(|it| it.fault != Fault::Input));
+    }
     try_inputs(base, &mut studied, jobs)?;
     if base.sites.is_ok() {
         measure(base, &mut studied, is_bounded, jobs)?;
