@@ -15,18 +15,25 @@ impl Privilege {
     /// There is none if they need an administrator. The agent gives a command of uverbs no more than this.
     pub fn of<'a>(lines: impl IntoIterator<Item = &'a Line>) -> Option<Self> {
         let mut most = None;
-        for operation in lines.into_iter().flat_map(|line| &line.operations) {
-            most = most.max(match operation {
-                Operation::Guest(Action::Uverbs(call)) if call.needs_net_raw() => {
-                    Some(Self::NetRaw)
-                }
-                Operation::Guest(Action::Uverbs(_)) => Some(Self::None),
-                // Any machine's port is up, and has an address.
-                Operation::Guest(Action::SetLink(_, LinkChange::Up) | Action::Address { .. }) => {
-                    None
-                }
-                _ => return None,
-            });
+        for line in lines {
+            let is_link = |it: &&Operation| {
+                matches!(it, Operation::Guest(Action::SetLink(_, LinkChange::Down)))
+            };
+            // A port that is down before a command is a state of the machine too.
+            let (last, scene) = line.operations.split_last()?;
+            for operation in scene.iter().filter(|it| !is_link(it)).chain([last]) {
+                most = most.max(match operation {
+                    Operation::Guest(Action::Uverbs(call)) if call.needs_net_raw() => {
+                        Some(Self::NetRaw)
+                    }
+                    Operation::Guest(Action::Uverbs(_)) => Some(Self::None),
+                    // Any machine's port is up, and has an address.
+                    Operation::Guest(
+                        Action::SetLink(_, LinkChange::Up) | Action::Address { .. },
+                    ) => None,
+                    _ => return None,
+                });
+            }
         }
         most
     }
@@ -56,4 +63,9 @@ fn a_program_needs_the_most_that_any_line_does() {
     );
     assert_eq!(of("uverbs reg-mr\nmanasim ctl reset"), None);
     assert_eq!(of("ip link set eth0 up"), None);
+    assert_eq!(
+        of("ip link set eth1 down; uverbs reg-mr"),
+        Some(Privilege::None)
+    );
+    assert_eq!(of("uverbs reg-mr\nip link set eth1 down"), None);
 }
