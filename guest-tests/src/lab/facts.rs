@@ -16,7 +16,7 @@ use crate::runner::Observation;
 use crate::timeline::TraceLine;
 
 /// The beginnings of the names of fields that hold addresses, random numbers or the kernel's own version.
-const BY_CHANCE: [&str; 12] = [
+const BY_CHANCE: [&str; 13] = [
     "gdma_page_type",
     "page_count",
     "page_addr_list",
@@ -28,6 +28,8 @@ const BY_CHANCE: [&str; 12] = [
     "src_port",
     "flow_label",
     "os_ver",
+    // Adaptive moderation follows the host's speed.
+    "value",
     "body",
 ];
 /// Of these, only the place within a page is the same in each run.

@@ -12,7 +12,7 @@ use crate::judge::{Difference, Side, Sides, Topic};
 use crate::lab::{Outcome, Subject, Trial, Worker};
 use crate::output::{printable, say};
 use crate::pool::{self, Activity};
-use crate::program::Line;
+use crate::program::{Fault, Line};
 use crate::report::{Setting, some_of};
 use crate::triage::{Case, offenders};
 
@@ -56,6 +56,15 @@ pub fn confirm(
         BTreeMap::from_iter(found.map(|one| (one.topic.identity(), one.topic)))
     };
     let mut suspects = Vec::from_iter(cases.iter().map(|case| (*case, suspected(case))));
+    // A lie that only one side refuses has its consequences in every workload, and is told by its result.
+    let has_result =
+        |topics: &Suspicions| topics.keys().any(|it| matches!(it, Topic::Operation(_)));
+    let refused = suspects.iter().filter(|(_, topics)| has_result(topics));
+    let refused = refused.filter_map(|(case, _)| case.trial.point.as_ref());
+    let refused = Vec::from_iter(refused.filter(|point| point.fault == Fault::Lie));
+    suspects.retain(|(case, topics)| {
+        has_result(topics) || !case.trial.point.iter().any(|it| refused.contains(&it))
+    });
     let (spent, mut unrepeated) = (AtomicU64::new(0), BTreeMap::new());
     let has_time =
         || !interrupt::has_come() && (!has_budget || spent.load(Ordering::Relaxed) < BUDGET);
