@@ -150,7 +150,11 @@ impl Pair {
     /// Whether it is generated, and too much for the base already. What a driver does then is chance.
     pub(super) fn lacks_oracle(&self) -> bool {
         let is_trouble = |sign: &Sign| sign.witness().is_some() && !sign.is_excused;
-        let fails = |look: &Look| look.blindness.is_some() || look.signs.iter().any(is_trouble);
+        // A mishap of the base alone says nothing of the case, and must excuse no problem.
+        let is_blind = |look: &Look| look.blindness.is_some();
+        let cannot_run = self.runs.patched.iter().all(is_blind);
+        let fails =
+            |look: &Look| (cannot_run && is_blind(look)) || look.signs.iter().any(is_trouble);
         (self.runs.base.iter()).any(|look| look.is_generated && fails(look))
     }
 

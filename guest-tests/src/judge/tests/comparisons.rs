@@ -284,4 +284,8 @@ fn nothing_is_new_where_a_generated_case_is_too_much_for_the_base() {
     );
     assert_eq!(sorted(crash, "generated"), ("fixed".into(), 0, 1));
     assert_eq!(sorted("BUG f", "BUG f").1, 1);
+    // A base that could not be tested excuses no crash.
+    let (_, untested, excused) = sorted("generated,?", crash);
+    assert_eq!((untested, excused), (1, 0));
+    assert_eq!(sorted("generated,?", "generated,?"), (String::new(), 0, 1));
 }
