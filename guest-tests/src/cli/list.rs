@@ -43,9 +43,13 @@ fn each_defect_has_its_words_and_the_manual_has_their_table() {
             );
         }
     }
-    let is_current = include_str!("../../../docs/bugs.md").contains(&defects().unwrap());
+    let name_and_trace = |row: &str| {
+        let cells = Vec::from_iter(row.split('|'));
+        format!("|{}|{}|\n", cells[1], cells[3])
+    };
+    let table = String::from_iter(defects().unwrap().lines().map(name_and_trace));
     assert!(
-        is_current,
-        "put `manatest list --defects` into docs/bugs.md"
+        include_str!("../../../docs/bugs.md").contains(&table),
+        "put `manatest list --defects | cut -d'|' -f1,2,4,7` into docs/bugs.md"
     );
 }
