@@ -113,8 +113,7 @@ fn each_command_in_the_manual_has_options_that_exist() {
     for path in pages.chain([Path::new(TOP).join("README.md")]) {
         let page = fs::read_to_string(&path).unwrap().replace("\\\n", "");
         for line in blocks(&page, "sh").flat_map(str::lines) {
-            let line = line.replace("cargo run --release -p manatest --", "manatest");
-            let words = shlex::split(&line).unwrap_or_default();
+            let words = shlex::split(line).unwrap_or_default();
             let role = match words.first().map(String::as_str) {
                 Some("manatest") => &words[1..],
                 Some("manasim") => &words[..],

@@ -39,7 +39,6 @@ fn each_does_what_it_says() {
     symlink("eq.patch", folder.path().join("fix.patch")).unwrap();
 
     let page = fs::read_to_string(format!("{TOP}/README.md")).unwrap();
-    let page = page.replace("cargo run --release -p manatest --", "manatest");
     let lines = blocks(&page, "sh").flat_map(str::lines);
     let lines =
         Vec::from_iter(lines.filter_map(|line| line.split(" #").next()?.strip_prefix("manatest ")));
