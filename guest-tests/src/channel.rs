@@ -124,6 +124,14 @@ pub struct Furnishing {
     /// Modules for the work folder.
     pub own_modules: Vec<String>,
     pub replacements: Vec<Replacement>,
+    pub user_builds: Vec<Mount>,
+}
+
+/// Of a share with a build of DPDK or rdma-core.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Mount {
+    pub tag: String,
+    pub place: String,
 }
 
 /// Asks the host to watch the sites of the first device's rules.

@@ -9,8 +9,9 @@ use manasim::{Cabling, Config, PortCount};
 use manasim_qemu::attach::MemorySize;
 use manasim_qemu::{Accel, Host, Settings, Topology};
 use manasim_subject::{
-    Changes, Checkers, Flavour, KernelChoice, Module, SnapshotDate, SnapshotServer, Sources,
-    UserspaceChoice, Version, digest,
+    Changes, Checkers, Flavour, KernelChoice, Module, Patch, Project, RECIPES, Recipe, Revision,
+    SnapshotDate, SnapshotServer, Sources, Suite, UserChanges, UserSource, UserspaceChoice,
+    Version, digest,
 };
 
 use crate::guest::Plan;
@@ -34,7 +35,7 @@ pub struct GuestOptions {
     /// More Debian packages for the guest
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = package_name)]
     package: Vec<String>,
-    /// A config file of manasim, under each scenario's own [device]
+    /// A config file of manasim, which a scenario's own [device] overrides
     #[arg(long, value_name = "FILE", value_parser = config_file)]
     device: Option<(PathBuf, Config)>,
     /// The number of Ethernet ports [default: 2]
@@ -57,7 +58,7 @@ pub struct GuestOptions {
     trace_queues: bool,
     /// A folder that the guest can read and write, at the same path; its bin/ and lib/ come first
     #[arg(long, value_name = "DIR", value_parser = shareable_folder)]
-    share: Option<PathBuf>,
+    pub share: Option<PathBuf>,
     /// Do not load mana, mana_ib, ib_uverbs and rdma_ucm
     #[arg(long)]
     no_modprobe: bool,
@@ -91,9 +92,15 @@ pub struct GuestOptions {
 
 #[derive(Args, Clone, Default)]
 pub struct DriverOptions {
-    /// A diff, a mail, an mbox or a folder of them, for a Debian kernel or a checkout
+    /// A diff, a mail, an mbox or a folder of them, for Linux, DPDK or rdma-core
     #[arg(long, value_name = "FILE", value_parser = PatchFile::load)]
     pub patch: Vec<PatchFile>,
+    /// Build DPDK from Debian's source or from a checkout, and use it in place of the guest's [default: debian, with a patch of it]
+    #[arg(long, value_name = "debian|DIR[@COMMIT]", value_parser = |text: &str| UserSource::parse(Project::Dpdk, text))]
+    dpdk: Option<UserSource>,
+    /// The same for rdma-core
+    #[arg(long, value_name = "debian|DIR[@COMMIT]", value_parser = |text: &str| UserSource::parse(Project::RdmaCore, text))]
+    rdma_core: Option<UserSource>,
     /// A module to load in place of the kernel's own
     #[arg(long, value_name = "FILE.ko", value_parser = module_file)]
     pub module: Vec<(PathBuf, Module)>,
@@ -103,7 +110,7 @@ pub struct DriverOptions {
     /// Build all of the kernel, as a patch outside the drivers does
     #[arg(long)]
     pub rebuild_kernel: bool,
-    /// on builds the kernel with KASAN and other cheap checkers; all adds lockdep and kmemleak [default: on for check and explore, else off]
+    /// on builds the kernel with KASAN and other cheap checkers, or DPDK and rdma-core with ASan and UBSan; all adds lockdep and kmemleak [default: on for check and explore, else off]
     #[arg(long, value_name = "on|off|all", env = "MANATEST_CHECKERS")]
     pub checkers: Option<Checkers>,
 }
@@ -113,15 +120,58 @@ impl DriverOptions {
         self.checkers.unwrap_or_default()
     }
 
-    pub fn changes(&self) -> Changes {
-        let patches = self.patch.iter().flat_map(|file| file.patches.clone());
+    /// Where the user has said that it is to be built from.
+    pub fn source(&self, project: Project) -> Option<&UserSource> {
+        match project {
+            Project::Linux => None,
+            Project::Dpdk => self.dpdk.as_ref(),
+            Project::RdmaCore => self.rdma_core.as_ref(),
+        }
+    }
+
+    pub fn set_source(&mut self, project: Project, source: UserSource) {
+        match project {
+            Project::Linux => {}
+            Project::Dpdk => self.dpdk = Some(source),
+            Project::RdmaCore => self.rdma_core = Some(source),
+        }
+    }
+
+    pub fn patches_of(&self, project: Project) -> Vec<Patch> {
+        let own = self.patch.iter().filter(|file| file.project == project);
+        own.flat_map(|file| file.patches.clone()).collect()
+    }
+
+    pub fn has_patch_of(&self, project: Project) -> bool {
+        self.patch.iter().any(|file| file.project == project)
+    }
+
+    fn recipes(&self) -> impl Iterator<Item = &'static Recipe> {
+        let is_built =
+            |it: &&Recipe| self.source(it.project).is_some() || self.has_patch_of(it.project);
+        RECIPES.iter().filter(is_built)
+    }
+
+    pub fn builds_user_space(&self) -> bool {
+        self.recipes().next().is_some()
+    }
+
+    /// DPDK and rdma-core are built against the libraries of `suite`.
+    pub fn changes(&self, suite: Suite) -> Changes {
+        let user = |recipe: &'static Recipe| UserChanges {
+            recipe,
+            source: self.source(recipe.project).cloned().unwrap_or_default(),
+            suite,
+            patches: self.patches_of(recipe.project),
+        };
         Changes {
             rebuild: self.rebuild,
             rebuild_kernel: self.rebuild_kernel,
             checkers: self.checkers(),
             options: Vec::new(),
-            patches: patches.collect(),
+            patches: self.patches_of(Project::Linux),
             modules: Vec::from_iter(self.module.iter().map(|(_, module)| module.clone())),
+            user: self.recipes().map(user).collect(),
         }
     }
 }
@@ -209,7 +259,7 @@ impl GuestOptions {
         Plan {
             kernel: self.kernel.clone().unwrap_or(kernel),
             flavour: self.arch.or(needs.arch.map(|arch| arch.0)),
-            changes: self.drivers.changes(),
+            changes: self.drivers.changes(self.suite()),
             own_modules: needs
                 .own_modules
                 .iter()
@@ -266,14 +316,43 @@ impl GuestOptions {
         self.arch.unwrap_or_default() == Flavour::X86_64
     }
 
+    /// One build serves all scenarios, since a later suite runs what was built for an earlier one.
+    fn suite(&self) -> Suite {
+        match self.userspace {
+            Some(UserspaceChoice::Debian(suite)) => suite,
+            _ => Suite::default(),
+        }
+    }
+
+    /// Has the patches of its project go on `commit`.
+    pub fn set_base(&mut self, commit: Revision) {
+        match commit.checkout.project {
+            Project::Linux => self.kernel = Some(KernelChoice::Checkout(commit)),
+            project => self
+                .drivers
+                .set_source(project, UserSource::Checkout(commit)),
+        }
+    }
+
+    /// Whether only DPDK or rdma-core is built, with `more` patches too.
+    fn spares_kernel(&self, more: &[PatchFile]) -> bool {
+        let mut drivers = self.drivers.clone();
+        drivers.patch.extend_from_slice(more);
+        (drivers.changes(self.suite())).spares_kernel(&self.kernel.clone().unwrap_or_default())
+    }
+
     /// Turns them on unless the user has chosen, or its kernel or the `other` cannot be built.
-    pub fn prefer_checkers(&mut self, host: &Host, other: Option<&KernelChoice>) {
+    pub fn prefer_checkers(
+        &mut self,
+        host: &Host,
+        more: &[PatchFile],
+        other: Option<&KernelChoice>,
+    ) {
         let own = self.kernel.clone().unwrap_or_default();
         let can_build = |kernel| host.depot.can_build(kernel, self.arch);
-        if self.drivers.checkers.is_none()
-            && self.drivers.module.is_empty()
-            && [&own].into_iter().chain(other).all(can_build)
-        {
+        let can_build =
+            || self.drivers.module.is_empty() && [&own].into_iter().chain(other).all(can_build);
+        if self.drivers.checkers.is_none() && (self.spares_kernel(more) || can_build()) {
             self.drivers.checkers = Some(Checkers::On);
         }
     }
@@ -282,6 +361,7 @@ impl GuestOptions {
     pub fn prefer_lines(&mut self, host: &Host, needs: &Needs) {
         let plan = self.plan(needs, &Config::default());
         self.drivers.rebuild |= self.drivers.module.is_empty()
+            && !self.spares_kernel(&[])
             && matches!(plan.kernel, KernelChoice::Debian(_))
             && host.depot.can_build(&plan.kernel, plan.flavour);
     }
@@ -310,7 +390,8 @@ impl GuestOptions {
             options.drivers.patch,
             options.drivers.module,
         ) = (None, Vec::new(), Vec::new());
-        // The kernel's own digest tells how it was built.
+        // The kernel's own digest tells how it was built, and with which DPDK and rdma-core.
+        (options.drivers.dpdk, options.drivers.rdma_core) = (None, None);
         (options.drivers.rebuild, options.drivers.rebuild_kernel) = (false, false);
         let device = options.device.take();
         let device = device.map(|(_, config)| digest(&[format!("{config:?}")]));
@@ -331,14 +412,14 @@ impl GuestOptions {
             .patch
             .iter()
             .partition(|file| file.tip.is_some());
-        let tip = ranges.last().and_then(|range| range.tip.clone());
-        let kernel = tip.map(KernelChoice::Checkout).or(self.kernel.clone());
+        let mut named = self.clone();
+        (ranges.iter().flat_map(|range| range.tip.clone())).for_each(|tip| named.set_base(tip));
         let flags = [
             ("--rebuild-kernel", self.drivers.rebuild_kernel),
             ("--cold", self.pace.cold),
             (
                 "--rebuild",
-                self.drivers.rebuild && self.drivers.patch.is_empty(),
+                self.drivers.rebuild && !self.drivers.has_patch_of(Project::Linux),
             ),
             ("--iommu", self.iommu),
             ("--dump", self.dump),
@@ -348,7 +429,9 @@ impl GuestOptions {
         ];
         [
             each("arch", self.arch),
-            each("kernel", kernel),
+            each("kernel", &named.kernel),
+            each("dpdk", &named.drivers.dpdk),
+            each("rdma-core", &named.drivers.rdma_core),
             each("patch", files.iter().map(|file| file.path.display())),
             each(
                 "module",

@@ -8,11 +8,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use nix::mount::{MsFlags, mount};
 use nix::time::ClockId;
 
 use super::replace;
 use super::root::mount_at;
-use crate::channel::{BOOT_TAG, Furnishing, SHARE_TAG, SOURCE_TAG, WORK_FOLDER};
+use crate::channel::{BOOT_TAG, Furnishing, Mount, SHARE_TAG, SOURCE_TAG, WORK_FOLDER};
 
 pub fn furnish(furnishing: &Furnishing, unix_time: Duration, rescans: bool) -> Result<()> {
     let dated = ClockId::CLOCK_REALTIME.set_time(unix_time.into());
@@ -40,12 +41,25 @@ pub fn furnish(furnishing: &Furnishing, unix_time: Duration, rescans: bool) -> R
     if furnishing.kernel_source {
         mount_at("virtiofs", SOURCE_TAG, "/usr/src/linux", "")?;
     }
+    furnishing.user_builds.iter().try_for_each(mount_build)?;
     if let Some(share) = &furnishing.share {
         mount_at("virtiofs", SHARE_TAG, share, "")?;
     }
     if rescans {
         reseed(unix_time).context("cannot reseed the kernel's random numbers")?;
         fs::write("/sys/bus/pci/rescan", "1").context("cannot look for the NICs")?;
+    }
+    Ok(())
+}
+
+fn mount_build(Mount { tag, place }: &Mount) -> Result<()> {
+    mount_at("virtiofs", tag, place, "")?;
+    // A program that names Debian's headers of DPDK would otherwise be linked with libraries that they do not fit.
+    let debians = Path::new("/usr/include").join(tag);
+    if debians.is_dir() {
+        let (own, none) = (Path::new(place).join("include"), None::<&str>);
+        mount(Some(&own), &debians, none, MsFlags::MS_BIND, none)
+            .with_context(|| format!("cannot put the headers of {tag} in place"))?;
     }
     Ok(())
 }

@@ -21,6 +21,7 @@ use super::{log, shell};
 use crate::channel::{
     AGENT_FOLDER, Exit, FromGuest, Furnishing, Input, Job, SHELL_FOLDER, Sender, Stream,
 };
+use crate::evidence::{LIBRARY_FOLDERS, PROGRAM_FOLDERS};
 use crate::kernel_log::{end_marker, start_marker};
 
 /// All that a pipe holds by default.
@@ -83,26 +84,41 @@ pub fn start(
     Ok((input, group))
 }
 
-/// The programs and libraries of a shared folder come before the guest's own.
+/// The programs and libraries of a shared folder come first, and then those that the host has built.
 fn set_environment(command: &mut Command, furnishing: &Furnishing) -> Result<()> {
     let share = &furnishing.share;
+    let builds = furnishing
+        .user_builds
+        .iter()
+        .map(|build| Path::new(&build.place));
+    let roots = Vec::from_iter(share.iter().map(Path::new).chain(builds));
     let shared = |names: &[&str]| -> Vec<PathBuf> {
-        let folders = share
-            .iter()
-            .flat_map(|share| names.iter().map(|name| Path::new(share).join(name)));
+        let folders = (roots.iter()).flat_map(|root| names.iter().map(|name| root.join(name)));
         folders
             .filter(|folder| folder.is_dir() && env::join_paths([folder]).is_ok())
             .collect()
     };
     let mut programs = vec![Path::new(AGENT_FOLDER).join("bin")];
-    programs.extend(shared(&["bin", "sbin", "app"]));
+    programs.extend(shared(&PROGRAM_FOLDERS));
     programs.extend(env::split_paths(
         "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
     ));
     command.env("PATH", env::join_paths(programs)?);
-    let libraries = shared(&["lib", "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu"]);
+    let libraries = shared(&LIBRARY_FOLDERS);
     if !libraries.is_empty() {
         command.env("LD_LIBRARY_PATH", env::join_paths(libraries)?);
+    }
+    // A scenario's programs are built against the same.
+    for (variable, name) in [
+        ("CPATH", "include"),
+        ("LIBRARY_PATH", "lib"),
+        ("PKG_CONFIG_PATH", "lib/pkgconfig"),
+    ] {
+        let builds = furnishing.user_builds.iter();
+        let folders = Vec::from_iter(builds.map(|build| Path::new(&build.place).join(name)));
+        if !folders.is_empty() {
+            command.env(variable, env::join_paths(folders)?);
+        }
     }
     command.envs([
         ("HOME", "/root"),

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use manasim_qemu::Host;
-use manasim_subject::{Depot, Sources, Version};
+use manasim_subject::{Depot, Sources, Suite, Version};
 
 use super::{cache, doctor, judge, list, schema, sites, source};
 use crate::commands::{self, bench, check, compare, endure, exec, explore, pairs, sweep};
@@ -591,7 +591,7 @@ impl Command {
                 bench::bench(
                     &host,
                     &benchmarks,
-                    &drivers.changes(),
+                    &drivers.changes(Suite::default()),
                     against.as_deref(),
                     json,
                 )

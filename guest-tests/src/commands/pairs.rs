@@ -143,6 +143,9 @@ fn run_on(
     match versions {
         Versions::Kernel(version) => options.kernel = Some(KernelChoice::Debian(version.clone())),
         Versions::Userspace(suite) => options.userspace = Some(UserspaceChoice::Debian(*suite)),
+        Versions::Dpdk(version) => {
+            return Record::untested(&anyhow::anyhow!("Debian has no DPDK {version}"));
+        }
     }
     let mut record = match Runner::new(host, &options) {
         Ok(runner) => runner.run(scenario, out, activity),
@@ -165,5 +168,6 @@ fn cell(versions: &Versions, record: &Record) -> String {
     match versions {
         Versions::Kernel(version) => format!("{version}: {word}"),
         Versions::Userspace(suite) => format!("{suite}: {word}"),
+        Versions::Dpdk(version) => format!("DPDK {version}: {word}"),
     }
 }

@@ -7,7 +7,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use manasim_qemu::plugin::Blocks;
-use manasim_subject::{Binary, DriverModule, Function, Kernel, Module, is_of_drivers, source_name};
+use manasim_subject::{
+    Binary, DriverModule, Function, Kernel, Module, RECIPES, is_of_drivers, source_name,
+};
 
 use super::tally::Coverage;
 use crate::watch::Sites;
@@ -45,7 +47,8 @@ impl Map {
             let name = names
                 .entry(file)
                 .or_insert_with_key(|file| kernel.source_name(file));
-            Some(name.clone()).filter(|name| is_of_drivers(name))
+            let is_users = RECIPES.iter().any(|recipe| name.starts_with(recipe.driver));
+            (is_users || is_of_drivers(name)).then(|| name.clone())
         };
         for (code, places) in table.stretches {
             for place in places {
@@ -70,7 +73,7 @@ impl Coverage {
     pub fn of_blocks(kernel: &Kernel, blocks: &Blocks) -> Result<Self> {
         let (mut coverage, sites) = (Self::default(), Sites::of(kernel)?);
         for (module, DriverModule { name: driver, file }) in
-            kernel.driver_modules().iter().enumerate()
+            kernel.watched_modules().iter().enumerate()
         {
             let mut run = BTreeSet::new();
             for block in blocks

@@ -1,11 +1,17 @@
 //! Which drivers a guest was given.
 
 use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
 
-use manasim_subject::Kernel;
+use manasim_subject::{Kernel, UserBuild, digest_of_file};
 use serde::{Deserialize, Serialize};
 
-/// It is empty if they were the kernel's own.
+/// Those of a shared folder that come before the guest's own.
+pub const PROGRAM_FOLDERS: [&str; 3] = ["bin", "sbin", "app"];
+pub const LIBRARY_FOLDERS: [&str; 3] = ["lib", "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu"];
+
+/// It is empty if they were the kernel's and Debian's own.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Drivers {
@@ -18,6 +24,21 @@ pub struct Drivers {
     /// Only if they were built here, and the patches are all that was changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     patchset_hash: Option<String>,
+    /// What has run in place of Debian's DPDK and rdma-core.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub user_builds: Vec<UserDriver>,
+    /// The SHA-256 of each of their files in the shared folder, by its path there. These come before all others.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub shared: BTreeMap<String, String>,
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UserDriver {
+    pub title: String,
+    /// Their subjects, in order.
+    pub patches: Vec<String>,
+    pub library: String,
+    pub sha256: String,
 }
 
 impl Drivers {
@@ -25,6 +46,12 @@ impl Drivers {
         let modules = kernel.replaced.iter();
         let built = kernel.rebuilt.as_ref();
         let all_built = built.filter(|built| built.modules.len() == kernel.replaced.len());
+        let user = |build: &Arc<UserBuild>| UserDriver {
+            title: build.title.clone(),
+            patches: build.subjects.clone(),
+            library: format!("{}.so", build.recipe.library),
+            sha256: build.sha256.clone(),
+        };
         Self {
             patchset_hash: all_built.map(|built| built.patchset_hash.clone()),
             patches: kernel
@@ -35,12 +62,46 @@ impl Drivers {
             modules: modules
                 .map(|module| (module.name.clone(), module.sha256.clone()))
                 .collect(),
+            user_builds: kernel.user_builds.iter().map(user).collect(),
+            shared: BTreeMap::new(),
         }
+    }
+
+    /// Adds what a guest finds in the folder of `--share`.
+    pub fn with_share(mut self, share: Option<&Path>) -> Self {
+        const NAMES: [&str; 4] = [
+            "dpdk-testpmd",
+            "librte_net_mana.so",
+            "libmana.so",
+            "libibverbs.so",
+        ];
+        let folders = PROGRAM_FOLDERS.iter().chain(&LIBRARY_FOLDERS);
+        for (share, folder) in share
+            .into_iter()
+            .flat_map(|it| folders.clone().map(move |one| (it, one)))
+        {
+            for file in share
+                .join(folder)
+                .read_dir()
+                .into_iter()
+                .flatten()
+                .flatten()
+            {
+                let name = file.file_name().to_string_lossy().into_owned();
+                if NAMES.iter().any(|start| name.starts_with(start))
+                    && !file.path().is_symlink()
+                    && let Ok(hash) = digest_of_file(&file.path())
+                {
+                    self.shared.insert(format!("{folder}/{name}"), hash);
+                }
+            }
+        }
+        self
     }
 
     /// As KCIDB has it: empty for no patch. A module of the user's may have any patch in it.
     pub fn patchset_hash(&self) -> Option<String> {
-        if *self == Self::default() {
+        if self.modules.is_empty() {
             return Some(String::new());
         }
         self.patchset_hash.clone()
@@ -51,10 +112,17 @@ impl Drivers {
             .patches
             .iter()
             .map(|subject| format!("patch: {subject}"));
-        patches.chain(
-            self.modules
-                .iter()
-                .map(|(name, hash)| format!("{name}.ko: sha256 {hash}")),
-        )
+        let modules = (self.modules.iter()).map(|(name, hash)| format!("{name}.ko: sha256 {hash}"));
+        let builds = self.user_builds.iter().flat_map(|build| {
+            let patches = build.patches.iter().map(|it| format!("patch: {it}"));
+            let hash = format!("{}: sha256 {}", build.library, build.sha256);
+            [build.title.clone()]
+                .into_iter()
+                .chain(patches)
+                .chain([hash])
+        });
+        let shared =
+            (self.shared.iter()).map(|(name, hash)| format!("{name} of --share: sha256 {hash}"));
+        patches.chain(modules).chain(builds).chain(shared)
     }
 }

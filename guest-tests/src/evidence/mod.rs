@@ -6,7 +6,7 @@ mod guest;
 mod released;
 mod step;
 
-pub use self::drivers::Drivers;
+pub use self::drivers::{Drivers, LIBRARY_FOLDERS, PROGRAM_FOLDERS};
 pub use self::file::{Audit, Evidence, FILE, Mishap};
 pub use self::guest::{
     CallEvidence, DeviceReport, GuestEvidence, LeakScan, MemoryCheck, MemoryLeak, Span, WarnCount,

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use manasim_qemu::Host;
-use manasim_subject::{Fingerprint, KernelChoice, ScratchFolder};
+use manasim_subject::{Changes, Fingerprint, KernelChoice, ScratchFolder};
 use sha2::{Digest, Sha256};
 
 use super::plan::Plan;
@@ -34,6 +34,11 @@ pub fn find_or_build(host: &Host, plan: &Plan, supplies: &Supplies) -> Result<Ve
     let clean = Plan {
         kernel: plan.kernel.clone(),
         flavour: plan.flavour,
+        changes: Changes {
+            user: plan.changes.user.clone(),
+            checkers: supplies.machine.kernel.user_checkers(),
+            ..Changes::default()
+        },
         userspace: plan.userspace.clone(),
         packages: plan.packages.clone(),
         kernel_source: plan.kernel_source.clone(),

@@ -55,14 +55,19 @@ impl Guest {
             return;
         }
         let mut names = BTreeSet::new();
-        let read = self.setup.drivers.iter().try_for_each(|name| -> Result<_> {
-            let module = self.machine.kernel.module(name)?;
-            for function in Binary::parse(&module.file)?.functions() {
-                // What follows a dot names a part or a variant that the compiler has made.
-                names.extend(function.name.split('.').next().map(str::to_owned));
-            }
-            Ok(())
-        });
+        let read = self
+            .machine
+            .kernel
+            .watched_names()
+            .iter()
+            .try_for_each(|name| -> Result<_> {
+                let module = self.machine.kernel.module(name)?;
+                for function in Binary::parse(&module.file)?.functions() {
+                    // What follows a dot names a part or a variant that the compiler has made.
+                    names.extend(function.name.split('.').next().map(str::to_owned));
+                }
+                Ok(())
+            });
         self.evidence.driver_functions = read.map(|()| names).unwrap_or_default();
     }
 }

@@ -3,7 +3,7 @@
 use manasim_subject::{Kernel, Module};
 
 use super::plan::Plan;
-use crate::channel::{Furnishing, Replacement, ToGuest};
+use crate::channel::{Furnishing, Mount, Replacement, ToGuest};
 
 const PART_SIZE: usize = 1 << 20;
 
@@ -21,6 +21,10 @@ pub fn furnishing(plan: &Plan, kernel: &Kernel) -> Furnishing {
         files: plan.files.clone(),
         own_modules: plan.own_modules.clone(),
         replacements: kernel.replaced.iter().map(replacement).collect(),
+        user_builds: Vec::from_iter(kernel.user_builds.iter().map(|build| Mount {
+            tag: build.recipe.project.id().into(),
+            place: build.recipe.place(),
+        })),
     }
 }
 

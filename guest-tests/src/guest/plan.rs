@@ -136,7 +136,9 @@ impl Plan {
 
     /// A kernel that is not built here must have them already.
     pub fn need_checkers(&mut self, checkers: Checkers) {
-        if matches!(self.kernel, KernelChoice::Own(_)) || !self.changes.modules.is_empty() {
+        let is_given =
+            matches!(self.kernel, KernelChoice::Own(_)) || !self.changes.modules.is_empty();
+        if is_given && !self.changes.spares_kernel(&self.kernel) {
             self.kernel_options
                 .extend(checkers.options().iter().map(ToString::to_string));
         } else {

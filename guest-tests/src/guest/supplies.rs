@@ -52,6 +52,7 @@ impl Supplies {
     /// Adds all that decides what a compiler in the guest makes of a file.
     pub fn add_tools_to(&self, print: &mut Fingerprint) -> Result<()> {
         print.add(&self.source_root);
+        (self.machine.kernel.user_builds.iter()).for_each(|build| print.add(&build.interface));
         self.userspace.add_to(print)
     }
 
@@ -87,12 +88,13 @@ impl Supplies {
         machine.cpus = plan.cpus.unwrap_or(machine.cpus);
         machine.memory = plan.memory.clone().unwrap_or(machine.memory);
         machine.skips_time = time::skips(host, plan, &machine);
+        let drivers = Drivers::of(&machine.kernel).with_share(plan.share.as_deref());
         let versions = format!(
-            "# manatest\n{}\n\n# kernel\n{}{}{}\n# userspace\n{}\n# qemu\n{}\n# virtiofsd\n{}",
+            "# manatest\n{}\n\n# kernel\n{}{}\n# in place of its own and of the packages below\n{}\n# userspace\n{}\n# qemu\n{}\n# virtiofsd\n{}",
             env!("CARGO_PKG_VERSION"),
             machine.kernel.origin,
-            String::from_iter(Drivers::of(&machine.kernel).lines().map(|line| line + "\n")),
             source.as_ref().map_or("", |source| &source.origin),
+            String::from_iter(drivers.lines().map(|line| line + "\n")),
             userspace.origin,
             machine.qemu.origin,
             file_server.virtiofsd.origin,
@@ -113,6 +115,8 @@ impl Supplies {
             path,
             access: Access::ReadOnly,
         }));
+        let builds = machine.kernel.user_builds.iter();
+        shares.extend(builds.map(|it| read_only(it.recipe.project.id(), it.root.clone())));
         let source_root = source.map(|source| source.root);
         shares.extend((source_root.clone()).map(|root| read_only(channel::SOURCE_TAG, root)));
         shares.extend(

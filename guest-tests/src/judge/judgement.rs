@@ -108,6 +108,8 @@ pub struct Problem {
 #[serde(rename_all = "kebab-case")]
 pub enum Witness {
     Kernel,
+    /// A program that uses a build of DPDK or rdma-core.
+    Program,
     Ledger,
     Step,
 }
@@ -222,6 +224,19 @@ impl Judgement {
 
     pub fn problems(&self) -> impl Iterator<Item = &Problem> {
         self.checks.iter().flat_map(|check| &check.problems)
+    }
+
+    /// Whether it has passed, or has only problems that a program lives through. A base may have those in every run.
+    pub fn has_worked(&self) -> bool {
+        let is_mild = |it: &Problem| it.witness == Witness::Program && !it.signature.is_crash();
+        let has_worked = |check: &Check| match check.outcome.verdict() {
+            Verdict::Failed => check.new_problems().all(is_mild),
+            verdict => verdict != Verdict::CouldNotTest,
+        };
+        self.verdict == Verdict::Passed
+            || (self.verdict == Verdict::Failed
+                && self.more_causes.is_empty()
+                && self.checks.iter().all(has_worked))
     }
 
     /// Of the drivers that have given its problems.

@@ -34,6 +34,20 @@ pub struct Defect {
     /// Where the drivers have allocated what it leaks.
     #[serde(default)]
     memory: Vec<CallSite>,
+    #[serde(default)]
+    program: Vec<Program>,
+}
+
+/// What a build of DPDK or rdma-core reports.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Program {
+    /// How its signature begins.
+    kind: String,
+    /// The innermost of the driver's.
+    function: String,
+    /// One that has led there.
+    caller: Option<String>,
 }
 
 /// An object that kmemleak finds after a reset, made on one path.
@@ -141,6 +155,17 @@ impl KnownDefects {
         };
         let first = guest.log.splats().into_iter().find(is_other);
         first.map(|splat| splat.lines.start)
+    }
+
+    pub(super) fn explain_program(&self, splat: &Splat) -> Option<&Defect> {
+        let own = splat.stack.iter().filter(|frame| frame.module.is_some());
+        let own = Vec::from_iter(own.map(|frame| &frame.function));
+        let is_it = |known: &Program| {
+            splat.title.starts_with(&known.kind)
+                && own.first() == Some(&&known.function)
+                && known.caller.iter().all(|caller| own.contains(&caller))
+        };
+        (self.defect.iter()).find(|defect| defect.program.iter().any(is_it))
     }
 
     /// Only one of the defects that have `shown` in the run explains a leak.

@@ -16,6 +16,8 @@ use crate::verdict::Verdict;
 #[derive(Clone, Default)]
 pub struct Look {
     pub verdict: Verdict,
+    /// As [`Judgement::has_worked`] tells it.
+    pub(super) has_worked: bool,
     /// What the driver has asked for that the device does not know.
     pub limits: Vec<String>,
     pub(super) signs: Vec<Sign>,
@@ -117,6 +119,7 @@ impl Look {
     pub fn of_run(name: &str, run: &Judgement) -> Self {
         let mut look = Self {
             verdict: run.verdict,
+            has_worked: run.has_worked(),
             limits: run.limits.clone(),
             missing_sites: run.missing_sites.iter().cloned().collect(),
             functions: run.functions().clone().into(),

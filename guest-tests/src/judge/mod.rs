@@ -15,6 +15,7 @@ mod known;
 mod look;
 mod memory;
 mod pair;
+mod programs;
 mod sameness;
 mod series;
 mod signature;

@@ -46,7 +46,8 @@ impl Pair {
     pub fn differences(&self) -> Vec<Difference> {
         let Sides { base, patched } = &self.runs;
         let is_whole = |look: &Look| {
-            look.ending.is_none() && look.blindness.is_none() && look.verdict != Verdict::Failed
+            let has_failed = look.verdict == Verdict::Failed && !look.has_worked;
+            look.ending.is_none() && look.blindness.is_none() && !has_failed
         };
         if !base.iter().chain(patched).all(is_whole) {
             return Vec::new();

@@ -36,7 +36,7 @@ fn states(problem: &Problem, text: &str) -> bool {
         .find(|all| all.contains(&text))
         .unwrap_or(&own);
     // Only its signature tells which frame of a report is the innermost.
-    let signature = (problem.witness == Witness::Kernel).then_some(problem.signature.as_str());
+    let signature = (problem.witness <= Witness::Program).then_some(problem.signature.as_str());
     let mut lines = problem.facts.iter().map(String::as_str).chain(signature);
     lines.any(|line| texts.iter().any(|text| line.contains(text)))
 }

@@ -5,18 +5,20 @@ use super::hearing::Hearing;
 use super::judgement::{Check, Judgement, Problem, Ruling, Witness};
 use super::series::NOT_CHECKED;
 use super::steps::{self, Terms};
-use super::{device, kernel, memory};
+use super::{device, kernel, memory, programs};
 use crate::evidence::{End, Evidence, StepRun};
 use crate::scenario::Scenario;
 use crate::verdict::Verdict;
 
 pub fn judge(scenario: &Scenario, evidence: &Evidence, policy: &Policy) -> Judgement {
     let hearing = Hearing::new(scenario, evidence, &policy.known);
-    let kernel = kernel::logs(&hearing);
+    let mut kernel = kernel::logs(&hearing);
     let mut checks = step_checks(&hearing, kernel.panic.as_deref());
     let step_count = checks.len();
     memory::add_leaks(&hearing, &kernel.defects, &mut checks[step_count - 1]);
+    let reports = programs::reports(&hearing, &mut checks, &mut kernel.defects);
     checks.extend([kernel.check, device::ledgers(&hearing)]);
+    checks.extend(reports);
     checks.extend(kernel::leak_scans(&hearing));
     let shows_bug = excuse::apply(policy, &hearing, &mut checks);
     let limits = hearing.limits();

@@ -2,16 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use manasim_qemu::Host;
 use manasim_subject::{
-    Checkers, DRIVER_FOLDERS, Kernel, KernelChoice, SourceTree, is_c, read_drivers,
+    Checkers, DRIVER_FOLDERS, Kernel, KernelChoice, Project, SourceTree, UserBuild, is_c,
+    read_drivers,
 };
 
 use super::renames::Renames;
 use super::subject::Subject;
-use crate::judge::Sides;
+use crate::judge::{Side, Sides};
 use crate::options::GuestOptions;
 use crate::patch::PatchFile;
 use crate::runner::Runner;
@@ -62,22 +64,60 @@ impl Change {
                 patched: host.depot.with_plain_drivers(&patched)?,
             },
         };
-        let sources = source(&base, &options.base).and_then(|base| {
-            let patched = source(&patched, &options.patched)?;
-            Ok(Sides { base, patched })
-        });
-        Ok(Self {
+        let mut change = Self {
             options,
             kernels: Sides { base, patched },
             plain,
-            sources,
-        })
+            sources: Ok(Sides::default()),
+        };
+        change.sources = change.source(Side::Base).and_then(|base| {
+            let patched = change.source(Side::Patched)?;
+            Ok(Sides { base, patched })
+        });
+        Ok(change)
+    }
+
+    /// That of the drivers of the projects that it changes.
+    fn source(&self, side: Side) -> Result<SourceTree> {
+        let (kernel, projects) = (self.kernels.get(side), self.projects());
+        let mut tree = SourceTree::new();
+        if projects.contains(&Project::Linux) {
+            tree = source(kernel, self.options.get(side))?;
+        }
+        let builds = kernel.user_builds.iter();
+        let builds = builds.filter(|build| projects.contains(&build.recipe.project));
+        tree.extend(builds.flat_map(|build| build.source.clone()));
+        Ok(tree)
     }
 
     /// Whether all that it changes is in the drivers, and leaves their code and data as they were.
     pub fn is_same_code(&self) -> Result<bool> {
         let Sides { base, patched } = &self.plain;
-        Ok(base.origin == patched.origin && base.has_same_driver_code(patched)?)
+        let is_in_drivers = self
+            .user_builds()
+            .all(|(_, build)| build.core_files.is_empty());
+        Ok(base.origin == patched.origin && is_in_drivers && base.has_same_driver_code(patched)?)
+    }
+
+    /// Those that differ between the sides.
+    pub fn projects(&self) -> BTreeSet<Project> {
+        let Sides { base, patched } = &self.options;
+        let mut projects = BTreeSet::from_iter(Project::ALL.into_iter().filter(|&project| {
+            base.drivers.patches_of(project).len() != patched.drivers.patches_of(project).len()
+        }));
+        let kernels = [base, patched].map(|side| side.kernel.as_ref().map(ToString::to_string));
+        let has_modules = base.drivers.module.len() != patched.drivers.module.len();
+        if projects.is_empty() || has_modules || kernels[0] != kernels[1] {
+            projects.insert(Project::Linux);
+        }
+        projects
+    }
+
+    /// Each build of DPDK or rdma-core that differs, on the base and with the change.
+    fn user_builds(&self) -> impl Iterator<Item = (&Arc<UserBuild>, &Arc<UserBuild>)> {
+        let Sides { base, patched } = &self.kernels;
+        let builds = base.user_builds.iter().zip(&patched.user_builds);
+        builds.filter(|(base, patched)| base.key != patched.key)
     }
 
     /// What it changes outside the drivers.
@@ -86,6 +126,7 @@ impl Change {
         let files = core_files(patched)
             .into_iter()
             .filter(|_| base.origin != patched.origin);
+        let files = files.chain(self.user_builds().flat_map(|(_, build)| &build.core_files));
         files.map(|file| file.display().to_string()).collect()
     }
 
@@ -99,10 +140,18 @@ impl Change {
     }
 
     /// What the compiler says of the patched side, if that is not what it says of the base.
-    pub fn new_warnings(&self) -> Option<&str> {
+    pub fn new_warnings(&self) -> Option<String> {
         let [base, patched] = [&self.kernels.base, &self.kernels.patched]
             .map(|kernel| kernel.rebuilt.as_ref().map_or("", |built| &built.warnings));
-        Some(patched).filter(|_| patched != base && !patched.is_empty())
+        let user = self
+            .user_builds()
+            .map(|(base, patched)| (&*base.warnings, &*patched.warnings));
+        let all = [(base, patched)].into_iter().chain(user);
+        let new = String::from_iter(
+            all.filter(|(base, patched)| base != patched)
+                .map(|(_, new)| new),
+        );
+        (!new.is_empty()).then_some(new)
     }
 
     /// Those whose code or data differ. There are none where that cannot be laid on any.
@@ -123,7 +172,7 @@ impl Change {
         &'a self,
         runner: impl Fn(&'a GuestOptions, &Kernel) -> Result<Runner<'a>>,
     ) -> Result<Sides<Subject<'a>>> {
-        let base = Subject::new(
+        let mut base = Subject::new(
             runner(&self.options.base, &self.kernels.base)?,
             self.kernels.base.clone(),
         );
@@ -131,6 +180,10 @@ impl Change {
             runner(&self.options.patched, &self.kernels.patched)?,
             self.kernels.patched.clone(),
         );
+        // Projects have functions of the same names, and a fault in another's code tells nothing of this one's.
+        for side in [&mut base, &mut patched] {
+            side.sites = side.sites.clone().map(|sites| sites.only(&self.projects()));
+        }
         if let Ok(sources) = &self.sources {
             patched.renames = Renames::between(&sources.base, &sources.patched);
         }
@@ -155,7 +208,7 @@ pub fn options_of_sides(
     }
     let is_own = matches!(guest.kernel, Some(KernelChoice::Own(_)));
     ensure!(
-        !is_own || patched.drivers.patch.is_empty(),
+        !is_own || !patched.drivers.has_patch_of(Project::Linux),
         "patches are built only for Debian's kernels and for checkouts; give --tree, or build your kernel with and \
          without them, and give the two trees as --kernel and --base"
     );
@@ -165,8 +218,13 @@ pub fn options_of_sides(
     );
     base.kernel = base_kernel.cloned().or(base.kernel);
     // Both are built alike, so that the patch is all that differs.
-    base.drivers.rebuild |=
-        !patched.drivers.patch.is_empty() && !matches!(base.kernel, Some(KernelChoice::Own(_)));
+    patched.drivers.rebuild |= patched.drivers.has_patch_of(Project::Linux);
+    base.drivers.rebuild |= patched.drivers.has_patch_of(Project::Linux)
+        && !matches!(base.kernel, Some(KernelChoice::Own(_)));
+    for project in Vec::from_iter(patched.drivers.patch.iter().map(|file| file.project)) {
+        let source = patched.drivers.source(project).cloned().unwrap_or_default();
+        base.drivers.set_source(project, source);
+    }
     Ok(Sides { base, patched })
 }
 

@@ -128,7 +128,7 @@ impl Outcome {
         let run = &mut outcome.record.judgement;
         let has_missed = (trial.point.iter().flat_map(Point::rule))
             .any(|rule| !outcome.behaviour.fired.contains(&rule.to_string()));
-        if has_missed && run.verdict == Verdict::Passed {
+        if has_missed && run.has_worked() {
             run.verdict = Verdict::Skipped;
             run.headline = Some("the request did not come this time".into());
         }
@@ -145,6 +145,10 @@ impl Outcome {
 
     pub fn verdict(&self) -> Verdict {
         self.record.judgement.verdict
+    }
+
+    pub fn has_worked(&self) -> bool {
+        self.record.judgement.has_worked()
     }
 
     /// Those that nothing excuses, closest to the cause first.

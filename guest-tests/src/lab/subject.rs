@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Result, anyhow};
 use manasim_qemu::plugin::Blocks;
-use manasim_subject::{Kernel, UserspaceChoice, digest, digest_of_file};
+use manasim_subject::{Checkers, Kernel, UserspaceChoice, digest, digest_of_file};
 
 use super::behaviour::Behaviour;
 use super::comeback::Comebacks;
@@ -68,12 +68,16 @@ impl<'a> Subject<'a> {
         }
         content.guest.arch = Architecture::of(&self.kernel);
         content.leak_check = self.sites.is_ok();
-        content.checkers = content.checkers.max(self.kernel.checkers());
+        content.checkers = content.checkers.max(self.checkers());
+    }
+
+    pub fn checkers(&self) -> Checkers {
+        self.kernel.checkers().max(self.kernel.user_checkers())
     }
 
     /// For a scenario that is written by hand.
     pub fn with_checks(&self, mut scenario: Scenario) -> Scenario {
-        let (content, checkers) = (&mut scenario.content, self.kernel.checkers());
+        let (content, checkers) = (&mut scenario.content, self.checkers());
         let own = scenario.text.trim_start_matches('\u{feff}');
         let lacks = |key| {
             own.parse::<toml::Table>()

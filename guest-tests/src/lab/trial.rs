@@ -179,7 +179,7 @@ pub fn look_at(name: &str, run: &Judgement, point: Option<&Point>, purpose: Purp
 fn at_point(name: &str, run: &Judgement, point: &Point) -> Look {
     let mut run = run.clone();
     // An error that the driver swallows is no problem in itself, but a change to it is news.
-    if run.verdict == Verdict::Passed && point.is_failure() {
+    if run.has_worked() && point.is_failure() {
         let goes_on = !run.checks.iter().any(|check| check.failed_as_allowed);
         run.checks.push(Check {
             is_report: true,

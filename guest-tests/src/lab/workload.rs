@@ -17,7 +17,6 @@ use crate::pool::Activity;
 use crate::program::{Effect, Fault, Operation, Rule};
 use crate::runner::SCENARIO_FILE;
 use crate::scenario::{Content, Scenario, Step};
-use crate::verdict::Verdict;
 
 const FRAME: &str = include_str!("frame.toml");
 /// How many of the frame's steps come before the rules are cleared, and before the device comes back.
@@ -228,11 +227,10 @@ impl Workload {
     ) -> Result<Learned> {
         let mut outcome = subject.outcome_of(worker, &self.with_no_fault()?, activity);
         let run = &mut outcome.record.judgement;
-        if run.verdict == Verdict::Passed && run.problems().any(|one| one.witness == Witness::Step)
-        {
+        if run.has_worked() && run.problems().any(|one| one.witness == Witness::Step) {
             run.add_mishap("nothing was swept, because a step fails with no fault".into());
         }
-        if outcome.verdict() != Verdict::Passed {
+        if !outcome.has_worked() {
             return Ok(Learned {
                 outcome,
                 points: Vec::new(),
@@ -245,7 +243,7 @@ impl Workload {
             &[]
         };
         let mut second = subject.outcome_of(worker, &self.counting(calls, answers)?, activity);
-        if second.verdict() != Verdict::Passed && second.is_warm {
+        if !second.has_worked() && second.is_warm {
             let (name, causes) = (
                 &self.scenario.name,
                 second.record.judgement.causes().join("; "),
@@ -256,7 +254,7 @@ impl Workload {
             self.can_share = false;
             second = subject.outcome_of(worker, &self.counting(calls, answers)?, activity);
         }
-        if second.verdict() != Verdict::Passed {
+        if !second.has_worked() {
             return Ok(Learned {
                 outcome: second,
                 points: Vec::new(),

@@ -23,6 +23,7 @@ pub const OF_CHECK: &[&str] = &[
     "b4.json",
     "kcidb.json",
     "nipa.json",
+    "dpdk.txt",
 ];
 const COVERAGE: &[&str] = &["coverage.info", "coverage.blocks"];
 

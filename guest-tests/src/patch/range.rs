@@ -77,6 +77,7 @@ impl Range {
             }
             parent = commit;
         }
+        file.project = checkout.project;
         (file.path, file.tip) = (format!("{}..{}", self.0, self.1).into(), Some(tip));
         Ok((base, file))
     }
@@ -88,6 +89,7 @@ pub fn uncommitted(checkout: &Checkout) -> Result<PatchFile> {
     let subject = "uncommitted changes".into();
     Ok(PatchFile {
         path: "uncommitted.diff".into(),
+        project: checkout.project,
         patches: Vec::from_iter((!diff.is_empty()).then_some(Patch { subject, diff })),
         ..PatchFile::default()
     })

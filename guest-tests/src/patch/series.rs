@@ -5,9 +5,9 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use flate2::read::MultiGzDecoder;
-use manasim_subject::{Patch, Revision};
+use manasim_subject::{Checkout, Patch, Project, RECIPES, Recipe, Revision, is_of_drivers};
 
 use super::mail::{self, Mail};
 use super::revisions::{latest_postings, left_out};
@@ -24,6 +24,7 @@ const MAILDIR: [&str; 2] = ["cur", "new"];
 pub struct PatchFile {
     pub path: PathBuf,
     pub patches: Vec<Patch>,
+    pub project: Project,
     /// A sentence for each message that is not applied, and for each that needs other patches.
     pub(super) remarks: Vec<String>,
     /// What its mails say that it goes on.
@@ -80,7 +81,36 @@ impl PatchFile {
         let mut file = Self::of(mails)?;
         file.remarks.extend(left_out);
         file.path = path.to_owned();
+        let has_signs =
+            |recipe: &&Recipe| file.patches.iter().any(|it| recipe.prefix_in(it).is_some());
+        let mut projects = Vec::from_iter(RECIPES.iter().filter(has_signs).map(|it| it.project));
+        projects.extend(
+            file.files()
+                .any(|it| is_of_drivers(&it))
+                .then_some(Project::Linux),
+        );
+        if let [one, other, ..] = projects[..] {
+            bail!(
+                "it has patches of {one} and of {other}; give those of each in a file of their own"
+            );
+        }
+        file.project = projects.pop().unwrap_or_default();
         Ok(file)
+    }
+
+    fn files(&self) -> impl Iterator<Item = PathBuf> {
+        self.patches.iter().flat_map(|patch| patch.files(1))
+    }
+
+    /// Paths that tell no project are those of a checkout that has them.
+    pub fn claim_for(&mut self, checkout: &Checkout) {
+        let is_there = self
+            .files()
+            .any(|file| checkout.folder.join(file).is_file());
+        if self.project == Project::Linux && is_there && !self.files().any(|it| is_of_drivers(&it))
+        {
+            self.project = checkout.project;
+        }
     }
 
     /// Takes so many patches off the end of `files`.
@@ -137,6 +167,7 @@ impl PatchFile {
             .flat_map(|posting| posting.cover.iter().chain(posting.patches.values()));
         Ok(Self {
             path: PathBuf::new(),
+            project: Project::default(),
             base_commit: all.find_map(|mail| mail.base_commit.clone()),
             tip: None,
             patches: meant.clone().map(patch).collect::<Result<_>>()?,

@@ -1,6 +1,6 @@
 //! A run that has shown a bug, as a report for the maintainers.
 
-use manasim_subject::Kernel;
+use manasim_subject::{Kernel, Project, Recipe};
 
 use super::private::Private;
 use super::text::Text;
@@ -72,21 +72,25 @@ impl BugReport<'_> {
         let first = &self.problems[0];
         let cause = self.bug().and_then(|bug| bug.cause.as_deref());
         let place = cause.or(first.signature.driver_function());
-        let packages = &self.scenario.content.guest.packages;
-        let is_of_a_program = first.witness == Witness::Step;
-        if matches!(
-            self.bug(),
-            Some(Bug {
-                has: Versions::Userspace(_),
-                ..
-            })
-        ) {
-            RDMA_CORE
-        } else if is_of_a_program
-            && (self.scenario.name.starts_with("dpdk/")
-                || packages.iter().any(|it| it.0.contains("dpdk")))
-        {
+        let content = &self.scenario.content;
+        let names = |project| {
+            let driver = Recipe::of(project).map_or("", |recipe| recipe.driver);
+            first.witness == Witness::Program && first.evidence.iter().any(|it| it.contains(driver))
+        };
+        let is_of_a_program = matches!(first.witness, Witness::Step | Witness::Program);
+        let uses_dpdk = content.is_for(Project::Dpdk)
+            || content
+                .guest
+                .packages
+                .iter()
+                .any(|it| it.0.contains("dpdk"));
+        let is_of_user_space = self
+            .bug()
+            .is_some_and(|it| matches!(it.has, Versions::Userspace(_)));
+        if names(Project::Dpdk) || (is_of_a_program && uses_dpdk && !names(Project::RdmaCore)) {
             DPDK
+        } else if is_of_user_space || first.witness == Witness::Program {
+            RDMA_CORE
         } else if place.unwrap_or(first.headline()).contains("mana_ib") {
             RDMA
         } else {
@@ -185,6 +189,15 @@ impl BugReport<'_> {
             .for_each(|subject| subject.insert_str(0, "with "));
         let packages = kernel.origin.lines().filter(|_| kernel.core.is_none());
         lines.extend(packages.map(String::from));
+        for build in &self.run.drivers.user_builds {
+            lines.push(build.title.clone());
+            lines.extend(
+                build
+                    .patches
+                    .iter()
+                    .map(|subject| format!("with {subject}")),
+            );
+        }
         if let Some(config) = &kernel.config {
             let on = Vec::from_iter(CHECKERS.into_iter().filter(|option| config.has(option)));
             lines.extend((!on.is_empty()).then(|| format!("checkers: {}", on.join(", "))));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use manasim_subject::{SourceTree, is_c};
 use serde::{Deserialize, Serialize};
@@ -101,6 +101,22 @@ impl Changed {
     /// Whether a line of code that it adds or changes has one of these in it.
     pub fn adds_any(&self, texts: &[&str]) -> bool {
         (self.added.iter()).any(|line| texts.iter().any(|text| line.text.contains(text)))
+    }
+
+    /// The files with a changed statement that is not among the lines which the preprocessor has kept.
+    pub fn dropped(
+        &self,
+        base: &BTreeSet<(PathBuf, u32)>,
+        patched: &BTreeSet<(PathBuf, u32)>,
+    ) -> BTreeSet<&Path> {
+        let sides = [(&self.added, patched), (&self.removed, base)];
+        let dropped = sides.into_iter().flat_map(|(lines, kept)| {
+            let code = lines
+                .iter()
+                .filter(|it| it.is_statement && !it.text.starts_with('#'));
+            code.filter(|line| !kept.contains(&(line.file.clone(), line.number)))
+        });
+        dropped.map(|line| &*line.file).collect()
     }
 
     /// Of the added lines, and of the removed ones.

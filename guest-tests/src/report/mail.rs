@@ -90,6 +90,17 @@ impl Mail<'_> {
                 self.text
                     .prose("  ", &format!("{name}.ko has the SHA-256 {start}..."));
             }
+            for build in &drivers.user_builds {
+                self.text.prose("  ", &format!("and {}", build.title));
+                for subject in &build.patches {
+                    self.text.prose("  ", &format!("with {subject}"));
+                }
+                let start = build.sha256.get(..SHOWN_HASH).unwrap_or_default();
+                self.text.prose(
+                    "  ",
+                    &format!("{} has the SHA-256 {start}...", build.library),
+                );
+            }
         }
         if !report.pairs.is_empty() {
             let (count, version) = (report.comparison.tested, env!("CARGO_PKG_VERSION"));

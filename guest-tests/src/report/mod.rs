@@ -17,4 +17,4 @@ pub use self::private::Private;
 #[cfg(any(test, feature = "fuzz"))]
 pub use self::publish::fuzz_formats;
 pub use self::publish::{Output, publish_refusal};
-pub use self::whole::{Breakage, Repeat, Report, SIDES, Setting, some_of, unseen_by};
+pub use self::whole::{Breakage, Repeat, Report, SIDES, Setting, some_of, unseen_in};

@@ -26,19 +26,24 @@ enum Format {
     Kcidb,
     /// For netdev's NIPA; no answer then has status 4
     Nipa,
+    /// A test report for DPDK's CI
+    Dpdk,
 }
 
 #[derive(Parser)]
 pub struct Output {
-    /// What standard output gets; the output folder gets them all
+    /// The format of standard output; the output folder gets all formats
     #[arg(long, value_enum, default_value_t = Format::Text)]
     format: Format,
-    /// Who reports: KCIDB's origin and NIPA's executor
+    /// Who reports: KCIDB's origin, NIPA's executor and DPDK's Test-Label
     #[arg(long, value_name = "NAME", default_value = "manatest", value_parser = origin)]
     origin: String,
     /// For KCIDB: the full hash of the commit that the kernel was built from, before any patch [default: a checkout's]
     #[arg(long, value_name = "HASH", value_parser = commit)]
     commit: Option<String>,
+    /// For DPDK's CI: the patch's number in Patchwork
+    #[arg(long, value_name = "ID")]
+    patchwork: Option<u64>,
     /// Name each problem that both sides have
     #[arg(long)]
     unchanged: bool,
@@ -74,6 +79,7 @@ impl Format {
             Self::B4 => "b4.json",
             Self::Kcidb => "kcidb.json",
             Self::Nipa => "nipa.json",
+            Self::Dpdk => "dpdk.txt",
         }
     }
 }
@@ -107,10 +113,11 @@ impl Output {
             (joined.cloned()).or(apart.map(|pair| pair.join("=")))
         };
         let format = find("--format")?;
-        let parse = |origin| {
-            Self::try_parse_from([String::new(), format.clone()].into_iter().chain(origin))
+        let parse = |more: Vec<String>| {
+            Self::try_parse_from([String::new(), format.clone()].into_iter().chain(more))
         };
-        parse(find("--origin")).or_else(|_| parse(None)).ok()
+        let more = Vec::from_iter(["--origin", "--patchwork"].into_iter().filter_map(find));
+        parse(more).or_else(|_| parse(Vec::new())).ok()
     }
 
     /// KCIDB knows a revision by two hashes. One that is not known is left out, since any other
@@ -140,6 +147,7 @@ impl Output {
     fn render(&self, report: &Report, format: Format) -> String {
         let value = match format {
             Format::Text => return mail::render(report),
+            Format::Dpdk => return tools::dpdk(report, &self.origin, self.patchwork),
             Format::B4 => tools::b4(report),
             Format::Kcidb => self.kcidb(report),
             Format::Nipa => tools::nipa(report, &self.origin),

@@ -1,4 +1,4 @@
-//! A report for maintainers' tools: b4, KernelCI's KCIDB and netdev's NIPA.
+//! A report for maintainers' tools: b4, KernelCI's KCIDB, netdev's NIPA and DPDK's CI.
 
 use std::time::SystemTime;
 
@@ -17,6 +17,12 @@ const MAX_EXCERPT_CHARS: usize = 16384;
 
 /// What `b4.review-series-check-cmd` prints.
 pub fn b4(report: &Report) -> Value {
+    let status = ["pass", "warn", "fail"][grade(report)];
+    json!([{ "tool": TOOL, "status": status, "summary": report.headline(), "details": mail::render(report) }])
+}
+
+/// 0 for a plain pass, 2 for a failure, and 1 for all that needs a reader.
+fn grade(report: &Report) -> usize {
     let (missed, _) = report.missed_lines();
     let Setting {
         core_files,
@@ -25,12 +31,27 @@ pub fn b4(report: &Report) -> Value {
         ..
     } = &report.setting;
     let is_plain = core_files.is_empty() && differences.is_empty() && unrepeated.is_empty();
-    let status = match report.verdict() {
-        Verdict::Passed if missed == 0 && is_plain => "pass",
-        Verdict::Failed => "fail",
-        _ => "warn",
-    };
-    json!([{ "tool": TOOL, "status": status, "summary": report.headline(), "details": mail::render(report) }])
+    match report.verdict() {
+        Verdict::Passed if missed == 0 && is_plain => 0,
+        Verdict::Failed => 2,
+        _ => 1,
+    }
+}
+
+/// A mail for DPDK's list of test reports. Its CI files that under the patch with this `number` in its Patchwork.
+pub fn dpdk(report: &Report, origin: &str, number: Option<u64>) -> String {
+    let (status, headline) = (
+        ["SUCCESS", "WARNING", "FAILURE"][grade(report)],
+        report.headline(),
+    );
+    let tag = number.map_or(String::new(), |number| format!(" pw{number}"));
+    let link = number.map_or(String::new(), |number| {
+        format!("https://dpdk.org/patch/{number}\n")
+    });
+    format!(
+        "Subject: |{status}|{tag} {headline}\n\nTest-Label: {origin}\nTest-Status: {status}\n{link}\n_{headline}_\n\n{}",
+        mail::render(report)
+    )
 }
 
 fn news<'a>(report: &'a Report, pair: &'a Pair) -> impl Iterator<Item = String> {

@@ -1,13 +1,14 @@
 //! All that a check or a comparison has to say.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::sync::LazyLock;
 use std::time::SystemTime;
 
-use manasim_subject::{Checkers, Kernel};
+use manasim_subject::{Checkers, Kernel, Project};
 use serde::{Deserialize, Serialize};
 
-use super::changed::Reached;
+use super::changed::{Changed, Reached};
 use super::private::Private;
 use crate::evidence::Drivers;
 use crate::judge::{Comparison, Difference, Item, Kind, KnownDefects, Pair, Sides};
@@ -132,6 +133,22 @@ impl Setting {
             self.unbuilt = built.unbuilt.clone();
             self.unbuilt
                 .retain(|why| !on_base.clone().any(|other| other == why));
+        }
+        for (old, new) in base.user_builds.iter().zip(&patched.user_builds) {
+            self.remarks.extend(new.left_out.iter().cloned());
+            let own = new.unbuilt.iter().filter(|why| !old.unbuilt.contains(why));
+            self.unbuilt.extend(own.cloned());
+            let changed = Changed::between(&old.source, &new.source);
+            let files = changed
+                .dropped(&old.kept_lines, &new.kept_lines)
+                .into_iter();
+            let tell = |file: &Path| {
+                format!(
+                    "the preprocessor drops changed lines of {} on x86-64",
+                    file.display()
+                )
+            };
+            self.unbuilt.extend(files.map(tell));
         }
     }
 
@@ -364,8 +381,22 @@ pub fn some_of(mut names: Vec<String>) -> String {
     names.join(", ")
 }
 
+/// What has watched each of the `projects`, or could not.
+pub fn unseen_in(kernel: &Kernel, projects: &BTreeSet<Project>) -> Vec<String> {
+    let remark = |project: &Project| match (project, kernel.user_checkers()) {
+        (Project::Linux, _) => unseen_by(kernel),
+        (_, Checkers::Off) => {
+            format!("{project} has no sanitizer, so leaks and most bad accesses cannot be seen")
+        }
+        _ => format!(
+            "ASan, UBSan and a leak check have watched {project}'s driver, which is built with -O0"
+        ),
+    };
+    projects.iter().map(remark).collect()
+}
+
 /// What a kernel has no means to notice, and the option that would give it those.
-pub fn unseen_by(kernel: &Kernel) -> String {
+fn unseen_by(kernel: &Kernel) -> String {
     let checkers = [
         ("KASAN", "most uses after free and accesses out of bounds"),
         ("DEBUG_ATOMIC_SLEEP", "sleeping in atomic context"),

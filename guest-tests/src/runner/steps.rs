@@ -362,7 +362,8 @@ impl<'a> Stepper<'a> {
         evidence.mishaps.dedup();
         let has_failed = self.has_failed;
         for guest in &mut self.guests {
-            if has_failed || guest.has_splat() || guest.has_leaks() {
+            let has_user_builds = !guest.machine.kernel.user_builds.is_empty();
+            if has_failed || has_user_builds || guest.has_splat() || guest.has_leaks() {
                 guest.note_driver_functions();
             }
         }

@@ -76,6 +76,7 @@ impl<'a> Runner<'a> {
         if with_coverage
             || builds_kernel
             || drivers.rebuild
+            || drivers.builds_user_space()
             || drivers.patch.len() + drivers.module.len() > 0
         {
             for scenario in scenarios {
@@ -265,7 +266,7 @@ impl<'a> Runner<'a> {
         seen.traces = guests.iter().map(Guest::traces).collect();
         record.guest = format!("Linux {} under {}", machine.kernel.release, machine.accel);
         record.arch = Architecture::of(&machine.kernel);
-        record.drivers = Drivers::of(&machine.kernel);
+        record.drivers = Drivers::of(&machine.kernel).with_share(self.options.share.as_deref());
         (record.time, record.is_restored) = (Some(guests[0].time.choice()), guests[0].is_copy);
         let exact =
             (machine.kernel).debian_version(&self.options.kernel.clone().unwrap_or_default());

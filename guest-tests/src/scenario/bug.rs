@@ -89,4 +89,6 @@ pub enum Versions {
         #[schemars(with = "String")]
         Suite,
     ),
+    /// A release that no suite of Debian's has, so `pairs` cannot run it.
+    Dpdk(String),
 }

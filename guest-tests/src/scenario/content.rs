@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use manasim_subject::Project;
 use schemars::JsonSchema;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -41,6 +42,9 @@ pub struct Content {
     /// The kinds that it gets as a workload, unless others are asked for.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub faults: Vec<Fault>,
+    /// Those whose patches `check` runs it for: linux, dpdk or rdma-core. With none it is for Linux.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub projects: Vec<ProjectName>,
     pub bug: Option<Bug>,
     pub device: manasim::Config,
     pub guest: Needs,
@@ -50,7 +54,26 @@ pub struct Content {
     pub steps: Vec<Step>,
 }
 
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct ProjectName(
+    #[serde(
+        deserialize_with = "super::as_text::deserialize",
+        serialize_with = "write_project"
+    )]
+    #[schemars(with = "String")]
+    Project,
+);
+
+fn write_project<S: Serializer>(project: &Project, out: S) -> Result<S::Ok, S::Error> {
+    out.serialize_str(project.id())
+}
+
 impl Content {
+    pub fn is_for(&self, project: Project) -> bool {
+        let is_usual = self.projects.is_empty() && project == Project::Linux;
+        is_usual || self.projects.iter().any(|name| name.0 == project)
+    }
+
     /// All of it that bash gets, with a step for each line of `do` that is shell.
     pub fn shell_alone(&self) -> Self {
         let mut steps = Vec::new();

@@ -1,9 +1,9 @@
-//! The kernel's functions that can fail, and what each returns then.
+//! The functions of the kernel, DPDK and rdma-core that can fail, and what each returns then.
 //!
 //! A call that is failed is not made. So none is here that frees its argument as it fails,
 //! or that fails only on a caller's mistake.
 
-use nix::errno::Errno::{self, EAGAIN, EBUSY, EFAULT, EINVAL, EIO, ENOMEM, ENOSPC, ENOTTY};
+use nix::errno::Errno::{self, EAGAIN, EBUSY, EFAULT, EINVAL, EIO, ENOENT, ENOMEM, ENOSPC, ENOTTY};
 
 use super::infallible;
 
@@ -23,6 +23,10 @@ const DMA_MAPPING_ERROR: Failure = Failure::Returns(u64::MAX);
 const NO_VECTOR: Failure = Failure::Returns(-(ENOSPC as i32) as u32 as u64);
 /// An xarray's internal entry.
 const XA_NO_MEMORY: Failure = Failure::Returns((-(ENOMEM as i64) << 2 | 2) as u64);
+
+/// In user space errno is set too, and the verbs return it.
+const MINUS_ONE: Failure = Failure::Returns(u64::MAX);
+const VERB_FAILS: Failure = Failure::Returns(ENOMEM as u64);
 
 /// As an integer, or as an `ERR_PTR()`.
 const fn error(number: Errno) -> Failure {
@@ -132,6 +136,48 @@ const FALLIBLE: &[(&str, &[&str], Failure)] = &[
     ("ib_respond_udata", &["_ib_respond_udata"], error(EFAULT)),
     ("copy_from_user", &["_copy_from_user", "__arch_copy_from_user"], Failure::ReturnsSize),
     ("copy_to_user", &["_copy_to_user", "__arch_copy_to_user"], Failure::ReturnsSize),
+
+    ("malloc", &["calloc", "realloc", "strdup", "_verbs_init_and_alloc_context"], NULL),
+    ("mmap", &["mmap64"], MINUS_ONE),
+    ("rte_malloc", &[
+        "rte_malloc_socket", "rte_zmalloc", "rte_zmalloc_socket", "rte_calloc", "rte_calloc_socket", "rte_realloc", "rte_realloc_socket",
+    ], NULL),
+    ("rte_memzone_reserve", &["rte_memzone_reserve_aligned"], NULL),
+    ("rte_pktmbuf_alloc", &[], NULL),
+    ("rte_pktmbuf_alloc_bulk", &[], error(ENOENT)),
+    ("rte_kvargs_parse", &[], NULL),
+    ("rte_eth_dev_allocate", &["rte_eth_dev_attach_secondary"], NULL),
+    ("rte_intr_instance_alloc", &[], NULL),
+    ("rte_intr_vec_list_alloc", &[], error(ENOMEM)),
+    ("rte_intr_callback_register", &[], error(ENOMEM)),
+    ("rte_dev_event_callback_register", &[], error(ENOMEM)),
+    ("rte_mp_action_register", &[], MINUS_ONE),
+    ("rte_mp_request_sync", &[], MINUS_ONE),
+    ("rte_thread_create", &["rte_thread_create_control", "rte_thread_create_internal_control"], VERB_FAILS),
+    ("ibv_get_device_list", &[], NULL),
+    ("ibv_open_device", &[], NULL),
+    ("ibv_query_device_ex", &[], VERB_FAILS),
+    ("ibv_alloc_pd", &[], NULL),
+    ("ibv_alloc_parent_domain", &[], NULL),
+    ("ibv_reg_mr", &["ibv_reg_mr_iova", "ibv_reg_mr_iova2"], NULL),
+    ("ibv_create_comp_channel", &[], NULL),
+    ("ibv_create_cq", &[], NULL),
+    ("ibv_create_wq", &[], NULL),
+    ("ibv_create_rwq_ind_table", &[], NULL),
+    ("ibv_create_qp", &["ibv_create_qp_ex"], NULL),
+    ("ibv_dontfork_range", &[], MINUS_ONE),
+    ("ibv_cmd_get_context", &[], VERB_FAILS),
+    ("ibv_cmd_query_device", &["ibv_cmd_query_device_any"], VERB_FAILS),
+    ("ibv_cmd_query_port", &[], VERB_FAILS),
+    ("ibv_cmd_alloc_pd", &[], VERB_FAILS),
+    ("ibv_cmd_alloc_dm", &[], VERB_FAILS),
+    ("ibv_cmd_alloc_mw", &[], VERB_FAILS),
+    ("ibv_cmd_reg_mr", &["ibv_cmd_reg_dm_mr", "ibv_cmd_reg_dmabuf_mr"], VERB_FAILS),
+    ("ibv_cmd_create_cq", &["ibv_cmd_create_cq_ex"], VERB_FAILS),
+    ("ibv_cmd_create_wq", &[], VERB_FAILS),
+    ("ibv_cmd_create_rwq_ind_table", &[], VERB_FAILS),
+    ("ibv_cmd_create_qp", &["ibv_cmd_create_qp_ex", "ibv_cmd_create_qp_ex2"], VERB_FAILS),
+    ("ibv_cmd_modify_qp", &[], VERB_FAILS),
 ];
 
 /// These fail only when the number of queues grows, and the arguments of a call are not looked at.

@@ -51,6 +51,7 @@ pub struct Area {
     pub pads: Vec<u64>,
 }
 
+#[derive(Default)]
 pub struct ModuleCode {
     /// The one that lasts, and the one for its start.
     pub areas: [Area; 2],

@@ -6,18 +6,20 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::{Context, Result, bail, ensure};
 use manasim_device::CallSite;
 use manasim_qemu::plugin::{AREAS, Place};
-use manasim_subject::{Function, Kernel, source_name};
+use manasim_subject::{Function, Kernel, Project, UserBuild, source_name};
 
 use super::fallible;
 use super::layout::{Area, ModuleCode, Spot};
 
 const SHOWN_NAMES: usize = 4;
 
-/// In the order of [`Kernel::driver_modules`].
+/// In the order of [`Kernel::watched_modules`].
 #[derive(Clone, Default)]
 pub struct Sites {
     modules: Vec<Arc<ModuleCode>>,
     pub(super) names: Vec<String>,
+    /// Those of the last modules, which run in user space.
+    user_builds: Vec<Arc<UserBuild>>,
 }
 
 impl Sites {
@@ -34,7 +36,7 @@ impl Sites {
             }
             Ok(read[&module.sha256].clone())
         };
-        let names = kernel.driver_names();
+        let names = kernel.watched_names();
         ensure!(
             2 * names.len() <= AREAS,
             "the drivers have too many modules to be watched"
@@ -44,7 +46,25 @@ impl Sites {
         Ok(Self {
             modules: code,
             names,
+            user_builds: kernel.user_builds.clone(),
         })
+    }
+
+    /// The same with no code in the modules of other projects.
+    pub fn only(mut self, projects: &BTreeSet<Project>) -> Self {
+        for module in 0..self.modules.len() {
+            let project = self.user_build(module).map(|build| build.recipe.project);
+            if !projects.contains(&project.unwrap_or(Project::Linux)) {
+                self.modules[module] = Arc::default();
+            }
+        }
+        self
+    }
+
+    /// There is none for a module of the kernel.
+    pub(super) fn user_build(&self, module: usize) -> Option<&UserBuild> {
+        let index = (module + self.user_builds.len()).checked_sub(self.modules.len())?;
+        self.user_builds.get(index).map(Arc::as_ref)
     }
 
     /// As the plugin numbers them.
@@ -52,7 +72,7 @@ impl Sites {
         [2 * module, 2 * module + 1]
     }
 
-    /// An index into [`Kernel::driver_modules`].
+    /// An index into [`Kernel::watched_modules`].
     pub fn module_at(place: Place) -> usize {
         place.area / 2
     }
@@ -130,8 +150,11 @@ impl Sites {
         self.bare_spots().map(|spot| &spot.site).collect()
     }
 
+    /// Those at which a task can be held.
     pub fn entries(&self) -> BTreeSet<&CallSite> {
-        let sites = self.bare_spots().map(|spot| &spot.site);
+        let in_kernel =
+            |(place, _): &(Place, _)| self.user_build(Self::module_at(*place)).is_none();
+        let sites = self.spots().filter(in_kernel).map(|(_, spot)| &spot.site);
         sites.filter(|site| site.callee.is_none()).collect()
     }
 
@@ -143,7 +166,8 @@ impl Sites {
     /// The kernel's functions that are called, and of which it is not known whether they can fail.
     pub fn unclassed(&self) -> BTreeSet<&str> {
         let own = BTreeSet::from_iter(self.bare_spots().map(|spot| &spot.site.function));
-        let imports = self.modules.iter().flat_map(|module| &module.imports);
+        let of_kernel = &self.modules[..self.modules.len() - self.user_builds.len()];
+        let imports = of_kernel.iter().flat_map(|module| &module.imports);
         let unknown = imports.filter(|name| !own.contains(name) && !fallible::is_classed(name));
         unknown.map(|name| fallible::look_up(name).0).collect()
     }
@@ -272,6 +296,7 @@ mod tests {
         Sites {
             modules: vec![module.into()],
             names: vec!["mana".into()],
+            user_builds: Vec::new(),
         }
     }
 

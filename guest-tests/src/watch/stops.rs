@@ -107,7 +107,10 @@ impl Stops {
             return Ok(());
         };
         // The guest may have booted again.
-        if !placement::is_at(cpu, self.sites.area(place.area), address - place.offset)? {
+        let in_user_space = self.sites.user_build(Sites::module_at(place)).is_some();
+        if !in_user_space
+            && !placement::is_at(cpu, self.sites.area(place.area), address - place.offset)?
+        {
             return placement::place(&self.plugin, &self.sites, place.area, None);
         }
         let ticket = (0..=Ticket::MAX).find(|ticket| !self.holds.contains_key(ticket));
@@ -117,6 +120,11 @@ impl Stops {
             self.set_watched(&spot.site, false);
         }
         if outcome.is_held {
+            ensure!(
+                !in_user_space,
+                "a thread of DPDK or rdma-core cannot be held, as at {}",
+                spot.site
+            );
             let hold = Hold {
                 pad: self.park(cpu, place)?,
                 origin: address,
@@ -161,6 +169,17 @@ impl Stops {
                 0
             }
         };
+        let mut builds = (0..self.sites.names.len()).filter_map(|it| self.sites.user_build(it));
+        if let Some(build) = builds.find(|it| it.code_address >> 32 == address >> 32) {
+            // Only code in the process can find its errno.
+            cpu.set_register(
+                Register::FirstArgument,
+                address + machine::call_size(self.arch),
+            )?;
+            cpu.set_register(Register::SecondArgument, result)?;
+            cpu.jump(build.failure_address);
+            return Ok(());
+        }
         cpu.set_register(Register::Result, result)?;
         machine::pass_over_call(self.arch, cpu, address, spot.is_tail)
     }

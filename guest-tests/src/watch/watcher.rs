@@ -99,12 +99,9 @@ impl Watcher {
             stops.loader = loader
                 .context("watching the drivers' code needs CONFIG_KALLSYMS=y")?
                 .1;
-            for (module, start) in drivers
-                .iter()
-                .copied()
-                .take(stops.sites.names.len())
-                .enumerate()
-            {
+            for module in 0..stops.sites.names.len() {
+                let fixed = stops.sites.user_build(module).map(|it| it.code_address);
+                let start = fixed.or(drivers.get(module).copied().flatten());
                 let [lasting, _] = Sites::areas_of(module);
                 placement::place(plugin, &stops.sites, lasting, start)?;
             }

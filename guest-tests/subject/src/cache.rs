@@ -26,6 +26,7 @@ const ENTRIES: &[&str] = &[
     "helpers.",
     "kernel-",
     "linux-",
+    "source-",
     "toolchain-",
     "userspace-",
 ];

@@ -1,4 +1,4 @@
-//! The user's git checkout of Linux. Only git's plumbing runs in it, and nothing is written there.
+//! The user's git checkout. Only git's plumbing runs in it, and nothing is written there.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -7,15 +7,21 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 
 use crate::drivers::{DRIVER_PARTS, SourceTree};
+use crate::project::Project;
 
 const SHORT_HASH: usize = 12;
-/// Any Linux has them at its top.
-const SIGNS: [&str; 2] = ["Kbuild", "Kconfig"];
 
 #[derive(Clone, Debug)]
 pub struct Checkout {
     /// As the user has named it.
     pub folder: PathBuf,
+    pub project: Project,
+}
+
+/// A tree in some repository.
+pub struct Tree {
+    pub objects: PathBuf,
+    pub name: String,
 }
 
 #[derive(Clone, Debug)]
@@ -47,13 +53,28 @@ impl Checkout {
     pub fn open(folder: &Path) -> Result<Self> {
         let within = Self {
             folder: folder.to_owned(),
+            project: Project::Linux,
         };
         let up = within.text(&["rev-parse", "--show-cdup"]);
         let up = up.with_context(|| format!("{} is no git checkout", folder.display()))?;
         let folder = PathBuf::from_iter(folder.join(up).components());
-        let is_linux = SIGNS.iter().all(|sign| folder.join(sign).is_file());
-        ensure!(is_linux, "{} is no checkout of Linux", folder.display());
-        Ok(Self { folder })
+        let project = Project::of_checkout(&folder).with_context(|| {
+            format!(
+                "{} is no checkout of Linux, DPDK or rdma-core",
+                folder.display()
+            )
+        })?;
+        Ok(Self { folder, project })
+    }
+
+    /// Fails if it is another project's.
+    pub fn of(self, project: Project) -> Result<Self> {
+        let (folder, own) = (self.folder.display(), self.project);
+        ensure!(
+            own == project,
+            "{folder} is a checkout of {own}, not of {project}"
+        );
+        Ok(self)
     }
 
     pub(crate) fn git(&self) -> Command {
@@ -103,6 +124,13 @@ impl Checkout {
 impl Revision {
     pub fn short(&self) -> &str {
         &self.commit[..SHORT_HASH]
+    }
+
+    pub(crate) fn tree(&self) -> Result<Tree> {
+        Ok(Tree {
+            objects: self.checkout.objects()?,
+            name: self.commit.clone(),
+        })
     }
 
     /// As kernel developers cite a commit.

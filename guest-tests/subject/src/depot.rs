@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
 
@@ -13,6 +13,7 @@ use crate::cache::Cache;
 use crate::debian::{SnapshotDate, SnapshotServer};
 use crate::failure::Failure;
 use crate::kernel::{Kernel, Version};
+use crate::user_build::UserBuild;
 
 /// Whatever is left out is found or fetched.
 #[derive(Clone, Debug, Default)]
@@ -36,6 +37,7 @@ pub struct Depot {
     pub(crate) own_kernels: Mutex<BTreeMap<PathBuf, Kernel>>,
     /// And that of building the drivers, or its failure.
     pub(crate) rebuilt: Mutex<BTreeMap<String, Result<Kernel, Failure>>>,
+    pub(crate) user_builds: Mutex<BTreeMap<String, Result<Arc<UserBuild>, Failure>>>,
 }
 
 impl Depot {
@@ -56,6 +58,7 @@ impl Depot {
             fresh_suites: Mutex::default(),
             own_kernels: Mutex::default(),
             rebuilt: Mutex::default(),
+            user_builds: Mutex::default(),
         })
     }
 

@@ -66,8 +66,16 @@ pub type SourceTree = BTreeMap<PathBuf, Vec<u8>>;
 
 /// The drivers' files under `top` that are `wanted`.
 pub fn read_drivers(top: &Path, wanted: impl Fn(&Path) -> bool) -> Result<SourceTree> {
+    read_parts(top, &DRIVER_PARTS, wanted)
+}
+
+pub(crate) fn read_parts(
+    top: &Path,
+    parts: &[&str],
+    wanted: impl Fn(&Path) -> bool,
+) -> Result<SourceTree> {
     let mut tree = SourceTree::new();
-    let parts = DRIVER_PARTS.iter().map(|part| top.join(part));
+    let parts = parts.iter().map(|part| top.join(part));
     for part in parts.filter(|part| part.symlink_metadata().is_ok()) {
         for entry in WalkDir::new(part).follow_root_links(false) {
             let entry = entry?;

@@ -23,11 +23,13 @@ mod module;
 mod outputs;
 mod owned;
 mod progress;
+mod project;
 mod recency;
 mod saved;
 mod scratch;
 mod source;
 mod tool;
+mod user_build;
 mod userspace;
 
 pub use arch::{Arch, Flavour};
@@ -48,7 +50,9 @@ pub use kernel::{Frame, Kernel, KernelChoice, KernelConfig, TREE_IN_GUEST, Versi
 pub use module::Module;
 pub use owned::{Process, ProcessState, Usage, abandon_everything};
 pub use progress::{above_bars, add_bar, say};
+pub use project::Project;
 pub use saved::SavedFolders;
 pub use scratch::ScratchFolder;
 pub use tool::Tool;
+pub use user_build::{RECIPES, Recipe, UserBuild, UserChanges, UserSource};
 pub use userspace::{Suite, Userspace, UserspaceChoice, entry_name as userspace_entry};

@@ -56,7 +56,7 @@ pub enum Suite {
 }
 
 impl Suite {
-    fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Trixie => TRIXIE,
             Self::Forky => FORKY,

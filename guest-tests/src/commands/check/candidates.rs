@@ -1,17 +1,19 @@
 //! All that reaches a change: each point, set of unusual inputs and scenario, with what it offers.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::num::NonZeroUsize;
 
 use anyhow::Result;
 use manasim_qemu::plugin::{Blocks, Edge};
 
 use super::reach::Reach;
-use super::selection::SURVEY;
+use super::selection::is_survey;
 use super::study::Studied;
 use crate::lab::{Outcome, Point, Purpose, Subject, Trial};
 use crate::program::Fault;
 use crate::rank::{Feature, Offer, id_of};
 use crate::scenario::Scenario;
+use crate::verdict::Verdict;
 
 /// A scenario checks far more of what it runs than a point does.
 const SCENARIO_WORTH: f64 = 12.0;
@@ -273,24 +275,64 @@ impl Target {
                     SCENARIO_WORTH,
                 );
             }
-            let mut words = scenario
-                .text
-                .split(|c: char| !c.is_alphanumeric() && c != '_');
-            let is_named = words.any(|word| self.functions.contains(word));
-            let mut trial = Trial::from(base.with_checks(scenario.clone()));
-            if scenario.name == SURVEY {
-                trial.purpose = Purpose::Survey;
-            }
-            Candidate {
-                trial,
-                origin: scenario.name.clone(),
-                offer: Offer {
-                    features,
-                    bonus: if is_named { NAMED_BONUS } else { 0.0 },
-                    cost: cost.unwrap_or(0),
-                },
-            }
+            self.scenario(base, scenario, features, cost.unwrap_or(0))
         };
         Ok(scenarios.iter().map(candidate).collect())
+    }
+
+    /// Those for DPDK and rdma-core are few, so the base itself tells what they reach.
+    pub fn measured(
+        &self,
+        base: &Subject,
+        scenarios: &[Scenario],
+        jobs: NonZeroUsize,
+    ) -> Vec<Candidate> {
+        let candidate = |scenario| self.scenario(base, scenario, BTreeMap::new(), 0);
+        let mut candidates = Vec::from_iter(scenarios.iter().map(candidate));
+        let trials = Vec::from_iter(candidates.iter().map(|one| one.trial.clone()));
+        for (one, outcome) in candidates
+            .iter_mut()
+            .zip(base.run_all(&trials, jobs, |_, _| ()))
+        {
+            // The change may be what lets a survey or a defect's scenario get as far as its code.
+            let is_cut_short = !outcome.has_worked() || outcome.record.judgement.shows_bug;
+            let mut features = self.features_of(base, &one.origin, &outcome.blocks);
+            if is_cut_short || one.trial.purpose == Purpose::Survey {
+                features.insert(Feature::Way(id_of(&one.origin)), 1.0);
+            }
+            features
+                .values_mut()
+                .for_each(|worth| *worth *= SCENARIO_WORTH);
+            if outcome.verdict() != Verdict::Skipped {
+                (one.offer.features, one.offer.cost) = (features, outcome.cost);
+            }
+        }
+        candidates
+    }
+
+    fn scenario(
+        &self,
+        base: &Subject,
+        scenario: &Scenario,
+        features: BTreeMap<Feature, f64>,
+        cost: u64,
+    ) -> Candidate {
+        let mut words = scenario
+            .text
+            .split(|c: char| !c.is_alphanumeric() && c != '_');
+        let is_named = words.any(|word| self.functions.contains(word));
+        let mut trial = Trial::from(base.with_checks(scenario.clone()));
+        if is_survey(scenario) {
+            trial.purpose = Purpose::Survey;
+        }
+        Candidate {
+            trial,
+            origin: scenario.name.clone(),
+            offer: Offer {
+                features,
+                bonus: if is_named { NAMED_BONUS } else { 0.0 },
+                cost,
+            },
+        }
     }
 }

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use manasim_qemu::Host;
-use manasim_subject::{Checkers, KernelChoice};
+use manasim_subject::{Checkers, KernelChoice, Project};
 
 use super::candidates::Target;
 use super::checked::{Checked, CheckedCase};
@@ -31,8 +31,9 @@ use crate::output::{print, printable, say};
 use crate::patch::{self, PatchFile};
 use crate::pool::{self, Activity, Shard};
 use crate::program::Fault;
-use crate::report::{Breakage, Changed, Output, SIDES, some_of, unseen_by};
+use crate::report::{Breakage, Changed, Output, SIDES, some_of, unseen_in};
 use crate::runner::Runner;
+use crate::scenario::Scenario;
 use crate::verdict::WrongUsage;
 use crate::vocabulary::Frame;
 
@@ -101,7 +102,7 @@ pub fn check(
         .all()
         .try_for_each(|scenario| runner.vet(scenario))?;
 
-    guest.prefer_checkers(host, base);
+    guest.prefer_checkers(host, &patches, base);
     let options = options_of_sides(&guest, &patches, base)?;
     if patches.is_empty() {
         patches.clone_from(&guest.drivers.patch);
@@ -181,7 +182,7 @@ fn fill_in(
     let change = Change::build(host, options)?;
     let setting = &mut checked.setting;
     setting.describe(&change.kernels);
-    setting.warnings = change.new_warnings().unwrap_or_default().to_owned();
+    setting.warnings = change.new_warnings().unwrap_or_default();
     let series = Series::build(host, &change, patches);
     series.try_each(|name| out.is_some() && choices.has_name(name), setting)?;
     if let Some(name) = change.lost_driver() {
@@ -234,11 +235,15 @@ fn run_cases(
     out: Option<&Path>,
 ) -> Result<bool> {
     let setting = &mut checked.setting;
-    setting.remarks.push(unseen_by(&change.kernels.patched));
+    let projects = change.projects();
+    setting
+        .remarks
+        .extend(unseen_in(&change.kernels.patched, &projects));
     let subjects = subjects_of(host, change)?;
     setting.remarks.extend(unwatched(&subjects));
     let base = &subjects.base;
     if choices.only.is_empty() {
+        selection.keep_for(&projects);
         // What only the patched side cannot run stays, and is untested.
         let check_fit = |scenario: &_| base.runner.check_fit(scenario, &base.kernel);
         setting.remarks.extend(selection.keep_fitting(check_fit)?);
@@ -267,7 +272,17 @@ fn run_cases(
         (limits.has_budget, &|run| target.is_near(base, run)),
         jobs,
     )?;
-    let plan = CasePlan::new(base, &target, &studied, &selection.scenarios, limits)?;
+    let is_for_user_space = |one: &Scenario| {
+        (projects.iter()).any(|&project| project != Project::Linux && one.content.is_for(project))
+    };
+    let (few, others): (Vec<_>, Vec<_>) = selection
+        .scenarios
+        .iter()
+        .cloned()
+        .partition(is_for_user_space);
+    let mut scenarios = target.scenarios(base, &others)?;
+    scenarios.extend(target.measured(base, &few, jobs));
+    let plan = CasePlan::new(base, &target, &studied, scenarios, limits)?;
     setting.remarks.extend(plan.remarks.iter().cloned());
     let is_own = |trial: &Trial| choices.has_name(trial.name());
     let wants_slow = change.kernels.patched.checkers() == Checkers::On;

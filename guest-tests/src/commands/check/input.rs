@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use manasim_subject::{Checkout, KernelChoice};
+use manasim_subject::{Checkout, KernelChoice, Project, Revision};
 
 use crate::options::GuestOptions;
 use crate::patch::{self, PatchFile, Range};
@@ -26,11 +26,11 @@ pub struct Input {
     /// A range of commits, such as origin/net-next..; or diffs, mails, mboxes or folders of them, with - for standard input
     #[arg(value_name = "RANGE_OR_PATCH", value_parser = source)]
     sources: Vec<Source>,
-    /// A git checkout of Linux [default: the current folder, if it is in one and no kernel is named]
-    #[arg(long, value_name = "DIR", conflicts_with_all = ["kernel", "base"])]
+    /// A git checkout of Linux, DPDK or rdma-core [default: the current folder, if it is in one and no other source is named]
+    #[arg(long, value_name = "DIR")]
     tree: Option<PathBuf>,
     /// Take the checkout's uncommitted changes as the last patch
-    #[arg(long, conflicts_with_all = ["kernel", "base"])]
+    #[arg(long)]
     uncommitted: bool,
     /// The kernel to compare --kernel with
     #[arg(long, value_name = "VERSION_OR_PATH")]
@@ -38,7 +38,7 @@ pub struct Input {
 }
 
 impl Input {
-    /// Names the kernel in `guest` if it is a checkout's. Returns the patches, and adds to `remarks`.
+    /// Names the checkout's commit in `guest`, if there is one. Returns the patches, and adds to `remarks`.
     pub fn resolve(
         &self,
         guest: &mut GuestOptions,
@@ -51,36 +51,91 @@ impl Input {
                 Source::Range(range) => ranges.push(range),
             }
         }
-        let is_named =
-            guest.kernel.is_some() || self.base.is_some() || !guest.drivers.module.is_empty();
         let checkout = Checkout::open(self.tree.as_deref().unwrap_or(".".as_ref()));
         if ranges.is_empty() && !self.uncommitted {
-            if self.tree.is_none() && (is_named || checkout.is_err() || !guest.is_for_x86()) {
-                return Ok(files);
+            match checkout {
+                Ok(checkout) => self.find_base(&checkout, guest, &mut files, remarks)?,
+                Err(error) if self.tree.is_some() => return Err(error),
+                Err(_) => {}
             }
-            let mut all = Vec::from_iter(guest.drivers.patch.iter_mut().chain(&mut files));
-            ensure!(
-                !all.is_empty(),
-                "there is nothing to compare; give a range such as origin/net-next.., a patch, or --uncommitted"
-            );
-            let (base, how) = patch::find_base(&checkout?, &mut all)?;
-            remarks.push(how);
-            guest.kernel = Some(KernelChoice::Checkout(base));
             return Ok(files);
         }
-        ensure!(
-            !is_named && files.is_empty() && guest.drivers.patch.is_empty(),
-            "the commits of a checkout go with no other patch, kernel or module"
-        );
         let checkout =
             checkout.context("commits need a checkout; run this in one, or give --tree")?;
-        let (head, changes) = (checkout.revision("HEAD")?, patch::uncommitted(&checkout)?);
-        let mut base = head.clone();
-        match ranges[..] {
+        let mut others = guest.drivers.patch.iter().chain(&files);
+        ensure!(
+            !self.names_source(guest, checkout.project)
+                && others.all(|file| file.project != checkout.project),
+            "the commits of a checkout go with no other patch or source of {}",
+            checkout.project
+        );
+        let (base, own) = self.commits(&checkout, &ranges, remarks)?;
+        guest.set_base(base);
+        files.extend(own);
+        Ok(files)
+    }
+
+    /// Whether an option says what the patches of `project` go on.
+    fn names_source(&self, guest: &GuestOptions, project: Project) -> bool {
+        match project {
+            Project::Linux => {
+                guest.kernel.is_some() || self.base.is_some() || !guest.drivers.module.is_empty()
+            }
+            _ => guest.drivers.source(project).is_some(),
+        }
+    }
+
+    /// For those of the mailed patches that are of the checkout's project.
+    fn find_base(
+        &self,
+        checkout: &Checkout,
+        guest: &mut GuestOptions,
+        files: &mut [PatchFile],
+        remarks: &mut Vec<String>,
+    ) -> Result<()> {
+        let project = checkout.project;
+        let is_named = self.names_source(guest, project);
+        ensure!(
+            !(is_named && self.tree.is_some()),
+            "--tree goes with no other source of {project}"
+        );
+        if is_named || (self.tree.is_none() && !guest.is_for_x86()) {
+            return Ok(());
+        }
+        let mut all = Vec::from_iter(guest.drivers.patch.iter_mut().chain(files));
+        ensure!(
+            !all.is_empty(),
+            "there is nothing to compare; give a range such as origin/main.., a patch, or --uncommitted"
+        );
+        all.iter_mut().for_each(|file| file.claim_for(checkout));
+        all.retain(|file| file.project == project);
+        if all.is_empty() {
+            ensure!(
+                self.tree.is_none(),
+                "no patch is of {project}, which --tree is a checkout of"
+            );
+            return Ok(());
+        }
+        let (base, how) = patch::find_base(checkout, &mut all)?;
+        remarks.push(how);
+        guest.set_base(base);
+        Ok(())
+    }
+
+    /// With the commit that they go on.
+    fn commits(
+        &self,
+        checkout: &Checkout,
+        ranges: &[&Range],
+        remarks: &mut Vec<String>,
+    ) -> Result<(Revision, Vec<PatchFile>)> {
+        let (head, changes) = (checkout.revision("HEAD")?, patch::uncommitted(checkout)?);
+        let (mut base, mut files) = (head.clone(), Vec::new());
+        match ranges {
             [] => {}
             [range] => {
                 let file;
-                (base, file) = range.load(&checkout)?;
+                (base, file) = range.load(checkout)?;
                 files.push(file);
             }
             _ => bail!("only one range can be checked at a time"),
@@ -104,7 +159,6 @@ impl Input {
         } else if ends_at_head && !changes.patches.is_empty() {
             remarks.push("uncommitted changes are left out; --uncommitted takes them in".into());
         }
-        guest.kernel = Some(KernelChoice::Checkout(base));
-        Ok(files)
+        Ok((base, files))
     }
 }

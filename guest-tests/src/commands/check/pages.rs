@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use manasim_qemu::Host;
-use manasim_subject::{Checkers, Flavour, KernelChoice};
+use manasim_subject::{Checkers, Flavour, KernelChoice, Project};
 
 use super::checked::{Checked, CheckedCase};
 use super::differences;
@@ -38,7 +38,8 @@ pub fn can_matter(change: &Change) -> bool {
     let names_one = |old, new| Changed::between(old, new).adds_any(&WORDS);
     let sources = change.sources.as_ref();
     change.kernels.patched.flavour != Flavour::Arm64With16k
-        && !change.options.patched.drivers.patch.is_empty()
+        && change.options.patched.drivers.has_patch_of(Project::Linux)
+        && change.projects().contains(&Project::Linux)
         && sources
             .is_ok_and(|it| names_one(&it.base, &it.patched) || names_one(&it.patched, &it.base))
 }

@@ -9,8 +9,6 @@ use super::study::Studied;
 use crate::lab::{Purpose, Subject, Trial};
 use crate::rank::choose;
 use crate::report::some_of;
-use crate::scenario::Scenario;
-use crate::verdict::Verdict;
 
 /// In instructions of the patched side's guests, for a change of one function.
 const BUDGET: f64 = 15e9;
@@ -35,7 +33,7 @@ impl CasePlan {
         base: &Subject,
         target: &Target,
         studied: &[Studied],
-        scenarios: &[Scenario],
+        scenarios: Vec<Candidate>,
         limits: Limits,
     ) -> Result<Self> {
         let (mut candidates, mut remarks) = (Vec::new(), Vec::new());
@@ -47,12 +45,12 @@ impl CasePlan {
         }
         for one in studied {
             candidates.extend(target.points(base, one)?);
-            if one.learned.outcome.verdict() != Verdict::Passed {
+            if !one.learned.outcome.has_worked() {
                 let name = &one.workload.scenario.name;
                 remarks.push(format!("the workload {name} does not pass on the base, so its faults were not swept there"));
             }
         }
-        candidates.extend(target.scenarios(base, scenarios)?);
+        candidates.extend(scenarios);
 
         let is_candidate = |one: &Candidate| {
             let is_point = one.trial.point.is_some() || one.trial.purpose == Purpose::Generated;

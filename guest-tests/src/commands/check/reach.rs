@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 use manasim_qemu::Host;
-use manasim_subject::source_name;
+use manasim_subject::{Project, source_name};
 use serde::{Deserialize, Serialize};
 
 use crate::lab::{Subject, Trial};
@@ -78,6 +78,7 @@ impl Reach {
 /// Runs every built-in scenario, and prints the file. Returns the exit status.
 pub fn measure_reach(host: &Host, options: &GuestOptions) -> Result<u8> {
     let mut scenarios = scenario::all_built_in()?;
+    scenarios.retain(|one| one.content.is_for(Project::Linux));
     scenarios.sort_by(|a, b| a.name.cmp(&b.name));
     ensure!(options.kernel.is_some(), "name the kernel with --kernel");
     let runner = Runner {
@@ -156,7 +157,9 @@ mod tests {
     #[test]
     fn every_built_in_scenario_has_been_measured() {
         let reach = Reach::built_in().unwrap();
-        let names = BTreeSet::from_iter(scenario::BUILT_IN.iter().map(|(name, _)| *name));
+        let all = scenario::all_built_in().unwrap();
+        let of_linux = all.iter().filter(|one| one.content.is_for(Project::Linux));
+        let names = BTreeSet::from_iter(of_linux.map(|one| &*one.name));
         let measured = BTreeSet::from_iter(reach.costs.keys().map(String::as_str));
         assert_eq!(names, measured, "run the command at the top of reach.toml");
         let reaching = BTreeSet::from_iter(reach.groups_in("mana_xdp_xmit").flatten());

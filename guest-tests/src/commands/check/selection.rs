@@ -1,14 +1,17 @@
 //! The scenarios and the workloads that a check chooses from.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
+use manasim_subject::Project;
 
 use crate::scenario::{self, Scenario, WORKLOADS};
 
 /// The name of the scenario that only tells what the drivers show a user.
-pub const SURVEY: &str = "what-a-user-sees";
+const SURVEY: &str = "what-a-user-sees";
+/// How the names of those end that tell the same of DPDK and rdma-core.
+const USER_SURVEYS: &str = "/survey";
 pub const RACES: &str = "races";
 
 #[derive(Default)]
@@ -16,6 +19,10 @@ pub struct Selection {
     pub scenarios: Vec<Scenario>,
     pub workloads: Vec<Scenario>,
     pub has_races: bool,
+}
+
+pub fn is_survey(scenario: &Scenario) -> bool {
+    scenario.name == SURVEY || scenario.name.ends_with(USER_SURVEYS)
 }
 
 fn add(chosen: &mut Vec<Scenario>, scenario: Scenario) -> Result<()> {
@@ -65,6 +72,14 @@ impl Selection {
 
     pub fn all(&self) -> impl Iterator<Item = &Scenario> {
         self.workloads.iter().chain(&self.scenarios)
+    }
+
+    /// Leaves out those that are for none of them.
+    pub fn keep_for(&mut self, projects: &BTreeSet<Project>) {
+        for list in [&mut self.workloads, &mut self.scenarios] {
+            list.retain(|one| projects.iter().any(|&project| one.content.is_for(project)));
+        }
+        self.has_races &= projects.contains(&Project::Linux);
     }
 
     /// Leaves out those that a kernel cannot run, and returns remarks that name them. Fails if that is all.

@@ -1,11 +1,11 @@
-//! The kernels between the base and the tip: each must build and work, and one has brought each new problem.
+//! The builds between the base and the tip: each must build and work, and one has brought each new problem.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 
 use anyhow::Result;
 use manasim_qemu::Host;
-use manasim_subject::Failure;
+use manasim_subject::{Failure, Project};
 
 use super::run::{Session, subjects_of};
 use crate::judge::{Item, Kind, Sides};
@@ -17,15 +17,23 @@ use crate::scenario;
 use crate::triage::{Blame, Case};
 use crate::verdict::Verdict;
 
-/// With the frame's steps, it probes, carries traffic, unbinds and looks for leaks.
-const SHORT_TEST: &str = "link-up";
 /// How many clean runs acquit a patch: of what has shown every time, and of what has not.
 const CLEAN_RUNS: [usize; 2] = [2, 8];
+
+/// With the frame's steps, each probes, carries traffic, unbinds and looks for leaks.
+fn short_test_of(project: Project) -> &'static str {
+    match project {
+        Project::Linux => "link-up",
+        Project::Dpdk => "ethdev",
+        Project::RdmaCore => "libibverbs",
+    }
+}
 
 pub struct Series<'a> {
     host: &'a Host,
     /// Of all patches, as the text names them.
     names: Vec<String>,
+    projects: Vec<Project>,
     /// After each patch but the last.
     stages: Vec<Result<Change>>,
 }
@@ -42,6 +50,14 @@ impl<'a> Series<'a> {
             say(&printable(&format!("building up to {}", names[count - 1])));
             let mut options = whole.options.clone();
             options.patched.drivers.rebuild_kernel = options.base.drivers.rebuild_kernel;
+            // It is built also where it has no patch yet, as the base is.
+            for file in files {
+                let source = options.base.drivers.source(file.project).cloned();
+                options
+                    .patched
+                    .drivers
+                    .set_source(file.project, source.unwrap_or_default());
+            }
             PatchFile::drop_last(&mut options.patched.drivers.patch, patches.len() - count);
             Change::build(host, options)
         };
@@ -49,6 +65,11 @@ impl<'a> Series<'a> {
         Self {
             host,
             names,
+            projects: Vec::from_iter(
+                files
+                    .iter()
+                    .flat_map(|it| vec![it.project; it.patches.len()]),
+            ),
             stages,
         }
     }
@@ -56,7 +77,7 @@ impl<'a> Series<'a> {
     /// Gives those that are `wanted` the short test. Of what lasts over several patches, the first is told.
     pub fn try_each(&self, wanted: impl Fn(&str) -> bool, setting: &mut Setting) -> Result<()> {
         let (mut before, mut warnings) = (Vec::new(), setting.warnings.clone());
-        for (name, stage) in self.names.iter().zip(&self.stages) {
+        for ((name, &project), stage) in self.names.iter().zip(&self.projects).zip(&self.stages) {
             let mut found = Vec::new();
             match stage {
                 Err(error) => match error
@@ -64,19 +85,22 @@ impl<'a> Series<'a> {
                     .and_then(|it| it.complaint.as_ref())
                 {
                     Some(complaint) => found.push(Breakage::new(
-                        "the kernel does not build",
+                        &match project {
+                            Project::Linux => "the kernel does not build".into(),
+                            _ => format!("{project} does not build"),
+                        },
                         complaint.lines(),
                     )),
                     None => setting.unbuilt.push(format!("{name}: {error:#}")),
                 },
                 Ok(change) => {
                     if let Some(own) = change.new_warnings().filter(|own| !warnings.contains(own)) {
-                        warnings += own;
+                        warnings += &own;
                         setting.warnings += &format!("\nAfter {name}:\n{own}");
                     }
                     found.extend(change.lost_driver().map(Breakage::of_lost_driver));
                     if found.is_empty() && wanted(name) && !change.is_same_code()? {
-                        found = self.short_test(change, name, setting)?;
+                        found = self.short_test(change, (name, project), setting)?;
                     }
                 }
             }
@@ -94,12 +118,13 @@ impl<'a> Series<'a> {
     fn short_test(
         &self,
         change: &Change,
-        name: &str,
+        (name, project): (&str, Project),
         setting: &mut Setting,
     ) -> Result<Vec<Breakage>> {
         let subjects = subjects_of(self.host, change)?;
-        let workload = scenario::select_workload(SHORT_TEST.as_ref())?;
-        let workload = Workload::new(workload, &subjects.base, format!("{SHORT_TEST}/"))?;
+        let workload = scenario::select_workload(short_test_of(project).as_ref())?;
+        let prefix = format!("{}/", workload.name);
+        let workload = Workload::new(workload, &subjects.base, prefix)?;
         let (session, mut found) = (Session::new(&subjects, 1), Vec::new());
         for case in session.run(&[workload.with_no_fault()?], NonZeroUsize::MIN) {
             let mut doubts = Vec::new();

@@ -92,7 +92,7 @@ pub fn explore(
         Results::clear(&out);
     }
     if !goes_on || State::load(&out)?.has_checkers {
-        guest.prefer_checkers(host, None);
+        guest.prefer_checkers(host, &[], None);
     }
     let guest = &guest;
     let runner = |options| {
@@ -131,7 +131,7 @@ pub fn explore(
     };
 
     let mut state = resume(&out, identify(&subject.kernel, guest)?)?;
-    state.has_checkers = subject.kernel.checkers() > manasim_subject::Checkers::Off;
+    state.has_checkers = subject.checkers() > manasim_subject::Checkers::Off;
     let corpus = choices.corpus.clone().unwrap_or(out.join(corpus::FOLDER));
     // It is only added to, so a link may lead to it.
     let target = corpus.is_symlink().then(|| corpus.canonicalize());
@@ -173,7 +173,7 @@ fn identify(kernel: &Kernel, guest: &GuestOptions) -> Result<String> {
     let mut parts = guest.portable_words();
     parts.push(kernel.release.to_string());
     parts.extend(kernel.core.as_ref().map(|_| kernel.origin.clone()));
-    for name in &kernel.driver_names() {
+    for name in &kernel.watched_names() {
         parts.push(kernel.module(name)?.sha256);
     }
     Ok(digest(&parts))
@@ -261,7 +261,10 @@ impl Exploration<'_> {
                 .problems()
                 .any(|one| one.witness == witness)
         };
-        let (is_dead, has_splat) = (has(Witness::Step), has(Witness::Kernel));
+        let (is_dead, has_splat) = (
+            has(Witness::Step),
+            has(Witness::Kernel) || has(Witness::Program),
+        );
         self.shared().0.state.dead_nic = is_dead.then(|| run.record.judgement.causes().join("; "));
         self.is_over.store(is_dead, Ordering::Relaxed);
         // A splat says whose fault that is, and so is worth a finding.

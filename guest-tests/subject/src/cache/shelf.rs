@@ -22,6 +22,8 @@ pub enum Shelf {
     Staging,
     Store,
     Sweeps,
+    UserBuilds,
+    UserWorkshops,
     Workshops,
 }
 
@@ -53,7 +55,7 @@ fn is_of_apt(name: &str) -> bool {
 }
 
 impl Shelf {
-    pub(crate) const ALL: [Self; 13] = [
+    pub(crate) const ALL: [Self; 15] = [
         Self::AptLists,
         Self::Builds,
         Self::Checks,
@@ -66,6 +68,8 @@ impl Shelf {
         Self::Staging,
         Self::Store,
         Self::Sweeps,
+        Self::UserBuilds,
+        Self::UserWorkshops,
         Self::Workshops,
     ];
 
@@ -83,6 +87,8 @@ impl Shelf {
             Self::Staging => "staging",
             Self::Store => "store",
             Self::Sweeps => "sweeps",
+            Self::UserBuilds => "user-builds",
+            Self::UserWorkshops => "user-workshops",
             Self::Workshops => "workshops",
         }
     }
@@ -109,7 +115,10 @@ impl Shelf {
                 None => is_digest(name.trim_end_matches(".new")) && has(&["files", "seal"]),
             },
             Self::Kernels => is_digest(name) && path.join("packages").is_file(),
-            Self::Workshops => is_digest(name) && has(&["git", "lock", "objects", "source"]),
+            Self::UserBuilds => is_digest(name) && has(&["out", "source"]),
+            Self::Workshops | Self::UserWorkshops => {
+                is_digest(name) && has(&["git", "lock", "objects", "source"])
+            }
             Self::Runs => is_time_and_pid(name) && path.is_dir(),
             Self::Staging => false,
             Self::Sweeps => is_digest(name) && path.is_dir(),

@@ -227,6 +227,19 @@ impl Apt {
         self.get("downloading", &[&["download"], packages].concat())
     }
 
+    /// Returns the folder that has its files. This apt then knows no other packages.
+    pub fn download_source(&self, package: &str) -> Result<PathBuf> {
+        let file = self.work.path().join("sources/debian.sources");
+        fs::write(
+            &file,
+            fs::read_to_string(&file)?.replace("Types: deb", "Types: deb-src"),
+        )?;
+        self.get("reading the index", &["update", "--error-on=any"])
+            .map_err(explain_update)?;
+        self.get("downloading", &["source", "--download-only", package])?;
+        Ok(self.downloads())
+    }
+
     pub fn downloaded(&self) -> Result<Vec<PathBuf>> {
         let mut files = Vec::new();
         for entry in fs::read_dir(self.downloads())? {

@@ -1,11 +1,12 @@
 //! Applying patches to the drivers' source, and setting aside what they do to the rest.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::diff::{Layout, files_of};
+use super::diff::{Layout, files_of, names_in};
 use super::kconfig::{changes_options, is_kconfig};
 use super::sandbox::Sandbox;
 use crate::drivers::{SourceTree, is_c, is_of_drivers, read_drivers, write_tree};
@@ -56,6 +57,26 @@ pub struct CoreEdit {
     pub options: Vec<String>,
     /// Those that no build of the drivers alone can take.
     pub files: Vec<PathBuf>,
+}
+
+impl Patch {
+    /// With so many parts taken off the start of their paths.
+    pub fn files(&self, strip: usize) -> BTreeSet<PathBuf> {
+        let path = |name: &str| PathBuf::from_iter(name.split('/').skip(strip));
+        names_in(&self.diff).into_iter().map(path).collect()
+    }
+}
+
+impl CoreEdit {
+    /// For a tree of which nothing is built apart.
+    pub fn of_whole(name: String, patch: &Patch, strip: usize) -> Self {
+        Self {
+            patch: name,
+            diff: patch.diff.clone(),
+            options: vec![format!("-p{strip}")],
+            files: patch.files(strip).into_iter().collect(),
+        }
+    }
 }
 
 pub fn is_no_code(file: &Path) -> bool {

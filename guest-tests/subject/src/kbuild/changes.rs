@@ -19,6 +19,7 @@ use crate::fingerprint::Fingerprint;
 use crate::kernel::{Kernel, KernelChoice, Rebuilt};
 use crate::module::Module;
 use crate::progress::say;
+use crate::user_build::UserChanges;
 
 #[derive(Clone, Default)]
 pub struct Changes {
@@ -31,6 +32,18 @@ pub struct Changes {
     pub options: Vec<String>,
     pub patches: Vec<Patch>,
     pub modules: Vec<Module>,
+    pub user: Vec<UserChanges>,
+}
+
+impl Changes {
+    /// Whether the cheap checkers are for DPDK and rdma-core alone, since nothing else asks for a build of the kernel.
+    pub fn spares_kernel(&self, choice: &KernelChoice) -> bool {
+        let is_built = self.rebuild
+            || self.rebuild_kernel
+            || !self.patches.is_empty()
+            || matches!(choice, KernelChoice::Checkout(_));
+        !self.user.is_empty() && !is_built
+    }
 }
 
 fn patchset_hash(patches: &[Patch]) -> String {
@@ -52,6 +65,27 @@ fn drivers_of(kernel: &Kernel) -> Vec<DriverModule> {
 
 impl Depot {
     pub fn changed_kernel(
+        &self,
+        choice: &KernelChoice,
+        flavour: Option<Flavour>,
+        changes: &Changes,
+    ) -> Result<Kernel> {
+        let has_checkers = changes.checkers > Checkers::Off;
+        let mut changes = changes.clone();
+        if changes.spares_kernel(choice) && changes.checkers == Checkers::On {
+            changes.checkers = Checkers::Off;
+        }
+        let mut kernel = self.kernel_alone(choice, flavour, &changes)?;
+        ensure!(
+            changes.user.is_empty() || kernel.flavour == Flavour::X86_64,
+            "DPDK and rdma-core are built only for x86-64"
+        );
+        let build = |user| self.user_build(user, has_checkers);
+        kernel.user_builds = changes.user.iter().map(build).collect::<Result<_>>()?;
+        Ok(kernel)
+    }
+
+    fn kernel_alone(
         &self,
         choice: &KernelChoice,
         flavour: Option<Flavour>,
@@ -217,6 +251,9 @@ impl Depot {
     pub fn with_plain_drivers(&self, kernel: &Kernel) -> Result<Kernel> {
         const PLAIN: &str = "export KASAN_SANITIZE := n\nexport UBSAN_SANITIZE := n\n";
         let mut kernel = kernel.clone();
+        for build in kernel.user_builds.iter_mut().map(Arc::make_mut) {
+            build.module = build.plain.clone();
+        }
         let has_checkers = kernel.checkers() > Checkers::Off;
         if let Some(built) = kernel.rebuilt.as_ref().filter(|_| has_checkers) {
             let (kit, what) = (

@@ -13,11 +13,11 @@ use walkdir::WalkDir;
 
 use super::apply::{CoreEdit, is_no_code};
 use super::sandbox::{Sandbox, Toolchain};
-use super::workshop::{Git, MAKE, Tree, Workshop};
+use super::workshop::{Git, MAKE, Workshop};
 use crate::cache::digest;
 use crate::cache::shelf::Shelf;
 use crate::checkers::Checkers;
-use crate::checkout::Revision;
+use crate::checkout::{Revision, Tree};
 use crate::depot::Depot;
 use crate::drivers::{is_c, is_of_drivers};
 use crate::kernel::{Core, Image, Kernel};
@@ -114,8 +114,11 @@ impl Depot {
                 " and its patches"
             };
             let what = format!("{base}{with}{how}");
-            let workshop =
-                Workshop::enter(self.cache.root(), &digest(&[base.family()?, name.into()]))?;
+            let workshop = Workshop::enter(
+                self.cache.root(),
+                Shelf::Workshops,
+                &digest(&[base.family()?, name.into()]),
+            )?;
             // Whoever had the workshop may have made it.
             hold(&entry).or_else(|_| {
                 let git = Git::of(&sandbox)?;
@@ -148,10 +151,7 @@ impl Depot {
                 let import = |folder: &Path| git.import(folder);
                 git.imported(&self.exact_source(kernel, &[], Some(&import))?.root)
             }
-            Base::Checkout(revision) => Ok(Tree {
-                objects: revision.checkout.objects()?,
-                name: revision.commit.clone(),
-            }),
+            Base::Checkout(revision) => revision.tree(),
         }
     }
 

@@ -50,6 +50,18 @@ pub fn files_of(diff: &str) -> Vec<FileDiff<'_>> {
     files
 }
 
+/// As the diff spells them.
+pub fn names_in(diff: &str) -> Vec<&str> {
+    let renamed = diff
+        .lines()
+        .filter_map(|line| line.strip_prefix("diff --git "));
+    let renamed = renamed.filter_map(|names| names.split_once(' '));
+    let renamed = renamed.flat_map(|(old, new)| [old, new]);
+    (files_of(diff).into_iter().flat_map(|file| file.names))
+        .chain(renamed)
+        .collect()
+}
+
 fn hunk_lengths(line: &str) -> Option<(usize, usize)> {
     let (old, rest) = line.strip_prefix("@@ -")?.split_once(" +")?;
     let length = |range: &str| range.split(',').nth(1).unwrap_or("1").parse().ok();

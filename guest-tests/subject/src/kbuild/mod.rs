@@ -13,5 +13,9 @@ mod unbuilt;
 mod units;
 mod workshop;
 
+pub(crate) use self::apply::CoreEdit;
 pub use self::apply::Patch;
 pub use self::changes::Changes;
+pub(crate) use self::diff::names_in;
+pub(crate) use self::sandbox::{Sandbox, Toolchain};
+pub(crate) use self::workshop::{Git, Workshop};

@@ -17,6 +17,7 @@ use crate::kernel::TOP_IN_SANDBOX;
 use crate::owned::Process;
 use crate::progress::say;
 use crate::tool::Tool;
+use crate::userspace::Suite;
 
 /// Changes with the way that the entries are made.
 const RECIPE: u32 = 1;
@@ -29,6 +30,19 @@ const FOR_MODULES: [&str; 6] = [
     "?name(^libelf1)",
 ];
 const FOR_KERNELS: [&str; 5] = ["bc", "bison", "flex", "libc6-dev", "libelf-dev"];
+const FOR_USER_SPACE: [&str; 11] = [
+    "cmake",
+    "libc6-dev",
+    "libibverbs-dev",
+    "libnl-route-3-dev",
+    "libnuma-dev",
+    "meson",
+    "ninja-build",
+    "patch",
+    "pkgconf",
+    "python3-pyelftools",
+    "xz-utils",
+];
 const CROSS_COMPILER: &str = "gcc-aarch64-linux-gnu";
 const BUBBLEWRAP_ENTRY: &str = "toolchain-bubblewrap.1";
 const NO_SANDBOX: &str = "\
@@ -46,6 +60,8 @@ pub enum Toolchain {
     /// Debian builds each kernel with its suite's default compiler.
     Modules(&'static str, Arch),
     Kernels,
+    /// For DPDK and rdma-core, with the libraries of a guest of that suite.
+    UserSpace(Suite),
 }
 
 impl Toolchain {
@@ -53,6 +69,7 @@ impl Toolchain {
         match self {
             Self::Modules(suite, arch) => format!("toolchain-{suite}{}.{RECIPE}", arch.suffix()),
             Self::Kernels => format!("toolchain-kernels.{RECIPE}"),
+            Self::UserSpace(suite) => format!("toolchain-user-space-{suite}.{RECIPE}"),
         }
     }
 }
@@ -65,13 +82,14 @@ pub struct Sandbox {
 }
 
 impl Depot {
-    pub(super) fn sandbox(&self, toolchain: Toolchain) -> Result<Sandbox> {
+    pub(crate) fn sandbox(&self, toolchain: Toolchain) -> Result<Sandbox> {
         let (suite, more) = match toolchain {
             Toolchain::Modules(suite, arch) => (
                 suite,
                 Vec::from_iter((arch == Arch::Arm64).then_some(CROSS_COMPILER)),
             ),
             Toolchain::Kernels => (TRIXIE, FOR_KERNELS.into()),
+            Toolchain::UserSpace(suite) => (suite.name(), FOR_USER_SPACE.into()),
         };
         let (name, bubblewrap) = (toolchain.entry(), self.working_bubblewrap(toolchain)?);
         let entry = (self.cache).get(&name, |cache| {

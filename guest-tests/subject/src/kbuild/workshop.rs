@@ -1,4 +1,4 @@
-//! A source and its objects, which stay from one build of a kernel to the next.
+//! A source and its objects, which stay from one build to the next.
 //!
 //! A repository of our own keeps the source, so only the files that differ get a new time.
 
@@ -13,13 +13,14 @@ use super::apply::CoreEdit;
 use super::sandbox::{MAX_OUTPUT_LINES, Sandbox};
 use crate::cache::lock_file;
 use crate::cache::shelf::Shelf;
+use crate::checkout::Tree;
 use crate::failure::Refused;
 use crate::owned::Process;
 use crate::progress::{Progress, say};
 use crate::recency::{Held, hold};
 use crate::tool::Tool;
 
-/// Each takes about 2.5 GB.
+/// On each shelf. That of a kernel takes about 2.5 GB.
 const KEPT_WORKSHOPS: usize = 4;
 const DEADLINE: Duration = Duration::from_secs(3 * 3600);
 /// About how many files a first build makes, and how long a core takes for them all.
@@ -52,12 +53,6 @@ cp arch/x86/boot/bzImage /out/vmlinuz
 x86_64-linux-gnu-objcopy --strip-all vmlinux /out/vmlinux
 find . -name '.*.cmd' -exec cat {} + | tr ' ' '\n' | sed -n "s|^$source/||p" | awk '!seen[$0]++' >/out/files
 "#;
-
-/// A tree in some repository.
-pub struct Tree {
-    pub objects: PathBuf,
-    pub name: String,
-}
 
 /// The toolchain's, with none of the user's settings.
 pub struct Git(Tool);
@@ -116,14 +111,14 @@ pub struct Workshop {
 
 impl Workshop {
     /// One process has it at a time.
-    pub fn enter(cache: &Path, name: &str) -> Result<Self> {
-        let shelf = cache.join(Shelf::Workshops.name());
+    pub fn enter(cache: &Path, kind: Shelf, name: &str) -> Result<Self> {
+        let shelf = cache.join(kind.name());
         let folder = shelf.join(name);
         fs::create_dir_all(&folder)?;
         let held = hold(&folder)?;
-        Shelf::Workshops.trim(&shelf, KEPT_WORKSHOPS);
+        kind.trim(&shelf, KEPT_WORKSHOPS);
         let lock = lock_file(&folder.join("lock"), DEADLINE, || {
-            say("waiting for another manatest that is building a kernel");
+            say("waiting for another manatest that is building the like");
         })?;
         Ok(Self {
             folder,
@@ -197,29 +192,42 @@ impl Workshop {
         } else {
             format!("building {what}, as far as it differs from the last build")
         });
+        let mut command = self.command(sandbox, "/usr/src/linux", out)?;
+        let script = format!("exec 2>&1; {MAKE}");
+        command.args(["sh", "-ec", &script, "sh", &jobs.to_string(), name, config]);
+        let mut steps = 0;
+        Self::follow(&mut command, "/usr/src/linux/", |line| {
+            steps += u64::from(is_step(line));
+            is_step(line).then_some((100 * steps / STEPS).min(99))
+        })
+    }
+
+    pub fn source(&self) -> PathBuf {
+        self.folder.join("source")
+    }
+
+    /// A sandbox that works among its objects, and has its source at `place` and `out` at `/out`.
+    pub fn command(&self, sandbox: &Sandbox, place: &str, out: &Path) -> Result<Command> {
+        let objects = self.folder.join("objects");
         fs::create_dir_all(&objects)?;
         let mut command = sandbox.command(&objects)?;
-        command
-            .arg("--ro-bind")
-            .arg(self.folder.join("source"))
-            .arg("/usr/src/linux");
+        command.arg("--ro-bind").arg(self.source()).arg(place);
         command.arg("--bind").arg(out).arg("/out");
-        command.args([
-            "sh",
-            "-ec",
-            &format!("exec 2>&1; {MAKE}"),
-            "sh",
-            &jobs.to_string(),
-            name,
-            config,
-        ]);
-        let (mut progress, mut steps, mut said) = (Progress::new("compiling"), 0, Vec::new());
-        let made = Process::run(&mut command, DEADLINE, |line| {
-            if is_step(line) {
-                steps += 1;
-                progress.set_percent((100 * steps / STEPS).min(99));
+        Ok(command)
+    }
+
+    /// Returns what a build says, without `prefix` in its paths and without the lines that tell a `percent`.
+    pub fn follow(
+        command: &mut Command,
+        prefix: &str,
+        mut percent: impl FnMut(&str) -> Option<u64> + Send,
+    ) -> Result<String> {
+        let (mut progress, mut said) = (Progress::new("compiling"), Vec::new());
+        let made = Process::run(command, DEADLINE, |line| {
+            if let Some(percent) = percent(line) {
+                progress.set_percent(percent);
             } else {
-                said.push(line.replace("/usr/src/linux/", ""));
+                said.push(line.replace(prefix, ""));
                 // An error comes last.
                 said.drain(..said.len().saturating_sub(MAX_OUTPUT_LINES));
             }

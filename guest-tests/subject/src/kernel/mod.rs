@@ -29,8 +29,10 @@ use crate::debian::{KernelPackage, Unpacked};
 use crate::drivers::{DriverModule, SourceTree, driver_modules};
 use crate::fingerprint::Fingerprint;
 use crate::module::Module;
+use crate::project::Project;
 use crate::recency::Held;
 use crate::scratch::ScratchFolder;
+use crate::user_build::UserBuild;
 
 /// Where a guest must mount [`Kernel::tree`].
 pub const TREE_IN_GUEST: &str = "/.manatest/build";
@@ -69,7 +71,9 @@ impl FromStr for KernelChoice {
                 && !Path::new(text).exists()
             {
                 return Ok(Self::Checkout(
-                    Checkout::open(folder.as_ref())?.revision(name)?,
+                    Checkout::open(folder.as_ref())?
+                        .of(Project::Linux)?
+                        .revision(name)?,
                 ));
             }
             ensure!(
@@ -106,6 +110,8 @@ pub struct Kernel {
     pub rebuilt: Option<Arc<Rebuilt>>,
     /// Of one that was built here.
     pub core: Option<Arc<Core>>,
+    /// What its guests have in place of Debian's DPDK and rdma-core.
+    pub user_builds: Vec<Arc<UserBuild>>,
     _staged: Option<Arc<ScratchFolder>>,
 }
 
@@ -161,6 +167,7 @@ impl Kernel {
             replaced: Vec::new(),
             rebuilt: None,
             core: None,
+            user_builds: Vec::new(),
             _staged: None,
         })
     }
@@ -170,6 +177,15 @@ impl Kernel {
         self.core
             .as_ref()
             .map_or(Checkers::Off, |core| core.checkers)
+    }
+
+    /// Those that its builds of DPDK and rdma-core have.
+    pub fn user_checkers(&self) -> Checkers {
+        if self.user_builds.iter().any(|build| build.has_checkers) {
+            Checkers::On
+        } else {
+            Checkers::Off
+        }
     }
 
     pub fn can_build_modules(&self) -> bool {
@@ -226,6 +242,20 @@ impl Kernel {
             .collect()
     }
 
+    /// The drivers' modules, and then the drivers of DPDK and rdma-core if those are built.
+    pub fn watched_modules(&self) -> Vec<DriverModule> {
+        let user = self.user_builds.iter().map(|build| DriverModule {
+            name: build.module.name.clone(),
+            file: build.recipe.driver.into(),
+        });
+        self.driver_modules().into_iter().chain(user).collect()
+    }
+
+    pub fn watched_names(&self) -> Vec<String> {
+        let modules = self.watched_modules().into_iter();
+        modules.map(|module| module.name).collect()
+    }
+
     /// Where a module is under [`Self::modules`].
     pub fn module_place(&self, name: &str) -> Option<PathBuf> {
         let index = std::fs::read_to_string(self.modules.join("modules.dep")).ok()?;
@@ -251,7 +281,8 @@ impl Kernel {
 
     /// The one of this name that its guests load.
     pub fn module(&self, name: &str) -> Result<Module> {
-        if let Some(module) = self.replaced.iter().find(|module| module.name == name) {
+        let user = self.user_builds.iter().map(|build| &build.module);
+        if let Some(module) = self.replaced.iter().chain(user).find(|it| it.name == name) {
             return Ok(module.clone());
         }
         let place = self.module_place(name);
@@ -267,10 +298,10 @@ impl Kernel {
     /// of `other`, but for line numbers. It says nothing of the rest of the two kernels.
     pub fn has_same_driver_code(&self, other: &Self) -> Result<bool> {
         let replaced = self.replaced.iter().chain(&other.replaced);
-        if self.driver_names() != other.driver_names() {
+        if self.watched_names() != other.watched_names() {
             return Ok(false);
         }
-        let mut names = BTreeSet::from_iter(self.driver_names());
+        let mut names = BTreeSet::from_iter(self.watched_names());
         names.extend(replaced.map(|module| module.name.clone()));
         for name in &names {
             let is_same =
@@ -285,8 +316,8 @@ impl Kernel {
     /// The drivers' functions whose code or data differ from those of `other`, by their names in the source.
     pub fn changed_functions(&self, other: &Self) -> Result<BTreeSet<String>> {
         let mut changed = BTreeSet::new();
-        let names = self.driver_names();
-        ensure!(names == other.driver_names(), "they build other modules");
+        let names = self.watched_names();
+        ensure!(names == other.watched_names(), "they build other modules");
         for name in &names {
             let own = changed_code::changed_functions(
                 &self.module(name)?.file,
@@ -314,6 +345,7 @@ impl Kernel {
             }
         }
         let mut parts = Vec::from_iter(self.replaced.iter().map(|module| module.sha256.clone()));
+        parts.extend(self.user_builds.iter().map(|build| build.key.clone()));
         parts.extend(is_named.then(|| self.origin.clone()));
         for file in files.iter().filter(|file| file.is_file()) {
             parts.push(crate::cache::digest_of_file(file)?);

@@ -75,6 +75,7 @@ impl Depot {
             replaced: Vec::new(),
             rebuilt: None,
             core: None,
+            user_builds: Vec::new(),
             _staged: Some(Arc::new(staged)),
         })
     }
@@ -162,6 +163,7 @@ fn lone_image(image: &Path) -> Result<Kernel> {
         replaced: Vec::new(),
         rebuilt: None,
         core: None,
+        user_builds: Vec::new(),
         _staged: staged,
     })
 }
