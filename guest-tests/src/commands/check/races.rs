@@ -1,6 +1,6 @@
 //! The races in which changed code takes part.
 //!
-//! The stock drivers lose many races, and where they crash then varies. So a race counts only if the base comes through it.
+//! The stock drivers lose many races, and where they crash then varies. So a race counts only if the base does not crash in it.
 
 use std::collections::HashSet;
 use std::num::NonZeroUsize;
@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use super::candidates::Target;
 use super::run::Session;
-use crate::judge::{Side, Sides};
+use crate::judge::{Problem, Side, Sides, Witness};
 use crate::lab::{Outcome, Subject, Trial};
 use crate::output::say;
 use crate::report::{Setting, some_of};
@@ -30,20 +30,46 @@ pub struct Racing<'a> {
     pub target: &'a Target,
     pub jobs: NonZeroUsize,
     pub wants_all: bool,
+    /// The user has asked for the races, so it is no answer if there are none.
+    pub is_asked_for: bool,
 }
 
 fn has_problem(run: &Outcome) -> bool {
     !run.problems().is_empty()
 }
 
+/// Whether the base's run of a race leaves nothing to say of the one with the change.
+fn excuses(on_base: &Outcome, run: &Outcome) -> bool {
+    let is_over = |it: &Outcome| {
+        it.problems()
+            .iter()
+            .any(|one| one.signature.is_crash() || one.witness == Witness::Step)
+    };
+    let is_shared = |one: &Problem| !on_base.sightings_of(&one.signature).is_empty();
+    let is_untested = |it: &Outcome| it.verdict() == Verdict::CouldNotTest;
+    if is_untested(run) {
+        return is_over(on_base) || is_untested(on_base);
+    }
+    is_over(on_base) || run.problems().iter().all(is_shared)
+}
+
 impl Racing<'_> {
+    fn tell_of_none(&self, why: &str, setting: &mut Setting) {
+        let list = if self.is_asked_for {
+            &mut setting.unbuilt
+        } else {
+            &mut setting.remarks
+        };
+        list.push(format!("no race was forced: {why}"));
+    }
+
     /// Returns the cases that have recorded the operations, and those of the races.
     pub fn run(&self, setting: &mut Setting) -> Result<Vec<Case>> {
         let (Sides { base, patched }, mut frame) = (self.subjects, Frame::new()?);
         frame.pin(base);
         let fits = base.runner.check_fit(&frame.0, &base.kernel);
         if let Err(why) = (base.watched_sites().and(patched.watched_sites())).and(fits) {
-            setting.remarks.push(format!("no race was forced: {why:#}"));
+            self.tell_of_none(&format!("{why:#}"), setting);
             return Ok(Vec::new());
         }
         say("recording what each operation reads, writes and locks");
@@ -62,7 +88,7 @@ impl Racing<'_> {
             );
             setting.remarks.push(remark);
         }
-        let near = self.near_the_change(&on_base, &races)?;
+        let near = self.near_the_change(&on_base, &races);
         cases.extend(self.force(&frame, &races, near, setting)?);
         Ok(cases)
     }
@@ -94,10 +120,9 @@ impl Racing<'_> {
         ))
     }
 
-    /// Each with its weight. The base must have its site, or it would pass for want of a hold.
-    fn near_the_change(&self, on_base: &Races, races: &Races) -> Result<Vec<(Race, f64)>> {
+    /// Each with its weight.
+    fn near_the_change(&self, on_base: &Races, races: &Races) -> Vec<(Race, f64)> {
         let old = HashSet::<_>::from_iter(on_base.all().iter().map(|it| on_base.id_of(it)));
-        let sites = self.subjects.base.watched_sites()?.all();
         let weigh = |race: Race| {
             let nearness = if self.target.is_open {
                 1.0
@@ -105,10 +130,9 @@ impl Racing<'_> {
                 races.nearness(&race)
             };
             let is_new = !old.contains(&races.id_of(&race));
-            (nearness > 0.0 && sites.contains(races.site(&race)))
-                .then_some((race, nearness * if is_new { NEW_WEIGHT } else { 1.0 }))
+            (nearness > 0.0).then_some((race, nearness * if is_new { NEW_WEIGHT } else { 1.0 }))
         };
-        Ok(races.all().into_iter().filter_map(weigh).collect())
+        races.all().into_iter().filter_map(weigh).collect()
     }
 
     /// Returns those that only the change loses.
@@ -128,24 +152,53 @@ impl Racing<'_> {
         let runs = patched.run_all(&trials, self.jobs, |_, _| ());
         let tried =
             (chosen.iter().zip(trials).zip(runs)).map(|((race, trial), run)| (race, trial, run));
-        let (lost, mut won): (Vec<_>, Vec<_>) = tried.partition(|(.., run)| has_problem(run));
-        won.retain(|(.., run)| run.verdict() != Verdict::CouldNotTest);
+        let is_untested = |run: &Outcome| run.verdict() == Verdict::CouldNotTest;
+        let lost = Vec::from_iter(tried.filter(|(.., run)| has_problem(run) || is_untested(run)));
+        let untested = lost.iter().filter(|(.., run)| is_untested(run)).count();
+        // With no hold the base would come through any race.
+        let sites = base.watched_sites()?.all();
+        let (lost, lone): (Vec<_>, Vec<_>) =
+            (lost.into_iter()).partition(|(race, ..)| sites.contains(races.site(race)));
 
         let trials = Vec::from_iter(lost.iter().map(|(_, trial, _)| trial.clone()));
         let on_base = base.run_all(&trials, self.jobs, |_, _| ());
-        let mut remark = format!(
-            "{} of the {count} races that the change can take part in were forced",
-            won.len() + lost.len()
-        );
+        let forced = chosen.len() - untested;
+        let mut remark =
+            format!("{forced} of the {count} races that the change can take part in were forced");
         let shared = on_base.iter().filter(|run| has_problem(run)).count();
         remark.extend((shared > 0).then(|| format!(", and the base loses {shared} of them too")));
-        let untested = chosen.len() - won.len() - lost.len();
         remark.extend((untested > 0).then(|| format!("; {untested} more could not be tested")));
-        setting.remarks.push(remark);
+        if forced > 0 {
+            setting.remarks.push(remark);
+        } else if count == 0 {
+            self.tell_of_none("the change takes part in none", setting);
+        } else {
+            self.tell_of_none("none could be tested", setting);
+        }
+        let is_known = |problem: &&Problem| {
+            let mut runs = on_base.iter();
+            problem.resembles.is_some()
+                || runs.any(|it| !it.sightings_of(&problem.signature).is_empty())
+        };
+        for (race, _, run) in &lone {
+            if let Some(problem) = run.problems().first().filter(|it| !is_known(it)) {
+                let (site, problem) = (races.site(race), &problem.signature);
+                let why = format!(
+                    "with a task held at {site}, which the base lacks, a race gives: {problem}"
+                );
+                setting
+                    .unbuilt
+                    .extend((!setting.unbuilt.contains(&why)).then_some(why));
+            }
+        }
 
         let mut cases = Vec::new();
         for ((race, mut trial, run), on_base) in lost.into_iter().zip(on_base) {
-            if has_problem(&on_base) || self.session.has_news() {
+            if excuses(&on_base, &run) || self.session.has_news() {
+                continue;
+            }
+            if !has_problem(&run) {
+                cases.extend(self.session.run(&[trial], self.jobs));
                 continue;
             }
             let (problem, plain) = (
@@ -166,4 +219,29 @@ impl Racing<'_> {
         }
         Ok(cases)
     }
+}
+
+#[test]
+fn only_a_crash_or_the_same_problem_on_the_base_excuses_a_lost_race() {
+    use crate::judge::{Check, Ruling, Signature};
+
+    let run = |verdict, texts: &[&str]| {
+        let problem =
+            |text: &&str| Problem::new(Witness::Kernel, Signature::from_text(text), Vec::new());
+        let mut outcome = Outcome::default();
+        outcome.record.judgement.verdict = verdict;
+        outcome.record.judgement.checks = vec![Check {
+            problems: texts.iter().map(problem).collect(),
+            ..Check::new("it", Ruling::Failed)
+        }];
+        outcome
+    };
+    let (warns, crashes) = (
+        "WARNING: mana_a",
+        "BUG: kernel NULL pointer dereference: mana_b",
+    );
+    let [warns, crashes] = [warns, crashes].map(|it| run(Verdict::Failed, &[it]));
+    let (passes, spins) = (run(Verdict::Passed, &[]), run(Verdict::CouldNotTest, &[]));
+    assert!(excuses(&crashes, &warns) && excuses(&warns, &warns) && excuses(&spins, &spins));
+    assert!(!excuses(&warns, &crashes) && !excuses(&passes, &spins) && !excuses(&spins, &crashes));
 }
