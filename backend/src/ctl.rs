@@ -74,7 +74,7 @@ pub struct RuleOptions {
     /// Fire at random, with this probability
     #[arg(long, value_name = "0..1")]
     chance: Option<f64>,
-    /// Of the random numbers [default: 1]
+    /// The random seed for --chance [default: 1]
     #[arg(long, value_name = "N")]
     seed: Option<String>,
     /// fail, drop, delay, repeat, override, hold, corrupt, reorder, count, post-event, next-id,

@@ -26,7 +26,7 @@ enum Command {
     Serve(Serve),
     /// Print the QEMU options that attach the device
     QemuArgs(QemuArgs),
-    /// Inspect or disturb a running device
+    /// Inspect a running device, or inject events and faults
     Ctl(Ctl),
     #[command(flatten)]
     Manual(Manual),

@@ -39,11 +39,11 @@ pub enum Order {
     FpgaReconfig {},
     /// Ask the driver to remove the RDMA device
     RdmaSuspend {},
-    /// Ask it to add that again
+    /// Ask the driver to add the RDMA device again
     RdmaResume {},
     /// Take the link of all ports down
     LinkDown {},
-    /// Bring it up again
+    /// Bring the link of all ports up
     LinkUp {},
     /// Reset the function without telling the guest
     Flr {},

@@ -31,11 +31,11 @@ pub enum Fault {
     RdmaSuspend,
     /// Fail one of the driver's own calls, such as an allocation
     Call,
-    /// Put a field of a reply, a register or a completion at one of its edges
+    /// Give a field of a reply, a register or a completion a boundary value
     Lie,
     /// Give a command of uverbs or a setting of a port an unusual value
     Input,
-    /// Take another legal device, or another machine
+    /// Use another valid device or machine configuration
     Setup,
 }
 

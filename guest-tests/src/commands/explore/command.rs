@@ -41,7 +41,7 @@ pub struct Choices {
     /// How long to search
     #[arg(long = "for", value_name = "DURATION", default_value = "10min", value_parser = parse_timeout)]
     duration: Duration,
-    /// Of its choices
+    /// The random seed
     #[arg(long, value_name = "N", default_value_t = 1)]
     seed: u64,
     /// How many guests run at once [default: one for each core, if the memory allows]
@@ -53,7 +53,7 @@ pub struct Choices {
     /// Stop at the first finding
     #[arg(long)]
     first: bool,
-    /// Make every scenario anew, as a baseline for the search by coverage
+    /// Generate scenarios at random, without coverage feedback
     #[arg(long)]
     no_feedback: bool,
 }

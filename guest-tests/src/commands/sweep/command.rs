@@ -36,7 +36,7 @@ pub struct Choices {
     /// The kinds of fault [default: the workload's own, or else the first five]
     #[arg(long, value_name = "KIND", value_delimiter = ',')]
     faults: Vec<Fault>,
-    /// Leave out each request after its Nth time [default: none, but a call after its third]
+    /// Inject faults only into the first N of each request or call [default: all requests, 3 of each call]
     #[arg(long, value_name = "N")]
     max_nth: Option<NonZeroU32>,
     /// Only these requests, such as CREATE_WQ_OBJ, or calls, such as mana_create_txq:kmalloc
