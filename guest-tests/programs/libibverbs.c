@@ -14,7 +14,7 @@
 #define PART 100
 #define RIGHTS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ)
 #define COUNT(array) (int)(sizeof(array) / sizeof(*(array)))
-#define TRY(call) do { int error = (call); if (error) { printf("%s: %s\n", #call, outcome(error)); return error; } } while (0)
+#define TRY(...) do { int error = (__VA_ARGS__); if (error) { printf("%s: %s\n", #__VA_ARGS__, outcome(error)); return error; } } while (0)
 /* It notes how the object is to be destroyed. */
 #define MAKE(call, destroy) (errno = 0, keep(call, (int (*)(void *))destroy))
 #define NEED(object) do { if (!(object)) return errno ?: EIO; } while (0)
@@ -37,7 +37,8 @@ static struct ibv_context *context;
 static struct ibv_comp_channel *channel;
 static struct ibv_pd *pd;
 static struct end from, to;
-static int gid, signals_all, far_rights = RIGHTS, made_count, has_failed_to_destroy;
+static int gid, signals_all, far_rights = RIGHTS, made_count, undestroyed_count;
+static void *volatile undestroyed[64];
 static struct {
     void *object;
     int (*destroy)(void *);
@@ -57,12 +58,13 @@ static void *keep(void *object, int (*destroy)(void *))
     return object;
 }
 
-/* A pointer that is left would hide a leak. */
+/* A pointer that is left would hide a leak. What cannot be destroyed is still the program's. */
 static void destroy_down_to(int count)
 {
     while (made_count > count) {
         made_count--;
-        has_failed_to_destroy |= made[made_count].destroy(made[made_count].object);
+        if (made[made_count].destroy(made[made_count].object))
+            undestroyed[undestroyed_count++ % COUNT(undestroyed)] = made[made_count].object;
         made[made_count].object = NULL;
     }
     from = to = (struct end){};
@@ -159,7 +161,10 @@ static int carry(struct transfer it, int posts_receive)
     TRY((posts_receive ? receive(it) : 0) ?: send(it));
     if (!await(&from, &sent) || !await(&to, &received) || sent.status || received.status || sent.wr_id != 1 || received.wr_id != 2)
         return EIO;
-    return received.byte_len == PART && !memcmp(from.bytes, to.bytes, PART) ? 0 : EBADMSG;
+    for (int at = 0; at < it.sends; at++)
+        if (memcmp(from.bytes + 2 * PART * at, to.bytes + (it.opcode == IBV_WR_SEND ? 2 : 1) * PART * at, PART))
+            return EBADMSG;
+    return (int)received.byte_len == it.sends * PART ? 0 : EBADMSG;
 }
 
 static const struct transfer plain = { IBV_WR_SEND, 1, 1 };
@@ -222,6 +227,8 @@ static int work(void)
 
     TRY(ibv_query_device(context, &device) ?: ibv_query_port(context, 1, &port));
     TRY(connect_pair() ?: carry(plain, 1) ?: wake());
+    TRY(carry((struct transfer){ IBV_WR_SEND, 3, 3 }, 1));
+    TRY(carry((struct transfer){ IBV_WR_RDMA_WRITE_WITH_IMM, 2, 1 }, 1));
     return 0;
 }
 
@@ -243,7 +250,7 @@ static void tell_completion(struct end *end)
     else if (done.status)
         printf("; %s", ibv_wc_status_str(done.status));
     else
-        printf("; opcode %d of %u bytes, immediate %u", done.opcode, end == &to || done.opcode == IBV_WC_RDMA_READ ? done.byte_len : 0,
+        printf("; opcode %d of %u bytes, immediate %u", done.opcode, end == &to ? done.byte_len : 0,
                done.wc_flags & IBV_WC_WITH_IMM ? done.imm_data : 0);
 }
 
@@ -255,7 +262,7 @@ static void tell_transfer(const char *what, struct transfer it)
     if (!error) {
         tell_completion(&from);
         tell_completion(&to);
-        printf("; memory %08x %08x", sum(&from), sum(&to));
+        printf("; sum of the data %04x", (sum(&from) ^ sum(&to)) % 65521);
     }
     printf("\n");
     destroy_down_to(before);
@@ -403,5 +410,5 @@ int main(int argc, char **argv)
     pd = NULL, channel = NULL;
     if (error)
         printf("%s: %s\n", argv[1], outcome(error));
-    return ibv_close_device(context) || error || has_failed_to_destroy;
+    return ibv_close_device(context) || error || undestroyed_count;
 }

@@ -53,6 +53,10 @@ pub fn furnish(furnishing: &Furnishing, unix_time: Duration, rescans: bool) -> R
 }
 
 fn mount_build(Mount { tag, place }: &Mount) -> Result<()> {
+    // A guest that is used again has it still.
+    if Path::new(place).join("lib").is_dir() {
+        return Ok(());
+    }
     mount_at("virtiofs", tag, place, "")?;
     // A program that names Debian's headers of DPDK would otherwise be linked with libraries that they do not fit.
     let debians = Path::new("/usr/include").join(tag);

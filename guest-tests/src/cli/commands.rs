@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use manasim_qemu::Host;
-use manasim_subject::{Depot, Sources, Suite, Version};
+use manasim_subject::{Depot, Project, Sources, Suite, Version};
 
 use super::{cache, doctor, judge, list, schema, sites, source};
 use crate::commands::{self, bench, check, compare, endure, exec, explore, pairs, sweep};
@@ -56,7 +56,7 @@ enum Command {
         #[command(flatten)]
         setting: Setting,
     },
-    /// Say the same of the output folders of two earlier runs or sweeps
+    /// Compare the output folders of two earlier runs or sweeps
     #[command(
         after_help = "Exit status: 0 nothing new, 1 something new, 125 no answer, 2 wrong usage."
     )]
@@ -65,7 +65,7 @@ enum Command {
         before: PathBuf,
         #[arg(value_name = "AFTER_DIR")]
         after: PathBuf,
-        /// A folder for the page and the other files
+        /// A folder for check.html and the other result files
         #[arg(long, value_name = "DIR")]
         out: Option<PathBuf>,
         #[command(flatten)]
@@ -76,7 +76,7 @@ enum Command {
         after_help = "Exit status: 0 nothing found, 1 something found, 125 could not test, 2 wrong usage."
     )]
     Sweep(Sweep),
-    /// Search for bugs with scenarios of its own making
+    /// Fuzz the drivers with generated scenarios, guided by coverage
     #[command(
         after_help = "Exit status: 0 nothing found, 1 something found, 125 could not test, 2 wrong usage."
     )]
@@ -122,10 +122,13 @@ enum Command {
         #[arg(value_name = "DIR", required = true)]
         folders: Vec<PathBuf>,
     },
-    /// Write the source of the two drivers into a new folder, to make a patch against
+    /// Write Debian's source of the drivers into a new folder, to make a patch against
     Source {
         #[arg(value_name = "DIR")]
         folder: PathBuf,
+        /// linux, dpdk or rdma-core
+        #[arg(long, value_name = "NAME", default_value = "linux")]
+        project: Project,
         /// A Debian kernel, such as 7.3 or 6.12.107 [default: Debian's newest]
         #[arg(long, value_name = "VERSION")]
         kernel: Option<Version>,
@@ -189,7 +192,7 @@ enum Command {
         #[arg(long, value_name = "DIR", env = "MANATEST_CACHE", global = true)]
         cache: Option<PathBuf>,
     },
-    /// Put the device itself through a long trial
+    /// Stress-test the emulated device
     #[command(after_help = "Exit status: 0 passed, 1 failed, 125 could not test, 2 wrong usage.")]
     Endure {
         #[command(flatten)]
@@ -201,7 +204,7 @@ enum Command {
     Bench {
         /// Which to run [default: all but points, explore, check and run-all]
         benchmarks: Vec<bench::Benchmark>,
-        /// Another build of manatest, as the baseline of those four [default: a boot]
+        /// Another build of manatest, as the baseline of points, explore, check and run-all [default: a boot]
         #[arg(long, value_name = "PROGRAM")]
         against: Option<PathBuf>,
         /// Print JSON
@@ -288,9 +291,18 @@ struct Run {
     setting: Setting,
 }
 
+fn workloads() -> String {
+    let names = String::from_iter(
+        scenario::WORKLOADS
+            .iter()
+            .map(|(name, _)| format!("{name}, ")),
+    );
+    names + "or a scenario"
+}
+
 #[derive(Args)]
 struct Sweep {
-    /// probe, link-up, reconfigure, verbs, objects, rdma-cm, dpdk, unload, reset, or a scenario
+    #[arg(help = workloads())]
     workload: PathBuf,
     #[command(flatten)]
     choices: sweep::Choices,
@@ -512,11 +524,11 @@ impl Command {
             }
             Self::Source {
                 folder,
+                project,
                 kernel,
                 host,
-            } => {
-                source::write_source(&host.open()?, kernel.unwrap_or_default(), &folder).map(|()| 0)
-            }
+            } => source::write_source(&host.open()?, project, kernel.unwrap_or_default(), &folder)
+                .map(|()| 0),
             Self::Sites { entries, setting } => {
                 let (host, guest, _) = setting.open()?;
                 sites::list_sites(&host, &guest, entries).map(|()| 0)

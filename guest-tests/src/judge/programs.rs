@@ -4,7 +4,7 @@ use super::hearing::Hearing;
 use super::judgement::{Check, Excuse, Problem, Ruling, Witness};
 use super::known::KNOWN_DEFECT;
 use super::signature::Signature;
-use crate::kernel_log::program_reports;
+use crate::kernel_log::{SplatKind, program_reports};
 
 /// There is none unless they were built here. `defects` gets the ids of the known ones.
 pub fn reports(hearing: &Hearing, steps: &mut [Check], defects: &mut Vec<String>) -> Option<Check> {
@@ -15,15 +15,19 @@ pub fn reports(hearing: &Hearing, steps: &mut [Check], defects: &mut Vec<String>
     for (guest, whose) in hearing.guests() {
         for report in program_reports(&guest.log.lines) {
             let signature = Signature::of_splat(&report.splat);
-            if report.is_fatal() {
-                // A step that waits for the program can only fail.
-                let time = guest.log.stamps[report.splat.lines.start].arrived;
-                let later = steps.iter_mut().zip(hearing.runs());
-                let later = later.filter(|(_, run)| run.finish >= time);
-                for problem in later.flat_map(|(step, _)| &mut step.problems) {
-                    if problem.witness == Witness::Step {
-                        problem.follows.get_or_insert(signature.to_string());
-                    }
+            let time = guest.log.stamps[report.splat.lines.start].arrived;
+            let later = steps.iter_mut().zip(hearing.runs());
+            let later = later.filter(|(_, run)| run.finish >= time);
+            let problems =
+                later.flat_map(|(step, run)| step.problems.iter_mut().map(move |it| (it, run)));
+            let mut follows = None;
+            for (failure, run) in problems.filter(|(it, _)| it.witness == Witness::Step) {
+                if report.is_fatal() {
+                    // A step that waits for the program can only fail.
+                    failure.follows.get_or_insert(signature.to_string());
+                } else if report.splat.kind == SplatKind::Leak && run.start <= time {
+                    // A program that gives up need not clean up.
+                    follows = Some(failure.signature.to_string());
                 }
             }
             if let Some(twin) = check
@@ -49,6 +53,7 @@ pub fn reports(hearing: &Hearing, steps: &mut [Check], defects: &mut Vec<String>
             }
             check.problems.push(Problem {
                 count: report.count,
+                follows: follows.filter(|_| defect.is_none()),
                 excuse: defect.map(|_| Excuse::KnownDefect),
                 label: defect.map(|defect| defect.id.clone()),
                 ..Problem::new(Witness::Program, signature, evidence)

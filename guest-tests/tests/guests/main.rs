@@ -35,6 +35,7 @@ mod saved;
 mod sites;
 mod snapshot;
 mod time;
+mod user_space;
 mod verdicts;
 mod witnesses;
 

@@ -264,12 +264,15 @@ fn run_cases(
         has_budget: choices.only.is_empty() && !choices.all,
         must_reach: choices.reaching,
         has_all_points: choices.all,
+        is_of_user_space: !projects.contains(&Project::Linux),
     };
     let studied = study(
         base,
         &selection.workloads,
         &choices.faults(),
-        (limits.has_budget, &|run| target.is_near(base, run)),
+        (limits.has_budget && !limits.is_of_user_space, &|run| {
+            target.is_near(base, run)
+        }),
         jobs,
     )?;
     let is_for_user_space = |one: &Scenario| {
@@ -345,6 +348,7 @@ fn run_cases(
             target: &target,
             jobs,
             wants_all: choices.all,
+            is_asked_for: !choices.only.is_empty(),
         };
         cases.extend(racing.run(&mut checked.setting)?);
     }

@@ -12,6 +12,8 @@ use crate::report::some_of;
 
 /// In instructions of the patched side's guests, for a change of one function.
 const BUDGET: f64 = 15e9;
+/// With no races and no slow checkers there is time for more.
+const USER_SPACE_BUDGET: f64 = 40e9;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -20,6 +22,8 @@ pub struct Limits {
     pub must_reach: bool,
     /// Even a point that does not reach it runs.
     pub has_all_points: bool,
+    /// It leaves the kernel as it is.
+    pub is_of_user_space: bool,
 }
 
 pub struct CasePlan {
@@ -75,10 +79,10 @@ impl CasePlan {
             ));
         }
 
-        let budget = if limits.has_budget {
-            (BUDGET * target.size()) as u64
-        } else {
-            u64::MAX
+        let budget = match (limits.has_budget, limits.is_of_user_space) {
+            (true, false) => (BUDGET * target.size()) as u64,
+            (true, true) => (USER_SPACE_BUDGET * target.size()) as u64,
+            (false, _) => u64::MAX,
         };
         let chosen = choose(
             &Vec::from_iter(candidates.iter().map(|one| &one.offer)),

@@ -54,11 +54,7 @@ impl UserChanges {
 }
 
 impl Depot {
-    pub(crate) fn user_build(
-        &self,
-        changes: &UserChanges,
-        has_checkers: bool,
-    ) -> Result<Arc<UserBuild>> {
+    pub fn user_build(&self, changes: &UserChanges, has_checkers: bool) -> Result<Arc<UserBuild>> {
         let key = digest(&[format!("{changes:?} {has_checkers}")]);
         let mut known = self
             .user_builds

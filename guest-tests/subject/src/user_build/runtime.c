@@ -162,16 +162,12 @@ static void look_for_leaks(void)
 }
 
 #ifdef DPDK
-struct stack {
-    int depth;
-    void *frames[MOST_FRAMES];
-};
-
 /* What the driver has from rte_malloc(), of which LeakSanitizer knows nothing. */
 static struct block {
     void *start;
     size_t size;
-    struct stack stack;
+    int depth;
+    void *frames[MOST_FRAMES];
 } blocks[MOST_BLOCKS];
 static int block_count;
 static pthread_mutex_t blocks_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -192,13 +188,21 @@ static void forget(void *start)
     pthread_mutex_unlock(&blocks_lock);
 }
 
-__attribute__((noinline)) static void *remember(void *start, size_t size, void *caller)
+static int is_drivers(void *code)
+{
+    return (uintptr_t)code >> 32 == ADDRESS >> 32;
+}
+
+static void *remember(void *start, size_t size, void *caller)
 {
     struct block block = { start, size };
 
-    if (!start || !has_checkers() || (uintptr_t)caller >> 32 != ADDRESS >> 32)
+    if (!start || !has_checkers() || !is_drivers(caller))
         return start;
-    block.stack.depth = backtrace(block.stack.frames, MOST_FRAMES);
+    /* Each line takes the console a while, so only the driver's frames are kept. */
+    for (int depth = backtrace(block.frames, MOST_FRAMES), at = 0; at < depth; at++)
+        if (is_drivers(block.frames[at]))
+            block.frames[block.depth++] = block.frames[at];
     pthread_mutex_lock(&blocks_lock);
     if (block_count < MOST_BLOCKS)
         blocks[block_count++] = block;
@@ -250,10 +254,8 @@ int rte_eal_cleanup(void)
     if (!has_looked || result)
         return result;
     for (int at = 0; at < block_count; at++) {
-        struct stack *stack = &blocks[at].stack;
-
         say("Direct leak of %zu byte(s) in 1 object(s) allocated from:\n", blocks[at].size);
-        say_stack(stack->frames + 1, stack->depth - 1);
+        say_stack(blocks[at].frames, blocks[at].depth);
     }
     look_for_leaks();
     return result;
