@@ -37,3 +37,25 @@ keep_pinging() {
     ping -q -i "$1" 192.0.2.1 >/dev/null 2>&1 &
     await_more '.ports[0].counters.tx.unicast.frames' 3
 }
+
+# recovers_by_itself [FROM]: waits for the first event of a reset, and tells which kind of driver has sent it.
+recovers_by_itself() {
+    read_up_to 'device removal event\|error recovering event' "${1:-1}" | tee event
+    grep 'error recovering event' event >/dev/null
+}
+
+# await_recovery [FROM]: waits for the end of the driver's own recovery, which must be a success.
+await_recovery() {
+    read_up_to 'error recovery \(successful\|failed\)' "${1:-1}" | tee event
+    grep 'error recovery successful' event >/dev/null
+}
+
+# regain_port [FROM]: does what the driver's events ask for, once the kernel has recovered.
+regain_port() {
+    if recovers_by_itself "${1:-1}"; then
+        await_recovery "${1:-1}"
+    else
+        read_up_to 'Now total ports is 0' "${1:-1}"
+        tell stop "port attach ${port0[3]}" 'port start all' start
+    fi
+}
