@@ -24,4 +24,4 @@ pub use self::point::{Point, as_name};
 pub use self::subject::Subject;
 pub use self::trial::{Purpose, Trial, look_at};
 pub use self::worker::Worker;
-pub use self::workload::{Learned, USUAL_CALLS, Workload};
+pub use self::workload::{Learned, NO_FAULT_NAME, USUAL_CALLS, Workload};

@@ -23,6 +23,8 @@ const FRAME: &str = include_str!("frame.toml");
 const FAULTY_STEPS: usize = 1;
 const FOCUS_STEPS: usize = 3;
 const NO_FAULT: &str = "no fault";
+/// How the name of that trial ends.
+pub const NO_FAULT_NAME: &str = "no-fault";
 const PROOF: &str = "the ports still carry traffic";
 /// A driver fills a ring with thousands of the same call.
 pub const USUAL_CALLS: u32 = 3;
@@ -118,7 +120,12 @@ impl Workload {
     }
 
     pub fn with_no_fault(&self) -> Result<Trial> {
-        self.trial("no-fault", NO_FAULT, self.framed.clone(), self.work(false))
+        self.trial(
+            NO_FAULT_NAME,
+            NO_FAULT,
+            self.framed.clone(),
+            self.work(false),
+        )
     }
 
     /// The inputs of these points, one after the other, in place of its work.

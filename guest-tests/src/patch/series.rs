@@ -81,8 +81,11 @@ impl PatchFile {
         let mut file = Self::of(mails)?;
         file.remarks.extend(left_out);
         file.path = path.to_owned();
-        let has_signs =
-            |recipe: &&Recipe| file.patches.iter().any(|it| recipe.prefix_in(it).is_some());
+        let has_signs = |recipe: &&Recipe| {
+            file.patches
+                .iter()
+                .any(|it| recipe.prefix_in(&it.diff).is_some())
+        };
         let mut projects = Vec::from_iter(RECIPES.iter().filter(has_signs).map(|it| it.project));
         projects.extend(
             file.files()

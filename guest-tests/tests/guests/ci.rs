@@ -78,7 +78,7 @@ fn a_sweep_finds_a_bug_that_it_was_not_told_of() {
         file.contains("--on CREATE_WQ_OBJ --nth 3 --do fail")
             && file.contains(r#"kernel = "6.12.107""#)
     );
-    in_folder(&folder, "sweep link-op").expect(2, &["the workloads are dpdk, everyday, link-up"]);
+    in_folder(&folder, "sweep link-op").expect(2, &["the workloads are dpdk"]);
 }
 
 /// Evaluates `script`, the body of a function of `page`, in a browser that shows the report.

@@ -5,6 +5,7 @@ use std::fs;
 use similar::TextDiff;
 use tempfile::TempDir;
 
+use crate::manual::examples;
 use crate::{Finished, in_folder, one_step, read};
 
 /// A folder with the source of the project's driver in `tree/`.
@@ -71,21 +72,33 @@ fn a_patch_of_rdma_core_is_built_watched_and_blamed() {
     in_folder(&folder, run).expect(0, &["libmana.so: sha256 "]);
 }
 
+fn follow_the_tour(heading: &str, status: i32) -> (Finished, TempDir) {
+    let folder = TempDir::new().unwrap();
+    let [making @ .., check] = examples::<5>(heading, &folder);
+    for example in making {
+        example.run(&folder, 0);
+    }
+    (check.run(&folder, status), folder)
+}
+
 #[test]
 #[ignore = "it builds DPDK"]
-fn a_patch_of_dpdk_that_loses_mbufs_is_blamed_in_the_form_of_its_ci() {
-    let folder = source_of("dpdk");
-    let edit = ["mana_tx_burst", "rte_pktmbuf_free(", "\t\t\tif (i)"];
-    insert(&folder, "drivers/net/mana/tx.c", edit);
+fn the_tours_patches_of_dpdk_and_rdma_core_are_told() {
+    let (check, folder) = follow_the_tour("Check a patch of DPDK", 1);
+    check.expect(
+        1,
+        &[
+            "Subject: |FAILURE| pw7 1 new",
+            "\nhttps://dpdk.org/patch/7\n\n_1 new",
+        ],
+    );
+    let stock = "run --dpdk debian --checkers on --out run dpdk/hotplug dpdk/survey defects/dpdk-tx-segments";
     let texts = [
-        "Subject: |FAILURE| pw7 1 new",
-        "\n\nTest-Label: manatest\nTest-Status: FAILURE\nhttps://dpdk.org/patch/7\n\n_1 new",
-        "\nnew: mbuf leak\n",
-        "ran: tx.c:",
+        "known defect dpdk-queues-leak-on-close",
+        "an mbuf is freed twice",
     ];
-    check(&folder, "--only dpdk/secondary --format dpdk --patchwork 7").expect(1, &texts);
-    let stock = "run --dpdk debian --checkers on --out run dpdk/hotplug dpdk/secondary dpdk/survey";
-    in_folder(&folder, stock).expect(0, &["known defect dpdk-queues-leak-on-close"]);
+    in_folder(&folder, stock).expect(0, &texts);
+    follow_the_tour("Check a patch of rdma-core", 0);
 }
 
 #[test]

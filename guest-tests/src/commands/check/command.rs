@@ -15,13 +15,13 @@ use super::differences;
 use super::input::Input;
 use super::merge::save_shard;
 use super::pages;
-use super::plan::{CasePlan, Limits};
+use super::plan::CasePlan;
 use super::races::Racing;
 use super::run::{Session, subjects_of};
 use super::selection::{RACES, Selection};
 use super::series::Series;
 use super::slow::{self, SlowPlan};
-use super::study::{Studied, study};
+use super::study::{Limits, Studied, study};
 use crate::judge::{Side, Sides};
 use crate::lab::{Change, POLLED, Subject, Trial, USUAL_CALLS, Worker, options_of_sides};
 use crate::made;
@@ -270,9 +270,7 @@ fn run_cases(
         base,
         &selection.workloads,
         &choices.faults(),
-        (limits.has_budget && !limits.is_of_user_space, &|run| {
-            target.is_near(base, run)
-        }),
+        (limits, &|run| target.is_near(base, run)),
         jobs,
     )?;
     let is_for_user_space = |one: &Scenario| {
@@ -330,6 +328,9 @@ fn run_cases(
         )?;
         more.retain(is_own);
         cases.extend(session.run(&more, jobs));
+    }
+    for name in Session::drop_points_of_broken(&mut cases) {
+        checked.planned.remove(&name);
     }
     if !session.has_stopped() {
         let singles = differences::confirm(

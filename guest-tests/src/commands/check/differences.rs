@@ -83,10 +83,13 @@ pub fn confirm(
             break;
         }
         // A message or a time that differs once is mostly chance, and must not use up the budget.
-        chosen.sort_by_key(|(_, own)| {
-            own.keys()
-                .all(|it| matches!(it, Topic::Message(_) | Topic::Time(_) | Topic::Work(_)))
-        });
+        // What a user is told comes first, since the requests mostly follow from that.
+        let rank = |topic: &Topic| match topic {
+            Topic::Operation(_) | Topic::Report(_) => 0,
+            Topic::Message(_) | Topic::Time(_) | Topic::Work(_) => 2,
+            _ => 1,
+        };
+        chosen.sort_by_key(|(_, own)| own.keys().map(rank).min());
         let all = chosen.iter().flat_map(|(_, own)| own.values());
         let all = some_of(all.map(Topic::to_string).collect());
         say(&printable(&format!(

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 
 use super::candidates::{Candidate, Target};
-use super::study::Studied;
+use super::study::{Limits, Studied};
 use crate::lab::{Purpose, Subject, Trial};
 use crate::rank::choose;
 use crate::report::some_of;
@@ -13,18 +13,7 @@ use crate::report::some_of;
 /// In instructions of the patched side's guests, for a change of one function.
 const BUDGET: f64 = 15e9;
 /// With no races and no slow checkers there is time for more.
-const USER_SPACE_BUDGET: f64 = 40e9;
-
-#[derive(Clone, Copy)]
-pub struct Limits {
-    pub has_budget: bool,
-    /// Even a scenario that is asked for must reach the change.
-    pub must_reach: bool,
-    /// Even a point that does not reach it runs.
-    pub has_all_points: bool,
-    /// It leaves the kernel as it is.
-    pub is_of_user_space: bool,
-}
+const USER_SPACE_BUDGET: f64 = 30e9;
 
 pub struct CasePlan {
     /// In the order in which they run.

@@ -8,8 +8,8 @@ use anyhow::Result;
 use manasim_qemu::Host;
 
 use crate::coverage::Method;
-use crate::judge::{Item, Kind, Side, Sides};
-use crate::lab::{Change, Outcome, Subject, Trial, Worker};
+use crate::judge::{Item, Kind, Side, Sides, Witness};
+use crate::lab::{Change, NO_FAULT_NAME, Outcome, Subject, Trial, Worker};
 use crate::output::{printable, say};
 use crate::pool::{self, Activity};
 use crate::runner::Runner;
@@ -79,6 +79,23 @@ impl<'a> Session<'a> {
             items.iter().all(|it| it.kind == Kind::Unchanged)
         };
         cases.iter().filter(is_alike).collect()
+    }
+
+    /// Takes out the points with no problem of each workload that the change has broken with no fault at all, and returns their names.
+    /// They would all differ, and an error that is no longer ignored would count as fixed.
+    pub fn drop_points_of_broken(cases: &mut Vec<Case>) -> Vec<String> {
+        let fails = |run: &Outcome| run.problems().iter().any(|it| it.witness == Witness::Step);
+        let is_broken =
+            |case: &&Case| case.runs.patched.iter().all(fails) && !case.runs.base.iter().any(fails);
+        let broken = cases.iter().filter(is_broken);
+        let folders = broken.filter_map(|case| case.trial.name().strip_suffix(NO_FAULT_NAME));
+        let folders = Vec::from_iter(folders.map(str::to_owned));
+        let is_idle = |case: &mut Case| {
+            let is_its = folders.iter().any(|it| case.trial.name().starts_with(it));
+            is_its && case.trial.point.is_some() && case.runs.patched.iter().all(Outcome::is_plain)
+        };
+        let idle = cases.extract_if(.., is_idle);
+        idle.map(|case| case.trial.name().to_owned()).collect()
     }
 
     /// Returns those that have run, in their order.

@@ -16,10 +16,23 @@ use crate::triage::offenders;
 /// In instructions: what the base spends on failed requests and calls, to see which code each
 /// runs. The others are taken to run that of their workload.
 const MEASURING_BUDGET: u64 = 30_000_000_000;
+/// A point that starts a program of DPDK's costs several of the kernel's.
+const USER_SPACE_FACTOR: u64 = 3;
 /// What a point is taken to cost where the plugin cannot count.
 const USUAL_COST: u64 = 100_000_000;
 /// Of one operation's inputs. With more, the base is too broken to be an oracle for them.
 const MOST_OFFENDERS: usize = 8;
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub has_budget: bool,
+    /// Even a scenario that is asked for must reach the change.
+    pub must_reach: bool,
+    /// Even a point that does not reach it runs.
+    pub has_all_points: bool,
+    /// It leaves the kernel as it is.
+    pub is_of_user_space: bool,
+}
 
 /// A workload on the base.
 pub struct Studied {
@@ -32,13 +45,13 @@ pub struct Studied {
     pub batches: Vec<(Trial, Outcome)>,
 }
 
-/// With `is_bounded` false it runs all failed requests and calls. A workload gets its inputs if its
+/// With no budget it runs all failed requests and calls. A workload gets its inputs if its
 /// plain run `is_near` the change, or if none is.
 pub fn study(
     base: &Subject,
     workloads: &[Scenario],
     faults: &[Fault],
-    (is_bounded, is_near): (bool, &dyn Fn(&Outcome) -> bool),
+    (limits, is_near): (Limits, &dyn Fn(&Outcome) -> bool),
     jobs: NonZeroUsize,
 ) -> Result<Vec<Studied>> {
     let learn = |worker: &mut Worker, scenario: &Scenario, activity: Activity| {
@@ -46,7 +59,7 @@ pub fn study(
     };
     let mut studied = pool::try_map(workloads, jobs, learn)?;
     keep_each_lie_once(&mut studied);
-    if is_bounded && studied.iter().any(|one| is_near(&one.learned.outcome)) {
+    if limits.has_budget && studied.iter().any(|one| is_near(&one.learned.outcome)) {
         let far = studied
             .iter_mut()
             .filter(|it| !is_near(&it.learned.outcome));
@@ -54,7 +67,7 @@ pub fn study(
     }
     try_inputs(base, &mut studied, jobs)?;
     if base.sites.is_ok() {
-        measure(base, &mut studied, is_bounded, jobs)?;
+        measure(base, &mut studied, limits, jobs)?;
     }
     Ok(studied)
 }
@@ -140,7 +153,7 @@ fn sift(batch: &Trial, mut run: impl FnMut(&Trial) -> Outcome) -> Result<Vec<(Tr
 fn measure(
     base: &Subject,
     studied: &mut [Studied],
-    is_bounded: bool,
+    limits: Limits,
     jobs: NonZeroUsize,
 ) -> Result<()> {
     let mut points = Vec::new();
@@ -153,11 +166,16 @@ fn measure(
         points.extend(telling.map(|point| (learned.cost, index, point.clone())));
     }
     points.sort_by_key(|(cost, _, point)| cost * u64::from(point.nth));
+    let factor = if limits.is_of_user_space {
+        USER_SPACE_FACTOR
+    } else {
+        1
+    };
     let mut spent = 0;
     points.retain(|(cost, _, point)| {
-        let is_counted = is_bounded && point.fault <= Fault::Call;
+        let is_counted = limits.has_budget && point.fault <= Fault::Call;
         spent += if is_counted { *cost } else { 0 };
-        spent <= MEASURING_BUDGET || !is_counted
+        spent <= factor * MEASURING_BUDGET || !is_counted
     });
     // Those of one workload can share a guest.
     points.sort_by_key(|(_, index, _)| *index);

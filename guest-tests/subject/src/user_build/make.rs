@@ -42,7 +42,7 @@ pub struct UserChanges {
 impl UserChanges {
     fn edits(&self) -> Vec<CoreEdit> {
         let edit = |(number, patch): (usize, &Patch)| {
-            let strip = self.recipe.prefix_in(patch).unwrap_or(1);
+            let strip = self.recipe.prefix_in(&patch.diff).unwrap_or(1);
             CoreEdit::of_whole(
                 format!("patch {number}, \"{}\",", patch.subject),
                 patch,

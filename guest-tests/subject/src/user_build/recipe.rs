@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::kbuild::{Patch, names_in};
+use crate::kbuild::names_in;
 use crate::project::Project;
 
 #[derive(Debug)]
@@ -58,8 +58,8 @@ impl Recipe {
         format!("/opt/{}", self.project.id())
     }
 
-    /// If the paths of `patch` are this project's: how many parts stand before its top in them.
-    pub fn prefix_in(&self, patch: &Patch) -> Option<usize> {
+    /// If the paths of `diff` are this project's: how many parts stand before its top in them.
+    pub fn prefix_in(&self, diff: &str) -> Option<usize> {
         let prefix = |name: &str| {
             let parts = Vec::from_iter(name.split('/'));
             // Only the driver's own folder tells so much that any prefix may stand before it.
@@ -70,7 +70,7 @@ impl Recipe {
                 is_sign(self.driver) || (is_usual && self.signs.iter().copied().any(is_sign))
             })
         };
-        names_in(&patch.diff).into_iter().find_map(prefix)
+        names_in(diff).into_iter().find_map(prefix)
     }
 }
 
@@ -88,13 +88,10 @@ fn a_patch_is_known_by_its_paths() {
         ("a/tools/lib/log/CMakeLists.txt", ""),
         ("tools/meson.build", ""),
     ] {
-        let patch = Patch {
-            subject: String::new(),
-            diff: format!("--- {name}\n+++ {name}\n@@ -1 +1 @@\n-a\n+b\n"),
-        };
+        let diff = format!("--- {name}\n+++ {name}\n@@ -1 +1 @@\n-a\n+b\n");
         let found = RECIPES
             .iter()
-            .filter_map(|recipe| Some(format!("{} {}", recipe.project, recipe.prefix_in(&patch)?)));
+            .filter_map(|recipe| Some(format!("{} {}", recipe.project, recipe.prefix_in(&diff)?)));
         assert_eq!(String::from_iter(found), expected, "{name}");
     }
 }
