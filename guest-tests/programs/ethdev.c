@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <rte_dev.h>
@@ -350,6 +351,8 @@ int main(int argc, char **argv)
     char *words[] = { argv[0], "-l", "0", "-a", FUNCTION, "--iova-mode=va", "--no-telemetry", "--log-level=3",
                       is_alone ? "--in-memory" : is_secondary ? "--proc-type=secondary" : "--proc-type=primary" };
 
+    /* It needs a few seconds. The time that a driver spins is not skipped. */
+    setrlimit(RLIMIT_CPU, &(struct rlimit){ 15, 30 });
     program = argv[0];
     setlinebuf(stdout);
     if (rte_eal_init(RTE_DIM(words), words) < 0)

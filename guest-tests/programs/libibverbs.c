@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #define DEPTH 8
@@ -394,6 +395,8 @@ int main(int argc, char **argv)
     struct ibv_device **devices = ibv_get_device_list(NULL);
     int job = 0, error;
 
+    /* It needs a few seconds. The time that a driver spins is not skipped. */
+    setrlimit(RLIMIT_CPU, &(struct rlimit){ 15, 30 });
     setlinebuf(stdout);
     gid = atoi(argv[2]);
     while (strcmp(argv[1], jobs[job].name))

@@ -16,6 +16,7 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <rte_dev.h>
@@ -483,6 +484,8 @@ int main(int argc, char **argv)
 {
     int at = 1, status = 0;
 
+    /* It needs a few seconds. The time that a driver spins is not skipped. */
+    setrlimit(RLIMIT_CPU, &(struct rlimit){ 15, 30 });
     arguments = argv;
     setlinebuf(stdout);
     while (at < argc && is_setting(argv[at]))

@@ -39,6 +39,8 @@ fn opened_by(line: &str) -> Option<(SplatKind, String, u32)> {
     if let Some((_, rest)) = line.split_once("ERROR: AddressSanitizer: ") {
         let words = rest.split(" on ").next()?.split(':').next()?;
         Some((SplatKind::Bug, format!("AddressSanitizer: {words}"), 1))
+    } else if line.starts_with("ERROR: crash: SIGXCPU ") {
+        Some((SplatKind::Stall, "it spins".into(), 1))
     } else if let Some(rest) = line.strip_prefix("ERROR: crash: ") {
         Some((
             SplatKind::Bug,
@@ -76,7 +78,7 @@ fn frame(text: &str, line: usize) -> Option<StackFrame> {
 impl ProgramReport {
     /// Whether its program has ended with it.
     pub fn is_fatal(&self) -> bool {
-        self.splat.kind == SplatKind::Bug
+        matches!(self.splat.kind, SplatKind::Bug | SplatKind::Stall)
     }
 
     fn follow(&mut self, text: &str, line: usize) {

@@ -137,7 +137,7 @@ static void on_crash(int signal, siginfo_t *info, void *context)
 
 __attribute__((constructor)) static void watch_for_crashes(void)
 {
-    static const int signals[] = { SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV };
+    static const int signals[] = { SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGXCPU };
     struct sigaction action = { .sa_sigaction = on_crash, .sa_flags = SA_SIGINFO | SA_RESETHAND }, before;
 
     for (size_t at = 0; at < sizeof(signals) / sizeof(*signals); at++)
