@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use manasim_subject::{DRIVER_FOLDERS, Kernel};
+use manasim_subject::{DRIVER_FOLDERS, Kernel, RECIPES};
 use serde::{Deserialize, Serialize};
 
 use crate::output::write_file;
@@ -171,6 +171,8 @@ impl Coverage {
 
     /// A line for each driver of which something is known.
     pub fn totals(&self) -> Vec<String> {
+        let user = RECIPES.iter().map(|recipe| (recipe.library, recipe.driver));
+        let drivers = Vec::from_iter(DRIVER_FOLDERS.into_iter().chain(user));
         let total = |(driver, folder): &(&str, &str)| {
             let is_its = |path: &Path| path.parent().is_some_and(|parent| parent.ends_with(folder));
             let sources = self.sources.iter().filter(|(path, _)| is_its(path));
@@ -180,7 +182,7 @@ impl Coverage {
             let functions = sources.flat_map(|(_, source)| source.functions.values());
             // Any other module counts with the first driver.
             let owner = |module: &str| {
-                DRIVER_FOLDERS
+                drivers
                     .iter()
                     .find(|(name, _)| *name == module)
                     .unwrap_or(&DRIVER_FOLDERS[0])
@@ -200,7 +202,7 @@ impl Coverage {
             let parts = Vec::from_iter(parts.into_iter().flatten());
             (!parts.is_empty()).then(|| format!("coverage of {driver}: {}", parts.join("; ")))
         };
-        DRIVER_FOLDERS.iter().filter_map(total).collect()
+        drivers.iter().filter_map(total).collect()
     }
 }
 

@@ -119,7 +119,9 @@ impl BugReport<'_> {
             text.line("To: security@kernel.org");
         } else {
             text.line(&format!("To: {list}"));
-            text.line("Cc: linux-hyperv@vger.kernel.org");
+            if list != DPDK.1 {
+                text.line("Cc: linux-hyperv@vger.kernel.org");
+            }
         }
         text.line(&format!("Subject: [BUG] {prefix}: {title}"));
         self.symptom(&mut text, program.as_ref());
