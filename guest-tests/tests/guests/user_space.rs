@@ -63,7 +63,7 @@ fn a_patch_of_rdma_core_is_built_watched_and_blamed() {
     patch("#ifdef __aarch64__\n\tfree(pd);\n#endif");
     check(&folder, "--only mine.toml").expect(125, &["the preprocessor drops changed lines"]);
     patch("\tnot C;");
-    check(&folder, "--only mine.toml").expect(125, &["providers/mana/mana.c:", "error: "]);
+    check(&folder, "--only mine.toml").expect(125, &[" providers/mana/mana.c:", "error: "]);
 
     let rule = "[[device.fault]]\non = 'mana_alloc_context:mmap'\ndo = 'fail'";
     let step = "! ibv_devinfo -d mana_0 2>said\ngrep 'Failed to open' said";

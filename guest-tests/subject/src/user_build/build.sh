@@ -9,7 +9,7 @@ quietly() { "$@" >/tmp/said 2>&1 || { tail -n 40 /tmp/said; exit 1; }; }
 
 # The lines of ninja's that the host passes over are left out, and so is a command that has failed.
 compile() {
-    NINJA_STATUS='@%p ' ninja -C objects.d -j "$jobs" "$@" | sed -u "/^FAILED: /d; /^ninja: /d; \\|$CC |d"
+    NINJA_STATUS='@%p ' ninja -C objects.d -j "$jobs" "$@" | sed -u "/^FAILED: /d; /^ninja: /d; \\|$CC |d; s|[./]*$tree/||g"
 }
 
 build_dpdk() {
@@ -52,7 +52,7 @@ fi
 [ -e $root/lib/"$LIBRARY".so ] || { echo "it has not made $LIBRARY.so"; exit 1; }
 cp "$RUNTIME" $root/lib
 for sanitizer in ${CHECKERS:+libasan.so libubsan.so}; do
-    file=$(gcc -print-file-name=$sanitizer)
+    file=$(gcc -print-file-name="$sanitizer")
     cp -L "$file" "$root/lib/$(basename "$(readlink "$file")")"
 done
 

@@ -160,7 +160,7 @@ fn make(
         recipe.project.id(),
         &jobs,
     ]);
-    Workshop::follow(&mut command, "../../usr/src/project/", |line| {
+    Workshop::follow(&mut command, "/usr/src/project/", |line| {
         line.strip_prefix('@')?
             .trim_start()
             .split_once('%')?
