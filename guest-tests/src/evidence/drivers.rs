@@ -101,7 +101,7 @@ impl Drivers {
 
     /// As KCIDB has it: empty for no patch. A module of the user's may have any patch in it.
     pub fn patchset_hash(&self) -> Option<String> {
-        if self.modules.is_empty() {
+        if self.patches.is_empty() && self.modules.is_empty() {
             return Some(String::new());
         }
         self.patchset_hash.clone()
