@@ -92,6 +92,7 @@ fn the_tours_scenario_shows_a_bug_and_its_fix() {
 /// For a patch, a tree or a number of the reader's.
 fn stand_in(word: &str) -> &str {
     match word {
+        "~/dpdk" | "~/rdma-core" => "debian",
         _ if word.ends_with(".patch") || word.ends_with(".mbox") => "patch",
         _ if word.starts_with(['$', '~']) || word.starts_with("../") || word.starts_with(".@") => {
             "7"
