@@ -83,11 +83,12 @@ impl ProgramReport {
 
     fn follow(&mut self, text: &str, line: usize) {
         let is_frame = text.trim_start().starts_with('#');
+        let frame = frame(text, line);
+        let is_noise = is_frame && frame.is_none();
         if is_frame && !self.has_whole_stack {
-            self.splat.stack.extend(frame(text, line));
+            self.splat.stack.extend(frame);
         }
         self.has_whole_stack |= !is_frame && !self.splat.stack.is_empty();
-        let is_noise = is_frame && frame(text, line).is_none();
         if text.contains(char::is_alphanumeric) && !is_noise {
             // Addresses only make the lines too long for a mail.
             let short = text.split_once(" in ").filter(|_| is_frame);

@@ -59,7 +59,11 @@ pub fn digest(words: &[String]) -> String {
 /// The SHA-256 of its contents.
 pub fn digest_of_file(path: &Path) -> Result<String> {
     let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(format!("{:x}", Sha256::digest(bytes)))
+    Ok(sha256(&bytes))
+}
+
+pub(crate) fn sha256(bytes: &[u8]) -> String {
+    format!("{:x}", Sha256::digest(bytes))
 }
 
 /// The lock lasts until the file is closed.

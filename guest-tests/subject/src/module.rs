@@ -7,9 +7,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use sha2::{Digest, Sha256};
 
 use crate::binary::Binary;
+use crate::cache::sha256;
 
 const MAX_SIZE: u64 = 64 << 20;
 
@@ -57,7 +57,7 @@ impl Module {
         Ok(Self {
             name: name.context("it is not a kernel module")?,
             depends,
-            sha256: format!("{:x}", Sha256::digest(&bytes)),
+            sha256: sha256(&bytes),
             image: Arc::clone(&file),
             file,
         })

@@ -11,6 +11,7 @@ use walkdir::WalkDir;
 
 use super::recipe::Recipe;
 use crate::binary::Binary;
+use crate::cache::sha256;
 use crate::drivers::{SourceTree, read_parts};
 use crate::module::Module;
 use crate::recency::Held;
@@ -55,10 +56,6 @@ pub struct UserBuild {
     pub unbuilt: Vec<String>,
     pub core_files: BTreeSet<PathBuf>,
     _held: Arc<Held>,
-}
-
-fn sha256(bytes: &[u8]) -> String {
-    format!("{:x}", Sha256::digest(bytes))
 }
 
 /// A patch could have the build leave a link to one of the user's files.
