@@ -12,7 +12,7 @@ pub struct Conflict {
     /// That of the task which is held comes first.
     parties: [Party; 2],
     /// One of them is in the function where the problem has shown.
-    is_at_trace: bool,
+    pub is_at_trace: bool,
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]

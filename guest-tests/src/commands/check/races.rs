@@ -38,6 +38,12 @@ fn has_problem(run: &Outcome) -> bool {
     !run.problems().is_empty()
 }
 
+/// The first that the base's run of the same race lacks.
+fn own_problem(run: &Outcome, on_base: &Outcome) -> Option<Problem> {
+    let mut problems = run.problems().into_iter();
+    problems.find(|one| on_base.sightings_of(&one.signature).is_empty())
+}
+
 /// Whether the base's run of a race leaves nothing to say of the one with the change.
 fn excuses(on_base: &Outcome, run: &Outcome) -> bool {
     let is_over = |it: &Outcome| {
@@ -45,12 +51,11 @@ fn excuses(on_base: &Outcome, run: &Outcome) -> bool {
             .iter()
             .any(|one| one.signature.is_crash() || one.witness == Witness::Step)
     };
-    let is_shared = |one: &Problem| !on_base.sightings_of(&one.signature).is_empty();
     let is_untested = |it: &Outcome| it.verdict() == Verdict::CouldNotTest;
     if is_untested(run) {
         return is_over(on_base) || is_untested(on_base);
     }
-    is_over(on_base) || run.problems().iter().all(is_shared)
+    is_over(on_base) || own_problem(run, on_base).is_none()
 }
 
 impl Racing<'_> {
@@ -175,13 +180,13 @@ impl Racing<'_> {
         } else {
             self.tell_of_none("none could be tested", setting);
         }
-        let is_known = |problem: &&Problem| {
+        let is_known = |problem: &Problem| {
             let mut runs = on_base.iter();
             problem.resembles.is_some()
                 || runs.any(|it| !it.sightings_of(&problem.signature).is_empty())
         };
         for (race, _, run) in &lone {
-            if let Some(problem) = run.problems().first().filter(|it| !is_known(it)) {
+            if let Some(problem) = run.problems().into_iter().find(|it| !is_known(it)) {
                 let (site, problem) = (races.site(race), &problem.signature);
                 let why = format!(
                     "with a task held at {site}, which the base lacks, a race gives: {problem}"
@@ -192,28 +197,30 @@ impl Racing<'_> {
             }
         }
 
+        let runs = lost.into_iter().zip(&on_base);
+        let unexcused = runs.filter(|((.., run), on_base)| !excuses(on_base, run));
+        let mut losses = Vec::from_iter(unexcused.map(|((race, trial, run), on_base)| {
+            let problem = own_problem(&run, on_base).map(|it| it.signature);
+            let blame = problem.map(|it| (races.conflict(race, &it), it));
+            (race, trial, blame)
+        }));
+        // The first that is confirmed is the answer, and one that shows at its own access explains most.
+        losses.sort_by_key(|(.., blame)| !blame.as_ref().is_some_and(|(it, _)| it.is_at_trace));
+
         let mut cases = Vec::new();
-        for ((race, mut trial, run), on_base) in lost.into_iter().zip(on_base) {
-            if excuses(&on_base, &run) || self.session.has_news() {
-                continue;
+        for (race, mut trial, blame) in losses {
+            if self.session.has_news() {
+                break;
             }
-            if !has_problem(&run) {
-                cases.extend(self.session.run(&[trial], self.jobs));
-                continue;
-            }
-            let (problem, plain) = (
-                &run.problems()[0].signature,
-                frame.racing(&races.program(race).in_turn())?,
-            );
-            let control = patched.run_all(std::slice::from_ref(&plain), self.jobs, |_, _| ());
-            if control[0].sightings_of(problem).is_empty() {
-                let mut conflict = races.conflict(race, problem);
-                conflict.find_lines(&patched.kernel);
-                setting
-                    .races
-                    .insert(trial.name().to_owned(), conflict.lines());
-            } else {
-                trial = plain;
+            if let Some((mut conflict, problem)) = blame {
+                let plain = frame.racing(&races.program(race).in_turn())?;
+                let control = patched.run_all(std::slice::from_ref(&plain), self.jobs, |_, _| ());
+                if control[0].sightings_of(&problem).is_empty() {
+                    conflict.find_lines(&patched.kernel);
+                    (setting.races).insert(trial.name().to_owned(), conflict.lines());
+                } else {
+                    trial = plain;
+                }
             }
             cases.extend(self.session.run(&[trial], self.jobs));
         }
@@ -243,5 +250,8 @@ fn only_a_crash_or_the_same_problem_on_the_base_excuses_a_lost_race() {
     let [warns, crashes] = [warns, crashes].map(|it| run(Verdict::Failed, &[it]));
     let (passes, spins) = (run(Verdict::Passed, &[]), run(Verdict::CouldNotTest, &[]));
     assert!(excuses(&crashes, &warns) && excuses(&warns, &warns) && excuses(&spins, &spins));
+    let both = run(Verdict::Failed, &["WARNING: mana_a", "WARNING: mana_c"]);
+    let own = own_problem(&both, &warns).map(|it| it.signature.to_string());
+    assert_eq!(own.as_deref(), Some("WARNING: mana_c"));
     assert!(!excuses(&warns, &crashes) && !excuses(&passes, &spins) && !excuses(&spins, &crashes));
 }
