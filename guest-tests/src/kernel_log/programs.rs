@@ -61,13 +61,13 @@ fn opened_by(line: &str) -> Option<(SplatKind, String, u32)> {
     }
 }
 
-/// Reads `#1 0x4d00 in name file:line`, where the name may be missing.
+/// Reads `name file:line`.
 fn frame(text: &str, line: usize) -> Option<StackFrame> {
-    let (function, place) = text.split_once(" in ")?.1.split_once(' ')?;
+    let (function, place) = text.split_once(' ')?;
     let is_drivers = RECIPES
         .iter()
         .any(|recipe| place.starts_with(recipe.driver));
-    (!REPORTERS.iter().any(|name| place.contains(name))).then(|| StackFrame {
+    Some(StackFrame {
         function: function.to_owned(),
         // A signature tells the drivers' frames by that name.
         module: is_drivers.then(|| DRIVER_FOLDERS[0].0.into()),
@@ -82,18 +82,21 @@ impl ProgramReport {
     }
 
     fn follow(&mut self, text: &str, line: usize) {
-        let is_frame = text.trim_start().starts_with('#');
-        let frame = frame(text, line);
-        let is_noise = is_frame && frame.is_none();
-        if is_frame && !self.has_whole_stack {
-            self.splat.stack.extend(frame);
-        }
-        self.has_whole_stack |= !is_frame && !self.splat.stack.is_empty();
-        if text.contains(char::is_alphanumeric) && !is_noise {
-            // Addresses only make the lines too long for a mail.
-            let short = text.split_once(" in ").filter(|_| is_frame);
+        if !text.trim_start().starts_with('#') {
+            self.has_whole_stack |= !self.splat.stack.is_empty();
             self.text
-                .push(short.map_or(text.into(), |(_, rest)| format!("  {rest}")));
+                .extend(text.contains(char::is_alphanumeric).then(|| text.into()));
+            return;
+        }
+        if REPORTERS.iter().any(|name| text.contains(name)) {
+            return;
+        }
+        // Addresses only make the lines too long for a mail. A stripped program has no names.
+        let named = text.split_once(" in ").map(|(_, rest)| rest);
+        let place = named.or(text.split_whitespace().last()).unwrap_or(text);
+        self.text.push(format!("  {place}"));
+        if !self.has_whole_stack {
+            (self.splat.stack).extend(named.and_then(|it| frame(it, line)));
         }
     }
 }
@@ -168,6 +171,8 @@ fn two_programs_may_report_at_once_and_a_leak_needs_a_drivers_frame() {
 1:
 1: freed by thread T0 here:
 1:     #0 0x4d in mana_stop drivers/net/mana/rx.c:3
+1:     #1 0x56  (/a.out+0x6)
+1:     #2 0x7f  (/lib/libc.so.6+0x9)
 1: SUMMARY: AddressSanitizer
 2:
 2: Direct leak of 8 byte(s) in 1 object(s) allocated from:
@@ -185,8 +190,6 @@ fn two_programs_may_report_at_once_and_a_leak_needs_a_drivers_frame() {
             r#"3 memory leak ["mana_alloc_pd"]"#
         ]
     );
-    assert_eq!(
-        reports[0].text.last().unwrap(),
-        "  mana_stop drivers/net/mana/rx.c:3"
-    );
+    let freer = ["  mana_stop drivers/net/mana/rx.c:3", "  (/a.out+0x6)"];
+    assert_eq!(reports[0].text.last_chunk().unwrap(), &freer);
 }

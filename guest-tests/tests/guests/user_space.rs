@@ -58,6 +58,9 @@ fn a_patch_of_rdma_core_is_built_watched_and_blamed() {
         "manatest run --kernel 7.3.8 --patch mine.patch",
     ];
     check(&folder, "--only mine.toml").expect(1, &texts);
+    patch("\tverbs_err(verbs_get_ctx(context), \"no luck: %d\\n\", -5);");
+    let texts = ["\nchanged: how often \"no luck: -N\" is logged"];
+    check(&folder, "--only mine.toml").expect(0, &texts);
     patch("\t/* Nothing. */");
     check(&folder, "--only mine.toml").expect(0, &["the patch builds to the same code"]);
     patch("#ifdef __aarch64__\n\tfree(pd);\n#endif");

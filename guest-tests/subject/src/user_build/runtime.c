@@ -1,6 +1,6 @@
 /*
- * Every program that uses a build of DPDK or rdma-core has this library first. It writes crashes, leaks and the
- * sanitizers' reports to the kernel log, where no redirection of a scenario's can lose them.
+ * Every program that uses a build of DPDK or rdma-core has this library first. It writes crashes, leaks, the driver's
+ * errors and the sanitizers' reports to the kernel log, where no redirection of a scenario's can lose them.
  */
 #define _GNU_SOURCE
 #include <backtrace.h>
@@ -18,7 +18,7 @@
 #include <unistd.h>
 
 #define MOST_FRAMES 16
-#define MOST_BLOCKS 4096
+#define MOST_REPEATS 32
 #define REAL(name) ({ static typeof(&name) real; real ?: (real = dlsym(RTLD_NEXT, #name)); })
 
 int __lsan_do_recoverable_leak_check(void) __attribute__((weak));
@@ -37,12 +37,20 @@ const char *__ubsan_default_options(void)
     return "print_stacktrace=1:strip_path_prefix=/build/";
 }
 
+static void write_to_log(const char *line, size_t length)
+{
+    int error = errno, log = open("/dev/kmsg", O_WRONLY | O_CLOEXEC);
+
+    (void)!write(log, line, length);
+    close(log);
+    errno = error;
+}
+
 /* The sanitizers call it with each piece of what they print. */
 void __sanitizer_on_print(const char *text)
 {
     static char line[512];
     static size_t length;
-    int error = errno;
 
     for (; *text; text++) {
         if (!length)
@@ -50,14 +58,10 @@ void __sanitizer_on_print(const char *text)
         if (*text == '\n' || length < sizeof(line) - 1)
             line[length++] = *text;
         if (*text == '\n') {
-            int log = open("/dev/kmsg", O_WRONLY | O_CLOEXEC);
-
-            (void)!write(log, line, length);
-            close(log);
+            write_to_log(line, length);
             length = 0;
         }
     }
-    errno = error;
 }
 
 __attribute__((format(printf, 1, 2))) static void say(const char *format, ...)
@@ -83,7 +87,7 @@ static int say_frame(void *number, uintptr_t address, const char *file, int line
     else if (object.dli_sname)
         say("    #%d %#lx in %s (%s)\n", (*(int *)number)++, address, object.dli_sname, object.dli_fname);
     else
-        say("    #%d %#lx (%s)\n", (*(int *)number)++, address, object.dli_fname);
+        say("    #%d %#lx (%s+%#lx)\n", (*(int *)number)++, address, object.dli_fname, address - (uintptr_t)object.dli_fbase);
     return 0;
 }
 
@@ -145,6 +149,32 @@ __attribute__((constructor)) static void watch_for_crashes(void)
             sigaction(signals[at], &action, NULL);
 }
 
+static int is_drivers(void *code)
+{
+    return (uintptr_t)code >> 32 == ADDRESS >> 32;
+}
+
+/*
+ * The host compares these as it does the kernel's, from behind the first ": ". So the places that the message
+ * begins with go before that, and moving it to another function is no change.
+ */
+static void log_message(void *caller, int places, const char *format, va_list values)
+{
+    static unsigned char repeats[1 << 20];
+    unsigned char *count = &repeats[(uintptr_t)caller % sizeof(repeats)];
+    char line[512] = "<4>mana ", *text = line + strlen(line), *colon;
+
+    /* Each line takes the console a while. */
+    if (!is_drivers(caller) || *count >= MOST_REPEATS)
+        return;
+    ++*count;
+    vsnprintf(text, line + sizeof(line) - text - 1, format, values);
+    strcpy(text + strcspn(text, "\n"), "\n");
+    for (; places > 1 && (colon = strstr(text, ": ")); places--)
+        memmove(colon, colon + 1, strlen(colon));
+    write_to_log(line, strlen(line));
+}
+
 static int has_checkers(void)
 {
     return __lsan_do_recoverable_leak_check != NULL;
@@ -168,7 +198,7 @@ static struct block {
     size_t size;
     int depth;
     void *frames[MOST_FRAMES];
-} blocks[MOST_BLOCKS];
+} *blocks;
 static int block_count;
 static pthread_mutex_t blocks_lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -188,11 +218,6 @@ static void forget(void *start)
     pthread_mutex_unlock(&blocks_lock);
 }
 
-static int is_drivers(void *code)
-{
-    return (uintptr_t)code >> 32 == ADDRESS >> 32;
-}
-
 static void *remember(void *start, size_t size, void *caller)
 {
     struct block block = { start, size };
@@ -204,8 +229,10 @@ static void *remember(void *start, size_t size, void *caller)
         if (is_drivers(block.frames[at]))
             block.frames[block.depth++] = block.frames[at];
     pthread_mutex_lock(&blocks_lock);
-    if (block_count < MOST_BLOCKS)
-        blocks[block_count++] = block;
+    /* The room doubles at each power of two. */
+    if (!(block_count & (block_count - 1)))
+        blocks = reallocarray(blocks, 2 * block_count + 1, sizeof(block));
+    blocks[block_count++] = block;
     pthread_mutex_unlock(&blocks_lock);
     return start;
 }
@@ -247,21 +274,67 @@ void rte_mempool_free(void *pool)
     REAL(rte_mempool_free)(pool);
 }
 
+static int by_stack(const void *one, const void *other)
+{
+    const struct block *first = one, *second = other;
+
+    return first->depth - second->depth ?: memcmp(first->frames, second->frames, first->depth * sizeof(void *));
+}
+
+int rte_vlog(uint32_t level, uint32_t type, const char *format, va_list values);
+
+/* Warnings have the level 5. The control path's begin with a log type and a function, and the others with the type. */
+int rte_log(uint32_t level, uint32_t type, const char *format, ...)
+{
+    va_list values;
+    int result;
+
+    va_start(values, format);
+    if (level <= 5)
+        log_message(__builtin_return_address(0), strstr(format, ": %s(): ") ? 2 : 1, format, values);
+    va_end(values);
+    va_start(values, format);
+    result = REAL(rte_vlog)(level, type, format, values);
+    va_end(values);
+    return result;
+}
+
 int rte_eal_cleanup(void)
 {
     int has_looked = has_checkers() && is_primary(), result = REAL(rte_eal_cleanup)();
 
     if (!has_looked || result)
         return result;
-    for (int at = 0; at < block_count; at++) {
-        say("Direct leak of %zu byte(s) in 1 object(s) allocated from:\n", blocks[at].size);
-        say_stack(blocks[at].frames, blocks[at].depth);
+    qsort(blocks, block_count, sizeof(*blocks), by_stack);
+    for (int first = 0, end = 0; first < block_count; first = end) {
+        size_t size = 0;
+
+        while (end < block_count && !by_stack(&blocks[first], &blocks[end]))
+            size += blocks[end++].size;
+        say("Direct leak of %zu byte(s) in %d object(s) allocated from:\n", size, end - first);
+        say_stack(blocks[first].frames, blocks[first].depth);
     }
     look_for_leaks();
     return result;
 }
 #else
 static int open_devices;
+
+/* Warnings have the level 2. A message begins with a device and a line. */
+void __verbs_log(void *context, uint32_t level, const char *format, ...)
+{
+    char text[512];
+    va_list values;
+
+    va_start(values, format);
+    if (level <= 2)
+        log_message(__builtin_return_address(0), 2, format, values);
+    va_end(values);
+    va_start(values, format);
+    vsnprintf(text, sizeof(text), format, values);
+    va_end(values);
+    REAL(__verbs_log)(context, level, "%s", text);
+}
 
 void *ibv_open_device(void *device)
 {
