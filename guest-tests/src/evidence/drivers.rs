@@ -1,6 +1,6 @@
 //! Which drivers a guest was given.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -10,6 +10,12 @@ use serde::{Deserialize, Serialize};
 /// Those of a shared folder that come before the guest's own.
 pub const PROGRAM_FOLDERS: [&str; 3] = ["bin", "sbin", "app"];
 pub const LIBRARY_FOLDERS: [&str; 3] = ["lib", "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu"];
+const SHARED_NAMES: [&str; 4] = [
+    "dpdk-testpmd",
+    "librte_net_mana.so",
+    "libmana.so",
+    "libibverbs.so",
+];
 
 /// It is empty if they were the kernel's and Debian's own.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,8 +47,31 @@ pub struct UserDriver {
     pub sha256: String,
 }
 
+/// Of the names that a library has by links, the shortest stands for all.
+fn hashes_in(share: &Path) -> BTreeMap<String, String> {
+    let folders = PROGRAM_FOLDERS.iter().chain(&LIBRARY_FOLDERS);
+    let files = folders.flat_map(|folder| {
+        let entries = share.join(folder).read_dir().into_iter().flatten();
+        entries.flatten().map(move |it| (folder, it.file_name()))
+    });
+    let names = files.filter_map(|(folder, name)| {
+        let name = name.to_string_lossy();
+        let is_named = SHARED_NAMES.iter().any(|start| name.starts_with(start));
+        is_named.then(|| format!("{folder}/{name}"))
+    });
+    let mut seen = BTreeSet::new();
+    let hash = |name: String| {
+        let file = share.join(&name).canonicalize().ok()?;
+        seen.insert(file.clone()).then_some(())?;
+        Some((name, digest_of_file(&file).ok()?))
+    };
+    let names = BTreeSet::from_iter(names);
+    names.into_iter().filter_map(hash).collect()
+}
+
 impl Drivers {
-    pub fn of(kernel: &Kernel) -> Self {
+    /// `share` is the folder of `--share`.
+    pub fn of(kernel: &Kernel, share: Option<&Path>) -> Self {
         let modules = kernel.replaced.iter();
         let built = kernel.rebuilt.as_ref();
         let all_built = built.filter(|built| built.modules.len() == kernel.replaced.len());
@@ -63,40 +92,8 @@ impl Drivers {
                 .map(|module| (module.name.clone(), module.sha256.clone()))
                 .collect(),
             user_builds: kernel.user_builds.iter().map(user).collect(),
-            shared: BTreeMap::new(),
+            shared: share.map(hashes_in).unwrap_or_default(),
         }
-    }
-
-    /// Adds what a guest finds in the folder of `--share`.
-    pub fn with_share(mut self, share: Option<&Path>) -> Self {
-        const NAMES: [&str; 4] = [
-            "dpdk-testpmd",
-            "librte_net_mana.so",
-            "libmana.so",
-            "libibverbs.so",
-        ];
-        let folders = PROGRAM_FOLDERS.iter().chain(&LIBRARY_FOLDERS);
-        for (share, folder) in share
-            .into_iter()
-            .flat_map(|it| folders.clone().map(move |one| (it, one)))
-        {
-            for file in share
-                .join(folder)
-                .read_dir()
-                .into_iter()
-                .flatten()
-                .flatten()
-            {
-                let name = file.file_name().to_string_lossy().into_owned();
-                if NAMES.iter().any(|start| name.starts_with(start))
-                    && !file.path().is_symlink()
-                    && let Ok(hash) = digest_of_file(&file.path())
-                {
-                    self.shared.insert(format!("{folder}/{name}"), hash);
-                }
-            }
-        }
-        self
     }
 
     /// As KCIDB has it: empty for no patch. A module of the user's may have any patch in it.
@@ -125,4 +122,20 @@ impl Drivers {
             (self.shared.iter()).map(|(name, hash)| format!("{name} of --share: sha256 {hash}"));
         patches.chain(modules).chain(builds).chain(shared)
     }
+}
+
+#[test]
+fn a_shared_file_is_named_once_and_also_if_it_is_a_link() {
+    let share = tempfile::TempDir::new().unwrap();
+    for (file, link) in [
+        ("lib/libmana.so.1.0", "lib/libmana.so.1"),
+        ("bin/build-7", "bin/dpdk-testpmd"),
+    ] {
+        let (file, link) = (share.path().join(file), share.path().join(link));
+        std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+        std::fs::write(&file, "code").unwrap();
+        std::os::unix::fs::symlink(file, link).unwrap();
+    }
+    let names = Vec::from_iter(hashes_in(share.path()).into_keys());
+    assert_eq!(names, ["bin/dpdk-testpmd", "lib/libmana.so.1"]);
 }

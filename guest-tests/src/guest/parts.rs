@@ -17,6 +17,7 @@ use super::saved::Saved;
 use super::supplies::Supplies;
 use super::time::Time;
 use super::{bundle, checkers, late_cpus};
+use crate::evidence::Drivers;
 use crate::output::{create_folder, print};
 use crate::{channel, watch};
 
@@ -49,6 +50,7 @@ fn iommu_switch(arch: Arch) -> &'static str {
 /// A guest of which nothing runs yet.
 pub struct Parts {
     pub machine: Machine,
+    pub given: Drivers,
     pub scratch: ScratchFolder,
     pub devices: Vec<DeviceSetup>,
     pub launch: Launch,
@@ -182,6 +184,7 @@ impl Parts {
         })?;
         Ok(Self {
             machine,
+            given: supplies.drivers.clone(),
             scratch,
             devices,
             launch,

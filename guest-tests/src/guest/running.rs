@@ -23,7 +23,7 @@ use super::processes::{Processes, Waits};
 use super::time::Time;
 use super::{checkers, furnishing, late_cpus};
 use crate::channel::{self, FromGuest, Furnishing, Sender, Setup, Stream, ToGuest};
-use crate::evidence::{GuestEvidence, Mishap};
+use crate::evidence::{Drivers, GuestEvidence, Mishap};
 use crate::watch::{self, Symbols, Watcher};
 
 /// Whoever sits in gdb may take days.
@@ -78,6 +78,8 @@ pub struct Guest {
     /// Those of the guest at the other end of its cable.
     neighbour: Weak<RefCell<Processes>>,
     pub machine: Machine,
+    /// What it runs in place of its kernel's and Debian's own.
+    pub given: Drivers,
     pub out: PathBuf,
     agent: Sender,
     pub(super) events: Receiver<Event>,
@@ -131,6 +133,7 @@ impl Guest {
     pub(super) fn launch(parts: Parts, plan: &Plan, out: &Path) -> Result<Self> {
         let Parts {
             machine,
+            given,
             scratch,
             devices,
             launch,
@@ -213,6 +216,7 @@ impl Guest {
                 ..GuestEvidence::default()
             },
             machine,
+            given,
             drivers: plan.drivers(),
             out: out.to_owned(),
             jobs: saved.as_ref().map_or(0, |saved| saved.jobs),

@@ -15,6 +15,7 @@ use crate::scenario::TimeChoice;
 
 pub struct Supplies {
     pub machine: Machine,
+    pub drivers: Drivers,
     pub file_server: FileServer,
     pub shares: Vec<Share>,
     pub own_modules: Vec<Module>,
@@ -88,7 +89,7 @@ impl Supplies {
         machine.cpus = plan.cpus.unwrap_or(machine.cpus);
         machine.memory = plan.memory.clone().unwrap_or(machine.memory);
         machine.skips_time = time::skips(host, plan, &machine);
-        let drivers = Drivers::of(&machine.kernel).with_share(plan.share.as_deref());
+        let drivers = Drivers::of(&machine.kernel, plan.share.as_deref());
         let versions = format!(
             "# manatest\n{}\n\n# kernel\n{}{}\n# in place of its own and of the packages below\n{}\n# userspace\n{}\n# qemu\n{}\n# virtiofsd\n{}",
             env!("CARGO_PKG_VERSION"),
@@ -126,6 +127,7 @@ impl Supplies {
         );
         Ok(Self {
             machine,
+            drivers,
             file_server,
             shares,
             own_modules,

@@ -75,6 +75,11 @@ pub fn render(report: &Report) -> String {
 }
 
 impl Mail<'_> {
+    fn hash(&mut self, name: &str, hash: &str) {
+        let start = hash.get(..SHOWN_HASH).unwrap_or(hash);
+        (self.text).prose("  ", &format!("{name} has the SHA-256 {start}..."));
+    }
+
     fn setting(&mut self) {
         let report = self.report;
         self.text.gap();
@@ -86,20 +91,17 @@ impl Mail<'_> {
             // Those that were built here are known by their patches.
             let is_users = drivers.patchset_hash().is_none();
             for (name, hash) in drivers.modules.iter().filter(|_| is_users) {
-                let start = hash.get(..SHOWN_HASH).unwrap_or(hash);
-                self.text
-                    .prose("  ", &format!("{name}.ko has the SHA-256 {start}..."));
+                self.hash(&format!("{name}.ko"), hash);
             }
             for build in &drivers.user_builds {
                 self.text.prose("  ", &format!("and {}", build.title));
                 for subject in &build.patches {
                     self.text.prose("  ", &format!("with {subject}"));
                 }
-                let start = build.sha256.get(..SHOWN_HASH).unwrap_or_default();
-                self.text.prose(
-                    "  ",
-                    &format!("{} has the SHA-256 {start}...", build.library),
-                );
+                self.hash(&build.library, &build.sha256);
+            }
+            for (name, hash) in &drivers.shared {
+                self.hash(&format!("{name} of --share"), hash);
             }
         }
         if !report.pairs.is_empty() {

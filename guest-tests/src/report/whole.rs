@@ -123,8 +123,8 @@ impl Repeat {
 }
 
 impl Setting {
-    pub fn describe(&mut self, Sides { base, patched }: &Sides<Kernel>) {
-        let side = |kernel| (origin_of(kernel), Drivers::of(kernel));
+    pub fn describe(&mut self, Sides { base, patched }: &Sides<Kernel>, share: Option<&Path>) {
+        let side = |kernel| (origin_of(kernel), Drivers::of(kernel, share));
         self.arch = Architecture::of(patched);
         self.sides = vec![side(base), side(patched)];
         if let Some(built) = &patched.rebuilt {

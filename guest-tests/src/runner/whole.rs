@@ -12,7 +12,7 @@ use super::observation::{Observation, SCENARIO_FILE, Shortcut, Stretch, blocks_i
 use super::steps::Stepper;
 use super::{capacity, diagnosis, peer};
 use crate::coverage::{self, Coverage, Method};
-use crate::evidence::{self, Drivers, Evidence, GuestEvidence};
+use crate::evidence::{self, Evidence, GuestEvidence};
 use crate::guest::{self, Guest, Plan};
 use crate::judge::{Policy, judge};
 use crate::made;
@@ -266,7 +266,7 @@ impl<'a> Runner<'a> {
         seen.traces = guests.iter().map(Guest::traces).collect();
         record.guest = format!("Linux {} under {}", machine.kernel.release, machine.accel);
         record.arch = Architecture::of(&machine.kernel);
-        record.drivers = Drivers::of(&machine.kernel).with_share(self.options.share.as_deref());
+        record.drivers = guests[0].given.clone();
         (record.time, record.is_restored) = (Some(guests[0].time.choice()), guests[0].is_copy);
         let exact =
             (machine.kernel).debian_version(&self.options.kernel.clone().unwrap_or_default());

@@ -181,7 +181,7 @@ fn fill_in(
 ) -> Result<()> {
     let change = Change::build(host, options)?;
     let setting = &mut checked.setting;
-    setting.describe(&change.kernels);
+    setting.describe(&change.kernels, change.options.patched.share.as_deref());
     setting.warnings = change.new_warnings().unwrap_or_default();
     let series = Series::build(host, &change, patches);
     series.try_each(|name| out.is_some() && choices.has_name(name), setting)?;
