@@ -72,7 +72,7 @@ pub fn describe(status: &StatusResult) -> String {
     rows.extend(device.limits.iter().map(describe_limit));
     if device.audited_generation > 0 {
         rows.push(row(
-            "leak audit",
+            "leak check",
             format!("of generation {}", device.audited_generation),
         ));
     }

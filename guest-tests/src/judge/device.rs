@@ -9,6 +9,7 @@ use super::signature::Signature;
 use crate::evidence::DeviceReport;
 use crate::kernel_log::without_numbers;
 
+/// Signatures in baselines contain this name, so it cannot change.
 pub const AUDIT: &str = "the driver lets go of the device for the leak audit";
 const SHOWN_FINDINGS: usize = 10;
 

@@ -31,7 +31,7 @@ pub fn note_requests(guest: &Guest, requests: &mut Vec<u64>) -> Result<(), End> 
     for control in guest.controls() {
         let status = manasim::status(&control).map_err(untested)?.device;
         if status.state == State::InService {
-            let why = "the driver has not answered the device's reset, so there was no leak audit";
+            let why = "the driver has not answered the device's reset, so there was no leak check";
             return Err(End::Skipped(why.into()));
         }
         requests.push(status.requests);
@@ -53,7 +53,7 @@ pub fn let_go(guest: &mut Guest, requests: &mut Vec<u64>, sink: Sink) -> Result<
         // After one timeout the driver allows 1 ms. A device with no HWC refuses this.
         let _ = manasim::call(control, Order::HwcTimeout { ms: HWC_TIMEOUT_MS });
     }
-    guest.begin_parts("the leak audit");
+    guest.begin_parts("the leak check");
     let ended = guest.act(Action::EndPrograms, sink);
     ended.map_err(while_waiting_for("the steps' programs to be killed"))?;
     guest.wait_for_rest(deadline, sink).map_err(&not_at_rest)?;

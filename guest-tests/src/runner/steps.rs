@@ -118,7 +118,7 @@ impl<'a> Stepper<'a> {
     pub fn audit(&mut self) -> Audit {
         let mut audit = Audit::default();
         if self.course < Course::Over && self.scenario.content.no_audit.is_none() {
-            audit.run = self.observe("the leak audit", false, |this| {
+            audit.run = self.observe("the leak check", false, |this| {
                 this.guests
                     .iter_mut()
                     .enumerate()

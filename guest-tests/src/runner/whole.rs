@@ -312,7 +312,7 @@ impl<'a> Runner<'a> {
                 seen.is_cut_short = stepper.cut_short();
             }
         }
-        activity(&format!("{}: the leak audit", scenario.name));
+        activity(&format!("{}: the leak check", scenario.name));
         evidence.audit = stepper.audit();
         seen.stretches.push(stretch());
         record.boot_cpu_seconds = stepper.guests[0]

@@ -30,9 +30,9 @@ pub struct Content {
     /// Findings that do not fail it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tolerate: Vec<manasim::FindingKind>,
-    /// Why it does not end with the leak audit.
+    /// Why it does not end with the leak check.
     pub no_audit: Option<Reason>,
-    /// The audit also looks for memory that the drivers have not freed.
+    /// The leak check also looks for memory that the drivers have not freed.
     #[serde(skip_serializing_if = "is_default")]
     pub leak_check: bool,
     /// Its kernel is built with them.

@@ -83,16 +83,22 @@ pub struct Sandbox {
 
 impl Depot {
     pub(crate) fn sandbox(&self, toolchain: Toolchain) -> Result<Sandbox> {
-        let (suite, more) = match toolchain {
+        let (purpose, suite, more) = match toolchain {
             Toolchain::Modules(suite, arch) => (
+                "modules",
                 suite,
                 Vec::from_iter((arch == Arch::Arm64).then_some(CROSS_COMPILER)),
             ),
-            Toolchain::Kernels => (TRIXIE, FOR_KERNELS.into()),
-            Toolchain::UserSpace(suite) => (suite.name(), FOR_USER_SPACE.into()),
+            Toolchain::Kernels => ("kernels", TRIXIE, FOR_KERNELS.into()),
+            Toolchain::UserSpace(suite) => {
+                ("DPDK and rdma-core", suite.name(), FOR_USER_SPACE.into())
+            }
         };
         let (name, bubblewrap) = (toolchain.entry(), self.working_bubblewrap(toolchain)?);
         let entry = (self.cache).get(&name, |cache| {
+            say(&format!(
+                "fetching the compiler of Debian {suite}, for {purpose}"
+            ));
             self.fetch_toolchain(cache, &name, suite, &more)
         });
         Ok(Sandbox {
@@ -131,7 +137,6 @@ impl Depot {
         suite: &'static str,
         more: &[&str],
     ) -> Result<()> {
-        say(&format!("fetching the compiler of Debian {suite}"));
         let suites = [suite];
         let search = Search {
             depot: self,
