@@ -348,7 +348,8 @@ static const struct {
 int main(int argc, char **argv)
 {
     int is_secondary = !strcmp(argv[1], "serve"), is_alone = !is_secondary && strcmp(argv[1], "secondary"), port, status = 1;
-    char *words[] = { argv[0], "-l", "0", "-a", FUNCTION, "--iova-mode=va", "--no-telemetry", "--log-level=3",
+    /* ASan's shadow covers the default address. At a random one, a secondary process may find a library in its way. */
+    char *words[] = { argv[0], "-l", "0", "-a", FUNCTION, "--iova-mode=va", "--no-telemetry", "--log-level=3", "--base-virtaddr=0x200000000000",
                       is_alone ? "--in-memory" : is_secondary ? "--proc-type=secondary" : "--proc-type=primary" };
 
     /* It needs a few seconds. The time that a driver spins is not skipped. */

@@ -466,7 +466,9 @@ static int is_setting(const char *word)
 static int begin(void)
 {
     char *roles[] = { "--in-memory", "--proc-type=primary", "--proc-type=secondary" };
-    char *words[] = { arguments[0], "-l", "0", "-a", function, "--iova-mode=va", "--no-telemetry", "--log-level=3", roles[secondary] };
+    /* ASan's shadow covers the default address. At a random one, a secondary process may find a library in its way. */
+    char *words[] = { arguments[0], "-l", "0", "-a", function, "--iova-mode=va", "--no-telemetry", "--log-level=3", roles[secondary],
+                      "--base-virtaddr=0x200000000000" };
 
     EACH_PORT
         sprintf(function + strlen(function), ",mac=02:4d:41:4e:41:%02x", port);
