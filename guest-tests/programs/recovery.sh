@@ -10,6 +10,8 @@ reset_at() { echo "!manasim ctl fault add --on $1 --do reset"; }
 recovery() {
     local status=0
     has_ib manae_0 || skip_before 7.3 "this driver does not handle resets"
+    # Whether the kernel's own solicitations meet the reset would be chance.
+    sysctl -q net.ipv6.conf.all.disable_ipv6=1
     ./recovery "$@" || status=$?
     await has_ib manae_0
     ((status != 77)) || skip "DPDK's driver does not recover by itself"
