@@ -277,14 +277,17 @@ impl Look {
         self.signs.retain(|sign| sign.witness().is_some());
     }
 
-    /// Whether it shows a problem that none of `others` does.
-    pub fn has_problem_beyond(&self, others: [&Self; 2]) -> bool {
-        let mut problems = self.signs.iter().filter(|sign| sign.witness().is_some());
-        problems.any(|sign| {
-            !others
-                .iter()
-                .any(|other| other.has(self.seen(&sign.signature)))
-        })
+    /// Keeps only the problems that none of `others` shows.
+    pub fn keep_problems_beyond(&mut self, others: &[Self]) {
+        self.drop_observations();
+        self.signs.retain(|sign| {
+            let seen = sign.signature.in_build(&self.functions);
+            !others.iter().any(|other| other.has(seen))
+        });
+    }
+
+    pub fn shares_a_sign_with(&self, other: &Self) -> bool {
+        (self.signs.iter()).any(|sign| other.has(self.seen(&sign.signature)))
     }
 }
 

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use manasim_subject::{Depot, Sources};
 use tempfile::TempDir;
 
-use crate::{finish, manatest, one_step, read, run_file};
+use crate::user_space::{insert, source_of};
+use crate::{finish, in_folder, manatest, one_step, read, run_file};
 
 /// The folder of the saved guest whose console has `word`.
 fn saved_guest(word: &str) -> PathBuf {
@@ -78,4 +79,15 @@ fn a_finding_that_needs_its_predecessors_is_reported_with_them() {
     finish(manatest().current_dir(folder.path()).args(sweep.split(' '))).expect(1, &texts);
     let file = read(folder.path(), "out/findings/1.toml");
     assert_eq!(file.matches("the fault is set").count(), 3);
+}
+
+#[test]
+#[ignore = "it takes minutes"]
+fn a_check_replays_the_predecessors_of_a_new_problem_that_needs_them() {
+    let folder = source_of("linux");
+    let line = "\tstatic int probes;\n\tWARN_ON(++probes == 8);";
+    let file = "drivers/net/ethernet/microsoft/mana/gdma_main.c";
+    insert(&folder, file, ["mana_gd_probe", "pci_enable_device", line]);
+    let check = "check --first --jobs 1 --checkers off --only probe --out out mine.patch";
+    in_folder(&folder, check).expect(1, &["\nnew: WARNING", "-others: 0 of "]);
 }

@@ -9,14 +9,14 @@ use crate::manual::examples;
 use crate::{Finished, in_folder, one_step, read};
 
 /// A folder with the source of the project's driver in `tree/`.
-fn source_of(project: &str) -> TempDir {
+pub fn source_of(project: &str) -> TempDir {
     let folder = TempDir::new().unwrap();
     in_folder(&folder, &format!("source --project {project} tree")).expect(0, &[]);
     folder
 }
 
 /// Writes `mine.patch`, which puts `line` before the first that has `word` in `function`.
-fn insert(folder: &TempDir, file: &str, [function, word, line]: [&str; 3]) {
+pub fn insert(folder: &TempDir, file: &str, [function, word, line]: [&str; 3]) {
     let old = read(&folder.path().join("tree"), file);
     let start = old.find(&format!("{function}(")).unwrap();
     let at = start + old[start..].find(word).unwrap();
@@ -75,6 +75,19 @@ fn a_patch_of_rdma_core_is_built_watched_and_blamed() {
     in_folder(&folder, run).expect(0, &["libmana.so: sha256 "]);
 }
 
+#[test]
+#[ignore = "it takes minutes; .ci/run has it"]
+fn a_patch_that_breaks_a_workload_fixes_none_of_its_points() {
+    let folder = source_of("rdma-core");
+    let edit = ["mana_alloc_pd", "calloc", "\treturn NULL;"];
+    insert(&folder, "providers/mana/mana.c", edit);
+    let texts = [
+        "1 new, 0 fixed",
+        "points are not compared, since the change breaks",
+    ];
+    check(&folder, "--only libibverbs").expect(1, &texts);
+}
+
 fn follow_the_tour(heading: &str, status: i32) -> (Finished, TempDir) {
     let folder = TempDir::new().unwrap();
     let [making @ .., check] = examples::<5>(heading, &folder);
@@ -95,7 +108,7 @@ fn the_tours_patches_of_dpdk_and_rdma_core_are_told() {
             "\nhttps://dpdk.org/patch/7\n\n_1 new",
         ],
     );
-    let stock = "run --dpdk debian --checkers on --out run dpdk/hotplug dpdk/survey defects/dpdk-tx-segments";
+    let stock = "run --dpdk debian --checkers on --out run dpdk/hotplug dpdk/secondary dpdk/survey defects/dpdk-tx-segments";
     let texts = [
         "known defect dpdk-queues-leak-on-close",
         "an mbuf is freed twice",

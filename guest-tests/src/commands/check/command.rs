@@ -329,8 +329,13 @@ fn run_cases(
         more.retain(is_own);
         cases.extend(session.run(&more, jobs));
     }
-    for name in Session::drop_points_of_broken(&mut cases) {
-        checked.planned.remove(&name);
+    let dropped = session.drop_points_of_broken(&mut cases);
+    if !dropped.is_empty() {
+        checked.planned.retain(|name| !dropped.contains(name));
+        checked.setting.remarks.push(format!(
+            "{} points are not compared, since the change breaks their workload with no fault at all",
+            dropped.len()
+        ));
     }
     if !session.has_stopped() {
         let singles = differences::confirm(

@@ -113,20 +113,17 @@ impl CasePlan {
 fn left_out(left: &[Candidate]) -> Option<String> {
     let (points, scenarios): (Vec<_>, Vec<_>) =
         left.iter().partition(|one| one.trial.name() != one.origin);
-    let part = |what, list: Vec<&Candidate>| {
+    let part = |what: String, list: Vec<&Candidate>| {
         let names = BTreeSet::from_iter(list.iter().map(|one| one.origin.clone()));
-        (!list.is_empty()).then(|| {
-            format!(
-                "{} {what} {}",
-                list.len(),
-                some_of(names.into_iter().collect())
-            )
-        })
+        (!list.is_empty()).then(|| format!("{what}{}", some_of(names.into_iter().collect())))
     };
     let parts = Vec::from_iter(
-        [part("points of", points), part("scenarios:", scenarios)]
-            .into_iter()
-            .flatten(),
+        [
+            part(format!("{} points of ", points.len()), points),
+            part(String::new(), scenarios),
+        ]
+        .into_iter()
+        .flatten(),
     );
     (!left.is_empty()).then(|| {
         format!(

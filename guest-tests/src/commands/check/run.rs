@@ -13,7 +13,7 @@ use crate::lab::{Change, NO_FAULT_NAME, Outcome, Subject, Trial, Worker};
 use crate::output::{printable, say};
 use crate::pool::{self, Activity};
 use crate::runner::Runner;
-use crate::triage::{Blame, Case, offenders};
+use crate::triage::{Blame, Case, offenders, with_predecessors};
 
 /// With their stores open.
 pub fn subjects_of<'a>(host: &'a Host, change: &'a Change) -> Result<Sides<Subject<'a>>> {
@@ -37,23 +37,44 @@ pub struct Session<'a> {
     progress: Mutex<Progress>,
 }
 
+#[derive(Default)]
 struct Progress {
     /// The ids that have been confirmed as new or as fixed.
     settled: BTreeSet<(Kind, String)>,
     /// How many more cases may show something new before the rest are left out.
     patience: usize,
+    /// What the names of each workload's points begin with, if the change breaks it with no fault at all.
+    broken: Vec<String>,
+}
+
+impl Progress {
+    fn note_if_broken(&mut self, case: &Case) {
+        let fails = |run: &Outcome| run.problems().iter().any(|it| it.witness == Witness::Step);
+        if case.runs.patched.iter().all(fails) && !case.runs.base.iter().any(fails) {
+            let folder = case.trial.name().strip_suffix(NO_FAULT_NAME);
+            self.broken.extend(folder.map(str::to_owned));
+        }
+    }
+
+    /// All points of a broken workload differ, and an error that seems no longer ignored would count as fixed.
+    fn tells_nothing(&self, case: &Case) -> bool {
+        let is_its = (self.broken.iter()).any(|it| case.trial.name().starts_with(it));
+        is_its && case.trial.point.is_some() && case.runs.patched.iter().all(Outcome::is_plain)
+    }
 }
 
 impl<'a> Session<'a> {
     pub fn new(subjects: &'a Sides<Subject<'a>>, patience: usize) -> Self {
-        let settled = BTreeSet::new();
         Self {
             subjects,
             blame: Blame::new(Sides {
                 base: &subjects.base,
                 patched: &subjects.patched,
             }),
-            progress: Progress { settled, patience }.into(),
+            progress: Mutex::new(Progress {
+                patience,
+                ..Progress::default()
+            }),
         }
     }
 
@@ -81,20 +102,10 @@ impl<'a> Session<'a> {
         cases.iter().filter(is_alike).collect()
     }
 
-    /// Takes out the points with no problem of each workload that the change has broken with no fault at all, and returns their names.
-    /// They would all differ, and an error that is no longer ignored would count as fixed.
-    pub fn drop_points_of_broken(cases: &mut Vec<Case>) -> Vec<String> {
-        let fails = |run: &Outcome| run.problems().iter().any(|it| it.witness == Witness::Step);
-        let is_broken =
-            |case: &&Case| case.runs.patched.iter().all(fails) && !case.runs.base.iter().any(fails);
-        let broken = cases.iter().filter(is_broken);
-        let folders = broken.filter_map(|case| case.trial.name().strip_suffix(NO_FAULT_NAME));
-        let folders = Vec::from_iter(folders.map(str::to_owned));
-        let is_idle = |case: &mut Case| {
-            let is_its = folders.iter().any(|it| case.trial.name().starts_with(it));
-            is_its && case.trial.point.is_some() && case.runs.patched.iter().all(Outcome::is_plain)
-        };
-        let idle = cases.extract_if(.., is_idle);
+    /// Takes out the points that tell nothing, and returns their names.
+    pub fn drop_points_of_broken(&self, cases: &mut Vec<Case>) -> Vec<String> {
+        let progress = self.progress();
+        let idle = cases.extract_if(.., |case| progress.tells_nothing(case));
         idle.map(|case| case.trial.name().to_owned()).collect()
     }
 
@@ -164,34 +175,51 @@ impl<'a> Session<'a> {
                 patched: vec![patched],
             },
         };
+        if self.progress().tells_nothing(&case) {
+            return vec![case];
+        }
         let mut singles = Vec::new();
         if let Some(single) = self.offender(worker, &case, activity) {
             let base = self.subjects.base.outcome_of(worker, &single, activity);
             singles.extend(self.one(worker, &single, base, activity));
         }
         let warm = self.settle(&mut case, activity);
-        let alone = [&case.runs.base[0], &case.runs.patched[0]].map(|run| run.look(trial));
-        let sequel = warm.filter(|run| run.look(trial).has_problem_beyond(alone.each_ref()));
-        let sequel = sequel.map(|mut run| {
-            // Should there be no file for its predecessors, the point's own must do.
-            let trial = trial
-                .after(&run.predecessors)
-                .unwrap_or_else(|_| trial.clone());
-            // That run counts, so that what never shows again is still told.
-            (run.record.name, run.is_warm) = (trial.name().to_owned(), false);
-            let runs = Sides {
-                base: Vec::new(),
-                patched: vec![run],
-            };
-            let mut sequel = Case { trial, runs };
-            self.settle(&mut sequel, activity);
-            sequel
-        });
+        let sequel = warm.and_then(|run| self.follow_up(&mut case, run, activity));
         // A run that was chance must not answer for the next check too.
         if let (None, [_, .., last]) = (&sequel, &case.runs.patched[..]) {
             self.subjects.patched.store(trial, last);
         }
         singles.into_iter().chain([case]).chain(sequel).collect()
+    }
+
+    /// For a run in a warm guest. If it has shown more than the fresh ones, that was its predecessors' doing, or chance.
+    fn follow_up(&self, case: &mut Case, mut run: Outcome, activity: Activity) -> Option<Case> {
+        let trial = &case.trial;
+        let alone = [&case.runs.base[0], &case.runs.patched[0]].map(|run| run.look(trial));
+        let mut extra = run.look(trial);
+        extra.keep_problems_beyond(&alone);
+        if !extra.has_problem() {
+            return None;
+        }
+        let replay = |others| {
+            let trial = trial.after(others).ok()?;
+            let again = self.subjects.patched.run_fresh(&trial, activity);
+            (again.look(&trial).shares_a_sign_with(&extra)).then_some((trial, again))
+        };
+        let Some((trial, again)) = with_predecessors(&run.predecessors).find_map(replay) else {
+            // That run counts, so that what never shows again is still told.
+            run.is_warm = false;
+            case.runs.patched.insert(0, run);
+            self.settle(case, activity);
+            return None;
+        };
+        let runs = Sides {
+            base: Vec::new(),
+            patched: vec![again],
+        };
+        let mut sequel = Case { trial, runs };
+        self.settle(&mut sequel, activity);
+        Some(sequel)
     }
 
     fn settle(&self, case: &mut Case, activity: Activity) -> Option<Outcome> {
@@ -206,16 +234,18 @@ impl<'a> Session<'a> {
         let warm = self.blame.settle(case, is_open, activity);
         let (items, mut has_news) = (self.blame.items(case), false);
         let mut progress = self.progress();
+        progress.note_if_broken(case);
         for item in items
             .into_iter()
             .filter(|item| matches!(item.kind, Kind::New | Kind::Fixed))
         {
-            if progress.settled.insert((item.kind, item.id.clone())) {
+            // Only the end tells whether a fix stands.
+            if progress.settled.insert((item.kind, item.id.clone())) && item.kind == Kind::New {
                 say(&printable(&format!(
                     "{} in {}: {}",
                     item.kind, item.pair, item.id
                 )));
-                has_news |= item.kind == Kind::New;
+                has_news = true;
             }
         }
         progress.patience = progress.patience.saturating_sub(has_news.into());
