@@ -76,7 +76,7 @@ fn a_patch_of_rdma_core_is_built_watched_and_blamed() {
 }
 
 #[test]
-#[ignore = "it takes minutes; .ci/run has it"]
+#[ignore = "it takes minutes"]
 fn a_patch_that_breaks_a_workload_fixes_none_of_its_points() {
     let folder = source_of("rdma-core");
     let edit = ["mana_alloc_pd", "calloc", "\treturn NULL;"];
