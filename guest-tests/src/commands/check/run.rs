@@ -206,16 +206,17 @@ impl<'a> Session<'a> {
             let again = self.subjects.patched.run_fresh(&trial, activity);
             (again.look(&trial).shares_a_sign_with(&extra)).then_some((trial, again))
         };
+        // That run counts either way, so that what never shows again is still told.
+        run.is_warm = false;
         let Some((trial, again)) = with_predecessors(&run.predecessors).find_map(replay) else {
-            // That run counts, so that what never shows again is still told.
-            run.is_warm = false;
             case.runs.patched.insert(0, run);
             self.settle(case, activity);
             return None;
         };
+        run.record.name = trial.name().to_owned();
         let runs = Sides {
             base: Vec::new(),
-            patched: vec![again],
+            patched: vec![run, again],
         };
         let mut sequel = Case { trial, runs };
         self.settle(&mut sequel, activity);
